@@ -1,0 +1,93 @@
+"""Every exception and warning that Surefoot raises.
+
+Each exception also derives from the built-in that llama-cpp-python raises in the same situation,
+so existing `except` clauses keep working.
+"""
+
+
+class SurefootError(Exception):
+    """The base of all Surefoot exceptions."""
+
+
+class LibraryError(SurefootError, RuntimeError):
+    """The engine's shared library is missing or cannot be loaded."""
+
+
+class ModelError(SurefootError, ValueError):
+    """A model cannot be loaded."""
+
+
+class ModelNotFoundError(ModelError):
+    """No such file, folder, hub repository or file in a repository."""
+
+
+class ModelFileError(ModelError):
+    """A model's file is unreadable, cut off, damaged or not a model at all."""
+
+
+class UnsupportedModelError(ModelError):
+    """A valid model needs an architecture, format or feature that Surefoot lacks."""
+
+
+class DownloadError(ModelError):
+    """The hub is unreachable or refused the download."""
+
+
+class StorageError(SurefootError, OSError):
+    """A downloaded or converted model cannot be written."""
+
+
+class InvalidArgumentError(SurefootError, ValueError):
+    """An argument is out of range or of the wrong kind."""
+
+
+class ContextOverflowError(InvalidArgumentError):
+    """More tokens than the context window holds."""
+
+
+class UnsupportedFeatureError(SurefootError, NotImplementedError):
+    """An argument asks for something that Surefoot does not offer."""
+
+
+class ChatTemplateError(SurefootError, ValueError):
+    """The chat template is broken, or rejects the messages."""
+
+
+class NumericError(SurefootError, RuntimeError):
+    """The model computed NaN, infinity, or a value that the KV cache cannot hold."""
+
+
+class OutOfMemoryError(SurefootError, MemoryError):
+    """Memory ran out."""
+
+
+class CacheFullError(OutOfMemoryError):
+    """The KV cache has reached its memory budget."""
+
+
+class DeviceError(SurefootError, RuntimeError):
+    """A required device is unusable."""
+
+
+class StateError(SurefootError, RuntimeError):
+    """The call is not possible now: the model is closed, or the call came from its own callback."""
+
+
+class InternalError(SurefootError, RuntimeError):
+    """A fault in Surefoot itself."""
+
+
+class SurefootWarning(UserWarning):
+    """The base of all Surefoot warnings."""
+
+
+class DeviceWarning(SurefootWarning):
+    """The model does not run where it was asked to."""
+
+
+class ModelWarning(SurefootWarning):
+    """The model lacks something, or a setting is likely to harm its answers."""
+
+
+class ArgumentWarning(SurefootWarning):
+    """An argument was ignored."""
