@@ -1,0 +1,68 @@
+"""Writing a file so that readers see all of it or none of it."""
+
+import os
+import sys
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from surefoot.errors import StorageError
+
+_DRAFT_SUFFIX = ".surefoot-draft"
+
+if sys.platform == "win32":
+
+    def _try_lock(file: BinaryIO) -> bool:
+        return True  # Windows itself refuses to delete a file that a writer holds open.
+
+    def _publish(file: BinaryIO, destination: Path) -> None:
+        file.close()  # Nor does it rename one.
+        os.replace(file.name, destination)
+
+else:
+    import fcntl
+
+    def _try_lock(file: BinaryIO) -> bool:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
+        return True
+
+    def _publish(file: BinaryIO, destination: Path) -> None:
+        os.replace(file.name, destination)
+
+
+@contextmanager
+def atomic_write(destination: Path) -> Iterator[Path]:
+    """Yield a draft to fill. It becomes `destination` if the block succeeds, or is removed."""
+    draft = destination.parent / f".{uuid.uuid4().hex}{_DRAFT_SUFFIX}"
+    try:
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned_drafts(destination.parent)
+        with draft.open("xb") as file:
+            _try_lock(file)
+            yield draft
+            os.fsync(file.fileno())
+            _publish(file, destination)
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write {destination}: {error.strerror or error}; free some space or choose "
+            "a writable folder (SUREFOOT_CACHE moves the cache)"
+        ) from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _remove_abandoned_drafts(folder: Path) -> None:
+    """A killed process cannot remove its draft, but its lock dies with it."""
+    for draft in folder.glob(f".*{_DRAFT_SUFFIX}"):
+        with suppress(OSError):
+            with draft.open("r+b") as file:
+                # An empty draft may be so new that its writer has yet to lock it.
+                abandoned = draft.stat().st_size > 0 and _try_lock(file)
+            if abandoned:
+                draft.unlink()

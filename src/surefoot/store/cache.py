@@ -1,0 +1,35 @@
+"""Where things are kept between runs."""
+
+import os
+import sys
+from pathlib import Path
+
+# Raise this when the layout changes, or when the same checkpoint would convert differently.
+_VERSION = "v1"
+
+
+def cache_root() -> Path:
+    chosen = os.environ.get("SUREFOOT_CACHE")
+    root = Path(os.path.expanduser(chosen)) if chosen else _user_cache() / "surefoot"
+    return root.absolute() / _VERSION
+
+
+def converted_path(source: str, version: str, weight_format: str) -> Path:
+    """`source` names a folder or repository, and `version` its contents."""
+    return cache_root() / "converted" / f"{_flat(source)}-{version}-{weight_format}.gguf"
+
+
+def listings_folder(repo_id: str) -> Path:
+    return cache_root() / "listings" / _flat(repo_id)
+
+
+def _flat(name: str) -> str:
+    return name.replace("/", "--")
+
+
+def _user_cache() -> Path:
+    if chosen := os.environ.get("XDG_CACHE_HOME"):
+        return Path(chosen)
+    if sys.platform == "win32":
+        return Path(os.environ.get("LOCALAPPDATA") or os.path.expanduser("~/AppData/Local"))
+    return Path(os.path.expanduser("~/Library/Caches" if sys.platform == "darwin" else "~/.cache"))

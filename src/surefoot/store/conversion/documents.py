@@ -1,0 +1,101 @@
+"""Reading a checkpoint's small files, with errors that name the file and the field."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from surefoot.errors import ModelFileError, SurefootError
+from surefoot.store.checkpoint import Checkpoint
+
+T = TypeVar("T")
+
+_LFS_POINTER = b"version https://git-lfs"
+# GGUF holds a model's counts and constants in 32 bits.
+_LARGEST_COUNT = 2**32 - 1
+_LARGEST_NUMBER = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class Document:
+    """A JSON object. A null field counts as absent."""
+
+    origin: str
+    fields: dict[str, Any]
+
+    def optional(self, key: str, kind: type[T]) -> T | None:
+        value = self.fields.get(key)
+        if value is None or isinstance(value, kind):
+            return value
+        raise self._invalid(key, f"a {kind.__name__}")
+
+    def section(self, key: str) -> "Document":
+        return Document(f"{key} of {self.origin}", self.optional(key, dict) or {})
+
+    def count(self, key: str, default: int | None = None) -> int:
+        value = self._value(key, default)
+        if type(value) is not int or not 0 < value <= _LARGEST_COUNT:
+            raise self._invalid(key, "a positive integer")
+        return value
+
+    def number(self, key: str, default: float | None = None) -> float:
+        value = self._value(key, default)
+        if type(value) not in (int, float) or not 0 < value <= _LARGEST_NUMBER:
+            raise self._invalid(key, "a positive number")
+        return float(value)
+
+    def _value(self, key: str, default: object) -> Any:
+        value = self.fields.get(key)
+        return default if value is None else value
+
+    def _invalid(self, key: str, expected: str) -> ModelFileError:
+        found = repr(self.fields[key])[:60] if key in self.fields else "missing"
+        return ModelFileError(f"{key} in {self.origin} is {found}; it must be {expected}")
+
+
+@contextmanager
+def reading(origin: str | Path) -> Iterator[None]:
+    """Blame the file for whatever goes wrong while its contents are taken apart."""
+    try:
+        yield
+    except SurefootError:
+        raise
+    except OSError as error:
+        raise ModelFileError(f"Cannot read {origin}: {error.strerror or error}") from error
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise ModelFileError(
+            f"{origin} is damaged ({type(error).__name__}: {error}); download it again"
+        ) from error
+
+
+def refuse_lfs_pointer(start: bytes, path: Path) -> None:
+    if start.startswith(_LFS_POINTER):
+        raise ModelFileError(
+            f"{path} is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder"
+        )
+
+
+def read_bytes(path: Path) -> bytes:
+    with reading(path):
+        content = path.read_bytes()
+    refuse_lfs_pointer(content, path)
+    return content
+
+
+def read_json(checkpoint: Checkpoint, name: str) -> Document:
+    """A file that the checkpoint lacks reads as an empty object."""
+    origin = f"{checkpoint.origin}/{name}"
+    if name not in checkpoint.files:
+        return Document(origin, {})
+    content = read_bytes(checkpoint.path_of(name))
+    try:
+        fields = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise ModelFileError(f"{origin} is not valid JSON ({error}); download it again") from error
+    if not isinstance(fields, dict):
+        raise ModelFileError(f"{origin} does not hold a JSON object; download it again")
+    return Document(origin, fields)

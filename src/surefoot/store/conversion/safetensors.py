@@ -1,0 +1,120 @@
+"""Reading safetensors files a few rows at a time.
+
+A file is a little-endian 64-bit length, a JSON header of that length, then the tensors' bytes.
+Rows are read, not mapped: mapped pages would count as resident until the whole model did.
+"""
+
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surefoot.errors import ModelFileError, UnsupportedModelError
+from surefoot.store.checkpoint import Checkpoint, top_level_safetensors
+from surefoot.store.conversion.documents import read_json, reading, refuse_lfs_pointer
+
+_WHOLE = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
+_LENGTH_BYTES = 8
+_LARGEST_HEADER = 100_000_000  # The format's own limit.
+_ITEM_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    path: Path
+    offset: int
+
+    def read_rows(self, start: int, stop: int) -> NDArray[np.float32]:
+        """Return `tensor[start:stop]`."""
+        row_bytes = math.prod(self.shape[1:]) * _ITEM_BYTES[self.dtype]
+        with reading(self.path), self.path.open("rb") as file:
+            file.seek(self.offset + start * row_bytes)
+            data = file.read((stop - start) * row_bytes)
+            return _widen(data, self.dtype).reshape(stop - start, *self.shape[1:])
+
+
+def read_tensor_index(checkpoint: Checkpoint) -> dict[str, StoredTensor]:
+    tensors: dict[str, StoredTensor] = {}
+    for shard in _shard_names(checkpoint):
+        for tensor in _read_header(checkpoint.path_of(shard)):
+            if tensor.name in tensors:
+                raise ModelFileError(
+                    f"{checkpoint.origin} holds tensor {tensor.name} in two files; "
+                    "download the model again"
+                )
+            tensors[tensor.name] = tensor
+    return tensors
+
+
+def _shard_names(checkpoint: Checkpoint) -> list[str]:
+    if _WHOLE in checkpoint.files:
+        return [_WHOLE]
+    if _INDEX not in checkpoint.files:
+        shards = top_level_safetensors(checkpoint.files)
+        if len(shards) > 1:
+            raise ModelFileError(
+                f"{checkpoint.origin} has several safetensors files but no {_INDEX}; "
+                "download that file too"
+            )
+        return shards
+    index = read_json(checkpoint, _INDEX)
+    with reading(index.origin):
+        shards = sorted(set(index.fields["weight_map"].values()))
+    for shard in shards:
+        if shard not in checkpoint.files:
+            raise ModelFileError(f"{checkpoint.origin} lacks the shard {shard}; download it too")
+    return shards
+
+
+def _read_header(path: Path) -> list[StoredTensor]:
+    with reading(path), path.open("rb") as file:
+        size = path.stat().st_size
+        start = file.read(64)
+        refuse_lfs_pointer(start, path)
+        header_bytes = int.from_bytes(start[:_LENGTH_BYTES], "little")
+        if header_bytes > _LARGEST_HEADER:
+            raise ModelFileError(f"{path} is not a safetensors file; download it again")
+        data_start = _LENGTH_BYTES + header_bytes
+        _require_size(path, size, data_start)
+        file.seek(_LENGTH_BYTES)
+        header = json.loads(file.read(header_bytes))
+        header.pop("__metadata__", None)
+        data_bytes = max((entry["data_offsets"][1] for entry in header.values()), default=0)
+        _require_size(path, size, data_start + data_bytes)
+        return [_stored_tensor(name, entry, path, data_start) for name, entry in header.items()]
+
+
+def _require_size(path: Path, size: int, needed: int) -> None:
+    if size < needed:
+        raise ModelFileError(
+            f"{path} is cut off: it has {size} bytes and needs {needed}; download it again"
+        )
+
+
+def _stored_tensor(name: str, entry: dict[str, Any], path: Path, data_start: int) -> StoredTensor:
+    dtype, shape = entry["dtype"], tuple(entry["shape"])
+    if dtype not in _ITEM_BYTES:
+        raise UnsupportedModelError(
+            f"Tensor {name} in {path} is {dtype}, and only {', '.join(_ITEM_BYTES)} can be "
+            "converted; use the unquantized model or a GGUF file of it"
+        )
+    begin, end = entry["data_offsets"]
+    if not all(type(number) is int and number >= 0 for number in (begin, end, *shape)):
+        raise ValueError(f"tensor {name} has an invalid shape or offset")
+    if end - begin != math.prod(shape) * _ITEM_BYTES[dtype]:
+        raise ValueError(f"the size of tensor {name} contradicts its shape")
+    return StoredTensor(name, shape, dtype, path, data_start + begin)
+
+
+def _widen(data: bytes, dtype: str) -> NDArray[np.float32]:
+    if dtype == "BF16":  # The upper half of an F32. NumPy has no such type.
+        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
+    return np.frombuffer(data, "<f2" if dtype == "F16" else "<f4").astype(np.float32, copy=False)

@@ -1,0 +1,43 @@
+"""Finding a checkpoint's chat templates."""
+
+from pathlib import PurePosixPath
+
+from surefoot.store.checkpoint import NAMED_TEMPLATES_FOLDER, Checkpoint
+from surefoot.store.conversion.documents import Document, read_bytes, reading
+from surefoot.store.conversion.layout import Metadata
+
+_DEFAULT = "default"
+
+
+def chat_template_metadata(checkpoint: Checkpoint, settings: Document) -> Metadata:
+    templates = _from_files(checkpoint) or _from_settings(settings)
+    metadata: Metadata = {}
+    if _DEFAULT in templates:
+        metadata["tokenizer.chat_template"] = templates.pop(_DEFAULT)
+    if templates:
+        metadata["tokenizer.chat_templates"] = list(templates)
+    return metadata | {f"tokenizer.chat_template.{name}": text for name, text in templates.items()}
+
+
+def _from_files(checkpoint: Checkpoint) -> dict[str, str]:
+    templates = {}
+    for file in sorted(checkpoint.files):
+        if file == "chat_template.jinja":
+            name = _DEFAULT
+        elif file.startswith(f"{NAMED_TEMPLATES_FOLDER}/") and file.endswith(".jinja"):
+            name = PurePosixPath(file).stem
+        else:
+            continue
+        path = checkpoint.path_of(file)
+        with reading(path):
+            templates[name] = read_bytes(path).decode("utf-8-sig").replace("\r\n", "\n")
+    return templates
+
+
+def _from_settings(settings: Document) -> dict[str, str]:
+    entries = settings.fields.get("chat_template") or []
+    if isinstance(entries, str):
+        return {_DEFAULT: entries}
+    with reading(settings.origin):
+        named = [Document(settings.origin, entry) for entry in entries]
+        return {str(one.fields["name"]): one.optional("template", str) or "" for one in named}

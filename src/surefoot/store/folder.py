@@ -1,0 +1,88 @@
+"""Models in a local folder."""
+
+import glob
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from surefoot.errors import ModelFileError
+from surefoot.store.cache import converted_path
+from surefoot.store.checkpoint import (
+    NAMED_TEMPLATES_FOLDER,
+    Checkpoint,
+    holds_checkpoint,
+    is_safetensors,
+)
+from surefoot.store.selection import choose_gguf, no_model_error
+
+_SOURCE_SUFFIXES = (".safetensors", ".json", ".model", ".jinja")
+_DIGEST_LENGTH = 12
+
+
+def resolve_folder(folder: Path, pattern: str | None, weight_format: str, progress: bool) -> Path:
+    files = _files_in(folder)
+    if holds_checkpoint(files) and (pattern is None or is_safetensors(pattern)):
+        return convert_folder(folder, None, weight_format, progress)
+    return folder / choose_gguf(files + _files_below(folder), str(folder), pattern)
+
+
+def convert_folder(folder: Path, output: Path | None, weight_format: str, progress: bool) -> Path:
+    folder = folder.resolve()
+    files = _files_in(folder)
+    if not holds_checkpoint(files):
+        raise no_model_error(files, str(folder), converting=True)
+    templates = folder / NAMED_TEMPLATES_FOLDER
+    if os.path.isdir(templates):
+        files += [f"{templates.name}/{name}" for name in _files_in(templates)]
+
+    # A name is cut short to stay within the file system's limit.
+    source = f"{folder.name[:40]}-{_digest(str(folder))}"
+    destination = output or converted_path(source, _fingerprint(folder, files), weight_format)
+    if output is not None or not os.path.isfile(destination):
+        from surefoot.store.conversion import convert_checkpoint
+
+        title = os.fsencode(folder.name).decode(errors="replace")
+        checkpoint = Checkpoint(str(folder), title, files, folder.joinpath)
+        convert_checkpoint(checkpoint, destination, weight_format, progress)
+        if output is None:
+            _remove_superseded(destination, source, weight_format)
+    return destination
+
+
+def _files_in(folder: Path) -> list[str]:
+    try:
+        return sorted(name for name in os.listdir(folder) if _is_visible_file(folder / name))
+    except OSError as error:
+        raise ModelFileError(f"Cannot read the folder {folder}: {error.strerror}") from error
+
+
+def _files_below(folder: Path) -> list[str]:
+    """Repositories nest files one level deep. Going deeper could mean walking a whole disk."""
+    names = glob.glob("*/*", root_dir=folder)
+    return [Path(name).as_posix() for name in names if _is_visible_file(folder / name)]
+
+
+def _is_visible_file(path: Path) -> bool:
+    # macOS leaves a hidden `._model.gguf` beside each file that it copies.
+    return not path.name.startswith(".") and os.path.isfile(path)
+
+
+def _fingerprint(folder: Path, files: list[str]) -> str:
+    """Sizes and times stand for the contents, which would take too long to hash at each start."""
+    sources = [name for name in files if name.lower().endswith(_SOURCE_SUFFIXES)]
+    stats = {name: (folder / name).stat() for name in sources}
+    return _digest([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()])
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:_DIGEST_LENGTH]
+
+
+def _remove_superseded(current: Path, source: str, weight_format: str) -> None:
+    """A folder that training overwrites again and again must not fill the cache."""
+    any_version = converted_path(glob.escape(source), "?" * _DIGEST_LENGTH, weight_format)
+    for path in current.parent.glob(any_version.name):
+        if path != current:
+            with suppress(OSError):
+                path.unlink()

@@ -1,0 +1,48 @@
+"""Remembering what a hub repository held, so that a model starts without asking again."""
+
+import hashlib
+import json
+import logging
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+from surefoot.errors import StorageError
+from surefoot.store.atomic import atomic_write
+from surefoot.store.cache import listings_folder
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Listing:
+    commit: str
+    files: tuple[str, ...]
+
+
+def remember(repo_id: str, revision: str, listing: Listing) -> None:
+    """Older listings stay, as files downloaded under them must still be found."""
+    record = {
+        "revision": revision,
+        "commit": listing.commit,
+        "files": listing.files,
+        "saved_ns": time.time_ns(),
+    }
+    name = hashlib.sha256(f"{revision}@{listing.commit}".encode()).hexdigest()[:16]
+    try:
+        with atomic_write(listings_folder(repo_id) / f"{name}.json") as draft:
+            draft.write_text(json.dumps(record), encoding="utf-8")
+    except StorageError as error:  # The model itself is there, so this is no reason to fail.
+        _log.info("%s will need the hub again at its next start: %s", repo_id, error)
+
+
+def remembered(repo_id: str, revision: str) -> list[Listing]:
+    """Return the listings of a branch, tag or commit, newest first."""
+    dated = []
+    for path in listings_folder(repo_id).glob("*.json"):
+        with suppress(OSError, ValueError, KeyError, TypeError):  # The hub can be asked again.
+            record = json.loads(path.read_bytes())
+            if revision in (record["revision"], record["commit"]):
+                listing = Listing(record["commit"], tuple(record["files"]))
+                dated.append((int(record["saved_ns"]), listing))
+    return [listing for _, listing in sorted(dated, key=lambda pair: pair[0], reverse=True)]

@@ -1,0 +1,151 @@
+"""The store's entry points: from a name that a user typed to a GGUF file on this disk."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from surefoot.errors import InvalidArgumentError, ModelNotFoundError
+from surefoot.store.checkpoint import is_safetensors
+from surefoot.store.folder import convert_folder, resolve_folder
+from surefoot.store.formats import DEFAULT_FORMAT, checked_format
+
+StrPath = str | os.PathLike[str]
+
+_HUB_NAME = re.compile(r"(?P<owner>\w[\w.-]*)/(?P<repo>\w[\w.-]*)(:[\w.-]+)?", re.ASCII)
+_MODEL_SUFFIXES = (".gguf", ".ggml", ".safetensors", ".bin", ".pt", ".pth", ".onnx")
+
+
+def resolve_model(
+    name: StrPath,
+    filename: str | None = None,
+    *,
+    weight_format: str = DEFAULT_FORMAT,
+    revision: str | None = None,
+    progress: bool = True,
+) -> Path:
+    """Return the GGUF file for a file, a folder, `owner/name` or `owner/name:TAG`.
+
+    `filename` is a glob that picks among the GGUF files of a folder or repository. Safetensors
+    are converted to `weight_format` once, and cached.
+    """
+    weight_format = checked_format(weight_format)
+    path = _local_model(name)
+    if path is None:
+        with _as_hub_name(name) as repo_id:
+            return fetch_model(
+                repo_id, filename, weight_format=weight_format, revision=revision, progress=progress
+            )
+    return resolve_folder(path, filename, weight_format, progress) if path.is_dir() else path
+
+
+def fetch_model(
+    repo_id: str,
+    filename: str | None = None,
+    *,
+    additional_files: Sequence[str] | None = None,
+    local_dir: StrPath | None = None,
+    cache_dir: StrPath | None = None,
+    weight_format: str = DEFAULT_FORMAT,
+    revision: str | None = None,
+    progress: bool = True,
+) -> Path:
+    """Return the GGUF file for a hub repository, downloading and converting what is missing.
+
+    A model that is already here needs no request, unless `revision` names a branch or a tag.
+    `local_dir` and `cache_dir` say where downloads go, as in huggingface_hub.
+    """
+    from surefoot.store.fetch import Request, fetch
+    from surefoot.store.hub import Repository
+
+    repo_id, _, tag = repo_id.partition(":")
+    if tag and filename is not None:
+        raise InvalidArgumentError(f"Give either the tag {tag} or the file name {filename}")
+    repository = Repository(
+        repo_id,
+        local_dir=None if local_dir is None else _expanded(local_dir).resolve(),
+        cache_dir=None if cache_dir is None else _expanded(cache_dir).resolve(),
+    )
+    return fetch(
+        Request(
+            repository,
+            revision,
+            checked_format(weight_format),
+            progress,
+            pattern=filename,
+            tag=tag or None,
+            additional_files=additional_files or (),
+        )
+    )
+
+
+def convert_model(
+    name: StrPath,
+    output: StrPath | None = None,
+    *,
+    weight_format: str = DEFAULT_FORMAT,
+    revision: str | None = None,
+    progress: bool = True,
+) -> Path:
+    """Convert a folder or hub repository of safetensors, to `output` or else into the cache."""
+    weight_format = checked_format(weight_format)
+    destination = None if output is None else _checked_output(output)
+    path = _local_model(name)
+    if path is not None:
+        if not path.is_dir():
+            raise InvalidArgumentError(
+                f"Cannot convert the file {path}; name a folder or hub repository of safetensors"
+            )
+        return convert_folder(path, destination, weight_format, progress)
+
+    with _as_hub_name(name) as hub_name:
+        from surefoot.store.fetch import Request, fetch
+        from surefoot.store.hub import Repository
+
+        repo_id, _, tag = hub_name.partition(":")
+        weight_format = checked_format(tag or weight_format)
+        repository = Repository(repo_id)
+        return fetch(
+            Request(
+                repository, revision, weight_format, progress, must_convert=True, output=destination
+            )
+        )
+
+
+def _expanded(path: StrPath) -> Path:
+    return Path(os.path.expanduser(path))  # Unlike pathlib's, it lets an unknown `~user` pass.
+
+
+def _local_model(name: StrPath) -> Path | None:
+    if not os.path.exists(os.path.expanduser(name)):
+        return None
+    path = _expanded(name)
+    return path.parent if is_safetensors(path.name) and not path.is_dir() else path
+
+
+@contextmanager
+def _as_hub_name(name: StrPath) -> Iterator[str]:
+    """A name that is no repository either is reported as llama-cpp-python reports a bad path."""
+    missing = f"Model path does not exist: {os.fspath(name)}"
+    match = _HUB_NAME.fullmatch(os.fspath(name))
+    if (
+        not match
+        or match["repo"].lower().endswith(_MODEL_SUFFIXES)
+        or os.path.isdir(match["owner"])
+    ):
+        raise ModelNotFoundError(missing)
+    from surefoot.store.hub import RepositoryNotFoundError
+
+    try:
+        yield match[0]
+    except RepositoryNotFoundError as error:
+        raise ModelNotFoundError(f"{missing}. {error}") from error
+
+
+def _checked_output(output: StrPath) -> Path:
+    path = _expanded(output)
+    # The result is renamed into place, which would replace a device or a source file too.
+    if is_safetensors(path.name) or (os.path.exists(path) and not os.path.isfile(path)):
+        raise InvalidArgumentError(f"Cannot write the model to {path}; name a .gguf file")
+    return path
