@@ -16,6 +16,7 @@ from huggingface_hub.utils.tqdm import (
 )
 
 from surefoot.errors import DownloadError, ModelNotFoundError, StorageError, SurefootError
+from surefoot.store.checkpoint import is_safetensors
 from surefoot.store.listings import Listing
 
 _LISTING_TIMEOUT_SECONDS = 20
@@ -68,12 +69,16 @@ class Repository:
         return path if os.path.isfile(path) and _first_line(receipt) == commit else None
 
     def list_downloaded(self, revision: str) -> Listing | None:
-        """Return what other programs have left in the hub's cache."""
+        """Return what other programs have left in the hub's cache.
+
+        Safetensors are left out: nothing tells whether all the files that go with them are there.
+        """
         cache = self.cache_dir or Path(constants.HF_HUB_CACHE)
         folder = cache / f"models--{self.repo_id.replace('/', '--')}"
         commit = _first_line(folder / "refs" / revision) or revision
         snapshot = folder / "snapshots" / commit
         paths = [path for path in snapshot.rglob("*") if os.path.isfile(path)]
+        paths = [path for path in paths if not is_safetensors(path.name)]
         files = tuple(path.relative_to(snapshot).as_posix() for path in paths)
         return Listing(commit, files) if files else None
 

@@ -94,6 +94,7 @@ def read_json(checkpoint: Checkpoint, name: str) -> Document:
     content = read_bytes(checkpoint.path_of(name))
     try:
         fields = json.loads(content)
+        json.dumps(fields, ensure_ascii=False).encode()  # JSON can spell text that UTF-8 cannot.
     except (ValueError, RecursionError) as error:
         raise ModelFileError(f"{origin} is not valid JSON ({error}); download it again") from error
     if not isinstance(fields, dict):

@@ -32,12 +32,17 @@ def vocabulary_metadata(checkpoint: Checkpoint, config: Document, rows: int) -> 
             f"vocab_size of {rows}; take the tokenizer and config.json from the same model"
         )
     tokens = _with_added(vocabulary, _added_tokens(checkpoint, settings, tokenizer), rows)
+    special = special_token_metadata(checkpoint, config, settings, tokenizer, tokens)
+    # tokenizer.json may list <unk> as just another special token. Some configs name EOS for it.
+    unknown = special.get("unknown_token_id")
+    if vocabulary.is_sentencepiece and isinstance(unknown, int) and tokens[unknown].text == "<unk>":
+        tokens[unknown] = replace(tokens[unknown], kind=TokenType.UNKNOWN)
     table = [tokens.get(i) or Token(f"[PAD{i}]", TokenType.UNUSED) for i in range(rows)]
 
     metadata = vocabulary.metadata | {
         "tokens": [token.text for token in table],
         "token_type": [int(token.kind) for token in table],
-        **special_token_metadata(checkpoint, config, settings, tokenizer, tokens),
+        **special,
     }
     if vocabulary.is_sentencepiece:
         metadata["scores"] = [token.score for token in table]
