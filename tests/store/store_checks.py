@@ -1,0 +1,48 @@
+"""Helpers shared by the store's tests."""
+
+import re
+from contextlib import contextmanager
+
+import gguf
+import pytest
+import safetensors.numpy
+
+from surefoot.store import convert_model
+
+
+class Converted:
+    """A folder's conversion, as the `gguf` package reads it."""
+
+    def __init__(self, folder, weight_format="f32"):
+        self.path = convert_model(folder, weight_format=weight_format, progress=False)
+        reader = gguf.GGUFReader(self.path)
+        self.metadata = {key: field.contents() for key, field in reader.fields.items()}
+        self.types = {tensor.name: tensor.tensor_type.name for tensor in reader.tensors}
+        self.tensors = {
+            tensor.name: gguf.dequantize(tensor.data, tensor.tensor_type).copy()
+            for tensor in reader.tensors
+        }
+        prefix = "tokenizer.ggml."
+        self.vocabulary = {
+            key.removeprefix(prefix): value
+            for key, value in self.metadata.items()
+            if key.startswith(prefix)
+        }
+
+
+@contextmanager
+def raises_one_line(error, *phrases):
+    with pytest.raises(error, match="".join(f"(?=.*{re.escape(p)})" for p in phrases)) as caught:
+        yield
+    assert "\n" not in str(caught.value)
+
+
+def load_weights(folder):
+    return safetensors.numpy.load((folder / "model.safetensors").read_bytes())
+
+
+@contextmanager
+def edited_weights(folder):
+    weights = {name: array.copy() for name, array in load_weights(folder).items()}
+    yield weights
+    safetensors.numpy.save_file(weights, folder / "model.safetensors")
