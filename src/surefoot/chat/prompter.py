@@ -1,0 +1,78 @@
+"""From a list of messages to the tokens of a prompt."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from surefoot.chat.formats import FALLBACK, FILE_DEFAULT, chat_templates, find_template
+from surefoot.errors import InvalidArgumentError, ModelWarning, UnsupportedFeatureError
+from surefoot.text.tokenizer import NO_TOKEN, Tokenizer
+from surefoot.warn import warn
+
+if TYPE_CHECKING:
+    from surefoot.chat.template import ChatTemplate
+
+Message = Mapping[str, Any]
+
+
+class ChatPrompter:
+    """Templates are compiled on first use, so a broken one fails chat and nothing else."""
+
+    def __init__(self, metadata: Mapping[str, str], tokenizer: Tokenizer) -> None:
+        self._sources = chat_templates(metadata)
+        self._tokenizer = tokenizer
+        self.default_format = FILE_DEFAULT if FILE_DEFAULT in self._sources else None
+
+    def prompt(self, messages: Sequence[Message], chat_format: str | None) -> list[int]:
+        if isinstance(messages, str | bytes | Mapping) or not messages:
+            raise InvalidArgumentError("messages must be a list of at least one message")
+        chat_format = chat_format or self.default_format
+        if chat_format is None:
+            warn(
+                "The model has no chat template, so it may be a base model that cannot chat. "
+                f"Using the {FALLBACK} format; pass chat_format to choose",
+                ModelWarning,
+            )
+        template = _compile(
+            find_template(self._sources, chat_format or FALLBACK),
+            self._text_of(self._tokenizer.bos),
+            self._text_of(self._tokenizer.eos),
+        )
+        return self._tokenizer.tokenize_prompt(template.render([_plain(m) for m in messages]))
+
+    def _text_of(self, token: int) -> str:
+        piece = b"" if token == NO_TOKEN else self._tokenizer.piece(token, special=True)
+        return piece.decode(errors="replace")
+
+
+@functools.lru_cache(maxsize=16)
+def _compile(source: str, bos_token: str, eos_token: str) -> "ChatTemplate":
+    from surefoot.chat.template import ChatTemplate  # Jinja is slow to import.
+
+    return ChatTemplate(source, bos_token=bos_token, eos_token=eos_token)
+
+
+def _plain(message: Message) -> Message:
+    """With its content as one string, which is what templates expect."""
+    if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
+        raise InvalidArgumentError(f"Each message must be a dict with a 'role', not {message!r}")
+    content = message.get("content")
+    if content is None and message["role"] in ("user", "system"):
+        raise InvalidArgumentError(f"A {message['role']} message needs 'content': {message!r}")
+    if isinstance(content, list | tuple):
+        content = "".join(map(_part_text, content))
+    if not isinstance(content, str | None):
+        raise InvalidArgumentError(f"A message's content must be text, not {content!r}")
+    return {**message, "content": content or ""}
+
+
+def _part_text(part: object) -> str:
+    if not isinstance(part, Mapping):
+        raise InvalidArgumentError(f"Each part of a message must be a dict, not {part!r}")
+    if part.get("type") != "text":
+        raise UnsupportedFeatureError(
+            f"Message parts of type {part.get('type')!r} are not supported"
+        )
+    if not isinstance(text := part.get("text"), str):
+        raise InvalidArgumentError(f"A text part needs 'text': {part!r}")
+    return text

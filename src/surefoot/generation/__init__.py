@@ -1,0 +1,1 @@
+"""Requests, and the one loop that runs them."""

@@ -1,0 +1,72 @@
+"""Chooses the rows of each native call."""
+
+import math
+from dataclasses import dataclass
+
+from surefoot.generation.job import Job
+from surefoot.native.context import Output, Row
+
+# Python handles Ctrl-C, and other requests join, only between calls.
+CALL_SECONDS = 0.2
+# Below this, a prompt spends more of its time reading weights than multiplying by them.
+FEWEST_ROWS = 32
+MOST_ROWS = 2048
+# Every logits row of a call is held at once: at most 128 MB with the largest vocabularies.
+MOST_LOGIT_ROWS = 128
+# The engine's kernels work on 4 or 8 tokens at a time.
+ROW_MULTIPLE = 8
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """One job's rows in a batch. The last `logit_count` of them ask for logits."""
+
+    job: Job
+    tokens: list[int]
+    logit_count: int
+
+    def rows(self) -> list[Row]:
+        sequence = self.job.sequence
+        first_output = len(self.tokens) - self.logit_count
+        return [
+            (
+                sequence.id,
+                token,
+                sequence.cached + i,
+                Output.LOGITS if i >= first_output else Output.NONE,
+            )
+            for i, token in enumerate(self.tokens)
+        ]
+
+
+class Batcher:
+    def __init__(self) -> None:
+        self._row_budget = FEWEST_ROWS
+
+    def plan(self, jobs: list[Job]) -> list[Chunk]:
+        """Every reply gets its next token, and prompts share what is left, oldest first."""
+        room = max(self._row_budget - sum(job.backlog == 1 for job in jobs), ROW_MULTIPLE)
+        chunks = []
+        for job in jobs:
+            count = 1
+            if job.backlog > 1:
+                if room <= 0:
+                    continue
+                limit = min(room, MOST_LOGIT_ROWS) if job.sequence.keeps_all_logits else room
+                count = _even_share(job.backlog, limit)
+                room = room - count if count == job.backlog else 0
+            tokens = job.request.tokens(job.sequence.cached)[:count]
+            logit_count = count if job.sequence.keeps_all_logits else int(count == job.backlog)
+            chunks.append(Chunk(job, tokens, logit_count))
+        return chunks
+
+    def learn(self, rows: int, seconds: float) -> None:
+        # Smaller calls are bound by memory, and say little about larger ones.
+        if rows >= FEWEST_ROWS // 2 and seconds > 0:
+            self._row_budget = min(max(int(rows * CALL_SECONDS / seconds), FEWEST_ROWS), MOST_ROWS)
+
+
+def _even_share(backlog: int, limit: int) -> int:
+    """About `limit` rows, chosen so that no short call is left over at the end."""
+    share = backlog / math.ceil(backlog / limit)
+    return min(backlog, math.ceil(share / ROW_MULTIPLE) * ROW_MULTIPLE)

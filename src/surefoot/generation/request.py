@@ -1,0 +1,65 @@
+"""What to generate, as plain data."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surefoot.native.handles import Floats
+from surefoot.native.sampling import Sampling
+
+TokenArray = NDArray[np.intc]
+LogitsProcessor = Callable[[TokenArray, Floats], Floats]
+StoppingCriteria = Callable[[TokenArray, Floats], bool]
+
+
+class LogitsProcessorList(list[LogitsProcessor]):
+    """Applies each processor in turn."""
+
+    def __call__(self, input_ids: TokenArray, scores: Floats) -> Floats:
+        for processor in self:
+            scores = processor(input_ids, scores)
+        return scores
+
+
+class StoppingCriteriaList(list[StoppingCriteria]):
+    """Stops when any criterion says so. Each is asked every time, since some keep count."""
+
+    def __call__(self, input_ids: TokenArray, logits: Floats) -> bool:
+        verdicts = [criterion(input_ids, logits) for criterion in self]
+        return any(verdicts)
+
+
+@dataclass
+class Request:
+    """Everything else about a running request can be rebuilt from this, so a request survives the
+    loss of its cache, and no callback is ever called twice for a token."""
+
+    prompt: list[int]
+    max_tokens: int  # Zero only evaluates the prompt.
+    sampling: Sampling = field(default_factory=lambda: Sampling(seed=0))
+    penalty_window: int = 64  # How many delivered tokens penalties count. Negative: all.
+    end_tokens: frozenset[int] = frozenset()
+    stop: tuple[str, ...] = ()
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    logits_processor: LogitsProcessor | None = None
+    stopping_criteria: StoppingCriteria | None = None
+    delivered: list[int] = field(default_factory=list)
+    # How many of those `extend` has already moved into the prompt.
+    absorbed: int = 0
+
+    @property
+    def length(self) -> int:
+        return len(self.prompt) + len(self.delivered) - self.absorbed
+
+    def tokens(self, start: int = 0) -> list[int]:
+        """All that the next token follows, from `start` on."""
+        return (
+            self.prompt[start:] + self.delivered[self.absorbed + max(0, start - len(self.prompt)) :]
+        )
+
+    def extend(self, tokens: list[int]) -> None:
+        """Puts the caller's own tokens after those delivered so far."""
+        self.prompt = self.tokens() + tokens
+        self.absorbed = len(self.delivered)

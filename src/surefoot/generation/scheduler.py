@@ -1,0 +1,156 @@
+"""The one generation loop. It has no thread: whoever waits for a request steps them all."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar, cast
+
+from surefoot.errors import CacheFullError, NumericError, StateError, SurefootError
+from surefoot.generation.batching import Batcher, Chunk
+from surefoot.generation.job import Job
+from surefoot.generation.sequence import Sequence
+from surefoot.generation.turns import Turns
+from surefoot.native.context import Context
+
+T = TypeVar("T")
+
+
+class Scheduler:
+    """A job runs on the default sequence if no other is using it, else on a fork of it. Either way
+    it reuses the prefix that it shares with it."""
+
+    def __init__(self, context: Context, *, logits_all: bool = False) -> None:
+        self.context = context
+        self.default = Sequence(context, context.create_sequence(), keeps_all_logits=logits_all)
+        self._turns = Turns()
+        self._batcher = Batcher()
+        self._arrivals: deque[Job] = deque()
+        self._jobs: list[Job] = []  # Oldest first.
+        self._closed = False
+
+    @contextmanager
+    def running(self, job: Job) -> Iterator[None]:
+        """The job takes part in every step until it ends or the block is left."""
+        self._turns.refuse_reentry()
+        try:
+            self._arrivals.append(job)
+            yield
+        finally:
+            job.abandoned = True
+            # The garbage collector can get here in the middle of a step, which will then tidy up.
+            if self._turns.idle:
+                self._turns.run(self._retire_jobs)
+
+    def wait(self, job: Job, until: Callable[[], bool] = bool) -> None:
+        """Returns when the job ends or `until` is true, and raises if the job failed first."""
+
+        def ready() -> bool:
+            return job.done or until()
+
+        while not ready():
+            self._turns.run(self._step, unless=ready)
+        if job.error is not None and not until():
+            raise job.error
+
+    def between_steps(self, action: Callable[[], T]) -> T:
+        return cast(T, self._turns.run(action))
+
+    def truncate_default(self, length: int) -> None:
+        self.between_steps(lambda: self._take_default().truncate(length))
+
+    def close(self) -> None:
+        self._turns.refuse_reentry()
+        self._closed = True
+        self.context.cancel()
+        self.between_steps(self.context.close)
+
+    def _step(self) -> None:
+        if self._closed:
+            raise StateError("The model is closed")
+        self._retire_jobs()
+        self._admit_jobs()
+        chunks = self._batcher.plan(self._runnable_jobs())
+        try:
+            self._run(chunks)
+        except BaseException:  # Ctrl-C must not spoil other callers' requests.
+            for chunk in chunks:
+                chunk.job.recover()
+            raise
+        self._retire_jobs()
+
+    def _run(self, chunks: list[Chunk]) -> None:
+        rows = [row for chunk in chunks for row in chunk.rows()]
+        started = time.perf_counter()
+        try:
+            logits = self.context.decode(rows).logits
+        except SurefootError as error:
+            self._handle_failure(chunks, error)
+            return
+        self._batcher.learn(len(rows), time.perf_counter() - started)
+        for chunk in chunks:
+            job, own, logits = chunk.job, logits[: chunk.logit_count], logits[chunk.logit_count :]
+            try:
+                job.sequence.record(chunk.tokens, own)
+                if job.backlog == 0:
+                    job.advance(own[-1])
+            except Exception as error:  # A callback's failure is its own request's alone.
+                job.error = error
+
+    def _handle_failure(self, chunks: list[Chunk], error: SurefootError) -> None:
+        if self._closed:
+            raise StateError("The model is closed") from None
+        if isinstance(error, CacheFullError) and self._make_room(keep=chunks[0].job):
+            return
+        if isinstance(error, NumericError) and len(chunks) > 1:
+            for chunk in chunks:  # Find out whose it is.
+                self._run([chunk])
+            return
+        for chunk in chunks:
+            chunk.job.error = error
+
+    def _make_room(self, keep: Job) -> bool:
+        """Evicts one cache: an idle one, or else the newest request's, which replays later."""
+        if self.default.cached and not self._is_lent(self.default):
+            self.default.evict()
+            return True
+        victims = [job for job in self._jobs if job is not keep and not job.parked]
+        if not victims:
+            return False
+        victim = min(reversed(victims), key=lambda job: job.wants_to_run)
+        victim.sequence.evict()
+        victim.parked = True
+        return True
+
+    def _runnable_jobs(self) -> list[Job]:
+        willing = [job for job in self._jobs if job.wants_to_run]
+        if willing and all(job.parked for job in willing):
+            willing[0].parked = False
+        return [job for job in willing if not job.parked]
+
+    def _admit_jobs(self) -> None:
+        while self._arrivals:
+            job = self._arrivals[0]
+            if not job.done and job not in self._jobs:
+                use_default = job.interactive or not self._is_lent(self.default)
+                job.attach(self._take_default() if use_default else self.default.fork())
+                self._jobs.append(job)
+            self._arrivals.popleft()  # Last, so that an interrupt cannot lose the job.
+
+    def _retire_jobs(self) -> None:
+        for job in [job for job in self._jobs if job.done]:
+            self._jobs.remove(job)
+            if job.sequence is not self.default and not self._closed:
+                job.sequence.free()
+            for other in self._jobs:
+                other.parked = False
+
+    def _is_lent(self, sequence: Sequence) -> bool:
+        return any(job.sequence is sequence for job in self._jobs)
+
+    def _take_default(self) -> Sequence:
+        """A job that was using it carries on undisturbed, on what is now a copy."""
+        self._retire_jobs()
+        if self._is_lent(self.default):
+            self.default = self.default.fork(take_logits=True)
+        return self.default

@@ -1,0 +1,91 @@
+"""Loads everything that a `Llama` is made of from one GGUF file."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from surefoot.chat.prompter import ChatPrompter
+from surefoot.errors import ModelError, ModelFileError, ModelWarning
+from surefoot.generation.runner import Runner
+from surefoot.generation.scheduler import Scheduler
+from surefoot.native.context import Context, ContextSettings
+from surefoot.native.model_file import ArrayValue, MetadataValue, ModelFile
+from surefoot.text.tokenizer import Tokenizer
+from surefoot.warn import warn
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    metadata: dict[str, str]
+    tokenizer: Tokenizer
+    prompter: ChatPrompter
+    runner: Runner | None  # None where only the vocabulary is loaded.
+
+
+@contextmanager
+def open_model_file(path: Path) -> Iterator[ModelFile]:
+    """A fault found while it is open is reported with the file's path."""
+    try:
+        with closing(ModelFile(path)) as file:
+            yield file
+    except ModelError as error:
+        raise type(error)(f"Cannot load {path}: {error}") from None
+
+
+def load_model(path: Path, settings: ContextSettings | None, *, logits_all: bool) -> LoadedModel:
+    """Without `settings`, loads only the vocabulary."""
+    with open_model_file(path) as file:
+        # The context first: an unknown architecture explains more than its unknown tokenizer.
+        context = Context(file, settings) if settings else None
+        try:
+            tokenizer = Tokenizer(file)
+            runner = None
+            if context and settings:
+                _check_context(context, settings, tokenizer, file.metadata)
+                runner = Runner(Scheduler(context, logits_all=logits_all), tokenizer)
+        except BaseException:
+            if context:
+                context.close()  # Now, although the traceback keeps it reachable.
+            raise
+    metadata = _as_strings(file.metadata)
+    return LoadedModel(metadata, tokenizer, ChatPrompter(metadata, tokenizer), runner)
+
+
+def _check_context(
+    context: Context,
+    settings: ContextSettings,
+    tokenizer: Tokenizer,
+    metadata: Mapping[str, MetadataValue],
+) -> None:
+    if tokenizer.size != context.vocab_size:
+        raise ModelFileError(
+            f"the vocabulary has {tokenizer.size} tokens, but the weights are for "
+            f"{context.vocab_size}"
+        )
+    own_base = metadata.get(f"{metadata['general.architecture']}.rope.freq_base", 10000.0)
+    base = settings.rope_freq_base
+    if (
+        base
+        and isinstance(own_base, int | float)
+        and not math.isclose(base, own_base, rel_tol=1e-6)
+    ):
+        warn(
+            f"rope_freq_base={base:g} overrides the model's own {own_base:g}, which usually harms "
+            "its answers. Pass 0 to use the model's",
+            ModelWarning,
+        )
+
+
+def _as_strings(metadata: Mapping[str, MetadataValue]) -> dict[str, str]:
+    """As llama-cpp-python gives them, which leaves out arrays."""
+
+    def spell(value: MetadataValue) -> str:
+        if isinstance(value, bool):
+            return str(value).lower()
+        return f"{value:f}" if isinstance(value, float) else str(value)
+
+    return {
+        key: spell(value) for key, value in metadata.items() if not isinstance(value, ArrayValue)
+    }

@@ -1,0 +1,235 @@
+"""`surefoot.h` in ctypes. A test holds every line of this against the header."""
+
+from ctypes import (
+    POINTER,
+    Structure,
+    c_char,
+    c_char_p,
+    c_double,
+    c_float,
+    c_int32,
+    c_int64,
+    c_uint8,
+    c_uint64,
+    c_void_p,
+    string_at,
+)
+from enum import IntEnum
+from typing import Any
+
+ABI_VERSION = 1
+
+
+class Status(IntEnum):
+    OK = 0
+    ERROR_ARGUMENT = 1
+    ERROR_NOT_FOUND = 2
+    ERROR_BAD_FILE = 3
+    ERROR_UNSUPPORTED = 4
+    ERROR_OUT_OF_MEMORY = 5
+    ERROR_CONTEXT_OVERFLOW = 6
+    ERROR_CACHE_FULL = 7
+    ERROR_NUMERIC = 8
+    ERROR_CANCELLED = 9
+    ERROR_BUSY = 10
+    ERROR_INTERNAL = 11
+
+
+class Value(IntEnum):
+    SIGNED = 0
+    UNSIGNED = 1
+    BOOL = 2
+    REAL = 3
+    STRING = 4
+    ARRAY = 5
+
+
+class Token(IntEnum):
+    NORMAL = 1
+    UNKNOWN = 2
+    CONTROL = 3
+    USER_DEFINED = 4
+    UNUSED = 5
+    BYTE = 6
+
+
+class Weights(IntEnum):
+    AUTO = 0
+    COPY = 1
+    MAPPED = 2
+
+
+class Output(IntEnum):
+    NONE = 0
+    LOGITS = 1
+    HIDDEN = 2
+
+
+class Text(Structure):
+    _fields_ = (("data", POINTER(c_char)), ("size", c_int64))
+
+    def __bytes__(self) -> bytes:
+        return string_at(self.data, self.size)
+
+    def __str__(self) -> str:
+        return bytes(self).decode(errors="replace")
+
+
+class SystemInfo(Structure):
+    _fields_ = (("cpu_kernels", Text), ("usable_cores", c_int32), ("available_memory", c_int64))
+
+
+class ModelInfo(Structure):
+    _fields_ = (
+        ("gguf_version", c_int32),
+        ("file_bytes", c_int64),
+        ("metadata_count", c_int64),
+        ("tensor_count", c_int64),
+    )
+
+
+class MetadataEntry(Structure):
+    _fields_ = (
+        ("key", Text),
+        ("kind", c_int32),
+        ("integer", c_int64),
+        ("real", c_double),
+        ("text", Text),
+    )
+
+
+class TensorInfo(Structure):
+    _fields_ = (
+        ("name", Text),
+        ("format", Text),
+        ("rank", c_int32),
+        ("shape", c_int64 * 4),
+        ("bytes", c_int64),
+    )
+
+
+class VocabInfo(Structure):
+    _fields_ = (
+        ("size", c_int32),
+        ("types", POINTER(c_uint8)),
+        ("pieces", Text),
+        ("offsets", POINTER(c_int64)),
+    )
+
+
+class ContextParams(Structure):
+    _fields_ = (
+        ("context_length", c_int32),
+        ("threads", c_int32),
+        ("weights", c_int32),
+        ("cache_bytes", c_int64),
+        ("rope_freq_base", c_float),
+        ("rope_freq_scale", c_float),
+    )
+
+
+class ContextInfo(Structure):
+    _fields_ = (
+        ("context_length", c_int32),
+        ("trained_context_length", c_int32),
+        ("vocab_size", c_int32),
+        ("width", c_int32),
+        ("threads", c_int32),
+        ("device_count", c_int32),
+        ("cache_positions", c_int64),
+        ("cache_positions_used", c_int64),
+    )
+
+
+class DeviceInfo(Structure):
+    _fields_ = (
+        ("name", Text),
+        ("kernels", Text),
+        ("first_layer", c_int32),
+        ("layer_count", c_int32),
+        ("weight_bytes", c_int64),
+        ("mapped_bytes", c_int64),
+        ("cache_bytes", c_int64),
+        ("scratch_bytes", c_int64),
+    )
+
+
+class Row(Structure):
+    _fields_ = (
+        ("sequence", c_int64),
+        ("token", c_int32),
+        ("position", c_int32),
+        ("output", c_int32),
+    )
+
+
+class Batch(Structure):
+    _fields_ = (
+        ("rows", POINTER(Row)),
+        ("row_count", c_int64),
+        ("logits", POINTER(c_float)),
+        ("logits_capacity", c_int64),
+        ("hidden", POINTER(c_float)),
+        ("hidden_capacity", c_int64),
+        ("cancel", POINTER(c_int32)),
+    )
+
+
+class Sampling(Structure):
+    _fields_ = (
+        ("temperature", c_float),
+        ("top_k", c_int32),
+        ("typical_p", c_float),
+        ("top_p", c_float),
+        ("min_p", c_float),
+        ("repeat_penalty", c_float),
+        ("frequency_penalty", c_float),
+        ("presence_penalty", c_float),
+        ("seed", c_uint64),
+    )
+
+
+class StatusCode(c_int32):
+    """A return value that the loader checks."""
+
+
+_Handle = c_void_p
+_NewHandle = POINTER(c_void_p)
+_Floats = POINTER(c_float)
+_Int32s = POINTER(c_int32)
+_Int64s = POINTER(c_int64)
+
+# Each function's result type, then its parameters' types.
+PROTOTYPES: dict[str, tuple[Any, ...]] = {
+    "sf_abi_version": (c_int32,),
+    "sf_last_error": (c_char_p,),
+    "sf_system_get_info": (StatusCode, POINTER(SystemInfo)),
+    "sf_model_open": (StatusCode, c_char_p, _NewHandle),
+    "sf_model_free": (None, _Handle),
+    "sf_model_get_info": (StatusCode, _Handle, POINTER(ModelInfo)),
+    "sf_model_get_metadata": (StatusCode, _Handle, c_int64, POINTER(MetadataEntry)),
+    "sf_model_get_integers": (StatusCode, _Handle, c_char_p, _Int64s, c_int64),
+    "sf_model_get_tensor": (StatusCode, _Handle, c_int64, POINTER(TensorInfo)),
+    "sf_model_decode_tensor": (StatusCode, _Handle, c_int64, _Floats, c_int64),
+    "sf_vocab_load": (StatusCode, _Handle, _NewHandle),
+    "sf_vocab_free": (None, _Handle),
+    "sf_vocab_get_info": (StatusCode, _Handle, POINTER(VocabInfo)),
+    "sf_vocab_encode": (
+        StatusCode, _Handle, c_char_p, _Int64s, c_int64, c_int32, _Int32s, c_int64, _Int64s,
+    ),
+    "sf_context_create": (StatusCode, _Handle, POINTER(ContextParams), _NewHandle),
+    "sf_context_free": (None, _Handle),
+    "sf_context_get_info": (StatusCode, _Handle, POINTER(ContextInfo)),
+    "sf_context_get_device": (StatusCode, _Handle, c_int32, POINTER(DeviceInfo)),
+    "sf_sequence_create": (StatusCode, _Handle, _Int64s),
+    "sf_sequence_fork": (StatusCode, _Handle, c_int64, _Int64s),
+    "sf_sequence_free": (StatusCode, _Handle, c_int64),
+    "sf_sequence_length": (StatusCode, _Handle, c_int64, _Int32s),
+    "sf_sequence_truncate": (StatusCode, _Handle, c_int64, c_int32, _Int32s),
+    "sf_sequence_export": (StatusCode, _Handle, c_int64, c_void_p, c_int64, _Int64s),
+    "sf_sequence_import": (StatusCode, _Handle, c_void_p, c_int64, _Int64s),
+    "sf_decode": (StatusCode, _Handle, POINTER(Batch)),
+    "sf_sample": (
+        StatusCode, _Floats, c_int32, POINTER(Sampling), _Int32s, c_int64, c_uint64, _Int32s,
+    ),
+}  # fmt: skip

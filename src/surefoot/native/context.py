@@ -1,0 +1,130 @@
+"""A model loaded onto its devices, and the sequences that run on it."""
+
+from collections.abc import Sequence
+from ctypes import c_int32, c_int64, c_void_p, create_string_buffer, pointer
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from surefoot.native import abi
+from surefoot.native.handles import Floats, Handle, float_buffer
+from surefoot.native.library import engine
+from surefoot.native.model_file import ModelFile
+from surefoot.native.placement import DevicePlacement, Placement
+
+Output = abi.Output
+Weights = abi.Weights
+
+Row = tuple[int, int, int, Output]  # Sequence, token, position, output.
+
+
+class Outputs(NamedTuple):
+    """One row for each row of the batch that asked for that kind, in order."""
+
+    logits: Floats
+    hidden: Floats
+
+
+@dataclass(frozen=True)
+class ContextSettings:
+    """Zero selects each default; see `sf_context_params`."""
+
+    context_length: int = 0
+    threads: int = 0
+    weights: Weights = Weights.AUTO
+    cache_bytes: int = 0
+    rope_freq_base: float = 0.0
+    rope_freq_scale: float = 0.0
+
+
+class Context:
+    """Serves one call at a time, apart from `cancel`."""
+
+    def __init__(self, file: ModelFile, settings: ContextSettings) -> None:
+        handle = c_void_p()
+        engine().sf_context_create(file.handle.pointer, abi.ContextParams(**vars(settings)), handle)
+        self._handle = Handle(handle, engine().sf_context_free)
+        self._cancelled = pointer(c_int32())
+        info = self._info()
+        self.context_length: int = info.context_length
+        self.trained_context_length: int = info.trained_context_length
+        self.vocab_size: int = info.vocab_size
+        self.width: int = info.width
+        self.threads: int = info.threads
+
+    def close(self) -> None:
+        self._handle.close()
+
+    def cancel(self) -> None:
+        """Ends the `decode` in progress on any thread, and fails every later one."""
+        self._cancelled[0] = 1
+
+    def cached_positions(self) -> int:
+        """Of all sequences, in whole pages."""
+        return int(self._info().cache_positions_used)
+
+    def placement(self) -> Placement:
+        return Placement(map(self._device, range(self._info().device_count)))
+
+    def create_sequence(self) -> int:
+        engine().sf_sequence_create(self._handle.pointer, sequence := c_int64())
+        return sequence.value
+
+    def fork_sequence(self, source: int) -> int:
+        engine().sf_sequence_fork(self._handle.pointer, source, sequence := c_int64())
+        return sequence.value
+
+    def free_sequence(self, sequence: int) -> None:
+        engine().sf_sequence_free(self._handle.pointer, sequence)
+
+    def sequence_length(self, sequence: int) -> int:
+        engine().sf_sequence_length(self._handle.pointer, sequence, length := c_int32())
+        return length.value
+
+    def truncate_sequence(self, sequence: int, length: int) -> int:
+        """Returns the length really kept, which can be less."""
+        engine().sf_sequence_truncate(self._handle.pointer, sequence, length, kept := c_int32())
+        return kept.value
+
+    def export_sequence(self, sequence: int) -> bytes:
+        engine().sf_sequence_export(self._handle.pointer, sequence, None, 0, size := c_int64())
+        state = create_string_buffer(size.value)
+        engine().sf_sequence_export(self._handle.pointer, sequence, state, size.value, size)
+        return state.raw
+
+    def import_sequence(self, state: bytes) -> int:
+        engine().sf_sequence_import(self._handle.pointer, state, len(state), sequence := c_int64())
+        return sequence.value
+
+    def decode(self, rows: Sequence[Row]) -> Outputs:
+        kinds = [row[3] for row in rows]
+        logits = np.empty((kinds.count(Output.LOGITS), self.vocab_size), np.float32)
+        hidden = np.empty((kinds.count(Output.HIDDEN), self.width), np.float32)
+        batch = abi.Batch(
+            (abi.Row * len(rows))(*rows),
+            len(rows),
+            float_buffer(logits),
+            logits.size,
+            float_buffer(hidden),
+            hidden.size,
+            self._cancelled,
+        )
+        engine().sf_decode(self._handle.pointer, batch)
+        return Outputs(logits, hidden)
+
+    def _info(self) -> abi.ContextInfo:
+        engine().sf_context_get_info(self._handle.pointer, info := abi.ContextInfo())
+        return info
+
+    def _device(self, index: int) -> DevicePlacement:
+        engine().sf_context_get_device(self._handle.pointer, index, info := abi.DeviceInfo())
+        return DevicePlacement(
+            device=str(info.name),
+            kernels=str(info.kernels),
+            layers=range(info.first_layer, info.first_layer + info.layer_count),
+            weight_bytes=info.weight_bytes,
+            mapped_bytes=info.mapped_bytes,
+            cache_bytes=info.cache_bytes,
+            scratch_bytes=info.scratch_bytes,
+        )

@@ -1,0 +1,33 @@
+"""Ownership of the engine's objects, and arrays passed to it."""
+
+import weakref
+from collections.abc import Callable
+from ctypes import Array, c_float, c_void_p
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surefoot.errors import StateError
+
+Floats = NDArray[np.float32]
+
+
+class Handle:
+    """Frees an engine object on `close`, or when it is collected."""
+
+    def __init__(self, pointer: c_void_p, free: Callable[[c_void_p], None]) -> None:
+        self._pointer = pointer
+        self.close = weakref.finalize(self, free, pointer)
+        # At exit, a daemon thread may still be inside a call.
+        self.close.atexit = False
+
+    @property
+    def pointer(self) -> c_void_p:
+        if not self.close.alive:
+            raise StateError("The model is closed")
+        return self._pointer
+
+
+def float_buffer(values: Floats) -> "Array[c_float]":
+    """The same memory, for a `float*` parameter. The array must be contiguous and writable."""
+    return (c_float * values.size).from_buffer(values.data)

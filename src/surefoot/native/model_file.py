@@ -1,0 +1,94 @@
+"""A GGUF file's contents, whatever its architecture."""
+
+import math
+import os
+from ctypes import c_int64, c_void_p
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from surefoot.native import abi
+from surefoot.native.handles import Floats, Handle, float_buffer
+from surefoot.native.library import engine
+
+
+@dataclass(frozen=True)
+class ArrayValue:
+    """Stands for a metadata array, whose elements stay in the file."""
+
+    element_type: str
+    length: int
+
+    def __str__(self) -> str:
+        return f"[{self.length} x {self.element_type}]"
+
+
+MetadataValue = int | bool | float | str | ArrayValue
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    index: int
+    name: str
+    format: str
+    shape: tuple[int, ...]  # The contiguous dimension first, as in the file.
+    bytes: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+class ModelFile:
+    def __init__(self, path: Path) -> None:
+        pointer = c_void_p()
+        engine().sf_model_open(os.fsencode(path), pointer)
+        self.handle = Handle(pointer, engine().sf_model_free)
+        info = abi.ModelInfo()
+        engine().sf_model_get_info(pointer, info)
+        self.gguf_version: int = info.gguf_version
+        self.size: int = info.file_bytes
+        self.metadata = dict(map(self._entry, range(info.metadata_count)))
+        self._tensor_count = info.tensor_count
+
+    def close(self) -> None:
+        """Contexts and vocabularies made from the file live on."""
+        self.handle.close()
+
+    def integers(self, key: str) -> list[int]:
+        """The elements of a metadata array; none if the key is missing."""
+        value = self.metadata.get(key)
+        values = (c_int64 * (value.length if isinstance(value, ArrayValue) else 0))()
+        if value is not None:
+            engine().sf_model_get_integers(self.handle.pointer, key.encode(), values, len(values))
+        return list(values)
+
+    def tensors(self) -> list[TensorInfo]:
+        return [self._tensor(index) for index in range(self._tensor_count)]
+
+    def decode(self, tensor: TensorInfo) -> Floats:
+        values = np.empty(tensor.shape[::-1], np.float32)
+        engine().sf_model_decode_tensor(
+            self.handle.pointer, tensor.index, float_buffer(values), values.size
+        )
+        return values
+
+    def _entry(self, index: int) -> tuple[str, MetadataValue]:
+        entry = abi.MetadataEntry()
+        engine().sf_model_get_metadata(self.handle.pointer, index, entry)
+        values: dict[int, MetadataValue] = {
+            abi.Value.SIGNED: entry.integer,
+            abi.Value.UNSIGNED: entry.integer % 2**64,
+            abi.Value.BOOL: bool(entry.integer),
+            abi.Value.REAL: entry.real,
+            abi.Value.STRING: (text := str(entry.text)),
+            abi.Value.ARRAY: ArrayValue(text, entry.integer),
+        }
+        return str(entry.key), values[entry.kind]
+
+    def _tensor(self, index: int) -> TensorInfo:
+        info = abi.TensorInfo()
+        engine().sf_model_get_tensor(self.handle.pointer, index, info)
+        shape = tuple(info.shape[: info.rank])
+        return TensorInfo(index, str(info.name), str(info.format), shape, info.bytes)

@@ -1,0 +1,52 @@
+"""Chooses a token from logits, in the engine."""
+
+import numbers
+from collections.abc import Sequence
+from ctypes import c_int32
+from dataclasses import dataclass
+
+from surefoot.errors import InvalidArgumentError
+from surefoot.native import abi
+from surefoot.native.handles import Floats, float_buffer
+from surefoot.native.library import engine
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """See `sf_sampling`."""
+
+    seed: int
+    temperature: float = 0.8
+    top_k: int = 40
+    typical_p: float = 1.0
+    top_p: float = 0.95
+    min_p: float = 0.05
+    repeat_penalty: float = 1.0
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            whole = name in ("seed", "top_k")
+            if not isinstance(value, numbers.Integral if whole else numbers.Real):
+                kind = "a whole number" if whole else "a number"
+                raise InvalidArgumentError(f"{name} must be {kind}, not {value!r}")
+
+
+class Sampler:
+    def __init__(self, sampling: Sampling) -> None:
+        top_k = min(max(sampling.top_k, 0), 2**31 - 1)
+        self._settings = abi.Sampling(**vars(sampling) | {"top_k": top_k})
+
+    def sample(self, logits: Floats, recent: Sequence[int], index: int) -> int:
+        """Penalties count the tokens in `recent`. `index` is the token's place in its reply."""
+        engine().sf_sample(
+            float_buffer(logits),
+            logits.size,
+            self._settings,
+            (c_int32 * len(recent))(*recent),
+            len(recent),
+            index,
+            token := c_int32(),
+        )
+        return token.value

@@ -1,0 +1,170 @@
+"""A model's tokenizer: special tokens and word splitting here, merging in the engine."""
+
+import functools
+import operator
+from collections.abc import Iterable
+
+import regex
+
+from surefoot.errors import (
+    InvalidArgumentError,
+    ModelFileError,
+    ModelWarning,
+    UnsupportedModelError,
+)
+from surefoot.native.model_file import ModelFile
+from surefoot.native.vocabulary import TokenType, Vocabulary
+from surefoot.text.pretokenizers import PRE_TOKENIZERS, PreTokenizer
+from surefoot.warn import warn
+
+NO_TOKEN = -1
+
+# Files often name only one of the tokens that end a reply, so these are also known by their text.
+_END_OF_TURN_TEXTS = {
+    b"</s>",
+    b"<end_of_turn>",
+    b"<EOT>",
+    b"<|end|>",
+    b"<|end_of_text|>",
+    b"<|endoftext|>",
+    b"<|eom_id|>",
+    b"<|eot_id|>",
+    b"<|im_end|>",
+}
+
+_HIDDEN_TYPES = (TokenType.CONTROL, TokenType.UNKNOWN)
+
+
+class Tokenizer:
+    def __init__(self, file: ModelFile) -> None:
+        self._metadata = file.metadata
+        self._vocabulary = Vocabulary(file)
+        self.size = self._vocabulary.size
+
+        is_sentencepiece = self._metadata["tokenizer.ggml.model"] == "llama"
+        self._pre = PreTokenizer((), adds_bos=True) if is_sentencepiece else self._pre_tokenizer()
+        self._patterns = [regex.compile(f"({pattern})") for pattern in self._pre.patterns]
+        self._adds_space = is_sentencepiece and self._flag("add_space_prefix", True)
+
+        self.bos = self._token_id("bos", 1 if is_sentencepiece else NO_TOKEN)
+        self.eos = self._token_id("eos", 2 if is_sentencepiece else NO_TOKEN)
+        self.adds_bos = self.bos != NO_TOKEN and self._flag("add_bos_token", self._pre.adds_bos)
+        self.adds_eos = self.eos != NO_TOKEN and self._flag("add_eos_token", False)
+
+        self._added = self._by_text(TokenType.USER_DEFINED)
+        self._special = self._added | self._by_text(*_HIDDEN_TYPES)
+        named = {self.eos, self._token_id("eot"), self._token_id("eom")} - {NO_TOKEN}
+        named.update(file.integers("tokenizer.ggml.eos_token_ids"))
+        known = {token for text, token in self._special.items() if text in _END_OF_TURN_TEXTS}
+        self.end_tokens = frozenset(named | known)
+
+    def tokenize(self, text: bytes | str, *, add_bos: bool, special: bool) -> list[int]:
+        """`add_bos` adds whichever of BOS and EOS the model expects. `special` lets text spell
+        control tokens."""
+        tokens = [self.bos] if add_bos and self.adds_bos else []
+        splitter = self._special_splitter if special else self._added_splitter
+        for index, part in enumerate(splitter.split(_to_bytes(text))):
+            if index % 2:
+                tokens.append(self._special[part])
+            elif part:
+                words = self._words(part)
+                tokens += self._vocabulary.encode(words, whole_words=self._pre.whole_words)
+        if add_bos and self.adds_eos:
+            tokens.append(self.eos)
+        return tokens
+
+    def tokenize_prompt(self, text: bytes | str) -> list[int]:
+        """With exactly one BOS where the model expects one, whether or not the text spells it."""
+        tokens = self.tokenize(text, add_bos=False, special=True)
+        wants_bos = self.adds_bos or (not tokens and self.bos != NO_TOKEN)
+        return [self.bos, *tokens] if wants_bos and tokens[:1] != [self.bos] else tokens
+
+    def piece(self, token: int, *, special: bool = False) -> bytes:
+        """Control tokens have no text unless `special`."""
+        kind = self._vocabulary.types[token]
+        if kind == TokenType.UNUSED or (kind in _HIDDEN_TYPES and not special):
+            return b""
+        return self._vocabulary.piece(token)
+
+    def detokenize(self, tokens: Iterable[int], *, special: bool = False) -> bytes:
+        ids = self.checked(tokens)
+        text = b"".join(self.piece(token, special=special) for token in ids)
+        # After a BOS, the space is the one that tokenizing put in front.
+        return text.removeprefix(b" ") if self._adds_space and ids[:1] == [self.bos] else text
+
+    def checked(self, tokens: Iterable[int]) -> list[int]:
+        """The ids as a new list of plain ints, all in range."""
+        try:
+            ids = list(map(operator.index, tokens))
+        except TypeError as error:
+            raise InvalidArgumentError(f"Token ids must be a list of integers: {error}") from None
+        for token in (min(ids), max(ids)) if ids else ():
+            if not 0 <= token < self.size:
+                raise InvalidArgumentError(
+                    f"Token id {token} is out of range: the vocabulary has {self.size} tokens"
+                )
+        return ids
+
+    def _words(self, text: bytes) -> list[bytes]:
+        if not self._patterns:
+            return [b" " + text if self._adds_space else text]
+        # Bytes that are not UTF-8 pass through as lone surrogates.
+        words = [text.decode(errors="surrogateescape")]
+        for pattern in self._patterns:
+            words = [part for word in words for part in pattern.split(word) if part]
+        return [word.encode(errors="surrogateescape") for word in words]
+
+    @functools.cached_property
+    def _added_splitter(self) -> "regex.Pattern[bytes]":
+        return _splitter(self._added)
+
+    @functools.cached_property
+    def _special_splitter(self) -> "regex.Pattern[bytes]":
+        return _splitter(self._special)
+
+    def _by_text(self, *types: TokenType) -> dict[bytes, int]:
+        tokens = self._vocabulary.tokens_of_type(*types)
+        return {text: token for token in tokens if (text := self._vocabulary.piece(token))}
+
+    def _flag(self, name: str, default: bool) -> bool:
+        return bool(self._metadata.get(f"tokenizer.ggml.{name}", default))
+
+    def _token_id(self, name: str, default: int = NO_TOKEN) -> int:
+        token = self._metadata.get(key := f"tokenizer.ggml.{name}_token_id", default)
+        if not isinstance(token, int):
+            raise ModelFileError(f"the metadata value '{key}' should be a whole number")
+        # Some converters write an id that is out of range to mean that there is none.
+        return token if 0 <= token < self.size else NO_TOKEN
+
+    def _pre_tokenizer(self) -> PreTokenizer:
+        name = self._metadata.get("tokenizer.ggml.pre")
+        if not name:
+            warn(
+                "The file does not name its pre-tokenizer (tokenizer.ggml.pre), so text may be "
+                "split differently than in training: convert the model again",
+                ModelWarning,
+            )
+            name = "default"
+        if name not in PRE_TOKENIZERS:
+            raise UnsupportedModelError(
+                f"the pre-tokenizer {name!r} is not supported; these are: "
+                + ", ".join(PRE_TOKENIZERS)
+            )
+        return PRE_TOKENIZERS[str(name)]
+
+
+def _splitter(texts: Iterable[bytes]) -> "regex.Pattern[bytes]":
+    """Splits at any of the texts, the longest first, and keeps them at the odd places."""
+    choices = b"|".join(map(regex.escape, sorted(texts, key=len, reverse=True)))
+    return regex.compile(b"(" + (choices or b"(?!)") + b")")
+
+
+def _to_bytes(text: bytes | str) -> bytes:
+    if isinstance(text, bytes | bytearray | memoryview):
+        return bytes(text)
+    if not isinstance(text, str):
+        raise InvalidArgumentError(f"Text must be str or bytes, not {type(text).__name__}")
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError as error:
+        raise InvalidArgumentError(f"The text is not valid Unicode: {error}") from None
