@@ -1,0 +1,70 @@
+# Sourced by the other scripts. Moves to the project's root and activates .venv, which it first
+# creates or updates if need be.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+step() { printf '\n== %s\n' "$*" >&2; }
+
+# need COMMAND DEBIAN_PACKAGE: installs a missing program where that takes no password.
+need() {
+    command -v "$1" >/dev/null && return
+    local as_root=()
+    [ "$(id -u)" = 0 ] || as_root=(sudo -n)
+    if command -v apt-get >/dev/null && "${as_root[@]}" apt-get update -qq &&
+        "${as_root[@]}" apt-get install -y -qq "$2" >/dev/null; then
+        return
+    fi
+    echo "$1 is missing: install it (on Debian, the package $2)" >&2
+    return 1
+}
+
+need c++ g++
+if need ccache ccache; then
+    export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$PWD
+fi
+
+[ -x .venv/bin/pip ] || python3 -m venv .venv
+source .venv/bin/activate
+if ! cat pyproject.toml requirements-dev.txt | cmp -s - .venv/installed-from; then
+    step "Installing the development tools"
+    pip install --quiet --requirement requirements-dev.txt
+    cat pyproject.toml requirements-dev.txt >.venv/installed-from
+fi
+
+# Builds in build/python, with the engine's tests, and installs the package into .venv.
+install_package() {
+    step "Building and installing Surefoot"
+    pip install --quiet --no-build-isolation . \
+        --config-settings=build-dir=build/python \
+        --config-settings=cmake.define.SUREFOOT_TESTS=ON \
+        --config-settings=cmake.define.SUREFOOT_WERROR=ON \
+        --config-settings=cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
+}
+
+# Points SUREFOOT_PEER_PYTHON at llama-cpp-python, built for this machine, and
+# SUREFOOT_LLAMA_QUANTIZE at llama.cpp's quantizer, unless they are set already.
+install_peer() {
+    if [ -z "${SUREFOOT_PEER_PYTHON:-}" ]; then
+        export SUREFOOT_PEER_PYTHON=$PWD/build/peer/bin/python
+        if ! "$SUREFOOT_PEER_PYTHON" -c 'import llama_cpp' 2>/dev/null; then
+            step "Building llama-cpp-python, which takes about 10 minutes"
+            python -m venv build/peer
+            build/peer/bin/pip install --quiet --no-binary llama-cpp-python llama-cpp-python==0.3.36
+        fi
+    fi
+    if [ -z "${SUREFOOT_LLAMA_QUANTIZE:-}" ]; then
+        export SUREFOOT_LLAMA_QUANTIZE=$PWD/build/llama.cpp/bin/llama-quantize
+        [ -x "$SUREFOOT_LLAMA_QUANTIZE" ] || conda_install build/llama.cpp 'llama.cpp=*=cpu*'
+    fi
+}
+
+# conda_install FOLDER PACKAGE...
+conda_install() {
+    local installer
+    if ! installer=$(command -v micromamba || command -v mamba || command -v conda); then
+        echo "Installing ${*:2} from conda-forge needs micromamba, mamba or conda" >&2
+        return 1
+    fi
+    step "Installing ${*:2} from conda-forge"
+    "$installer" create --quiet --yes --prefix "$PWD/$1" --override-channels -c conda-forge "${@:2}"
+}
