@@ -1,0 +1,71 @@
+"""The interactive chat."""
+
+import re
+import sys
+
+from surefoot.cli import console
+from surefoot.cli.conversation import Conversation
+from surefoot.cli.line_editor import enable_line_editing, read_line, read_rest_of_message
+from surefoot.errors import SurefootError
+
+_HELP = '''\
+/help, /?     Show this help
+/clear        Forget the conversation
+/bye, /exit   Leave, as Ctrl-D does
+"""           Begin and end a message of several lines
+\\             At the end of a line, carry on with the next
+Ctrl-C        Stop the reply, or discard what is typed'''
+
+# A message that starts with a path, such as /etc/hosts, is no command.
+_COMMAND = re.compile(r"(/[\w?]*)(\s|$)")
+
+
+def chat(conversation: Conversation, *, greet: bool) -> None:
+    enable_line_editing()
+    if greet:
+        purpose = "text to continue" if conversation.is_plain_text else "a message"
+        console.status(f"Type {purpose}, /help for help, or /bye to leave.")
+    while True:
+        try:
+            if not _take_turn(conversation):
+                return
+        except KeyboardInterrupt:
+            _say("\nUse Ctrl-D or /bye to leave.")
+        except EOFError:
+            _say("")
+            return
+
+
+def _take_turn(conversation: Conversation) -> bool:
+    """Returns whether the chat goes on."""
+    line = read_line(">>> ")
+    if command := _COMMAND.match(line.strip()):
+        return _obey(command[1], conversation)
+    message = read_rest_of_message(line)
+    if message.strip():
+        try:
+            conversation.answer(message)
+        except KeyboardInterrupt:
+            console.status("(stopped)")
+        except SurefootError as error:  # A message that is too long must not cost the history.
+            console.error(error)
+        _say("")
+    return True
+
+
+def _obey(command: str, conversation: Conversation) -> bool:
+    match command.lower():
+        case "/bye" | "/exit" | "/quit":
+            return False
+        case "/clear":
+            conversation.clear()
+            _say("Cleared the conversation.")
+        case "/help" | "/?":
+            _say(_HELP)
+        case _:
+            _say(f"Unknown command {command}. Type /help for help.")
+    return True
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)

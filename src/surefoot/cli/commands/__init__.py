@@ -1,0 +1,16 @@
+"""One module for each command.
+
+Each has a docstring for its `--help`, a `SUMMARY`, its `OPERANDS`, `add_arguments(parser)` and
+`execute(arguments)`. All are imported for every command line, so slow imports wait until `execute`.
+"""
+
+from types import ModuleType
+
+from surefoot.cli.commands import bench, convert, inspect, run
+
+COMMANDS: dict[str, ModuleType] = {
+    "run": run,
+    "convert": convert,
+    "inspect": inspect,
+    "bench": bench,
+}

@@ -1,0 +1,129 @@
+"""Measure prompt and generation speed.
+
+After a warm-up, each run times the first token of an uncached prompt, and then
+the tokens that follow. The best run counts, since other work only slows one.
+
+example:
+  surefoot bench model.gguf --threads 4 --json
+"""
+
+import json
+import random
+import time
+from argparse import ArgumentParser, Namespace
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from surefoot.cli import console, model_options, values
+
+if TYPE_CHECKING:
+    from surefoot.llama import Llama
+
+SUMMARY = "measure a model's speed"
+OPERANDS = "MODEL"
+
+# Enough to touch every weight, and to use both the prompt and the generation kernels.
+_WARM_UP_PROMPT_TOKENS = 64
+_WARM_UP_GENERATE_TOKENS = 4
+_MOST_TOKENS = 2**24
+
+_PROMPT_SPEED = "prompt_tokens_per_second"
+_GENERATION_SPEED = "generation_tokens_per_second"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    model_options.add_source_arguments(parser)
+    model_options.add_loading_arguments(parser, context_size=False)
+    for short, name, default, purpose in [
+        ("-p", "--prompt-tokens", 256, "the prompt's length"),
+        ("-n", "--generate-tokens", 48, "how many tokens are timed after the first"),
+        ("-r", "--runs", 6, "how many runs"),
+    ]:
+        parser.add_argument(
+            short,
+            name,
+            type=values.whole_number(1, _MOST_TOKENS),
+            default=default,
+            metavar="N",
+            help=f"{purpose} (default: %(default)s)",
+        )
+    parser.add_argument("--json", action="store_true", help="print JSON, with every run")
+
+
+def execute(arguments: Namespace) -> None:
+    from surefoot.cli.bandwidth import read_bandwidth
+    from surefoot.cli.model_summary import weight_bytes_per_token
+    from surefoot.loading import open_model_file
+
+    length = arguments.prompt_tokens + arguments.generate_tokens
+    with model_options.load_model(arguments, n_ctx=length, seed=0) as llm:
+        runs = _measure(llm, arguments)
+        placement = llm.placement
+    with open_model_file(Path(llm.model_path)) as file:
+        weight_bytes = weight_bytes_per_token(file)
+
+    best = {speed: max(run[speed] for run in runs) for speed in runs[0]}
+    report = {
+        "model": llm.model_path,
+        "kernels": [device.kernels for device in placement],
+        "placement": [str(device) for device in placement],
+        "threads": llm.n_threads,
+        "prompt_tokens": arguments.prompt_tokens,
+        "generate_tokens": arguments.generate_tokens,
+        **best,
+        "weight_bytes_per_token": weight_bytes,
+        "weight_gb_per_second": weight_bytes * best[_GENERATION_SPEED] / 1e9,
+        # With the model closed, so that its memory and its threads are free.
+        "memory_gb_per_second": read_bandwidth(llm.n_threads) / 1e9,
+        "runs": runs,
+    }
+    print(json.dumps(report, indent=2) if arguments.json else _as_text(report))
+
+
+def _measure(llm: "Llama", arguments: Namespace) -> list[dict[str, float]]:
+    prompt = random.Random(0).choices(range(llm.n_vocab()), k=arguments.prompt_tokens)
+    count = arguments.generate_tokens
+    _time_run(llm, prompt[:_WARM_UP_PROMPT_TOKENS], min(count, _WARM_UP_GENERATE_TOKENS))
+    runs = []
+    for number in range(1, arguments.runs + 1):
+        runs.append(run := _time_run(llm, prompt, count))
+        if not arguments.quiet:
+            console.status(
+                f"Run {number} of {arguments.runs}: prompt {run[_PROMPT_SPEED]:.1f} tokens/s, "
+                f"generation {run[_GENERATION_SPEED]:.1f} tokens/s"
+            )
+    return runs
+
+
+def _time_run(llm: "Llama", prompt: list[int], count: int) -> dict[str, float]:
+    llm.reset()  # Or the prompt would come from the cache.
+    started = time.perf_counter()
+    with closing(llm.generate(prompt)) as tokens:
+        next(tokens)
+        first = time.perf_counter()
+        for _ in range(count):
+            next(tokens)
+        last = time.perf_counter()
+    return {
+        _PROMPT_SPEED: len(prompt) / (first - started),
+        _GENERATION_SPEED: count / (last - first),
+    }
+
+
+def _as_text(report: dict[str, Any]) -> str:
+    def speed(rate: str, tokens: str) -> str:
+        return f"{report[rate]:.1f} tokens/s over {console.counted(report[tokens], 'token')}"
+
+    weights, memory = report["weight_gb_per_second"], report["memory_gb_per_second"]
+    share = f"{weights / memory:.0%} of the {memory:.1f} GB/s measured for memory"
+    return console.table(
+        [
+            ("Model", report["model"]),
+            *(("Placement", device) for device in report["placement"]),
+            ("Threads", str(report["threads"])),
+            ("Prompt", speed(_PROMPT_SPEED, "prompt_tokens")),
+            ("Generation", speed(_GENERATION_SPEED, "generate_tokens")),
+            ("Weights read", f"{weights:.1f} GB/s, {share}"),
+        ]
+    )

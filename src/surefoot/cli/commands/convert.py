@@ -1,0 +1,40 @@
+"""Convert safetensors to a GGUF file, and print its path.
+
+example:
+  surefoot convert HuggingFaceTB/SmolLM2-360M-Instruct --format f16 -o smol.gguf
+"""
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+
+from surefoot import store
+from surefoot.cli import model_options
+from surefoot.cli.progress import plain_progress_unless_terminal
+
+SUMMARY = "convert safetensors to GGUF"
+OPERANDS = "MODEL"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    model_options.add_source_arguments(parser, converting=True)
+    parser.add_argument(
+        "-o",
+        "--output",
+        "--outfile",
+        metavar="OUT",
+        help="the file to write (default: one in Surefoot's cache)",
+    )
+
+
+def execute(arguments: Namespace) -> None:
+    with plain_progress_unless_terminal():
+        path = store.convert_model(
+            arguments.model,
+            arguments.output,
+            weight_format=arguments.format,
+            revision=arguments.revision,
+            progress=not arguments.quiet,
+        )
+    # As bytes, so that `$(surefoot convert ...)` names the file whatever stdout's encoding.
+    sys.stdout.buffer.write(os.fsencode(path) + b"\n")

@@ -1,0 +1,89 @@
+"""What the commands say on stderr, and text that is safe to show on a terminal."""
+
+import io
+import os
+import re
+import sys
+from contextlib import suppress
+
+# Control characters, line separators, and the marks that reorder text.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_TERMINAL_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+# The library's messages name its keywords, where a user of the command needs the flags.
+_FLAGS = {
+    "n_ctx": "--ctx-size",
+    "n_gpu_layers": "--gpu-layers",
+    "chat_format": "--chat-format",
+    "device=": "--device=",
+}
+_KEYWORD = re.compile(rf"(?<!\S)({'|'.join(_FLAGS)})(?![\w./\\-])")
+
+
+def prepare_streams() -> None:
+    """Makes a closed stream, or a character that a stream cannot encode, harmless."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115 (it lives as long as we do)
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            with suppress(io.UnsupportedOperation):  # A caller of `main` has begun to read it.
+                stream.reconfigure(errors="replace")
+
+
+def discard_unwritable_output() -> None:
+    """Python would try again as it exits, and print the failure."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def printable(value: object) -> str:
+    """One line, with every character that a terminal would obey spelled out."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(value))
+
+
+def without_controls(text: str) -> str:
+    """Keeps newlines and tabs."""
+    return _TERMINAL_CONTROLS.sub("", text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def table(rows: list[tuple[str, ...]]) -> str:
+    """Aligned columns. Cells may come from a model's file, so they are made printable."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def status(text: str) -> None:
+    """Dimmed on a terminal, to set it apart from a reply."""
+    dim = sys.stderr.isatty() and shows_styles()
+    print(f"\x1b[2m{text}\x1b[0m" if dim else text, file=sys.stderr, flush=True)
+
+
+def shows_styles() -> bool:
+    return os.environ.get("TERM", "dumb") != "dumb" and not os.environ.get("NO_COLOR")
+
+
+def warning(message: object) -> None:
+    _report("warning", str(message))
+
+
+def error(cause: BaseException) -> None:
+    message = str(cause)
+    if isinstance(cause, OSError) and cause.strerror:
+        message = f"{cause.filename}: {cause.strerror}" if cause.filename else cause.strerror
+    elif isinstance(cause, MemoryError):
+        message = message or "Memory ran out"
+    with suppress(OSError):  # If stderr is what failed, the exit status has to do.
+        _report("error", message)
+
+
+def _report(kind: str, message: str) -> None:
+    message = _KEYWORD.sub(lambda match: _FLAGS[match[0]], message)
+    print(f"surefoot: {kind}: {printable(message)}", file=sys.stderr, flush=True)

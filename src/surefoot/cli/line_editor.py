@@ -1,0 +1,39 @@
+"""Reads what is typed in a chat."""
+
+import os
+import sys
+
+_QUOTES = '"""'
+_MORE = "... "
+
+
+def enable_line_editing() -> None:
+    # Windows has no readline, but its console edits lines itself.
+    if sys.platform != "win32" and sys.stdout.isatty():
+        try:
+            import readline
+        except ImportError:
+            return
+        if "GNU" in (readline.__doc__ or "") and os.environ.get("TERM", "dumb") != "dumb":
+            # Pasted lines then make one message. Python turns this off for its own prompt.
+            readline.parse_and_bind("set enable-bracketed-paste on")
+
+
+def read_line(prompt: str) -> str:
+    if sys.stdout.isatty():
+        return input(prompt)
+    # `input` would put the prompt among the replies.
+    print(prompt, end="", file=sys.stderr, flush=True)
+    return input()
+
+
+def read_rest_of_message(line: str) -> str:
+    """A message goes on inside triple quotes, and after a backslash that ends a line."""
+    if line.lstrip().startswith(_QUOTES):
+        text = line.lstrip().removeprefix(_QUOTES)
+        while not text.rstrip().endswith(_QUOTES):
+            text += "\n" + read_line(_MORE)
+        return text.rstrip().removesuffix(_QUOTES).strip("\n")
+    while line.endswith("\\"):
+        line = line[:-1] + "\n" + read_line(_MORE)
+    return line

@@ -1,0 +1,103 @@
+"""The flags that name and load a model, which the commands share."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from surefoot import store
+from surefoot.cli import values
+from surefoot.cli.progress import plain_progress_unless_terminal
+
+if TYPE_CHECKING:
+    from surefoot.llama import Llama
+
+_ANY_MODEL = "a GGUF file, a folder, or a Hugging Face repository (owner/name or owner/name:TAG)"
+
+
+def add_source_arguments(parser: ArgumentParser, *, converting: bool = False) -> None:
+    parser.add_argument(
+        "model",
+        metavar="MODEL",
+        help="a folder or Hugging Face repository of safetensors" if converting else _ANY_MODEL,
+    )
+    parser.add_argument(
+        "-q", "--quiet", action="store_true", help="print only warnings and errors on stderr"
+    )
+    group = parser.add_argument_group("finding the model")
+    if not converting:
+        group.add_argument(
+            "--file", metavar="GLOB", help="the GGUF file to pick in a repository or folder"
+        )
+    group.add_argument("--revision", metavar="REV", help="a repository's branch, tag or commit")
+    group.add_argument(
+        "--format",
+        type=str.lower,
+        choices=store.WEIGHT_FORMATS,
+        default=store.WEIGHT_FORMATS[0],
+        metavar="FORMAT",
+        help="what safetensors are converted to: %(choices)s (default: %(default)s)",
+    )
+
+
+def add_loading_arguments(parser: ArgumentParser, *, context_size: bool = True) -> None:
+    group = parser.add_argument_group("loading the model")
+    if context_size:
+        group.add_argument(
+            "-c",
+            "--ctx-size",
+            type=values.whole_number(0),
+            default=0,
+            metavar="N",
+            help="the context in tokens, rounded up to a multiple of 256 (default: the model's)",
+        )
+    group.add_argument(
+        "-t",
+        "--threads",
+        type=values.whole_number(-1, 1024),
+        metavar="N",
+        help="CPU threads (default: the usable physical cores)",
+    )
+    group.add_argument(
+        "--device",
+        type=values.device,
+        default="auto",
+        metavar="DEVICE",
+        help="auto, cpu, cuda or cuda:N; naming cuda requires it (default: %(default)s)",
+    )
+    group.add_argument(
+        "-ngl",
+        "--gpu-layers",
+        "--n-gpu-layers",
+        type=values.whole_number(-1),
+        metavar="N",
+        help="how many layers to put on a GPU; -1 is all",
+    )
+    group.add_argument(
+        "--no-mmap", action="store_true", help="copy all weights instead of mapping the file"
+    )
+
+
+def find_model(arguments: Namespace) -> Path:
+    """Downloads and converts as needed."""
+    with plain_progress_unless_terminal():
+        return store.resolve_model(
+            arguments.model,
+            arguments.file,
+            weight_format=arguments.format,
+            revision=arguments.revision,
+            progress=not arguments.quiet,
+        )
+
+
+def load_model(arguments: Namespace, **options: Any) -> "Llama":
+    """`options` go to `Llama()`."""
+    from surefoot.llama import Llama
+
+    return Llama(
+        find_model(arguments),
+        device=arguments.device,
+        n_gpu_layers=arguments.gpu_layers,
+        n_threads=arguments.threads,
+        use_mmap=not arguments.no_mmap,
+        **options,
+    )

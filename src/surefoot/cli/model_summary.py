@@ -1,0 +1,84 @@
+"""What a GGUF file's header says of its model. Any key may be missing, or of the wrong type."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from surefoot.chat.formats import FILE_DEFAULT, chat_templates
+from surefoot.native.model_file import ArrayValue, ModelFile, TensorInfo
+
+
+@dataclass(frozen=True)
+class FormatUse:
+    tensors: int
+    bytes: int
+    share: float  # Of all tensors' bytes.
+
+
+@dataclass(frozen=True)
+class ModelSummary:
+    path: str
+    gguf_version: int
+    name: str | None
+    architecture: str | None
+    parameters: int
+    file_bytes: int
+    formats: dict[str, FormatUse]  # The largest first.
+    layers: int | None
+    width: int | None
+    heads: int | None
+    kv_heads: int | None
+    experts: int | None
+    context_length: int | None
+    vocabulary_size: int | None
+    tokenizer: str | None
+    has_chat_template: bool
+
+
+def summarize(path: Path, file: ModelFile) -> ModelSummary:
+    tensors = file.tensors()
+    strings = {key: value for key, value in file.metadata.items() if isinstance(value, str)}
+    tokens = file.metadata.get("tokenizer.ggml.tokens")
+    return ModelSummary(
+        path=str(path),
+        gguf_version=file.gguf_version,
+        name=strings.get("general.name"),
+        architecture=strings.get("general.architecture"),
+        parameters=sum(tensor.size for tensor in tensors),
+        file_bytes=file.size,
+        formats=_formats(tensors),
+        layers=_setting(file, "block_count"),
+        width=_setting(file, "embedding_length"),
+        heads=_setting(file, "attention.head_count"),
+        kv_heads=_setting(file, "attention.head_count_kv"),
+        experts=_setting(file, "expert_count"),
+        context_length=_setting(file, "context_length"),
+        vocabulary_size=(
+            tokens.length if isinstance(tokens, ArrayValue) else _setting(file, "vocab_size")
+        ),
+        tokenizer=strings.get("tokenizer.ggml.model"),
+        has_chat_template=FILE_DEFAULT in chat_templates(strings),
+    )
+
+
+def weight_bytes_per_token(file: ModelFile) -> int:
+    """Generation reads every tensor, but of the embeddings only a row, unless they are the output
+    matrix too."""
+    sizes = {tensor.name: tensor.bytes for tensor in file.tensors()}
+    unread = sizes.get("token_embd.weight", 0) if "output.weight" in sizes else 0
+    return sum(sizes.values()) - unread
+
+
+def _setting(file: ModelFile, key: str) -> int | None:
+    value = file.metadata.get(f"{file.metadata.get('general.architecture')}.{key}")
+    return value if isinstance(value, int) else None
+
+
+def _formats(tensors: list[TensorInfo]) -> dict[str, FormatUse]:
+    sizes: dict[str, list[int]] = {}
+    for tensor in tensors:
+        sizes.setdefault(tensor.format, []).append(tensor.bytes)
+    total = sum(tensor.bytes for tensor in tensors) or 1
+    return {
+        name: FormatUse(len(each), sum(each), sum(each) / total)
+        for name, each in sorted(sizes.items(), key=lambda item: -sum(item[1]))
+    }

@@ -1,0 +1,69 @@
+"""One reply, printed as it comes and measured token by token."""
+
+import sys
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import cast
+
+from surefoot.cli import console
+from surefoot.generation.request import TokenArray
+from surefoot.generation.sequence import common_prefix
+from surefoot.llama import Llama
+from surefoot.native.handles import Floats
+from surefoot.responses import Response
+
+
+class Reply:
+    def __init__(self, llm: Llama) -> None:
+        self.text = ""
+        self.finish_reason: str | None = None
+        self._earlier_tokens = llm.eval_tokens
+        self._prompt: list[int] = []
+        self._started = 0.0
+        self._token_times: list[float] = []
+
+    @property
+    def token_count(self) -> int:
+        """The end token counts too, since it costs as much as any other."""
+        return len(self._token_times)
+
+    def observe_token(self, input_ids: TokenArray, logits: Floats) -> Floats:
+        """A logits processor, which runs once for each token. A chunk may hold several, or none."""
+        if not self._token_times:
+            self._prompt = input_ids.tolist()
+        self._token_times.append(time.perf_counter())
+        return logits
+
+    def stream(self, chunks: Iterator[Response]) -> None:
+        to_terminal = sys.stdout.isatty()
+        self._started = time.perf_counter()
+        try:
+            # Closed at once on Ctrl-C, so that the next turn finds the cache free.
+            with closing(cast(Generator[Response, None, None], chunks)):
+                for chunk in chunks:
+                    choice = chunk["choices"][0]
+                    text = choice["text"] if "text" in choice else choice["delta"].get("content")
+                    self.finish_reason = choice["finish_reason"]
+                    if text:
+                        self.text += text
+                        shown = console.without_controls(text) if to_terminal else text
+                        print(shown, end="", flush=True)
+        finally:
+            if self.text and not self.text.endswith("\n"):
+                print(flush=True)
+
+    def describe_speed(self) -> str:
+        first, last = self._token_times[0], self._token_times[-1]
+        cached = common_prefix(self._earlier_tokens, self._prompt[:-1])
+        prompt = console.counted(len(self._prompt), "token")
+        prompt += f" ({cached:,} cached)" if cached else ""
+        prompt += _rate(len(self._prompt) - cached, first - self._started)
+        # The first token comes out of the prompt's last step.
+        generation = console.counted(self.token_count, "token")
+        generation += _rate(self.token_count - 1, last - first)
+        return f"prompt: {prompt} | generation: {generation}"
+
+
+def _rate(tokens: int, seconds: float) -> str:
+    return f", {tokens / seconds:.1f} tokens/s" if seconds > 0 else ""
