@@ -1,0 +1,57 @@
+"""Fixtures for the whole suite. Heavy packages are imported only by the fixtures that need them."""
+
+import hypothesis
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support.tiny_gguf import SMALL, TinyModel  # noqa: E402
+from surefoot import Llama  # noqa: E402
+from surefoot.errors import DownloadError  # noqa: E402
+from surefoot.store import convert_model  # noqa: E402
+
+# The same examples every run, and no failures for being slow on a busy machine.
+hypothesis.settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("repeatable")
+
+
+@pytest.fixture(params=["fastest", "generic"])
+def kernel_set(request, monkeypatch):
+    """Runs a test on each kernel set. It applies to the contexts that the test then creates."""
+    if request.param == "generic":
+        monkeypatch.setenv("SUREFOOT_CPU", "generic")
+    else:
+        monkeypatch.delenv("SUREFOOT_CPU", raising=False)
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def tiny_path(tmp_path_factory):
+    """A random model with a context of 512, in which a token id below 256 is that byte."""
+    return TinyModel("F32", SMALL).write(tmp_path_factory.mktemp("tiny") / "tiny.gguf")
+
+
+@pytest.fixture
+def llm(tiny_path):
+    with Llama(tiny_path, device="cpu") as model:
+        yield model
+
+
+@pytest.fixture(scope="session")
+def smollm_repo():
+    return "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="session")
+def smollm_f16(smollm_repo):
+    """The path of a real model. It is downloaded and converted once, into the usual caches."""
+    try:
+        return convert_model(smollm_repo, weight_format="f16", progress=False)
+    except DownloadError as error:
+        pytest.skip(f"The real model is not available: {error}")

@@ -1,0 +1,82 @@
+"""Reading a file gives what the `gguf` package gives."""
+
+import gguf
+import numpy as np
+import pytest
+
+from support.decoding import assert_same_bits
+from support.tiny_gguf import FORMATS, Tensor, TinyModel, every_format, write_gguf
+from surefoot.errors import UnsupportedModelError
+from surefoot.native.model_file import ArrayValue, ModelFile
+
+Type = gguf.GGUFValueType
+
+
+def decoded(tmp_path, tensor):
+    file = ModelFile(write_gguf(tmp_path / "one.gguf", {}, {"only": tensor}))
+    return file.decode(file.tensors()[0])
+
+
+@pytest.mark.parametrize("spread", [1e-4, 0.05, 300])  # The first makes scales subnormal.
+@pytest.mark.parametrize("format", FORMATS)
+def test_decodes_as_the_gguf_package_does(tmp_path, format, spread):
+    tensor = Tensor.random(np.random.default_rng(1), 37, 768, format, spread)
+    assert np.isfinite(tensor.values()).all()
+    assert tensor.values().any()
+    np.testing.assert_array_equal(decoded(tmp_path, tensor), tensor.values(), strict=True)
+
+
+@pytest.mark.parametrize("format", ["F16", "BF16"])
+def test_every_16_bit_pattern_decodes(tmp_path, format):
+    tensor = Tensor(format, np.arange(2**16, dtype=np.uint16).view(np.uint8))
+    actual, expected = decoded(tmp_path, tensor), tensor.values()
+    is_nan = np.isnan(expected)
+    assert np.isnan(actual[is_nan]).all()
+    assert_same_bits(actual[~is_nan], expected[~is_nan])
+
+
+def test_a_format_without_a_decoder_is_listed_but_refused(tmp_path):
+    tensor = Tensor("IQ2_XXS", np.zeros((2, 66), np.uint8))
+    file = ModelFile(write_gguf(tmp_path / "one.gguf", {}, {"only": tensor}))
+    [info] = file.tensors()
+    assert (info.format, info.shape, info.bytes) == ("IQ2_XXS", (256, 2), 132)
+    with pytest.raises(UnsupportedModelError, match="IQ2_XXS"):
+        file.decode(info)
+
+
+@pytest.mark.parametrize("alignment", [None, 8, 4096])
+def test_tensor_table(tmp_path, alignment):
+    model = TinyModel(every_format(), metadata={"general.alignment": alignment})
+    path = model.write(tmp_path / "mixed.gguf")
+    file = ModelFile(path)
+    assert (file.gguf_version, file.size) == (3, path.stat().st_size)
+    for ours, theirs in zip(file.tensors(), gguf.GGUFReader(path).tensors, strict=True):
+        assert (ours.name, ours.format) == (theirs.name, theirs.tensor_type.name)
+        assert (ours.shape, ours.bytes) == (tuple(theirs.shape), theirs.n_bytes)
+        np.testing.assert_array_equal(file.decode(ours), model.tensors[ours.name].values())
+
+
+def test_metadata_of_every_type(tmp_path):
+    values = {
+        Type.UINT8: 255,
+        Type.INT8: -128,
+        Type.UINT16: 65535,
+        Type.INT16: -32768,
+        Type.UINT32: 2**32 - 1,
+        Type.INT32: -(2**31),
+        Type.UINT64: 2**64 - 1,
+        Type.INT64: -(2**63),
+        Type.FLOAT32: -0.375,
+        Type.FLOAT64: 0.1,
+        Type.BOOL: True,
+        Type.STRING: "naïve\0text",
+    }
+    metadata = {kind.name: gguf.GGUFValue(value, kind) for kind, value in values.items()}
+    metadata |= {"numbers": [3, -1, 4], "words": ["a", "b"]}
+    file = ModelFile(write_gguf(tmp_path / "values.gguf", metadata, {}))
+    expected = {kind.name: value for kind, value in values.items()}
+    expected |= {"numbers": ArrayValue("int32", 3), "words": ArrayValue("string", 2)}
+    assert file.metadata == expected
+    assert list(map(type, file.metadata.values())) == list(map(type, expected.values()))
+    assert file.integers("numbers") == [3, -1, 4]
+    assert file.integers("absent") == []

@@ -1,0 +1,235 @@
+"""Tiny random llama GGUF files in any mix of formats, made without torch.
+
+    path = TinyModel("Q4_K").write(folder / "model.gguf")
+
+To make an odd or a damaged file, change a model's `metadata` and `tensors` before writing it.
+"""
+
+import itertools
+import string
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+
+FLOAT_FORMATS = ("F32", "F16", "BF16")
+# Where each block keeps its F16 scale, in bytes.
+_SCALE_OFFSETS = {"Q8_0": 0, "Q4_0": 0, "Q5_0": 0, "Q4_K": 0, "Q5_K": 0, "Q6_K": 208}
+# These formats subtract a minimum with a second scale. At the middle code, weights average zero.
+_MIDDLE_CODES = {"Q4_K": 7.5, "Q5_K": 15.5}
+FORMATS = (*FLOAT_FORMATS, *_SCALE_OFFSETS)
+
+# Token ids below 256 are the bytes themselves. After these come pairs of letters.
+END_OF_TEXT, TURN_START, TURN_END = 256, 257, 258
+_CONTROL_TEXTS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+# Spreads attention scores and logits over a few units. Uniform attention would hide RoPE faults.
+_GAIN = 1.4
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The default suits every format: K formats need rows that are multiples of 256."""
+
+    width: int = 256
+    hidden: int = 256
+    layers: int = 2
+    heads: int = 8
+    kv_heads: int = 2
+    head_size: int = 32
+    rope_size: int | None = None  # How much of a head RoPE turns. Default: all of it.
+    vocab_size: int = 300
+    context_length: int = 512
+    tied_output: bool = False
+    biases: bool = False
+
+
+# The quickest to run, for formats with blocks of up to 32.
+SMALL = Shape(width=32, hidden=64, heads=4, head_size=8)
+
+
+@dataclass
+class Tensor:
+    format: str
+    data: np.ndarray  # Bytes: [rows, bytes in a row], or one row alone for a vector.
+
+    @classmethod
+    def of(cls, values: np.ndarray, format: str = "F32") -> "Tensor":
+        """The `gguf` package encodes all but the K formats."""
+        encoded = gguf.quantize(np.asarray(values, np.float32), gguf.GGMLQuantizationType[format])
+        return cls(format, encoded.view(np.uint8).copy())
+
+    @classmethod
+    def random(
+        cls, rng: np.random.Generator, rows: int, columns: int, format: str, spread: float = 1.0
+    ) -> "Tensor":
+        """Weights of about zero mean, whose standard deviation is about `spread`."""
+        if format in FLOAT_FORMATS:
+            return cls.of(spread * rng.standard_normal((rows, columns)), format)
+        block_size, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[format]]
+        assert columns % block_size == 0, f"{format} needs rows of whole blocks of {block_size}"
+        tensor = cls(
+            format, rng.integers(0, 256, (rows, columns // block_size * block_bytes), "u1")
+        )
+        shape = tensor._scales().shape[:2]
+        scales = rng.uniform(0.5, 1.5, shape) * rng.choice([-1, 1], shape)
+        factors = [1, _MIDDLE_CODES[format]] if format in _MIDDLE_CODES else [1]
+        tensor._scales()[:] = scales[..., None] * factors
+        tensor._scales()[:] = scales[..., None] * factors * (spread / tensor.values().std())
+        return tensor
+
+    def values(self) -> np.ndarray:
+        """As the `gguf` package decodes them."""
+        return gguf.dequantize(self.data, gguf.GGMLQuantizationType[self.format]).copy()
+
+    def corrupt(self, value: float, row: int = 0, *, scale: int = 0) -> None:
+        """Overwrites the last weight of a row, or in a quantized one its last block's scale.
+
+        `scale=1` picks the scale of the minimums, in the formats that have one.
+        """
+        if self.format in FLOAT_FORMATS:
+            encoded = Tensor.of(np.array([value]), self.format).data
+            np.atleast_2d(self.data)[row, -encoded.size :] = encoded
+        else:
+            self._scales()[row, -1, scale] = value
+
+    def _scales(self) -> np.ndarray:
+        """A writable view: [row, block, scale]."""
+        _, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[self.format]]
+        blocks = self.data.reshape(len(self.data), -1, block_bytes)
+        start = _SCALE_OFFSETS[self.format]
+        return blocks[..., start : start + (4 if self.format in _MIDDLE_CODES else 2)].view("f2")
+
+
+class TinyModel:
+    def __init__(
+        self,
+        format: str | Callable[[str], str] = "F32",
+        shape: Shape = Shape(),
+        *,
+        seed: int = 0,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`format` is that of every matrix, or a function of a matrix's name. Vectors are F32.
+
+        `metadata` adds to or replaces the usual values, and None removes one.
+        """
+        format_of = format if callable(format) else lambda _: format
+        self.shape = shape
+        self.tensors = _random_tensors(shape, format_of, np.random.default_rng(seed))
+        self.metadata = (
+            _shape_metadata(shape) | _vocabulary(shape.vocab_size) | dict(metadata or {})
+        )
+
+    def write(self, path: Path) -> Path:
+        return write_gguf(path, self.metadata, self.tensors)
+
+
+def every_format(start: int = 0) -> Callable[[str], str]:
+    """A `format` for TinyModel that gives each matrix the next format in turn."""
+    formats = itertools.islice(itertools.cycle(FORMATS), start, None)
+    return lambda _: next(formats)
+
+
+def write_gguf(path: Path, metadata: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Path:
+    """Values are typed as the `gguf` package guesses, unless given as a `gguf.GGUFValue`."""
+    writer = gguf.GGUFWriter(path, arch="none")
+    writer.kv_data[0].clear()
+    for key, value in metadata.items():
+        if isinstance(value, gguf.GGUFValue):
+            writer.add_key_value(key, value.value, value.type, value.sub_type)
+        elif type(value) is int and value >= 0:  # llama.cpp insists that counts are unsigned.
+            writer.add_uint32(key, value)
+        elif value is not None:
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    writer.data_alignment = metadata.get("general.alignment") or writer.data_alignment
+    for name, tensor in tensors.items():
+        writer.add_tensor(name, tensor.data, raw_dtype=gguf.GGMLQuantizationType[tensor.format])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def _random_tensors(
+    shape: Shape, format_of: Callable[[str], str], rng: np.random.Generator
+) -> dict[str, Tensor]:
+    tensors = {}
+
+    def add_norm(name: str) -> None:
+        tensors[f"{name}.weight"] = Tensor.of(1 + 0.25 * rng.standard_normal(shape.width))
+
+    def add_matrix(name: str, rows: int, columns: int, bias: bool = False) -> None:
+        weight = f"{name}.weight"
+        spread = _GAIN / columns**0.5
+        tensors[weight] = Tensor.random(rng, rows, columns, format_of(weight), spread)
+        if bias:
+            tensors[f"{name}.bias"] = Tensor.of(0.3 * rng.standard_normal(rows))
+
+    query_width, kv_width = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
+    add_matrix("token_embd", shape.vocab_size, shape.width)
+    for layer in range(shape.layers):
+        add_norm(f"blk.{layer}.attn_norm")
+        add_norm(f"blk.{layer}.ffn_norm")
+        for name, rows, columns in [
+            ("attn_q", query_width, shape.width),
+            ("attn_k", kv_width, shape.width),
+            ("attn_v", kv_width, shape.width),
+            ("attn_output", shape.width, query_width),
+            ("ffn_gate", shape.hidden, shape.width),
+            ("ffn_up", shape.hidden, shape.width),
+            ("ffn_down", shape.width, shape.hidden),
+        ]:
+            add_matrix(f"blk.{layer}.{name}", rows, columns, shape.biases)
+    add_norm("output_norm")
+    if not shape.tied_output:
+        add_matrix("output", shape.vocab_size, shape.width)
+    return tensors
+
+
+def _shape_metadata(shape: Shape) -> dict[str, Any]:
+    return {
+        "general.architecture": "llama",
+        "llama.context_length": shape.context_length,
+        "llama.embedding_length": shape.width,
+        "llama.feed_forward_length": shape.hidden,
+        "llama.block_count": shape.layers,
+        "llama.attention.head_count": shape.heads,
+        "llama.attention.head_count_kv": shape.kv_heads,
+        "llama.attention.key_length": shape.head_size,
+        "llama.attention.value_length": shape.head_size,
+        "llama.attention.layer_norm_rms_epsilon": 1e-5,
+        "llama.rope.dimension_count": shape.rope_size or shape.head_size,
+        "llama.rope.freq_base": 10000.0,
+    }
+
+
+def _vocabulary(size: int) -> dict[str, Any]:
+    visible = [byte for byte in range(256) if chr(byte).isprintable() and byte != ord(" ")]
+    stand_ins = map(chr, itertools.count(256))
+    tokens = [chr(byte) if byte in visible else next(stand_ins) for byte in range(256)]
+    pairs = list(itertools.product(string.ascii_lowercase, repeat=2))[: size - TURN_END - 1]
+    tokens += _CONTROL_TEXTS + ["".join(pair) for pair in pairs]
+    assert pairs, "The vocabulary is too small"
+    assert len(tokens) == size, "The vocabulary is too large"
+    kinds = gguf.TokenType
+    return {
+        "tokenizer.ggml.model": "gpt2",
+        "tokenizer.ggml.pre": "gpt-2",
+        "tokenizer.ggml.tokens": tokens,
+        "tokenizer.ggml.token_type": [
+            int(kinds.CONTROL if token in _CONTROL_TEXTS else kinds.NORMAL) for token in tokens
+        ],
+        "tokenizer.ggml.merges": [" ".join(pair) for pair in pairs],
+        "tokenizer.ggml.bos_token_id": END_OF_TEXT,
+        "tokenizer.ggml.eos_token_id": TURN_END,
+        "tokenizer.chat_template": CHAT_TEMPLATE,
+    }
