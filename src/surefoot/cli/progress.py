@@ -45,8 +45,9 @@ class _BarsToLines(io.TextIOBase):
         """Each carriage return starts a new frame. Returns the last."""
         frames = line.split("\r")
         for bar in filter(None, map(_BAR.match, frames)):
+            label = bar["label"].rpartition("/")[2]  # A download's may be the tail of its URL.
             step = int(bar["percent"]) // _PERCENT_STEP
-            if step != self._steps.get(bar["label"]):
-                self._steps[bar["label"]] = step
-                print(f"{bar['label']}: {bar['percent']}%", file=self._log, flush=True)
+            if step != self._steps.get(label):
+                self._steps[label] = step
+                print(f"{label}: {bar['percent']}%", file=self._log, flush=True)
         return frames[-1]
