@@ -1,0 +1,92 @@
+"""`surefoot run` with a prompt."""
+
+import re
+
+from cli_models import GREEDY, as_printed, chat_reply, continuation
+from cli_process import surefoot
+
+from surefoot import Llama
+
+
+def test_only_the_reply_goes_to_stdout(cli_model, cli_llm):
+    result = surefoot("run", cli_model, "Hello", *GREEDY, "--device", "cpu")
+    assert result.output == as_printed(chat_reply(cli_llm, "Hello"))
+    cut, speed = result.stderr.splitlines()
+    assert cut == "surefoot: warning: The reply was cut off at the length limit, --max-tokens 8"
+    assert re.fullmatch(
+        r"prompt: \d+ tokens, [\d.]+ tokens/s \| generation: 8 tokens, [\d.]+ tokens/s", speed
+    )
+
+
+def test_tokens_are_counted_not_chunks(cli_model, cli_llm):
+    chunks = list(cli_llm("The sky", temperature=0, max_tokens=100, stream=True))
+    assert len(chunks) < 100
+    result = surefoot("run", cli_model, "The sky", "--raw", "--temp", 0, "-n", 100)
+    assert f"prompt: {len(cli_llm.tokenize('The sky'))} tokens," in result.stderr
+    assert "generation: 100 tokens," in result.stderr
+
+
+def test_flags_and_operands_mix_in_any_order(cli_model, cli_llm):
+    words = ["--temp=0", cli_model, "-n8", "Hello", "-t", 1, "there", "--no-mmap", "--", "-n", "--"]
+    assert surefoot("run", *words).output == as_printed(chat_reply(cli_llm, "Hello there -n --"))
+
+
+def test_every_sampling_flag_reaches_the_sampler(cli_model):
+    options = {
+        "temperature": 1.5,
+        "top_k": 30,
+        "top_p": 0.85,
+        "min_p": 0.15,
+        "repeat_penalty": 1.2,
+        "frequency_penalty": 0.3,
+        "presence_penalty": -0.4,
+        "max_tokens": 200,
+    }
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    with Llama(cli_model, seed=7, device="cpu") as llm:
+        expected = chat_reply(llm, "Hello", system="Be brief.", **options)
+    result = surefoot("run", cli_model, "Hello", "--system", "Be brief.", "--seed", 7, *flags)
+    assert result.output == as_printed(expected)
+
+
+def test_any_stop_string_ends_the_reply_and_quiet_is_silent(cli_model, cli_llm):
+    whole = chat_reply(cli_llm, "Hello", max_tokens=40)
+    stop = re.findall("[a-z]{2}", whole)[-1]
+    flags = ["--temp", 0, "--stop", stop, "--stop", "never said", "-q", "--device", "cpu"]
+    result = surefoot("run", cli_model, "Hello", *flags)
+    assert result.output == as_printed(whole.partition(stop)[0])
+    assert result.stderr == ""
+
+
+def test_raw_and_a_model_without_a_template_continue_the_text(cli_model, cli_base_model, cli_llm):
+    expected = as_printed(continuation(cli_llm, "The sky"))
+    assert surefoot("run", cli_model, "The sky", "--raw", *GREEDY).output == expected
+    assert surefoot("run", cli_base_model, "The sky", *GREEDY).output == expected
+
+
+def test_chat_format_gives_a_template_to_a_model_without_one(cli_base_model, cli_llm):
+    result = surefoot("run", cli_base_model, "Hello", "--chat-format", "chatml", *GREEDY)
+    assert result.output == as_printed(chat_reply(cli_llm, "Hello"))
+
+
+def test_verbose_and_a_reply_that_fills_the_context(cli_model):
+    result = surefoot("run", cli_model, "Hello", "-c", 256, "-t", 1, "-v", "--device", "cpu")
+    assert result.status == 0
+    assert re.search(r"^cpu \(\w+\): layers 0-1", result.stderr, re.MULTILINE)
+    assert "1 thread, a context of 256 tokens" in result.stderr
+    assert "cut off at the length limit, the context of 256 tokens" in result.stderr
+
+
+def test_a_warning_is_one_line_that_names_the_flag(cli_model):
+    result = surefoot("run", cli_model, "Hello", "-c", 2**17, "-q", "--device", "cpu", *GREEDY)
+    assert result.status == 0
+    assert result.stderr.startswith("surefoot: warning: --ctx-size=131072 is more than")
+    assert len(result.stderr.splitlines()) == 2  # The other is the length limit's.
+
+
+def test_characters_that_stdout_cannot_encode_are_replaced(cli_model):
+    hot = ["--temp", 50, "--top-k", 0, "--seed", 1, "-n", 200]
+    whole = surefoot("run", cli_model, "Hello", *hot).output
+    assert not whole.isascii()
+    narrow = surefoot("run", cli_model, "Hello", *hot, PYTHONIOENCODING="ascii").output
+    assert narrow == whole.encode("ascii", "replace").decode()
