@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from models import model_file
-
 from surefoot.native.system import system_info
 
 DEFAULT_CASES = ["135m:Q8_0:256", "1b:Q4_K_M:256"]
