@@ -74,9 +74,11 @@ def assert_matches_numpy(
     permitted = getattr(forward(model, tokens, rounded=True), output) - exact
     error = actual - exact
     assert _rms(permitted) < 0.1 * _rms(exact), "The model is too chaotic to prove anything"
+    # Any engine may also add in FP32, which shows where nothing else is rounded.
+    floor = np.finfo(np.float32).eps * np.sqrt(model.shape.width) * _rms(exact)
     # Two draws of the same noise differ a little in their mean, and more in their worst case.
-    assert _rms(error) <= 1.3 * _rms(permitted)
-    assert np.abs(error).max() <= 2.5 * np.abs(permitted).max()
+    assert _rms(error) <= 1.3 * _rms(permitted) + floor
+    assert np.abs(error).max() <= 2.5 * (np.abs(permitted).max() + floor)
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:

@@ -51,11 +51,14 @@ def engine() -> ctypes.CDLL:
     """The library, loaded on first use. Its functions raise where they would return a failure."""
     path = find_library()
     try:
-        library = ctypes.CDLL(str(path))
-        version = library.sf_abi_version()
+        return _load(path)
     except (OSError, AttributeError) as error:
         raise errors.LibraryError(f"Cannot load the engine {path}: {error}") from error
-    if version != abi.ABI_VERSION:
+
+
+def _load(path: Path) -> ctypes.CDLL:
+    library = ctypes.CDLL(str(path))
+    if (version := library.sf_abi_version()) != abi.ABI_VERSION:
         raise errors.LibraryError(
             f"The engine {path} has ABI version {version}, but this package needs "
             f"{abi.ABI_VERSION}: reinstall Surefoot"

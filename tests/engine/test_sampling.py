@@ -1,0 +1,162 @@
+"""The engine's sampler against the textbook definitions, written in numpy."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from support.numpy_llama import log_softmax
+from surefoot.errors import InvalidArgumentError, NumericError
+from surefoot.native.sampling import Sampler, Sampling
+
+PLAIN = Sampling(seed=1, temperature=1, top_k=0, top_p=1, min_p=0)
+LOGITS = np.random.default_rng(3).uniform(-1.5, 2, 24).astype(np.float32)
+RECENT = [int(LOGITS.argmax())] * 3 + [int(LOGITS.argmin()), 5, 5, 11]
+DRAWS = 12_000
+
+
+def expected_distribution(logits, settings, recent=()):
+    logits = logits.astype(float)
+    for token, count in zip(*np.unique(np.array(recent, int), return_counts=True), strict=True):
+        logits[token] *= settings.repeat_penalty ** (-1 if logits[token] > 0 else 1)
+        logits[token] -= count * settings.frequency_penalty + settings.presence_penalty
+
+    def shares(tokens):
+        return np.exp(log_softmax(logits[tokens]))
+
+    def nucleus(tokens, share):
+        return tokens[: np.searchsorted(shares(tokens).cumsum(), share) + 1]
+
+    kept = np.argsort(-logits, kind="stable")[: settings.top_k if settings.top_k > 0 else None]
+    surprise = -np.log(shares(kept))
+    kept = nucleus(kept[np.argsort(abs(surprise - shares(kept) @ surprise))], settings.typical_p)
+    kept = nucleus(kept[np.argsort(-logits[kept])], settings.top_p)
+    kept = kept[shares(kept) >= settings.min_p * shares(kept).max()]
+    distribution = np.zeros(len(logits))
+    distribution[kept] = np.exp(log_softmax(logits[kept] / settings.temperature))
+    return distribution
+
+
+def draws(logits, settings, count, recent=()):
+    sampler = Sampler(settings)
+    return [sampler.sample(logits, recent, index) for index in range(count)]
+
+
+def assert_drawn_from(tokens, distribution):
+    counts = np.bincount(tokens, minlength=len(distribution))
+    expected = len(tokens) * distribution
+    assert np.flatnonzero(counts).tolist() == np.flatnonzero(expected).tolist()
+    # Chance alone passes four and a half standard deviations once in 150,000 counts.
+    assert (abs(counts - expected) <= 4.5 * np.sqrt(expected * (1 - distribution))).all()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"temperature": 0.7},
+        {"temperature": 3},
+        {"top_k": 5},
+        {"top_k": 1},
+        {"top_k": 10**12},
+        {"top_k": -1},
+        {"top_p": 0.6},
+        {"top_p": 0},
+        {"min_p": 0.3},
+        {"min_p": 1},
+        {"typical_p": 0.5},
+        {"repeat_penalty": 1.8},
+        {"frequency_penalty": 0.5},
+        {"presence_penalty": -1.0},
+        # Filters see the logits before the temperature, and each sees what the last one left.
+        {"top_p": 0.6, "temperature": 0.2},
+        {"min_p": 0.3, "temperature": 4},
+        {"top_k": 10, "top_p": 0.6},
+        {"top_p": 0.7, "min_p": 0.25},
+        {"typical_p": 0.6, "top_p": 0.7},
+        {"typical_p": 0.4, "min_p": 0.7},
+        {"top_k": 12, "typical_p": 0.6},
+        {"top_k": 6, "repeat_penalty": 1.5, "frequency_penalty": 0.2, "presence_penalty": 0.3},
+    ],
+    ids=str,
+)
+def test_distribution(changes):
+    settings = replace(PLAIN, **changes)
+    expected = expected_distribution(LOGITS, settings, RECENT)
+    assert_drawn_from(draws(LOGITS, settings, DRAWS, RECENT), expected)
+
+
+@pytest.mark.parametrize("order", ["shuffled", "rising", "falling"])
+def test_top_k_of_a_large_vocabulary(order):
+    logits = np.random.default_rng(0).standard_normal(5003).astype(np.float32)
+    logits = {"shuffled": logits, "rising": np.sort(logits), "falling": -np.sort(logits)}[order]
+    settings = replace(PLAIN, top_k=40)
+    assert_drawn_from(draws(logits, settings, 3000), expected_distribution(logits, settings))
+
+
+def test_neighbouring_seeds_are_independent():
+    tokens = [draws(LOGITS, replace(PLAIN, seed=seed), 1)[0] for seed in range(DRAWS)]
+    assert_drawn_from(tokens, expected_distribution(LOGITS, PLAIN))
+
+
+def test_successive_draws_are_independent():
+    tokens = np.array(draws(np.zeros(4, np.float32), PLAIN, DRAWS))
+    assert_drawn_from(4 * tokens[::2] + tokens[1::2], np.full(16, 1 / 16))
+
+
+def test_a_draw_depends_only_on_the_seed_and_the_index():
+    forwards = draws(LOGITS, PLAIN, 50)
+    sampler = Sampler(PLAIN)
+    assert [sampler.sample(LOGITS, [], index) for index in reversed(range(50))] == forwards[::-1]
+    for seed in (2, 2**32 + 1):
+        assert draws(LOGITS, replace(PLAIN, seed=seed), 50) != forwards
+
+
+@pytest.mark.parametrize("temperature", [0, -1, 1e-30])
+def test_greedy(temperature):
+    assert set(draws(LOGITS, replace(PLAIN, temperature=temperature), 20)) == {LOGITS.argmax()}
+
+
+def test_greedy_takes_the_first_of_equals():
+    logits = np.array([0, 3, 1, 3, 3], np.float32)
+    assert draws(logits, replace(PLAIN, temperature=0), 1) == [1]
+
+
+def test_greedy_obeys_penalties_and_leaves_the_logits_alone():
+    logits = LOGITS.copy()
+    settings = replace(PLAIN, temperature=0, presence_penalty=10)
+    assert draws(logits, settings, 1, [int(LOGITS.argmax())]) == [np.argsort(LOGITS)[-2]]
+    np.testing.assert_array_equal(logits, LOGITS)
+
+
+def test_huge_logits_do_not_overflow():
+    logits = np.array([3e38, -3e38, 3e38], np.float32)
+    assert_drawn_from(draws(logits, PLAIN, 1000), np.array([0.5, 0, 0.5]))
+
+
+@pytest.mark.parametrize("changes", [{}, {"typical_p": 0.99}, {"repeat_penalty": 2}], ids=str)
+def test_minus_infinity_bans_a_token(changes):
+    logits = np.array([-np.inf, 0, -np.inf, 0], np.float32)
+    tokens = draws(logits, replace(PLAIN, **changes), 1000, [0])
+    assert_drawn_from(tokens, np.array([0, 0.5, 0, 0.5]))
+
+
+def test_every_token_banned():
+    with pytest.raises(NumericError, match="every token is banned"):
+        draws(np.full(5, -np.inf, np.float32), PLAIN, 1)
+
+
+@pytest.mark.parametrize("changes", [{}, {"temperature": 0}, {"top_k": 2}], ids=str)
+@pytest.mark.parametrize("token", [0, 13, 23])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_non_finite_logits_are_never_sampled(value, token, changes):
+    logits = LOGITS.copy()
+    logits[token] = value
+    with pytest.raises(NumericError, match=f"non-finite logits: token {token} "):
+        draws(logits, replace(PLAIN, **changes), 1)
+
+
+@pytest.mark.parametrize("token", [-1, len(LOGITS)])
+def test_a_recent_token_out_of_range(token):
+    with pytest.raises(InvalidArgumentError, match=f"token id {token} is out of range"):
+        draws(LOGITS, replace(PLAIN, repeat_penalty=2), 1, [token])
