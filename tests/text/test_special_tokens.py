@@ -1,0 +1,86 @@
+"""BOS, EOS, control and added tokens."""
+
+import gguf
+import pytest
+
+from support.tiny_gguf import END_OF_TEXT, SMALL, TURN_END, TURN_START, TinyModel
+from surefoot import Llama
+from surefoot.errors import InvalidArgumentError, ModelWarning
+
+
+def load(tmp_path, model=None, **vocabulary):
+    model = model or TinyModel("F32", SMALL)
+    model.metadata |= {f"tokenizer.ggml.{key}": value for key, value in vocabulary.items()}
+    return Llama(model.write(tmp_path / "model.gguf"), device="cpu")
+
+
+def prompt_of(llm, text):
+    llm(text, max_tokens=1)
+    return llm.eval_tokens
+
+
+def test_named_tokens(llm):
+    assert (llm.token_bos(), llm.token_eos(), llm.token_nl()) == (END_OF_TEXT, TURN_END, ord("\n"))
+
+
+def test_control_tokens_are_plain_text_unless_asked_for(llm):
+    text = b"1<|im_start|>2"
+    assert llm.tokenize(text, special=True) == [ord("1"), TURN_START, ord("2")]
+    assert llm.detokenize(llm.tokenize(text)) == text
+    assert llm.detokenize(llm.tokenize(text, special=True)) == b"12"
+    assert llm.detokenize(llm.tokenize(text, special=True), special=True) == text
+
+
+def test_added_tokens_always_match_and_the_longest_wins(tmp_path):
+    model = TinyModel("F32", SMALL)
+    model.metadata["tokenizer.ggml.tokens"][-2:] = ["<a b>", "<a b>*"]
+    model.metadata["tokenizer.ggml.token_type"][-2:] = [int(gguf.TokenType.USER_DEFINED)] * 2
+    llm = load(tmp_path, model)
+    tokens = llm.tokenize(b"<a b>*1<a b>")
+    assert tokens == [SMALL.vocab_size - 1, ord("1"), SMALL.vocab_size - 2]
+    assert llm.detokenize(tokens) == b"<a b>*1<a b>"
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ({}, [49]),
+        ({"add_bos_token": True}, [END_OF_TEXT, 49]),
+        ({"add_eos_token": True}, [49, TURN_END]),
+        ({"pre": "llama-bpe"}, [END_OF_TEXT, 49]),
+        ({"pre": "llama-bpe", "add_bos_token": False}, [49]),
+        ({"add_bos_token": True, "bos_token_id": 2**32 - 1}, [49]),
+    ],
+    ids=str,
+)
+def test_the_file_says_what_is_added(tmp_path, flags, expected):
+    llm = load(tmp_path, **flags)
+    assert llm.tokenize(b"1") == expected
+    assert llm.tokenize(b"1", add_bos=False) == [49]
+
+
+def test_a_prompt_gets_one_bos_whether_or_not_it_spells_it(tmp_path):
+    llm = load(tmp_path, add_bos_token=True)
+    assert prompt_of(llm, "1") == prompt_of(llm, "<|endoftext|>1") == [END_OF_TEXT, 49]
+    assert prompt_of(llm, [49]) == [49]
+
+
+def test_an_empty_prompt_is_a_bos_where_there_is_one(llm, tmp_path):
+    assert prompt_of(llm, "") == [END_OF_TEXT]
+    with pytest.raises(InvalidArgumentError, match="no tokens"):
+        load(tmp_path, bos_token_id=None)("")
+
+
+@pytest.mark.parametrize(
+    ("named", "token"),
+    [({}, TURN_END), ({}, END_OF_TEXT), ({"eot_token_id": 7}, 7), ({"eos_token_ids": [6, 7]}, 7)],
+)
+def test_any_end_token_ends_a_reply(tmp_path, named, token):
+    reply = load(tmp_path, **named)("1", logit_bias={token: 1000})
+    assert (reply["choices"][0]["text"], reply["choices"][0]["finish_reason"]) == ("", "stop")
+
+
+def test_an_unnamed_pre_tokenizer_warns(tmp_path):
+    with pytest.warns(ModelWarning, match="pre-tokenizer"):
+        llm = load(tmp_path, pre=None)
+    assert llm.detokenize(llm.tokenize(b"abc, 1234")) == b"abc, 1234"
