@@ -86,8 +86,9 @@ class Job:
         self.finish_reason = reason
 
     def _caller_stops(self, logits: Floats) -> bool:
-        criteria = self.request.stopping_criteria
-        return criteria is not None and criteria(np.array(self.request.tokens(), np.intc), logits)
+        if (criteria := self.request.stopping_criteria) is None:
+            return False
+        return criteria(np.array(self.request.tokens(), np.intc), logits.copy())
 
     def _choose(self, logits: Floats) -> int:
         request = self.request

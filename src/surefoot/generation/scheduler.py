@@ -74,8 +74,8 @@ class Scheduler:
         try:
             self._run(chunks)
         except BaseException:  # Ctrl-C must not spoil other callers' requests.
-            for chunk in chunks:
-                chunk.job.recover()
+            for job in self._jobs:
+                job.recover()
             raise
         self._retire_jobs()
 
@@ -140,7 +140,7 @@ class Scheduler:
     def _retire_jobs(self) -> None:
         for job in [job for job in self._jobs if job.done]:
             self._jobs.remove(job)
-            if job.sequence is not self.default and not self._closed:
+            if job.sequence is not self.default:
                 job.sequence.free()
             for other in self._jobs:
                 other.parked = False

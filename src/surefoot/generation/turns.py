@@ -14,7 +14,9 @@ class Turns:
     """A first-come lock, which a waiter leaves as soon as another's turn has done its work."""
 
     def __init__(self) -> None:
-        self._changed = threading.Condition()
+        # Entered directly: Ctrl-C can land in a Condition's own `with`, and leave the lock held.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._line: deque[int] = deque()  # Thread ids. The first has the turn.
 
     @property
@@ -30,14 +32,21 @@ class Turns:
         self.refuse_reentry()
         me = threading.get_ident()
         try:
-            with self._changed:
+            with self._lock:
                 self._line.append(me)
                 self._changed.wait_for(lambda: self._line[0] == me or unless())
                 if unless():
                     return None
             return action()
         finally:
-            with self._changed:
-                if me in self._line:
-                    self._line.remove(me)
-                self._changed.notify_all()
+            try:
+                self._leave(me)
+            except BaseException:  # Ctrl-C just here must not block the line for good.
+                self._leave(me)
+                raise
+
+    def _leave(self, thread: int) -> None:
+        with self._lock:
+            if thread in self._line:
+                self._line.remove(thread)
+            self._changed.notify_all()

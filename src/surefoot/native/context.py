@@ -76,7 +76,9 @@ class Context:
         return sequence.value
 
     def free_sequence(self, sequence: int) -> None:
-        engine().sf_sequence_free(self._handle.pointer, sequence)
+        # The garbage collector can free the context before a stream that still runs on it.
+        if self._handle.close.alive:
+            engine().sf_sequence_free(self._handle.pointer, sequence)
 
     def sequence_length(self, sequence: int) -> int:
         engine().sf_sequence_length(self._handle.pointer, sequence, length := c_int32())
@@ -102,7 +104,7 @@ class Context:
         logits = np.empty((kinds.count(Output.LOGITS), self.vocab_size), np.float32)
         hidden = np.empty((kinds.count(Output.HIDDEN), self.width), np.float32)
         batch = abi.Batch(
-            (abi.Row * len(rows))(*rows),
+            (abi.Row * len(rows))(*rows),  # type: ignore[misc]  # ctypes takes tuples too.
             len(rows),
             float_buffer(logits),
             logits.size,

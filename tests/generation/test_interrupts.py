@@ -1,0 +1,114 @@
+"""Ctrl-C, wherever it lands, ends one call and spoils nothing else."""
+
+import inspect
+import itertools
+import signal
+import sys
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from support.decoding import assert_same_bits, logits_of, open_context, random_tokens
+from support.replies import text_of
+from support.scheduling import load_with_least_cache, varied_requests
+from surefoot import Llama
+from surefoot.generation import batching
+
+WATCHED = ("surefoot.generation", "surefoot.native", "surefoot.text.reply", "threading")
+
+
+@pytest.fixture(autouse=True)
+def repeatable_batches(monkeypatch):
+    monkeypatch.setattr(batching.Batcher, "learn", lambda *_: None)
+
+
+@contextmanager
+def interrupt_at(chance):
+    """Python raises KeyboardInterrupt as a function starts or as a C function returns. This
+    raises it at the given one of those chances, and yields a list that says whether it did."""
+    chances, raised = itertools.count(), []
+
+    def profile(frame, event, _):
+        # Python drops an exception that is raised in a generator while it is being collected.
+        is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
+        is_watched = frame.f_globals["__name__"].startswith(WATCHED) and not is_generator
+        if is_watched and event in ("call", "c_return") and next(chances) == chance:
+            raised.append(f"{frame.f_code.co_name}:{frame.f_lineno}")
+            raise KeyboardInterrupt
+
+    sys.setprofile(profile)
+    try:
+        yield raised
+    except KeyboardInterrupt:
+        assert raised
+    else:
+        assert not raised, "The interrupt was swallowed"
+    finally:
+        sys.setprofile(None)
+
+
+def on_another_thread(action):
+    results = []
+    thread = threading.Thread(target=lambda: results.append(action()), daemon=True)
+    thread.start()
+    thread.join(30)
+    assert results, "It failed, or it waits for a lock that was never released"
+    return results[0]
+
+
+def test_an_interrupt_anywhere_in_a_completion(tiny_path):
+    llm = Llama(tiny_path, device="cpu", n_threads=1)
+    bystander, victim = varied_requests(2, prompt_length=14, max_tokens=2)
+    bystander |= {"max_tokens": 4}
+    expected = [text_of(llm(**request)) for request in (bystander, victim)]
+    for chance in itertools.count():
+        stream = llm(**bystander, stream=True)
+        first = next(stream)
+        with interrupt_at(chance) as raised:
+            llm(**victim)
+        answers = [text_of([first, *stream]), on_another_thread(lambda: text_of(llm(**victim)))]
+        assert answers == expected, raised
+        if not raised:
+            break
+    assert chance > 100
+
+
+def test_an_interrupt_anywhere_in_eval(tiny_path):
+    """With too little cache, so that the call evicts a paused generator."""
+    llm = load_with_least_cache(tiny_path, logits_all=True, n_threads=1)
+    paused_prompt, tokens = random_tokens(250), random_tokens(140, seed=1)
+    expected_reply = list(itertools.islice(llm.generate(paused_prompt, temp=0), 2))
+    expected_scores = logits_of(open_context(tiny_path), [*paused_prompt[:3], *tokens])
+    for chance in itertools.count():
+        paused = llm.generate(paused_prompt, temp=0)
+        reply = [next(paused)]
+        llm.n_tokens = 3
+        with interrupt_at(chance) as raised:
+            llm.eval(tokens)
+        llm.eval(tokens[llm.n_tokens - 3 :])
+        assert_same_bits(llm.scores, expected_scores)
+        assert [*reply, next(paused)] == expected_reply, raised
+        paused.close()
+        if not raised:
+            break
+    assert chance > 100
+
+
+def test_a_real_signal(llm):
+    [request] = varied_requests(1)
+    expected = text_of(llm(**request))
+
+    def press_ctrl_c(ids, scores):
+        if len(ids) > len(request["prompt"]) + 3:
+            signal.raise_signal(signal.SIGINT)
+        return scores
+
+    # A shell starts background jobs with the signal ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            llm(**request, logits_processor=press_ctrl_c)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert text_of(llm(**request)) == expected
