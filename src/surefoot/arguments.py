@@ -2,7 +2,10 @@
 
 import difflib
 import logging
+import math
 import numbers
+import operator
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -42,6 +45,12 @@ def whole_number(name: str, value: object, lowest: int, highest: int = 2**31 - 1
             f"{name} must be a whole number from {lowest} to {highest}, not {value!r}"
         )
     return int(value)
+
+
+def path_or_name(name: str, value: object) -> str:
+    if not isinstance(value, str | bytes | os.PathLike):
+        raise InvalidArgumentError(f"{name} must be a string or a path, not {value!r}")
+    return os.fsdecode(value)
 
 
 def build_request(
@@ -95,11 +104,16 @@ def _callables(name: str, value: object) -> list[Any]:
 
 def _logit_bias(biases: Mapping[Any, float], tokenizer: Tokenizer) -> dict[int, float]:
     try:
-        # JSON makes the ids strings.
-        checked = {int(token): float(bias) for token, bias in biases.items()}
-    except (AttributeError, TypeError, ValueError):
+        checked = {
+            # JSON makes the ids strings.
+            int(token) if isinstance(token, str) else operator.index(token): float(bias)
+            for token, bias in biases.items()
+        }
+    except (AttributeError, OverflowError, TypeError, ValueError):
         raise InvalidArgumentError(
             f"logit_bias must map token ids to numbers, not {biases!r}"
         ) from None
+    if not all(bias < math.inf for bias in checked.values()):
+        raise InvalidArgumentError("logit_bias cannot hold NaN or infinity; minus infinity bans")
     tokenizer.checked(checked)
     return checked

@@ -13,8 +13,8 @@ _DRIVER_SIGNS = ("/proc/driver/nvidia/version", "/dev/nvidiactl", "/usr/lib/wsl/
 
 
 def check_device(device: str | None, n_gpu_layers: int | None) -> None:
-    device = device or "auto"
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(device)):
+    device = str(device or "auto")  # Some callers pass a torch.device.
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
         raise InvalidArgumentError(
             f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}"
         )

@@ -18,7 +18,7 @@ from surefoot.generation.runner import Runner, TokenStream
 from surefoot.generation.seeds import Seeds
 from surefoot.loading import LoadedModel, load_model
 from surefoot.native.context import ContextSettings, Weights
-from surefoot.native.handles import Floats
+from surefoot.native.handles import Floats, checked_float
 from surefoot.native.placement import Placement
 from surefoot.native.sampling import Sampling
 from surefoot.responses import Responder, Response
@@ -133,17 +133,18 @@ class Llama:
             context_length=-(-n_ctx // _CONTEXT_MULTIPLE) * _CONTEXT_MULTIPLE,
             threads=max(0, arguments.whole_number("n_threads", n_threads or 0, -1, 1024)),
             weights=Weights.AUTO if use_mmap else Weights.COPY,
-            rope_freq_base=rope_freq_base or 0.0,
-            rope_freq_scale=rope_freq_scale or 0.0,
+            rope_freq_base=checked_float("rope_freq_base", rope_freq_base or 0),
+            rope_freq_scale=checked_float("rope_freq_scale", rope_freq_scale or 0),
         )
         self.last_n_tokens_size = arguments.whole_number(
             "last_n_tokens_size", last_n_tokens_size, -1
         )
+        self._seeds = Seeds(seed)
+        name = arguments.path_or_name("model_path", model_path)
 
-        path = store.resolve_model(model_path, progress=verbose or _stderr_is_terminal())
+        path = store.resolve_model(name, progress=verbose or _stderr_is_terminal())
         loaded = load_model(path, None if vocab_only else settings, logits_all=logits_all)
         self._loaded: LoadedModel | None = loaded
-        self._seeds = Seeds(seed)
         self.model_path = str(path)
         self.metadata = loaded.metadata
         self.verbose = verbose
@@ -183,7 +184,7 @@ class Llama:
         `weight_format`. Other keywords go to `Llama()`.
         """
         path = store.fetch_model(
-            repo_id,
+            arguments.path_or_name("repo_id", repo_id),
             filename,
             additional_files=additional_files,
             local_dir=local_dir,

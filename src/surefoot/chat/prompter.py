@@ -1,7 +1,7 @@
 """From a list of messages to the tokens of a prompt."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from surefoot.chat.formats import FALLBACK, FILE_DEFAULT, chat_templates, find_template
@@ -24,7 +24,8 @@ class ChatPrompter:
         self.default_format = FILE_DEFAULT if FILE_DEFAULT in self._sources else None
 
     def prompt(self, messages: Sequence[Message], chat_format: str | None) -> list[int]:
-        if isinstance(messages, str | bytes | Mapping) or not messages:
+        is_list = isinstance(messages, Iterable) and not isinstance(messages, str | bytes | Mapping)
+        if not is_list or not (plain := [_plain(message) for message in messages]):
             raise InvalidArgumentError("messages must be a list of at least one message")
         chat_format = chat_format or self.default_format
         if chat_format is None:
@@ -38,7 +39,7 @@ class ChatPrompter:
             self._text_of(self._tokenizer.bos),
             self._text_of(self._tokenizer.eos),
         )
-        return self._tokenizer.tokenize_prompt(template.render([_plain(m) for m in messages]))
+        return self._tokenizer.tokenize_prompt(template.render(plain))
 
     def _text_of(self, token: int) -> str:
         piece = b"" if token == NO_TOKEN else self._tokenizer.piece(token, special=True)

@@ -1,7 +1,10 @@
 """The seeds of successive requests."""
 
+import numbers
 import random
 import secrets
+
+from surefoot.errors import InvalidArgumentError
 
 # llama-cpp-python's two spellings of "choose one at random".
 RANDOM_SEEDS = (-1, 0xFFFFFFFF)
@@ -11,6 +14,8 @@ class Seeds:
     """With a fixed start, requests differ from each other, but a whole program repeats."""
 
     def __init__(self, start: int | None) -> None:
+        if not isinstance(start, numbers.Integral | None):
+            raise InvalidArgumentError(f"seed must be a whole number or None, not {start!r}")
         fixed = start is not None and start not in RANDOM_SEEDS
         self._fixed = random.Random(str(start)) if fixed else None
 

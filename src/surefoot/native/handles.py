@@ -1,15 +1,19 @@
-"""Ownership of the engine's objects, and arrays passed to it."""
+"""Ownership of the engine's objects, and values passed to it."""
 
+import numbers
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from ctypes import Array, c_float, c_void_p
 
 import numpy as np
 from numpy.typing import NDArray
 
-from surefoot.errors import StateError
+from surefoot.errors import InvalidArgumentError, StateError
 
 Floats = NDArray[np.float32]
+
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 class Handle:
@@ -31,3 +35,11 @@ class Handle:
 def float_buffer(values: Floats) -> "Array[c_float]":
     """The same memory, for a `float*` parameter. The array must be contiguous and writable."""
     return (c_float * values.size).from_buffer(values.data)
+
+
+def checked_float(name: str, value: object) -> float:
+    """For a `float` parameter, which would turn a larger number into infinity."""
+    with suppress(OverflowError):
+        if isinstance(value, numbers.Real) and abs(float(value)) <= _LARGEST_FLOAT:
+            return float(value)
+    raise InvalidArgumentError(f"{name} must be a finite number, not {value!r}")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from surefoot.errors import InvalidArgumentError
 from surefoot.native import abi
-from surefoot.native.handles import Floats, float_buffer
+from surefoot.native.handles import Floats, checked_float, float_buffer
 from surefoot.native.library import engine
 
 
@@ -26,11 +26,14 @@ class Sampling:
     presence_penalty: float = 0.0
 
     def __post_init__(self) -> None:
+        """The engine checks too, but only after it has evaluated the whole prompt."""
         for name, value in vars(self).items():
-            whole = name in ("seed", "top_k")
-            if not isinstance(value, numbers.Integral if whole else numbers.Real):
-                kind = "a whole number" if whole else "a number"
-                raise InvalidArgumentError(f"{name} must be {kind}, not {value!r}")
+            if name not in ("seed", "top_k"):
+                checked_float(name, value)
+            elif not isinstance(value, numbers.Integral):
+                raise InvalidArgumentError(f"{name} must be a whole number, not {value!r}")
+        if self.repeat_penalty <= 0:
+            raise InvalidArgumentError(f"repeat_penalty must be above 0, not {self.repeat_penalty}")
 
 
 class Sampler:

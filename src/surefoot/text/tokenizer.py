@@ -94,6 +94,8 @@ class Tokenizer:
 
     def checked(self, tokens: Iterable[int]) -> list[int]:
         """The ids as a new list of plain ints, all in range."""
+        if isinstance(tokens, str | bytes | bytearray):
+            raise InvalidArgumentError("Token ids must be a list of integers: tokenize text first")
         try:
             ids = list(map(operator.index, tokens))
         except TypeError as error:

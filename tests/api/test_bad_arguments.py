@@ -1,0 +1,288 @@
+"""A wrong argument gets a typed error or a warning that names it, and harms nothing."""
+
+import math
+import warnings
+
+import numpy as np
+import pytest
+
+from support.replies import text_of
+from surefoot import Llama, devices
+from surefoot.errors import (
+    ArgumentWarning,
+    ContextOverflowError,
+    DeviceError,
+    DeviceWarning,
+    InvalidArgumentError,
+    UnsupportedFeatureError,
+)
+
+HI = [{"role": "user", "content": "Hi"}]
+TOKEN_USES = {
+    "completion": lambda llm, tokens: llm(tokens),
+    "stream": lambda llm, tokens: llm(tokens, stream=True),
+    "eval": lambda llm, tokens: llm.eval(tokens),
+    "generate": lambda llm, tokens: next(llm.generate(tokens)),
+    "send": lambda llm, tokens: (next(stream := llm.generate([1])), stream.send(tokens)),
+    "detokenize": lambda llm, tokens: llm.detokenize(tokens),
+}
+
+
+@pytest.fixture
+def llm(llm):
+    """Checks after each test that the model still answers as it did."""
+    before = text_of(llm("Hi", temperature=0, max_tokens=8))
+    llm.reset()
+    yield llm
+    assert text_of(llm("Hi", temperature=0, max_tokens=8)) == before
+
+
+@pytest.fixture
+def nvidia_driver(monkeypatch, tmp_path):
+    """The file that would show a driver to be present."""
+    monkeypatch.setattr(devices, "_DRIVER_SIGNS", [str(sign := tmp_path / "driver")])
+    return sign
+
+
+@pytest.mark.parametrize("token", [-1, 300, 2**32 + 1, 10**30])
+@pytest.mark.parametrize("use", TOKEN_USES)
+def test_a_token_id_out_of_range(llm, use, token):
+    with pytest.raises(InvalidArgumentError, match=f"id {token} is out of range.* 300 tokens"):
+        TOKEN_USES[use](llm, [1, token, 2])
+
+
+@pytest.mark.parametrize("tokens", [[1.0], ["a"], [[1]], [None], 5, np.ones((1, 2), int)], ids=str)
+@pytest.mark.parametrize("use", TOKEN_USES)
+def test_token_ids_of_the_wrong_type(llm, use, tokens):
+    with pytest.raises(InvalidArgumentError, match="list of integers"):
+        TOKEN_USES[use](llm, tokens)
+
+
+@pytest.mark.parametrize("use", ["eval", "generate", "send"])
+def test_text_is_not_taken_for_token_ids(llm, use):
+    with pytest.raises(InvalidArgumentError, match="list of integers"):
+        TOKEN_USES[use](llm, b"Hello")
+
+
+@pytest.mark.parametrize(
+    ("use", "count"), [("completion", 512), ("stream", 512), ("eval", 513), ("generate", 513)]
+)
+def test_a_prompt_over_the_context(llm, use, count):
+    expected = rf"^Requested tokens \({count}\) exceed context window of 512"
+    with pytest.raises(ContextOverflowError, match=expected) as caught:
+        TOKEN_USES[use](llm, [1] * count)
+    assert isinstance(caught.value, ValueError)
+    TOKEN_USES[use](llm, [1] * (count - 1))
+
+
+def test_eval_over_the_context_keeps_what_was_evaluated(llm):
+    llm.eval([1] * 500)
+    with pytest.raises(ContextOverflowError, match=r"\(513\)"):
+        llm.eval([1] * 13)
+    assert llm.n_tokens == 500
+
+
+def test_a_chat_over_the_context(llm):
+    with pytest.raises(ContextOverflowError):
+        llm.create_chat_completion([{"role": "user", "content": "1" * 600}], stream=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("temperature", "hot"),
+        ("temperature", None),
+        ("temperature", math.nan),
+        ("temperature", 1e300),
+        ("top_p", math.inf),
+        ("min_p", [0.1]),
+        ("top_k", 1.5),
+        ("repeat_penalty", 0),
+        ("frequency_penalty", 10**400),
+        ("seed", "lucky"),
+        ("seed", 1.5),
+        ("max_tokens", "many"),
+        ("stop", 5),
+        ("stop", ["a", None]),
+        ("logit_bias", [1]),
+        ("logit_bias", {"word": 1}),
+        ("logit_bias", {1.5: 1}),
+        ("logit_bias", {1: math.nan}),
+        ("logit_bias", {1: math.inf}),
+        ("logits_processor", [1]),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_setting_fails_where_the_stream_is_made(llm, name, value):
+    with pytest.raises(InvalidArgumentError, match=name):
+        llm("Hi", stream=True, **{name: value})
+    with pytest.raises(InvalidArgumentError, match=name):
+        llm.create_chat_completion(HI, stream=True, **{name: value})
+
+
+def test_numpy_numbers_are_numbers(llm):
+    plain = {"temperature": 0.5, "top_k": 9, "seed": 3, "max_tokens": 9}
+    from_numpy = {name: np.array(value)[()] for name, value in plain.items()}
+    assert text_of(llm(np.array([1, 2]), **from_numpy)) == text_of(llm([1, 2], **plain))
+
+
+@pytest.mark.parametrize(
+    ("use", "cause"),
+    [
+        (lambda llm: llm([]), "no tokens"),
+        (lambda llm: llm(None), "list of integers"),
+        (lambda llm: llm("\ud800"), "not valid Unicode"),
+        (lambda llm: llm.tokenize(5), "str or bytes, not int"),
+        (lambda llm: llm("Hi", logit_bias={300: 1}), "id 300 is out of range"),
+        (lambda llm: llm("Hi", stopping_criteria=5), "stopping_criteria"),
+        (lambda llm: llm("Hi", logits_processor=lambda *_: None), "must return 300 scores"),
+        (lambda llm: llm.set_seed("lucky"), "seed"),
+        (lambda llm: setattr(llm, "n_tokens", 1), "n_tokens"),
+        (lambda llm: setattr(llm, "n_tokens", -1), "n_tokens"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_other_bad_calls(llm, use, cause):
+    with pytest.raises(InvalidArgumentError, match=cause):
+        use(llm)
+
+
+@pytest.mark.parametrize(
+    ("messages", "cause"),
+    [
+        ([], "at least one message"),
+        (iter([]), "at least one message"),
+        ("Hi", "at least one message"),
+        (5, "at least one message"),
+        (HI[0], "at least one message"),
+        (["Hi"], "dict with a 'role'"),
+        ([{"content": "Hi"}], "dict with a 'role'"),
+        ([{"role": "user"}], "needs 'content'"),
+        ([{"role": "user", "content": 5}], "must be text"),
+        ([{"role": "user", "content": ["Hi"]}], "must be a dict"),
+        ([{"role": "user", "content": [{"type": "text"}]}], "needs 'text'"),
+    ],
+)
+def test_bad_messages(llm, messages, cause):
+    with pytest.raises(InvalidArgumentError, match=cause):
+        llm.create_chat_completion(messages)
+
+
+def test_an_image_is_refused(llm):
+    with pytest.raises(UnsupportedFeatureError, match="image_url"):
+        llm.create_chat_completion([{"role": "user", "content": [{"type": "image_url"}]}])
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("model_path", None),
+        ("model_path", 5),
+        ("n_ctx", -1),
+        ("n_ctx", "long"),
+        ("n_ctx", 2**40),
+        ("n_threads", 1.5),
+        ("n_threads", 10**6),
+        ("rope_freq_base", "high"),
+        ("rope_freq_base", -1.0),
+        ("rope_freq_scale", math.nan),
+        ("last_n_tokens_size", "all"),
+        ("seed", "lucky"),
+        ("device", "tpu"),
+        ("device", "cuda:x"),
+    ],
+)
+def test_a_bad_constructor_argument(tiny_path, name, value):
+    with pytest.raises(InvalidArgumentError, match=name):
+        Llama(**{"model_path": tiny_path, "device": "cpu", name: value})
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    {
+        "lora_path": "adapter.gguf",
+        "lora_scale": 0.5,
+        "kv_overrides": {"a": 1},
+        "rope_scaling_type": 2,
+        "yarn_ext_factor": 1.0,
+        "yarn_attn_factor": 2.0,
+        "yarn_beta_fast": 16.0,
+        "yarn_beta_slow": 2.0,
+        "yarn_orig_ctx": 4096,
+        "attention_type": 1,
+        "type_k": 8,
+        "type_v": 0,
+        "spm_infill": True,
+        "rpc_servers": "elsewhere",
+    }.items(),
+)
+def test_a_feature_that_is_missing_is_refused_at_load(tiny_path, name, value):
+    with pytest.raises(UnsupportedFeatureError, match=name):
+        Llama(tiny_path, device="cpu", **{name: value})
+
+
+@pytest.mark.parametrize(
+    ("method", "name", "value"),
+    [
+        ("create_completion", "suffix", "end"),
+        ("create_completion", "logprobs", 0),
+        ("create_completion", "grammar", object()),
+        ("create_completion", "mirostat_mode", 2),
+        ("generate", "grammar", object()),
+        ("generate", "mirostat_mode", 1),
+        ("create_chat_completion", "tools", [{"type": "function"}]),
+        ("create_chat_completion", "tool_choice", "required"),
+        ("create_chat_completion", "functions", [{"name": "f"}]),
+        ("create_chat_completion", "response_format", {"type": "json_object"}),
+        ("create_chat_completion", "logprobs", True),
+    ],
+)
+def test_a_feature_that_is_missing_is_refused_in_a_call(llm, method, name, value):
+    with pytest.raises(UnsupportedFeatureError, match=name):
+        getattr(llm, method)(HI if "chat" in method else [1], **{name: value})
+
+
+def test_an_unknown_keyword_warns_at_the_line_of_the_caller(tiny_path):
+    with pytest.warns(ArgumentWarning, match=r"'embeddings'.*did you mean 'embedding'") as caught:
+        Llama(tiny_path, device="cpu", embeddings=True)
+    assert [warning.filename for warning in caught] == [__file__]
+
+
+@pytest.mark.usefixtures("nvidia_driver")
+def test_what_integrations_pass_is_taken_quietly(tiny_path):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        llm = Llama(
+            tiny_path, n_ctx=512, n_batch=8, seed=-1, n_parts=-1, f16_kv=True, mul_mat_q=True,
+            lora_path=None, lora_base=None, use_mlock=True, n_threads=None, device=None,
+            rope_freq_base=10000.0, rope_freq_scale=1.0, flash_attn=True, rpc_servers=None,
+        )  # fmt: skip
+        llm.create_chat_completion(HI, tools=[], tool_choice=None, stop=[], max_tokens=1)
+    assert (caught, llm.n_batch) == ([], 8)
+
+
+class TorchStyleDevice:
+    def __str__(self):
+        return "cuda:0"
+
+
+@pytest.mark.parametrize("device", ["cuda", "cuda:1", TorchStyleDevice()], ids=str)
+def test_a_required_gpu_is_an_error(tiny_path, device):
+    with pytest.raises(DeviceError, match=r"cuda.*no GPU backend"):
+        Llama(tiny_path, device=device)
+
+
+@pytest.mark.parametrize("layers", [-1, 10])
+def test_a_wish_for_a_gpu_warns_and_runs_on_the_cpu(tiny_path, layers):
+    with pytest.warns(DeviceWarning, match=f"n_gpu_layers={layers}.*runs on the CPU"):
+        llm = Llama(tiny_path, n_gpu_layers=layers)
+    assert [device.device for device in llm.placement] == ["cpu"]
+
+
+def test_a_gpu_that_is_present_is_not_skipped_in_silence(tiny_path, nvidia_driver):
+    nvidia_driver.touch()
+    with pytest.warns(DeviceWarning, match="NVIDIA driver is present"):
+        Llama(tiny_path)
+    # Any warning of ours is an error in this suite.
+    Llama(tiny_path, device="cpu")
+    Llama(tiny_path, n_gpu_layers=0)

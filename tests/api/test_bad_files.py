@@ -1,0 +1,201 @@
+"""A file that cannot be run gets a typed error that names the file and the cause."""
+
+import os
+import re
+import struct
+import warnings
+from collections import Counter
+from dataclasses import replace
+
+import gguf
+import numpy as np
+import pytest
+
+from support.decoding import assert_same_bits
+from support.tiny_gguf import SMALL, Tensor, TinyModel
+from surefoot import Llama
+from surefoot.errors import (
+    InternalError,
+    ModelFileError,
+    ModelNotFoundError,
+    NumericError,
+    SurefootError,
+    SurefootWarning,
+    UnsupportedModelError,
+)
+
+UP = "blk.1.ffn_up.weight"
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "bad.gguf"
+
+
+def assert_refused(path, error, cause):
+    with pytest.raises(error, match=f"{re.escape(str(path))}.*{cause}") as caught:
+        Llama(path, device="cpu")
+    assert "\n" not in str(caught.value)
+    assert isinstance(caught.value, ValueError)  # What callers of llama-cpp-python catch.
+
+
+def test_a_missing_file(path):
+    with pytest.raises(
+        ModelNotFoundError, match=f"^Model path does not exist: {re.escape(str(path))}"
+    ):
+        Llama(path, device="cpu")
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="It needs named pipes")
+def test_a_pipe_is_not_waited_for(path):
+    os.mkfifo(path)
+    assert_refused(path, ModelFileError, "not a regular file")
+
+
+@pytest.mark.parametrize(
+    ("content", "error", "cause"),
+    [
+        (b"", ModelFileError, "empty"),
+        (b"Just some text. " * 9, ModelFileError, "not a GGUF file"),
+        (b"version https://git-lfs.github.com/spec/v1\n", ModelFileError, "git lfs pull"),
+        (b"<!DOCTYPE html>", ModelFileError, "web page"),
+        (b"tjgg\x03\0\0\0", ModelFileError, "old GGML format"),
+        (b"PK\x03\x04" + bytes(40), ModelFileError, "PyTorch"),
+        (struct.pack("<4sIII", b"GGUF", 1, 0, 0), UnsupportedModelError, "version 1"),
+        (struct.pack("<4sIQQ", b"GGUF", 4, 0, 0), UnsupportedModelError, "version 4"),
+        (struct.pack(">4sIQQ", b"GGUF", 3, 0, 0), UnsupportedModelError, "big-endian"),
+        (struct.pack("<4sIQQ", b"GGUF", 3, 0, 0), ModelFileError, "general.architecture"),
+        (struct.pack("<4sIQQ", b"GGUF", 3, 2**64 - 1, 0), ModelFileError, "cut off or damaged"),
+        (struct.pack("<4sIQQ", b"GGUF", 3, 0, 2**64 - 1), ModelFileError, "cut off or damaged"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_not_a_model(path, content, error, cause):
+    path.write_bytes(content)
+    assert_refused(path, error, cause)
+
+
+def test_version_2_loads(path, tiny_path, llm):
+    path.write_bytes(b"GGUF\x02" + tiny_path.read_bytes()[5:])
+    old = Llama(path, device="cpu")
+    for model in (old, llm):
+        model.eval([1, 2, 3])
+    assert_same_bits(old.scores, llm.scores)
+
+
+def test_cut_off_anywhere(path, tiny_path):
+    content = tiny_path.read_bytes()
+    header_size = gguf.GGUFReader(tiny_path).data_offset
+    path.write_bytes(content)
+    for size in reversed(
+        [*range(1, header_size), *range(header_size, len(content), 997), len(content) - 1]
+    ):
+        os.truncate(path, size)
+        assert_refused(path, ModelFileError, "cut off")
+
+
+def test_no_damaged_header_escapes_the_typed_errors(path, tiny_path):
+    """Each byte of the header is changed in turn. Many changes leave a model that still runs."""
+    content = tiny_path.read_bytes()
+    path.write_bytes(content)
+    flips = np.random.default_rng(0).choice(
+        [1, 2, 8, 0x80, 0xFF], gguf.GGUFReader(tiny_path).data_offset
+    )
+    outcomes = Counter()
+    with path.open("r+b", buffering=0) as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore", SurefootWarning)
+        for offset, flip in enumerate(flips):
+            os.pwrite(file.fileno(), bytes([content[offset] ^ flip]), offset)
+            try:
+                with Llama(path, device="cpu", n_threads=1) as llm:
+                    llm.create_chat_completion([{"role": "user", "content": "ab"}], max_tokens=1)
+                outcomes["ran"] += 1
+            except SurefootError as error:
+                outcomes[type(error)] += 1
+            os.pwrite(file.fileno(), content[offset : offset + 1], offset)
+    assert InternalError not in outcomes
+    assert {"ran", ModelFileError, UnsupportedModelError} <= set(outcomes)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "error", "cause"),
+    [
+        ("general.architecture", "mamba", UnsupportedModelError, "architecture 'mamba'.*llama"),
+        ("general.architecture", 7, ModelFileError, "general.architecture.*a string"),
+        ("general.type", "adapter", UnsupportedModelError, "LoRA adapter"),
+        ("general.alignment", 24, ModelFileError, "not a power of two"),
+        ("split.count", 3, UnsupportedModelError, "one of 3 parts"),
+        ("llama.expert_count", 8, UnsupportedModelError, "mixture of experts"),
+        ("llama.rope.scaling.type", "yarn", UnsupportedModelError, "yarn"),
+        ("llama.attention.value_length", 4, UnsupportedModelError, "different lengths"),
+        ("llama.block_count", None, ModelFileError, "lacks 'llama.block_count'"),
+        ("llama.block_count", "two", ModelFileError, "block_count.*whole number"),
+        ("llama.block_count", -1, ModelFileError, "block_count"),
+        ("llama.block_count", 2**31 - 1, ModelFileError, "lacks tensor 'blk.2."),
+        ("llama.block_count", 1, UnsupportedModelError, "tensor 'blk.1."),
+        ("llama.embedding_length", 64, ModelFileError, "token_embd.* 32 x 300.* 64 x 300"),
+        ("llama.attention.head_count", 0, ModelFileError, "head_count' is zero"),
+        ("llama.attention.head_count_kv", 3, ModelFileError, "cannot share 3"),
+        ("llama.attention.layer_norm_rms_epsilon", np.nan, ModelFileError, "epsilon"),
+        ("llama.rope.dimension_count", 10, ModelFileError, "RoPE cannot turn 10"),
+        ("llama.rope.dimension_count", 3, ModelFileError, "RoPE cannot turn 3"),
+        ("tokenizer.ggml.model", "rwkv", UnsupportedModelError, "rwkv"),
+        ("tokenizer.ggml.model", None, ModelFileError, "lacks 'tokenizer.ggml.model'"),
+        ("tokenizer.ggml.pre", "novel", UnsupportedModelError, "pre-tokenizer 'novel'"),
+        ("tokenizer.ggml.merges", None, ModelFileError, "lacks 'tokenizer.ggml.merges'"),
+        ("tokenizer.ggml.merges", ["ab"], ModelFileError, "not a pair"),
+        ("tokenizer.ggml.token_type", [1, 1], ModelFileError, "300 tokens and 2 token types"),
+        ("tokenizer.ggml.eos_token_id", "end", ModelFileError, "eos_token_id.*whole number"),
+        ("tokenizer.ggml.eos_token_ids", 3, ModelFileError, "eos_token_ids.*an array"),
+    ],
+    ids=lambda value: "" if isinstance(value, type) else str(value),
+)
+def test_bad_metadata(path, key, value, error, cause):
+    assert_refused(TinyModel("F32", SMALL, metadata={key: value}).write(path), error, cause)
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "error", "cause"),
+    [
+        (UP, None, ModelFileError, f"lacks tensor '{UP}'"),
+        (UP, Tensor.of(np.ones((32, 64))), ModelFileError, f"{UP}.* 64 x 32.* 32 x 64"),
+        (UP, Tensor.of(np.ones((2, 32, 32))), ModelFileError, UP),
+        (UP, Tensor.of(np.ones((64, 32)), "MXFP4"), UnsupportedModelError, f"{UP}.*MXFP4.*Q8_0"),
+        ("output_norm.weight", Tensor.of(np.ones(31)), ModelFileError, "output_norm"),
+        ("blk.0.attn_q.bias", Tensor.of(np.ones(5)), ModelFileError, "attn_q.bias"),
+        ("blk.0.novelty.weight", Tensor.of(np.ones(8)), UnsupportedModelError, "novelty"),
+    ],
+    ids=["missing", "transposed", "3-D", "no decoder", "short norm", "short bias", "unknown"],
+)
+def test_bad_tensor(path, name, tensor, error, cause):
+    model = TinyModel("F32", SMALL)
+    model.tensors = {key: value for key, value in (model.tensors | {name: tensor}).items() if value}
+    assert_refused(model.write(path), error, cause)
+
+
+def test_a_format_from_the_future(path, tiny_path):
+    content = bytearray(tiny_path.read_bytes())
+    rank_and_shape = struct.calcsize("<IQQ")
+    struct.pack_into("<I", content, content.index(UP.encode()) + len(UP) + rank_and_shape, 777)
+    path.write_bytes(content)
+    assert_refused(path, UnsupportedModelError, f"{UP}.*unknown format 777")
+
+
+def test_a_vocabulary_that_does_not_fit_the_weights(path):
+    model = TinyModel("F32", SMALL)
+    model.tensors = TinyModel("F32", replace(SMALL, vocab_size=290)).tensors
+    assert_refused(model.write(path), ModelFileError, "300 tokens.*weights are for 290")
+
+
+@pytest.mark.parametrize(
+    "use",
+    [lambda llm: llm("Hi"), lambda llm: llm.eval([1]), lambda llm: next(llm.generate([1]))],
+    ids=["completion", "eval", "generate"],
+)
+def test_non_finite_logits_reach_the_caller_as_an_error(path, use):
+    model = TinyModel("Q8_0", SMALL)
+    model.tensors["output.weight"].corrupt(np.nan)
+    llm = Llama(model.write(path), device="cpu")
+    with pytest.raises(NumericError, match="non-finite logits"):
+        use(llm)
+    assert llm.n_tokens == 0
