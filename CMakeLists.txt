@@ -13,11 +13,11 @@ foreach(setting
         GGML_BLAS GGML_BLAS_VENDOR LLAMA_OPENBLAS GGML_OPENMP GGML_AVX GGML_FMA GGML_CUDA_FORCE_MMQ
         LLAMA_CURL)
     if(DEFINED ${setting})
-        message(STATUS "${setting} has no effect on Surefoot")
+        message(STATUS "${setting}=${${setting}} has no effect on Surefoot")
     endif()
 endforeach()
 if(DEFINED GGML_NATIVE)
-    message(STATUS "GGML_NATIVE is not needed: every build picks its CPU kernels at run time")
+    message(STATUS "GGML_NATIVE=${GGML_NATIVE} is not needed: CPU kernels are picked at run time")
 endif()
 
 add_subdirectory(vendor/engine)

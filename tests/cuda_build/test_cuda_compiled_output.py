@@ -1,0 +1,125 @@
+"""What nvcc makes of the kernels: the part of their speed that can be checked without a card.
+
+The compilers are the nvcc on PATH and a CUDA 12 one named by SUREFOOT_NVCC_12. Instructions are
+read from the machine code if cuobjdump and nvdisasm are beside the latter, else from the PTX.
+"""
+
+import os
+import re
+import shutil
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from cmake_project import ENGINE, KERNELS, Project
+from compiled_kernels import architectures_of, compile_module
+
+COMPILERS = {"PATH": shutil.which("nvcc"), "SUREFOOT_NVCC_12": os.environ.get("SUREFOOT_NVCC_12")}
+EVERY = {
+    "PATH": [75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120],
+    "SUREFOOT_NVCC_12": [61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 101, 103, 120],
+}
+USUAL = {"PATH": [75, 90], "SUREFOOT_NVCC_12": [61, 70]}
+TARGETS = [
+    pytest.param(
+        (source, number),
+        id=f"{source}-sm_{number}",
+        marks=() if number in USUAL[source] else pytest.mark.full,
+    )
+    for source, numbers in EVERY.items()
+    for number in numbers
+]
+
+MATVEC = ["matvec_one", "matvec_several"]
+TENSOR = ["matmul_tensor", "attend_tiles_64", "attend_tiles_128"]
+
+
+def disassembler_for(architecture):
+    nvcc = COMPILERS["SUREFOOT_NVCC_12"]
+    if not nvcc or architecture not in architectures_of(nvcc):
+        return None
+    cuobjdump = Path(nvcc).with_name("cuobjdump")
+    return cuobjdump if cuobjdump.exists() and cuobjdump.with_name("nvdisasm").exists() else None
+
+
+def declared_kernels(group):
+    header = (ENGINE / KERNELS / "params.h").read_text().replace("\\\n", "")
+    return set(
+        re.findall(r"X\((\w+),", re.search(rf"#define SF_CUDA_{group}_KERNELS.*", header)[0])
+    )
+
+
+def matching(module, kernel, pattern):
+    return {opcode for opcode in module.kernels[kernel].opcodes if re.match(pattern, opcode)}
+
+
+def compile_target(environment, source, architecture):
+    nvcc = COMPILERS[source]
+    if not nvcc:
+        pytest.skip(f"{source} gives no nvcc")
+    if architecture not in architectures_of(nvcc):
+        pytest.skip(f"{nvcc} lacks sm_{architecture}")
+    with tempfile.TemporaryDirectory() as folder:
+        project = Project(Path(folder), environment)
+        return compile_module(project, nvcc, architecture, disassembler_for(architecture))
+
+
+@pytest.fixture(scope="module")
+def compilations(request, environment):
+    """Starts those of all the selected tests together, since each takes ten seconds of one core."""
+    selected = dict.fromkeys(
+        item.callspec.params["module"]
+        for item in request.session.items
+        if item.path == request.path
+    )
+    pool = ThreadPoolExecutor(os.cpu_count())
+    yield {target: pool.submit(compile_target, environment, *target) for target in selected}
+    pool.shutdown(cancel_futures=True)
+
+
+@pytest.fixture(scope="module", params=TARGETS)
+def module(request, compilations):
+    return compilations[request.param].result()
+
+
+def test_the_kernels_are_those_that_the_host_expects(module):
+    expected = declared_kernels("COMMON")
+    if module.architecture >= 70:
+        expected |= declared_kernels("TENSOR")
+    assert set(module.kernels) == expected
+
+
+def test_no_kernel_spills_or_has_a_stack_frame(module):
+    nothing = {"stack frame": 0, "spill stores": 0, "spill loads": 0}
+    usage = {name: kernel.local_memory for name, kernel in module.kernels.items()}
+    offenders = {name: sizes for name, sizes in usage.items() if sizes != nothing}
+    assert not offenders, offenders
+
+
+@pytest.mark.parametrize("kernel", MATVEC)
+def test_weights_are_loaded_128_bits_at_a_time(module, kernel):
+    # The rest are scales, and the lowest bits of 5- and 6-bit codes.
+    sizes = module.loads_from(kernel, "weights.cuh")
+    assert 16 * sizes.count(16) > 0.75 * sum(sizes)
+    assert matching(module, kernel, r"LDG\S*\.128|ld\.global\S*\.v4\.[a-z]32")
+
+
+@pytest.mark.parametrize("kernel", [*MATVEC, "matmul_dp4a"])
+def test_integer_products_use_dp4a(module, kernel):
+    assert matching(module, kernel, r"IDP\.4A|dp4a")
+
+
+@pytest.mark.parametrize("kernel", TENSOR)
+def test_tensor_cores_are_used_wherever_they_exist(module, kernel):
+    if module.architecture < 70:
+        assert kernel not in module.kernels
+    else:
+        assert matching(module, kernel, r"[HI]MMA|wmma\.mma|mma\.sync")
+
+
+def test_no_float_atomics_make_results_depend_on_timing(module):
+    # In the PTX, because older cards turn some of them into loops of integer atomics.
+    for name, kernel in module.kernels.items():
+        atomics = re.findall(r"\b(?:atom|red)\.\S+", kernel.ptx)
+        assert not [atomic for atomic in atomics if re.search(r"\.(b?f\d\d|cas)", atomic)], name
