@@ -1,0 +1,48 @@
+// What the built-ins call. These are compiled apart from the kernels, and so never instrumented.
+#pragma once
+
+#include "common/twin.h"
+
+namespace sim {
+
+constexpr int kLanes = 32;
+constexpr unsigned kWholeWarp = 0xFFFFFFFFU;
+constexpr size_t kSharedSpacing = size_t{128} << 10;
+
+inline int lane_of(const Extent& thread, const Extent& block) {
+    return static_cast<int>((thread.x + block.x * (thread.y + block.y * thread.z)) % kLanes);
+}
+
+// ---- block.cpp ----
+
+void sync_block(int line);
+
+// ---- warp_exchange.cpp ----
+
+void sync_warp(unsigned mask);
+uint64_t shuffle(unsigned mask, uint64_t value, int source_lane);
+unsigned ballot(unsigned mask, bool holds);
+
+// ---- tensor_cores.cpp. Each fragment is the calling lane's share. ----
+
+void load_operand(void* fragment, const void* source, unsigned stride, bool by_column);
+void load_sums(float* fragment, const float* source, unsigned stride, bool by_column);
+void store_sums(const float* fragment, float* target, unsigned stride, bool by_column);
+void multiply_add(float* result, const void* left, const void* right, const float* sums);
+
+// ---- access_checks.cpp ----
+
+struct Loaded {
+    uint64_t low, high;
+};
+
+template <size_t Bytes>
+Loaded load_read_only(const void* pointer);
+void check_atomic(const void* pointer, size_t bytes);
+[[noreturn]] void fail_misaligned(const void* pointer, size_t alignment);
+
+inline void require_aligned(const void* pointer, size_t alignment) {
+    if (reinterpret_cast<uintptr_t>(pointer) % alignment != 0) fail_misaligned(pointer, alignment);
+}
+
+}  // namespace sim

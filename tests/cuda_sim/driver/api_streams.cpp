@@ -1,0 +1,147 @@
+// Streams, waits and graphs.
+
+#include <utility>
+
+#include "driver/api.h"
+#include "driver/stream.h"
+
+namespace sim {
+namespace {
+
+struct Graph : Object {
+    static constexpr const char* kName = "graph";
+    std::vector<Work> work;
+};
+
+struct ExecutableGraph : Object {
+    static constexpr const char* kName = "executable graph";
+    std::vector<Work> work;
+};
+
+// A wait for work that is pending.
+void wait(Machine& state, Device& device, const std::function<void()>& run) {
+    const int fault = state.fault_at(Event::kSync);
+    if (fault == Fault::kHang) device.suffer(fault);
+    run();
+    if (device.is_hung) return;
+    ++state.counters.syncs;
+    device.suffer(fault);
+    if (fault != kSuccess) throw Error{fault};
+}
+
+}  // namespace
+
+Result cuStreamCreate(StreamObject** handle, unsigned flags) {
+    return enter(__func__, [&](Machine& state) {
+        require(flags <= sf::cuda::kStreamNonBlocking, "unknown flags");
+        auto stream = std::make_unique<Stream>();
+        stream->follows_default_stream = flags != sf::cuda::kStreamNonBlocking;
+        give_handle(handle, state.add(std::move(stream), state.current_device()));
+    });
+}
+
+Result cuStreamDestroy_v2(StreamObject* handle) {
+    return enter(__func__, CallKind::kCleanup, [&](Machine& state) {
+        // Hardware returns at once, and still does the work.
+        Stream orphan = std::move(state.get_current<Stream>(handle));
+        state.remove(handle);
+        orphan.run_pending();
+    });
+}
+
+Result cuStreamQuery(StreamObject* handle) {
+    return enter(__func__, [&](Machine& state) {
+        Stream& stream = stream_of(handle);
+        stream.require_no_capture();
+        Device& device = *stream.device;
+        if (!device.is_hung && !stream.pending.empty() && std::exchange(stream.was_queried, true)) {
+            wait(state, device, [&] { stream.run_pending(); });
+        }
+        if (device.is_hung || !stream.pending.empty()) throw Error{kNotReady};
+    });
+}
+
+Result cuStreamSynchronize(StreamObject* handle) {
+    return enter(__func__, [&](Machine& state) {
+        Stream& stream = stream_of(handle);
+        stream.require_no_capture();
+        wait(state, *stream.device, [&] { finish(stream); });
+    });
+}
+
+Result cuCtxSynchronize() {
+    return enter(__func__, [&](Machine& state) {
+        Device& device = state.current_device();
+        wait(state, device, [&] { finish_all(device); });
+    });
+}
+
+Result cuStreamBeginCapture_v2(StreamObject* handle, int mode) {
+    return enter(__func__, [&](Machine&) {
+        Stream& stream = stream_of(handle);
+        require(handle != nullptr, "the default stream cannot be captured",
+                kStreamCaptureUnsupported);
+        require(mode == sf::cuda::kStreamCaptureModeRelaxed, "only relaxed capture is simulated");
+        require(!stream.captured, "the stream is already being captured", kIllegalState);
+        stream.captured.emplace();
+        stream.is_capture_spoiled = false;
+    });
+}
+
+Result cuStreamEndCapture(StreamObject* handle, GraphObject** result) {
+    // Made to fail, it still ends the capture, but gives no graph.
+    std::optional<std::vector<Work>> work;
+    Device* owner = nullptr;
+    const Result code = enter(__func__, CallKind::kCleanup, [&](Machine&) {
+        output(result) = nullptr;
+        Stream& stream = stream_of(handle);
+        require(stream.captured.has_value(), "the stream is not being captured", kIllegalState);
+        work = std::exchange(stream.captured, std::nullopt);
+        owner = stream.device;
+        if (stream.is_capture_spoiled) throw Error{kStreamCaptureInvalidated};
+    });
+    if (code != kSuccess) return code;
+    const std::lock_guard guard(machine().lock);
+    auto graph = std::make_unique<Graph>();
+    graph->work = std::move(*work);
+    give_handle(result, machine().add(std::move(graph), *owner));
+    return kSuccess;
+}
+
+Result cuGraphInstantiateWithFlags(GraphExecObject** result, GraphObject* handle,
+                                   unsigned long long flags) {
+    return enter(__func__, [&](Machine& state) {
+        require(flags == 0, "no flags are simulated");
+        const Graph& graph = state.get_current<Graph>(handle);
+        auto executable = std::make_unique<ExecutableGraph>();
+        executable->work = graph.work;
+        give_handle(result, state.add(std::move(executable), *graph.device));
+        ++state.counters.graphs_built;
+    });
+}
+
+Result cuGraphLaunch(GraphExecObject* handle, StreamObject* stream_handle) {
+    return enter(__func__, [&](Machine& state) {
+        Stream& stream = stream_of(stream_handle);
+        stream.require_no_capture();
+        for (const Work& work : state.get_current<ExecutableGraph>(handle).work)
+            stream.submit(work);
+        ++state.counters.graph_launches;
+    });
+}
+
+Result cuGraphDestroy(GraphObject* handle) {
+    return enter(__func__, CallKind::kCleanup, [&](Machine& state) {
+        state.get<Graph>(handle);
+        state.remove(handle);
+    });
+}
+
+Result cuGraphExecDestroy(GraphExecObject* handle) {
+    return enter(__func__, CallKind::kCleanup, [&](Machine& state) {
+        state.get<ExecutableGraph>(handle).device->throw_if_ruined();
+        state.remove(handle);
+    });
+}
+
+}  // namespace sim
