@@ -8,6 +8,8 @@ from pathlib import Path
 
 from cmake_project import Project
 
+_SOURCE_POSITION = r"\s*\.loc\s+((\d+) \d+ \d+)(?:.*inlined_at (\d+ \d+ \d+))?"
+
 
 @dataclass
 class Kernel:
@@ -20,20 +22,20 @@ class Kernel:
 class Module:
     architecture: int
     kernels: dict[str, Kernel]
-    files: dict[int, str]  # By their numbers in the PTX.
+    files: dict[int, Path]  # By their numbers in the PTX.
 
     def loads_from(self, kernel: str, file_name: str) -> list[int]:
-        """The sizes of the kernel's global loads that are written in, or called from, that file."""
-        stacks = {}
-        stack = ()
+        """The sizes of the kernel's global loads that this file makes, itself or by a helper."""
+        owners = {}  # Of each source position, as last inlined.
+        owner = None
         sizes = []
         for line in self.kernels[kernel].ptx.splitlines():
-            if place := re.match(
-                r"\s*\.loc\s+((\d+) \d+ \d+)(?:.*inlined_at (\d+ \d+ \d+))?", line
-            ):
-                stack = stacks[place[1]] = (self.files[int(place[2])], *stacks.get(place[3], ()))
+            if place := re.match(_SOURCE_POSITION, line):
+                path = self.files[int(place[2])]
+                is_helper = path.parent.name != "kernels" or path.name == "common.cuh"
+                owner = owners[place[1]] = owners.get(place[3]) if is_helper else path.name
             load = re.search(r"\bld\.global\S*?(?:\.v(\d))?\.[a-z](\d+)\s", line)
-            if load and file_name in stack:
+            if load and owner == file_name:
                 sizes.append(int(load[1] or 1) * int(load[2]) // 8)
         return sizes
 
@@ -70,9 +72,7 @@ def compile_module(
         else:
             opcodes = re.findall(r"/\*[0-9a-f]+\*/[\s{]+(?:@\S+\s+)?([A-Z][\w.]+)", sass[name])
         kernels[name] = Kernel({kind: int(size) for size, kind in sizes}, body, opcodes)
-    files = {
-        int(index): Path(path).name for index, path in re.findall(r'\.file\s+(\d+) "(.*?)"', ptx)
-    }
+    files = {int(index): Path(path) for index, path in re.findall(r'\.file\s+(\d+) "(.*?)"', ptx)}
     return Module(architecture, kernels, files)
 
 

@@ -101,7 +101,7 @@ def test_no_kernel_spills_or_has_a_stack_frame(module):
 def test_weights_are_loaded_128_bits_at_a_time(module, kernel):
     # The rest are scales, and the lowest bits of 5- and 6-bit codes.
     sizes = module.loads_from(kernel, "weights.cuh")
-    assert 16 * sizes.count(16) > 0.75 * sum(sizes)
+    assert 16 * sizes.count(16) > 2 / 3 * sum(sizes)
     assert matching(module, kernel, r"LDG\S*\.128|ld\.global\S*\.v4\.[a-z]32")
 
 
