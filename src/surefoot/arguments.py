@@ -39,6 +39,14 @@ def warn_unknown(keywords: Iterable[str], known: Iterable[str]) -> None:
         warn(f"Llama() has no argument {name!r}, so it is ignored{hint}", ArgumentWarning)
 
 
+def one_of(name: str, value: object, *choices: str) -> object:
+    if value not in choices:
+        raise InvalidArgumentError(
+            f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}"
+        )
+    return value
+
+
 def whole_number(name: str, value: object, lowest: int, highest: int = 2**31 - 1) -> int:
     if not isinstance(value, numbers.Integral) or not lowest <= int(value) <= highest:
         raise InvalidArgumentError(

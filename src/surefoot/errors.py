@@ -66,7 +66,11 @@ class CacheFullError(OutOfMemoryError):
 
 
 class DeviceError(SurefootError, RuntimeError):
-    """A required device is unusable."""
+    """A required GPU is unusable, or one failed under `on_device_error="raise"`."""
+
+
+class DeviceLostError(DeviceError):
+    """A GPU failed in such a way that only a new process can use it again."""
 
 
 class StateError(SurefootError, RuntimeError):

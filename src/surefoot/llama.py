@@ -5,13 +5,13 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 
 from surefoot import arguments, store
 from surefoot.chat.prompter import Message
-from surefoot.devices import check_device
+from surefoot.devices import with_devices
 from surefoot.errors import ModelWarning, StateError
 from surefoot.generation.request import LogitsProcessor, Request, StoppingCriteria, TokenArray
 from surefoot.generation.runner import Runner, TokenStream
@@ -40,6 +40,7 @@ class Llama:
         model_path: str | os.PathLike[str],
         *,
         device: str | None = "auto",
+        on_device_error: Literal["recover", "raise"] = "recover",
         n_gpu_layers: int | None = None,
         split_mode: int = 1,
         main_gpu: int = 0,
@@ -90,6 +91,8 @@ class Llama:
 
         Args:
             device: "auto" or "cpu"; "cuda" or "cuda:N" makes a GPU a requirement.
+            on_device_error: When a GPU fails in use, "recover" warns and carries on from the CPU.
+            n_gpu_layers: How many layers go to GPUs. By default, all that fit.
             n_ctx: The most tokens in a prompt and its reply, rounded up to a multiple of 256.
                 0 is the model's own length, as far as memory allows.
             n_threads: By default, the physical cores that this process may use.
@@ -125,9 +128,7 @@ class Llama:
             n_batch=n_batch, n_ubatch=n_ubatch, n_threads_batch=n_threads_batch, numa=numa,
             use_mlock=use_mlock, offload_kqv=offload_kqv, flash_attn=flash_attn, no_perf=no_perf,
             op_offload=op_offload, swa_full=swa_full, lora_base=lora_base, draft_model=draft_model,
-            split_mode=split_mode, main_gpu=main_gpu, tensor_split=tensor_split,
         )  # fmt: skip
-        check_device(device, n_gpu_layers)
         n_ctx = arguments.whole_number("n_ctx", n_ctx or 0, 0, 2**30)
         settings = ContextSettings(
             context_length=-(-n_ctx // _CONTEXT_MULTIPLE) * _CONTEXT_MULTIPLE,
@@ -136,6 +137,13 @@ class Llama:
             rope_freq_base=checked_float("rope_freq_base", rope_freq_base or 0),
             rope_freq_scale=checked_float("rope_freq_scale", rope_freq_scale or 0),
         )
+        settings = with_devices(
+            settings, device=device, n_gpu_layers=n_gpu_layers, main_gpu=main_gpu,
+            split_mode=split_mode, tensor_split=tensor_split,
+        )  # fmt: skip
+        recovers = (
+            arguments.one_of("on_device_error", on_device_error, "recover", "raise") == "recover"
+        )
         self.last_n_tokens_size = arguments.whole_number(
             "last_n_tokens_size", last_n_tokens_size, -1
         )
@@ -143,13 +151,16 @@ class Llama:
         name = arguments.path_or_name("model_path", model_path)
 
         path = store.resolve_model(name, progress=verbose or _stderr_is_terminal())
-        loaded = load_model(path, None if vocab_only else settings, logits_all=logits_all)
+        loaded = load_model(
+            path, None if vocab_only else settings, logits_all=logits_all, recovers=recovers
+        )
         self._loaded: LoadedModel | None = loaded
         self.model_path = str(path)
         self.metadata = loaded.metadata
         self.verbose = verbose
         self.chat_format = chat_format or loaded.prompter.default_format
         self.n_batch = n_batch
+        self.tensor_split = tensor_split
         self.n_threads = self.n_threads_batch = 0
         if loaded.runner:
             context = loaded.runner.scheduler.context

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from surefoot.chat.prompter import ChatPrompter
-from surefoot.errors import ModelError, ModelFileError, ModelWarning
+from surefoot.errors import DeviceWarning, ModelError, ModelFileError, ModelWarning
+from surefoot.generation.failover import Failover, describe_notice
 from surefoot.generation.runner import Runner
 from surefoot.generation.scheduler import Scheduler
 from surefoot.native.context import Context, ContextSettings
@@ -34,7 +35,9 @@ def open_model_file(path: Path) -> Iterator[ModelFile]:
         raise type(error)(f"Cannot load {path}: {error}") from None
 
 
-def load_model(path: Path, settings: ContextSettings | None, *, logits_all: bool) -> LoadedModel:
+def load_model(
+    path: Path, settings: ContextSettings | None, *, logits_all: bool, recovers: bool
+) -> LoadedModel:
     """Without `settings`, loads only the vocabulary."""
     with open_model_file(path) as file:
         # The context first: an unknown architecture explains more than its unknown tokenizer.
@@ -44,7 +47,8 @@ def load_model(path: Path, settings: ContextSettings | None, *, logits_all: bool
             runner = None
             if context and settings:
                 _check_context(context, settings, tokenizer, file.metadata)
-                runner = Runner(Scheduler(context, logits_all=logits_all), tokenizer)
+                failover = Failover(context, settings, recovers=recovers)
+                runner = Runner(Scheduler(context, failover, logits_all=logits_all), tokenizer)
         except BaseException:
             if context:
                 context.close()  # Now, although the traceback keeps it reachable.
@@ -64,6 +68,8 @@ def _check_context(
             f"the vocabulary has {tokenizer.size} tokens, but the weights are for "
             f"{context.vocab_size}"
         )
+    if notice := context.notice():
+        warn(describe_notice(notice, context), DeviceWarning)
     own_base = metadata.get(f"{metadata['general.architecture']}.rope.freq_base", 10000.0)
     base = settings.rope_freq_base
     if (

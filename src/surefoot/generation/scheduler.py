@@ -8,6 +8,7 @@ from typing import TypeVar, cast
 
 from surefoot.errors import CacheFullError, NumericError, StateError, SurefootError
 from surefoot.generation.batching import Batcher, Chunk
+from surefoot.generation.failover import Failover
 from surefoot.generation.job import Job
 from surefoot.generation.sequence import Sequence
 from surefoot.generation.turns import Turns
@@ -20,9 +21,10 @@ class Scheduler:
     """A job runs on the default sequence if no other is using it, else on a fork of it. Either way
     it reuses the prefix that it shares with it."""
 
-    def __init__(self, context: Context, *, logits_all: bool = False) -> None:
+    def __init__(self, context: Context, failover: Failover, *, logits_all: bool = False) -> None:
         self.context = context
         self.default = Sequence(context, context.create_sequence(), keeps_all_logits=logits_all)
+        self._failover = failover
         self._turns = Turns()
         self._batcher = Batcher()
         self._arrivals: deque[Job] = deque()
@@ -69,17 +71,34 @@ class Scheduler:
         if self._closed:
             raise StateError("The model is closed")
         self._retire_jobs()
+        has_new_request = bool(self._arrivals)
         self._admit_jobs()
-        chunks = self._batcher.plan(self._runnable_jobs())
         try:
-            self._run(chunks)
+            if self._failover.is_retry_due(has_new_request=has_new_request):
+                self._move(self._failover.retry_gpu)
+            self._run(self._batcher.plan(self._runnable_jobs()))
         except BaseException:  # Ctrl-C must not spoil other callers' requests.
             for job in self._jobs:
                 job.recover()
             raise
         self._retire_jobs()
 
+    def _move(self, move: Callable[[], None]) -> None:
+        """If the model cannot go on where it then is, the jobs that want to run fail."""
+        try:
+            move()
+        except SurefootError as error:
+            for job in self._jobs:
+                if job.wants_to_run:
+                    job.error = error
+        finally:
+            self._batcher = Batcher()  # Its measure was of another device.
+            for sequence in (self.default, *(job.sequence for job in self._jobs)):
+                sequence.truncate(len(sequence.tokens))
+
     def _run(self, chunks: list[Chunk]) -> None:
+        if not chunks:
+            return
         rows = [row for chunk in chunks for row in chunk.rows()]
         started = time.perf_counter()
         try:
@@ -100,6 +119,9 @@ class Scheduler:
     def _handle_failure(self, chunks: list[Chunk], error: SurefootError) -> None:
         if self._closed:
             raise StateError("The model is closed") from None
+        if self._failover.is_gpu_fault(error):
+            self._move(lambda: self._failover.leave_gpu(error))
+            return
         if isinstance(error, CacheFullError) and self._make_room(keep=chunks[0].job):
             return
         if isinstance(error, NumericError) and len(chunks) > 1:

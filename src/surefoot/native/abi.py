@@ -33,6 +33,8 @@ class Status(IntEnum):
     ERROR_CANCELLED = 9
     ERROR_BUSY = 10
     ERROR_INTERNAL = 11
+    ERROR_DEVICE = 12
+    ERROR_DEVICE_LOST = 13
 
 
 class Value(IntEnum):
@@ -57,6 +59,13 @@ class Weights(IntEnum):
     AUTO = 0
     COPY = 1
     MAPPED = 2
+
+
+class Device(IntEnum):
+    AUTO = 0
+    CPU = 1
+    PREFER_GPU = 2
+    REQUIRE_GPU = 3
 
 
 class Output(IntEnum):
@@ -125,6 +134,12 @@ class ContextParams(Structure):
         ("cache_bytes", c_int64),
         ("rope_freq_base", c_float),
         ("rope_freq_scale", c_float),
+        ("device", c_int32),
+        ("gpu_layers", c_int32),
+        ("main_gpu", c_int32),
+        ("single_gpu", c_int32),
+        ("tensor_split_count", c_int32),
+        ("tensor_split", POINTER(c_float)),
     )
 
 
@@ -138,6 +153,7 @@ class ContextInfo(Structure):
         ("device_count", c_int32),
         ("cache_positions", c_int64),
         ("cache_positions_used", c_int64),
+        ("notice", Text),
     )
 
 
@@ -219,6 +235,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     ),
     "sf_context_create": (StatusCode, _Handle, POINTER(ContextParams), _NewHandle),
     "sf_context_free": (None, _Handle),
+    "sf_context_move": (StatusCode, _Handle, POINTER(ContextParams)),
     "sf_context_get_info": (StatusCode, _Handle, POINTER(ContextInfo)),
     "sf_context_get_device": (StatusCode, _Handle, c_int32, POINTER(DeviceInfo)),
     "sf_sequence_create": (StatusCode, _Handle, _Int64s),

@@ -1,7 +1,7 @@
 """A model loaded onto its devices, and the sequences that run on it."""
 
 from collections.abc import Sequence
-from ctypes import c_int32, c_int64, c_void_p, create_string_buffer, pointer
+from ctypes import c_float, c_int32, c_int64, c_void_p, create_string_buffer, pointer
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from surefoot.native.library import engine
 from surefoot.native.model_file import ModelFile
 from surefoot.native.placement import DevicePlacement, Placement
 
+Device = abi.Device
 Output = abi.Output
 Weights = abi.Weights
 
@@ -36,6 +37,16 @@ class ContextSettings:
     cache_bytes: int = 0
     rope_freq_base: float = 0.0
     rope_freq_scale: float = 0.0
+    device: Device = Device.AUTO
+    gpu_layers: int = 0
+    main_gpu: int = 0
+    single_gpu: bool = False
+    tensor_split: tuple[float, ...] = ()
+
+    def _params(self) -> abi.ContextParams:
+        shares = (c_float * len(self.tensor_split))(*self.tensor_split)
+        split = {"tensor_split": shares, "tensor_split_count": len(shares)}
+        return abi.ContextParams(**vars(self) | split)
 
 
 class Context:
@@ -43,7 +54,7 @@ class Context:
 
     def __init__(self, file: ModelFile, settings: ContextSettings) -> None:
         handle = c_void_p()
-        engine().sf_context_create(file.handle.pointer, abi.ContextParams(**vars(settings)), handle)
+        engine().sf_context_create(file.handle.pointer, settings._params(), handle)
         self._handle = Handle(handle, engine().sf_context_free)
         self._cancelled = pointer(c_int32())
         info = self._info()
@@ -55,6 +66,17 @@ class Context:
 
     def close(self) -> None:
         self._handle.close()
+
+    def move(self, settings: ContextSettings) -> None:
+        """Places the model anew, and empties every sequence. A failure changes nothing."""
+        engine().sf_context_move(self._handle.pointer, settings._params())
+
+    def notice(self) -> str:
+        """Why the model is not where it was wanted, if it is not."""
+        return str(self._info().notice)
+
+    def uses_gpu(self) -> bool:
+        return any(device.device != "cpu" for device in self.placement())
 
     def cancel(self) -> None:
         """Ends the `decode` in progress on any thread, and fails every later one."""

@@ -25,6 +25,8 @@ _EXCEPTIONS: dict[int, type[errors.SurefootError]] = {
     abi.Status.ERROR_CANCELLED: errors.StateError,
     abi.Status.ERROR_BUSY: errors.StateError,
     abi.Status.ERROR_INTERNAL: errors.InternalError,
+    abi.Status.ERROR_DEVICE: errors.DeviceError,
+    abi.Status.ERROR_DEVICE_LOST: errors.DeviceLostError,
 }
 
 
