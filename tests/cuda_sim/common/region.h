@@ -38,6 +38,11 @@ public:
                 records_.data() + ((offset + size) >> shift_)};
     }
 
+    // Null unless one record covers exactly this word.
+    Accesses* word(size_t offset) {
+        return shift_ != 0 && offset % 4 == 0 ? &records_[offset / 4] : nullptr;
+    }
+
     bool was_written(size_t offset) const { return records_[offset >> shift_].write != 0; }
 
 private:

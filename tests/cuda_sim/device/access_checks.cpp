@@ -19,8 +19,8 @@ constexpr Stamp kSomeLanes = kMostThreads;
 constexpr Stamp kTick = 2 * kSomeLanes;
 
 Stamp own_stamp() { return progress.now * kTick + progress.thread; }
-int thread_of(Stamp stamp) { return static_cast<int>(stamp % kMostThreads); }
-bool is_own_warp(Stamp stamp) { return thread_of(stamp) / kLanes == progress.thread / kLanes; }
+unsigned thread_of(Stamp stamp) { return stamp % kMostThreads; }
+bool is_own_warp(Stamp stamp) { return (stamp ^ progress.thread) % kMostThreads < kLanes; }
 bool is_before(Stamp stamp, uint64_t time) { return stamp < time * kTick; }
 
 const char* name_of(Access access) { return access == Access::kRead ? "read" : "write"; }
@@ -37,8 +37,8 @@ bool is_ordered(Stamp earlier, Stamp current) {
     return ((earlier | current) & kSomeLanes) == 0 && thread_of(earlier) == progress.thread;
 }
 
-[[noreturn, gnu::cold]] void fail_race(bool is_shared, size_t offset, Access access, Stamp earlier,
-                                       Access earlier_access) {
+[[noreturn, gnu::cold, gnu::noinline]] void fail_race(bool is_shared, size_t offset, Access access,
+                                                      Stamp earlier, Access earlier_access) {
     const int thread = thread_of(earlier);
     const std::string other = is_before(earlier, progress.block_start) ? "another block"
                               : earlier & kSomeLanes ? text("lanes of warp %d", thread / kLanes)
@@ -49,11 +49,16 @@ bool is_ordered(Stamp earlier, Stamp current) {
               other.c_str()));
 }
 
-[[noreturn, gnu::cold]] void fail_uninitialized(size_t offset) {
+[[noreturn, gnu::cold, gnu::noinline]] void fail_stale_load(size_t offset) {
+    fail(kLaunchFailed, text("__ldg at offset %zu, which this launch writes", offset));
+}
+
+[[noreturn, gnu::cold, gnu::noinline]] void fail_uninitialized(size_t offset) {
     fail(kLaunchFailed, text("read of uninitialized shared memory near offset %zu", offset));
 }
 
-[[noreturn, gnu::cold]] void fail_address(uintptr_t address, const std::string& access) {
+[[noreturn, gnu::cold, gnu::noinline]] void fail_address(uintptr_t address,
+                                                         const std::string& access) {
     const Region* variable = shared_memory.near(address);
     const Region* region = variable ? variable : progress.launch.memory.near(address);
     if (region == nullptr) {
@@ -70,8 +75,20 @@ bool is_ordered(Stamp earlier, Stamp current) {
                                variable ? "a shared variable" : "an allocation", region->size));
 }
 
-[[noreturn, gnu::cold]] void fail_address(uintptr_t address, size_t bytes, Access access) {
+[[noreturn, gnu::cold, gnu::noinline]] void fail_address(uintptr_t address, size_t bytes,
+                                                         Access access) {
     fail_address(address, text("%s of %zu bytes", name_of(access), bytes));
+}
+
+// One stamp stands for all reads. A read by another warp or block is kept: that one has had its
+// turn, so its read conflicts with every write that this one would.
+template <bool IsShared>
+inline void merge_read(Accesses& record, Stamp stamp) {
+    if (is_ordered<IsShared>(record.read, stamp)) {
+        record.read = stamp;
+    } else if (is_own_warp(record.read) && !is_before(record.read, progress.block_start)) {
+        record.read = stamp | kSomeLanes;
+    }
 }
 
 template <bool IsShared>
@@ -80,13 +97,7 @@ inline void note_read(Accesses& record, Stamp stamp, size_t offset) {
     if (!is_ordered<IsShared>(record.write, stamp)) {
         fail_race(IsShared, offset, Access::kRead, record.write, Access::kWrite);
     }
-    // One stamp stands for all reads. A read by another warp or block is kept: that one has had its
-    // turn, so its read conflicts with every write that this one would.
-    if (is_ordered<IsShared>(record.read, stamp)) {
-        record.read = stamp;
-    } else if (is_own_warp(record.read) && !is_before(record.read, progress.block_start)) {
-        record.read = stamp | kSomeLanes;
-    }
+    merge_read<IsShared>(record, stamp);
 }
 
 template <bool IsShared>
@@ -152,7 +163,8 @@ bool is_constant(uintptr_t address) {
 }
 
 template <Access Kind>
-[[gnu::noinline]] void check_beyond_stack(uintptr_t address, size_t bytes, Stamp stamp) {
+[[gnu::noinline, gnu::flatten]] void check_beyond_stack(uintptr_t address, size_t bytes,
+                                                        Stamp stamp) {
     if (SharedVariable* variable = shared_memory.near(address)) {
         if (!variable->holds(address, bytes)) fail_address(address, bytes, Kind);
         if (Kind == Access::kWrite) variable->is_poisoned = false;
@@ -162,10 +174,29 @@ template <Access Kind>
     }
 }
 
+// By far the commonest access: a word of shared memory that was written before the last barrier.
+// False if this is any other, and then nothing has been recorded.
+inline bool note_plain_shared_read(uintptr_t address) {
+    SharedVariable* variable = shared_memory.near(address);
+    if (variable == nullptr) return false;
+    const size_t offset = address - variable->base;
+    if (offset + 4 > variable->size) return false;
+    PageHistory* page = variable->pages[offset / PageHistory::kBytes].get();
+    Accesses* record = page != nullptr ? page->word(offset % PageHistory::kBytes) : nullptr;
+    if (record == nullptr || is_before(record->write, progress.block_start) ||
+        !is_before(record->write, progress.last_barrier)) {
+        return false;
+    }
+    merge_read<true>(*record, own_stamp());
+    return true;
+}
+
 template <Access Kind>
 inline void check(const void* pointer, size_t bytes) {
     const auto address = reinterpret_cast<uintptr_t>(pointer);
-    if (!is_local(address)) check_beyond_stack<Kind>(address, bytes, own_stamp());
+    if (is_local(address)) return;
+    if (Kind == Access::kRead && bytes == 4 && note_plain_shared_read(address)) return;
+    check_beyond_stack<Kind>(address, bytes, own_stamp());
 }
 
 }  // namespace
@@ -178,21 +209,19 @@ void check_warp_access(const void* pointer, size_t bytes, Access access) {
 }
 
 template <size_t Bytes>
-Loaded load_read_only(const void* pointer) {
+[[gnu::flatten]] Loaded load_read_only(const void* pointer) {
     require_aligned(pointer, Bytes);
     const auto address = reinterpret_cast<uintptr_t>(pointer);
     Region& region = global_region(address, Bytes, Access::kRead);
     const size_t offset = address - region.base;
-    if (PageHistory* page = region.pages[offset / PageHistory::kBytes].get()) {
-        // This load may use a cache that writes bypass, so no barrier makes it safe.
-        if (!is_before(page->last_write, progress.launch_start)) {
-            const auto [first, end] = page->records(offset % PageHistory::kBytes, Bytes);
-            for (const Accesses* record = first; record != end; ++record) {
-                if (is_before(record->write, progress.launch_start)) continue;
-                fail(kLaunchFailed, text("__ldg at offset %zu, which this launch writes", offset));
-            }
+    PageHistory* page = region.pages[offset / PageHistory::kBytes].get();
+    // This load may use a cache that writes bypass, so no barrier makes it safe. It leaves no
+    // record of its own, for speed: a write that always comes after it goes unnoticed.
+    if (page != nullptr && !is_before(page->last_write, progress.launch_start)) {
+        const auto [first, end] = page->records(offset % PageHistory::kBytes, Bytes);
+        for (const Accesses* record = first; record != end; ++record) {
+            if (!is_before(record->write, progress.launch_start)) fail_stale_load(offset);
         }
-        note_in_page<false, Access::kRead>(region, offset, Bytes, own_stamp());
     }
     Loaded loaded = {};
     std::memcpy(&loaded, pointer, Bytes);
@@ -225,8 +254,10 @@ void fail_at_protected_page(uintptr_t address) { fail_address(address, "access")
 
 // ---- What -fsanitize=thread calls. Its own runtime is not linked. ----
 
-#define SIM_ACCESS_HOOKS(bytes)                                                                \
-    void __tsan_read##bytes(void* pointer) { sim::check<sim::Access::kRead>(pointer, bytes); } \
+#define SIM_ACCESS_HOOKS(bytes)                               \
+    [[gnu::flatten]] void __tsan_read##bytes(void* pointer) { \
+        sim::check<sim::Access::kRead>(pointer, bytes);       \
+    }                                                         \
     void __tsan_write##bytes(void* pointer) { sim::check<sim::Access::kWrite>(pointer, bytes); }
 
 extern "C" {

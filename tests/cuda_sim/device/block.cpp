@@ -36,7 +36,7 @@ Extent thread_indices[kMostThreads];
 Warp warps[kMostThreads / kLanes];
 Outcome outcome;
 std::minstd_rand chance;
-int first_lane = 0;
+unsigned first_lane = 0;
 bool lanes_descend = false;
 int barrier_line = 0;  // Zero while no thread waits at one.
 
@@ -52,8 +52,8 @@ Fiber& select_thread(int thread) {
     return fibers[thread];
 }
 
-Fiber& select_lane_of(int warp) {
-    const unsigned lanes = std::rotr(warps[warp].runnable, first_lane);
+inline Fiber& select_lane_of(unsigned warp) {
+    const unsigned lanes = std::rotr(warps[warp].runnable, static_cast<int>(first_lane));
     const int place =
         lanes_descend ? kLanes - 1 - std::countl_zero(lanes) : std::countr_zero(lanes);
     return select_thread(warp * kLanes + (place + first_lane) % kLanes);
@@ -103,7 +103,7 @@ void run_thread() {
 // Until the barrier or the end. False if the launch has failed.
 bool run_warp(int index) {
     const Warp& warp = warps[index];
-    first_lane = static_cast<int>(chance() % kLanes);
+    first_lane = chance() % kLanes;
     lanes_descend = chance() % 2 != 0;
     scheduler.switch_to(select_lane_of(index));
     if (outcome.code == kSuccess && warp.meeting != 0) {

@@ -18,7 +18,7 @@ constexpr size_t kStackBytes = (size_t{256} << 10) + 9 * 64;
 struct Progress {
     Launch launch;
     uintptr_t stacks = 0;
-    int thread = 0;
+    unsigned thread = 0;
     uint64_t now = 1;
     uint64_t launch_start = 0;
     uint64_t block_start = 0;

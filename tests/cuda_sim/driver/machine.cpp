@@ -111,7 +111,7 @@ std::string Machine::stats() const {
         live += each.retains > 0;
     }
     std::ostringstream line;
-#define SIM_PRINT(name) line << #name "=" << counters.name << ' ';
+#define SIM_PRINT(name) line << #name "=" << counters.name << ' '
     SIM_COUNTERS(SIM_PRINT)
 #undef SIM_PRINT
     line << "live_device_bytes=" << device_bytes

@@ -44,13 +44,22 @@ struct Object {
     bool is_counted = true;  // False for what the program has no duty to destroy.
 };
 
-#define SIM_COUNTERS(X)                                                                      \
-    X(launches)                                                                              \
-    X(syncs) X(graph_launches) X(graphs_built) X(copies) X(peer_copies) X(memsets) X(allocs) \
-        X(calls) X(faults) X(reclaimed) X(violations)
+#define SIM_COUNTERS(X) \
+    X(launches);        \
+    X(syncs);           \
+    X(graph_launches);  \
+    X(graphs_built);    \
+    X(copies);          \
+    X(peer_copies);     \
+    X(memsets);         \
+    X(allocs);          \
+    X(calls);           \
+    X(faults);          \
+    X(reclaimed);       \
+    X(violations);
 
 struct Counters {
-#define SIM_FIELD(name) uint64_t name = 0;
+#define SIM_FIELD(name) uint64_t name = 0
     SIM_COUNTERS(SIM_FIELD)
 #undef SIM_FIELD
     std::map<std::string, uint64_t> kernel_launches;

@@ -17,7 +17,8 @@
 #define __global__
 #define __device__
 #define __host__
-#define __forceinline__ inline
+// Inlined, locals stay in registers, where instrumentation leaves them alone.
+#define __forceinline__ inline __attribute__((always_inline))
 #define __launch_bounds__(...)
 #define __grid_constant__
 #define __align__(bytes) __attribute__((aligned(bytes)))
