@@ -43,9 +43,9 @@ add_library(driver SHARED
     driver/stream.cpp
     driver/twins.cpp)
 find_package(Threads REQUIRED)
+target_compile_options(driver PRIVATE -Og)
 target_link_libraries(driver PRIVATE settings Threads::Threads ${CMAKE_DL_LIBS})
-target_compile_options(driver PRIVATE -O1)
-# As one file, it compiles in a third of the time.
+# The driver's own speed hardly matters, and in one file with -Og it compiles much sooner.
 set_target_properties(driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 UNITY_BUILD ON
                                         UNITY_BUILD_BATCH_SIZE 0)
 
@@ -59,6 +59,7 @@ add_library(device OBJECT
     device/shared_memory.cpp
     device/tensor_cores.cpp
     device/warp_exchange.cpp)
+set_target_properties(device PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(device PUBLIC device/include)
 target_link_libraries(device PUBLIC ${CMAKE_DL_LIBS})
 # nvcc fuses multiplications into additions too.
@@ -84,8 +85,10 @@ function(add_twins name digest)
         set_target_properties(${twin} PROPERTIES PREFIX "")
         target_link_libraries(${twin} PRIVATE device)
         target_compile_definitions(${twin} PRIVATE SIM_SOURCES_SYMBOL="sf_sources_${digest}")
-        # A frame must stay well within a fiber's stack.
-        target_compile_options(${twin} PRIVATE -Wno-unknown-pragmas -Werror=frame-larger-than=65536)
+        target_compile_options(${twin} PRIVATE
+            -Wno-unknown-pragmas
+            -Wno-unused-but-set-variable # GCC misses a static's use in a generic lambda.
+            -Werror=frame-larger-than=65536) # A frame must stay well within a fiber's stack.
     endforeach()
     target_compile_options(${name}_strict PRIVATE ${instrumentation})
 endfunction()
@@ -93,3 +96,5 @@ endfunction()
 include(${engine}/cmake/KernelDigest.cmake)
 surefoot_kernel_digest(digest)
 add_twins(engine ${digest})
+# The tests build the probes' fatbin afresh each time, so a fixed name does for a digest.
+add_twins(probes probes)
