@@ -31,10 +31,36 @@ if ! cat pyproject.toml requirements-dev.txt | cmp -s - .venv/installed-from; th
     cat pyproject.toml requirements-dev.txt >.venv/installed-from
 fi
 
-# Builds in build/python, with the engine's tests, and installs the package into .venv.
+# Sets cuda_options to build the kernels for the cards that the tests simulate. CUDA 12 is preferred,
+# since 13 cannot build for the two oldest.
+find_cuda() {
+    if [ "$(uname -s)" != Linux ]; then
+        cuda_options=(--config-settings=cmake.define.SUREFOOT_CUDA=OFF)
+        return
+    fi
+    local nvcc=${SUREFOOT_NVCC_12:-$PWD/build/cuda12/bin/nvcc} architectures='61-real,70,90-real'
+    if [ -x "$nvcc" ] ||
+        conda_install build/cuda12 'cuda-nvcc-impl<13' 'cuda-cuobjdump<13' 'cuda-nvdisasm<13'; then
+        export SUREFOOT_NVCC_12=$nvcc
+    else
+        echo "Going on with CUDA 13, so the tests for sm_61 and sm_70 will be skipped" >&2
+        architectures='75,90-real'
+        PYTHONPATH=build_backend python -c 'import surefoot_build; print(*surefoot_build.CUDA_COMPILER)' |
+            xargs pip install --quiet
+        nvcc=$(find "$PWD/.venv" -type f -name nvcc)
+    fi
+    cuda_options=(
+        --config-settings=cmake.define.SUREFOOT_CUDA=ON
+        --config-settings=cmake.define.CMAKE_CUDA_COMPILER="$nvcc"
+        --config-settings=cmake.define.CMAKE_CUDA_ARCHITECTURES="$architectures"
+    )
+}
+
+# Builds in build/python, with the kernels and the engine's tests, and installs into .venv.
 install_package() {
+    find_cuda
     step "Building and installing Surefoot"
-    pip install --quiet --no-build-isolation . \
+    pip install --quiet --no-build-isolation . "${cuda_options[@]}" \
         --config-settings=build-dir=build/python \
         --config-settings=cmake.define.SUREFOOT_TESTS=ON \
         --config-settings=cmake.define.SUREFOOT_WERROR=ON \

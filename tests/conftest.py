@@ -1,5 +1,7 @@
 """Fixtures for the whole suite. Heavy packages are imported only by the fixtures that need them."""
 
+import os
+
 import hypothesis
 import pytest
 
@@ -9,6 +11,9 @@ from support.tiny_gguf import SMALL, TinyModel  # noqa: E402
 from surefoot import Llama  # noqa: E402
 from surefoot.errors import DownloadError  # noqa: E402
 from surefoot.store import convert_model  # noqa: E402
+
+# Only tests/gpu uses a GPU, whatever this machine has.
+os.environ["SUREFOOT_CUDA_DRIVER"] = os.devnull
 
 # The same examples every run, and no failures for being slow on a busy machine.
 hypothesis.settings.register_profile(

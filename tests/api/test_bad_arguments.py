@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from support.replies import text_of
-from surefoot import Llama, devices
+from surefoot import Llama
 from surefoot.errors import (
     ArgumentWarning,
     ContextOverflowError,
@@ -35,13 +35,6 @@ def llm(llm):
     llm.reset()
     yield llm
     assert text_of(llm("Hi", temperature=0, max_tokens=8)) == before
-
-
-@pytest.fixture
-def nvidia_driver(monkeypatch, tmp_path):
-    """The file that would show a driver to be present."""
-    monkeypatch.setattr(devices, "_DRIVER_SIGNS", [str(sign := tmp_path / "driver")])
-    return sign
 
 
 @pytest.mark.parametrize("token", [-1, 300, 2**32 + 1, 10**30])
@@ -268,21 +261,14 @@ class TorchStyleDevice:
 
 @pytest.mark.parametrize("device", ["cuda", "cuda:1", TorchStyleDevice()], ids=str)
 def test_a_required_gpu_is_an_error(tiny_path, device):
-    with pytest.raises(DeviceError, match=r"cuda.*no GPU backend"):
+    with pytest.raises(
+        DeviceError, match="A GPU is required, but .*(no NVIDIA driver|without CUDA)"
+    ):
         Llama(tiny_path, device=device)
 
 
 @pytest.mark.parametrize("layers", [-1, 10])
 def test_a_wish_for_a_gpu_warns_and_runs_on_the_cpu(tiny_path, layers):
-    with pytest.warns(DeviceWarning, match=f"n_gpu_layers={layers}.*runs on the CPU"):
+    with pytest.warns(DeviceWarning, match="on the CPU, because .*(no NVIDIA driver|without CUDA)"):
         llm = Llama(tiny_path, n_gpu_layers=layers)
     assert [device.device for device in llm.placement] == ["cpu"]
-
-
-def test_a_gpu_that_is_present_is_not_skipped_in_silence(tiny_path, nvidia_driver):
-    nvidia_driver.touch()
-    with pytest.warns(DeviceWarning, match="NVIDIA driver is present"):
-        Llama(tiny_path)
-    # Any warning of ours is an error in this suite.
-    Llama(tiny_path, device="cpu")
-    Llama(tiny_path, n_gpu_layers=0)

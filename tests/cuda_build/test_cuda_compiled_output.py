@@ -16,9 +16,10 @@ from cmake_project import ENGINE, KERNELS, Project
 from compiled_kernels import architectures_of, compile_module
 
 COMPILERS = {"PATH": shutil.which("nvcc"), "SUREFOOT_NVCC_12": os.environ.get("SUREFOOT_NVCC_12")}
+# Not sm_62, the Jetson TX2, which has no dp4a instruction to look for.
 EVERY = {
     "PATH": [75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120],
-    "SUREFOOT_NVCC_12": [61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 101, 103, 120],
+    "SUREFOOT_NVCC_12": [61, 70, 72, 75, 80, 86, 87, 89, 90, 100, 101, 103, 120],
 }
 USUAL = {"PATH": [75, 90], "SUREFOOT_NVCC_12": [61, 70]}
 TARGETS = [

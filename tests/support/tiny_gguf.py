@@ -3,6 +3,7 @@
     path = TinyModel("Q4_K").write(folder / "model.gguf")
 
 To make an odd or a damaged file, change a model's `metadata` and `tensors` before writing it.
+The `gguf` package is imported only where it is used, since the GPU tests must run without it.
 """
 
 import itertools
@@ -10,17 +11,35 @@ import string
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import gguf
 import numpy as np
 
 FLOAT_FORMATS = ("F32", "F16", "BF16")
-# Where each block keeps its F16 scale, in bytes.
-_SCALE_OFFSETS = {"Q8_0": 0, "Q4_0": 0, "Q5_0": 0, "Q4_K": 0, "Q5_K": 0, "Q6_K": 208}
+
+
+class Blocks(NamedTuple):
+    id: int  # GGUF's tensor type.
+    size: int
+    bytes: int
+    scale_offset: int = 0  # Where the F16 scale is.
+    spread: float = 1.0  # The standard deviation of weights made of random bytes, at a scale of 1.
+
+
+BLOCKS = {
+    "F32": Blocks(0, 1, 4),
+    "F16": Blocks(1, 1, 2),
+    "BF16": Blocks(30, 1, 2),
+    "Q8_0": Blocks(8, 32, 34, 0, 74),
+    "Q4_0": Blocks(2, 32, 18, 0, 4.6),
+    "Q5_0": Blocks(6, 32, 22, 0, 9.3),
+    "Q4_K": Blocks(12, 256, 144, 0, 260),
+    "Q5_K": Blocks(13, 256, 176, 0, 530),
+    "Q6_K": Blocks(14, 256, 210, 208, 1370),
+}
 # These formats subtract a minimum with a second scale. At the middle code, weights average zero.
 _MIDDLE_CODES = {"Q4_K": 7.5, "Q5_K": 15.5}
-FORMATS = (*FLOAT_FORMATS, *_SCALE_OFFSETS)
+FORMATS = tuple(BLOCKS)
 
 # Token ids below 256 are the bytes themselves. After these come pairs of letters.
 END_OF_TEXT, TURN_START, TURN_END = 256, 257, 258
@@ -63,7 +82,15 @@ class Tensor:
     @classmethod
     def of(cls, values: np.ndarray, format: str = "F32") -> "Tensor":
         """The `gguf` package encodes all but the K formats."""
-        encoded = gguf.quantize(np.asarray(values, np.float32), gguf.GGMLQuantizationType[format])
+        floats = np.asarray(values, np.float32)
+        if format == "BF16":
+            encoded = (floats.view(np.uint32) >> 16).astype(np.uint16)
+        elif format in FLOAT_FORMATS:
+            encoded = floats.astype(f"f{BLOCKS[format].bytes}")
+        else:
+            import gguf
+
+            encoded = gguf.quantize(floats, gguf.GGMLQuantizationType[format])
         return cls(format, encoded.view(np.uint8).copy())
 
     @classmethod
@@ -73,7 +100,7 @@ class Tensor:
         """Weights of about zero mean, whose standard deviation is about `spread`."""
         if format in FLOAT_FORMATS:
             return cls.of(spread * rng.standard_normal((rows, columns)), format)
-        block_size, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[format]]
+        _, block_size, block_bytes, _, unit_spread = BLOCKS[format]
         assert columns % block_size == 0, f"{format} needs rows of whole blocks of {block_size}"
         tensor = cls(
             format, rng.integers(0, 256, (rows, columns // block_size * block_bytes), "u1")
@@ -81,12 +108,13 @@ class Tensor:
         shape = tensor._scales().shape[:2]
         scales = rng.uniform(0.5, 1.5, shape) * rng.choice([-1, 1], shape)
         factors = [1, _MIDDLE_CODES[format]] if format in _MIDDLE_CODES else [1]
-        tensor._scales()[:] = scales[..., None] * factors
-        tensor._scales()[:] = scales[..., None] * factors * (spread / tensor.values().std())
+        tensor._scales()[:] = scales[..., None] * factors * (spread / unit_spread)
         return tensor
 
     def values(self) -> np.ndarray:
         """As the `gguf` package decodes them."""
+        import gguf
+
         return gguf.dequantize(self.data, gguf.GGMLQuantizationType[self.format]).copy()
 
     def corrupt(self, value: float, row: int = 0, *, scale: int = 0) -> None:
@@ -102,9 +130,8 @@ class Tensor:
 
     def _scales(self) -> np.ndarray:
         """A writable view: [row, block, scale]."""
-        _, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[self.format]]
-        blocks = self.data.reshape(len(self.data), -1, block_bytes)
-        start = _SCALE_OFFSETS[self.format]
+        blocks = self.data.reshape(len(self.data), -1, BLOCKS[self.format].bytes)
+        start = BLOCKS[self.format].scale_offset
         return blocks[..., start : start + (4 if self.format in _MIDDLE_CODES else 2)].view("f2")
 
 
@@ -140,6 +167,8 @@ def every_format(start: int = 0) -> Callable[[str], str]:
 
 def write_gguf(path: Path, metadata: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Path:
     """Values are typed as the `gguf` package guesses, unless given as a `gguf.GGUFValue`."""
+    import gguf
+
     writer = gguf.GGUFWriter(path, arch="none")
     writer.kv_data[0].clear()
     for key, value in metadata.items():
@@ -220,13 +249,13 @@ def _vocabulary(size: int) -> dict[str, Any]:
     tokens += _CONTROL_TEXTS + ["".join(pair) for pair in pairs]
     assert pairs, "The vocabulary is too small"
     assert len(tokens) == size, "The vocabulary is too large"
-    kinds = gguf.TokenType
+    normal, control = 1, 3
     return {
         "tokenizer.ggml.model": "gpt2",
         "tokenizer.ggml.pre": "gpt-2",
         "tokenizer.ggml.tokens": tokens,
         "tokenizer.ggml.token_type": [
-            int(kinds.CONTROL if token in _CONTROL_TEXTS else kinds.NORMAL) for token in tokens
+            control if token in _CONTROL_TEXTS else normal for token in tokens
         ],
         "tokenizer.ggml.merges": [" ".join(pair) for pair in pairs],
         "tokenizer.ggml.bos_token_id": END_OF_TEXT,

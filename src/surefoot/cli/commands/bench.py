@@ -63,6 +63,7 @@ def execute(arguments: Namespace) -> None:
     with open_model_file(Path(llm.model_path)) as file:
         weight_bytes = weight_bytes_per_token(file)
 
+    on_cpu = all(device.device == "cpu" for device in placement)
     best = {speed: max(run[speed] for run in runs) for speed in runs[0]}
     report = {
         "model": llm.model_path,
@@ -75,7 +76,7 @@ def execute(arguments: Namespace) -> None:
         "weight_bytes_per_token": weight_bytes,
         "weight_gb_per_second": weight_bytes * best[_GENERATION_SPEED] / 1e9,
         # With the model closed, so that its memory and its threads are free.
-        "memory_gb_per_second": read_bandwidth(llm.n_threads) / 1e9,
+        "memory_gb_per_second": read_bandwidth(llm.n_threads) / 1e9 if on_cpu else None,
         "runs": runs,
     }
     print(json.dumps(report, indent=2) if arguments.json else _as_text(report))
@@ -116,7 +117,9 @@ def _as_text(report: dict[str, Any]) -> str:
         return f"{report[rate]:.1f} tokens/s over {console.counted(report[tokens], 'token')}"
 
     weights, memory = report["weight_gb_per_second"], report["memory_gb_per_second"]
-    share = f"{weights / memory:.0%} of the {memory:.1f} GB/s measured for memory"
+    share = (
+        f", {weights / memory:.0%} of the {memory:.1f} GB/s measured for memory" if memory else ""
+    )
     return console.table(
         [
             ("Model", report["model"]),
@@ -124,6 +127,6 @@ def _as_text(report: dict[str, Any]) -> str:
             ("Threads", str(report["threads"])),
             ("Prompt", speed(_PROMPT_SPEED, "prompt_tokens")),
             ("Generation", speed(_GENERATION_SPEED, "generate_tokens")),
-            ("Weights read", f"{weights:.1f} GB/s, {share}"),
+            ("Weights read", f"{weights:.1f} GB/s{share}"),
         ]
     )

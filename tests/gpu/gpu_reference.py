@@ -1,0 +1,48 @@
+"""What a GPU's results are held against: the CPU on the same file, and on its decoded weights."""
+
+import copy
+from contextlib import closing
+
+import numpy as np
+
+from support.decoding import open_context
+from support.plain_gguf import write_plain
+from support.tiny_gguf import Tensor
+from surefoot.native.context import Device
+from surefoot.native.model_file import ModelFile
+
+# Tensor cores round both factors of a product to 11 bits. Over a tiny model's 15 products, that
+# comes to 0.2% of the result.
+F16_ERROR = 0.005
+
+
+def on_gpu(path, **settings):
+    return open_context(path, device=Device.REQUIRE_GPU, **settings)
+
+
+def on_cpu(path):
+    return open_context(path, device=Device.CPU)
+
+
+def exact_twin(model, path):
+    """A context that runs the same weights as F32, and so rounds no activations."""
+    twin = copy.copy(model)
+    with closing(ModelFile(path)) as file:
+        twin.tensors = {tensor.name: Tensor.of(file.decode(tensor)) for tensor in file.tensors()}
+    return on_cpu(write_plain(twin, path.with_suffix(".twin")))
+
+
+def relative_error(actual, exact):
+    return float(np.sqrt(np.mean((actual - exact) ** 2) / np.mean(exact**2)))
+
+
+def assert_close(actual, exact):
+    """For float weights. Every row counts, so that a fault in one cannot hide among the rest."""
+    assert actual.shape == exact.shape
+    assert relative_error(actual, exact) < F16_ERROR
+    assert max(map(relative_error, actual, exact)) < 4 * F16_ERROR
+
+
+def layers_by_device(llm_or_context):
+    placement = llm_or_context.placement
+    return {d.device: d.layers for d in (placement() if callable(placement) else placement)}

@@ -1,0 +1,50 @@
+"""Asks the CUDA driver directly, real or stand-in, for what the engine's word is not enough on."""
+
+import ctypes
+import os
+from contextlib import contextmanager
+
+_MEMORY_KILOHERTZ, _MEMORY_BUS_BITS = 36, 37
+
+
+class Driver:
+    def __init__(self) -> None:
+        self._library = ctypes.CDLL(os.environ.get("SUREFOOT_CUDA_DRIVER") or "libcuda.so.1")
+        self._call("cuInit", 0)
+
+    def device_count(self) -> int:
+        self._call("cuDeviceGetCount", ctypes.byref(count := ctypes.c_int()))
+        return count.value
+
+    def peak_bandwidth(self, device: int = 0) -> float:
+        """Bytes a second, by the card's specification. Its memory moves data twice a cycle."""
+        kilohertz, bits = (
+            self._attribute(a, device) for a in (_MEMORY_KILOHERTZ, _MEMORY_BUS_BITS)
+        )
+        return 2 * 1000 * kilohertz * bits / 8
+
+    @contextmanager
+    def free_memory_gauge(self, device: int = 0):
+        """Gives a function that measures. The context is held, as another library would hold it, so
+        that a leak cannot vanish with it."""
+        self._call("cuDevicePrimaryCtxRetain", ctypes.byref(context := ctypes.c_void_p()), device)
+
+        def measure() -> int:
+            free, total = ctypes.c_size_t(), ctypes.c_size_t()
+            self._call("cuCtxPushCurrent_v2", context)
+            self._call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
+            self._call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
+            return free.value
+
+        try:
+            yield measure
+        finally:
+            self._call("cuDevicePrimaryCtxRelease_v2", device)
+
+    def _attribute(self, attribute: int, device: int) -> int:
+        self._call("cuDeviceGetAttribute", ctypes.byref(value := ctypes.c_int()), attribute, device)
+        return value.value
+
+    def _call(self, name: str, *arguments: object) -> None:
+        if code := getattr(self._library, name)(*arguments):
+            raise RuntimeError(f"{name} failed with CUDA error {code}")
