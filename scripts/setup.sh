@@ -45,7 +45,7 @@ find_cuda() {
     else
         echo "Going on with CUDA 13, so the tests for sm_61 and sm_70 will be skipped" >&2
         architectures='75,90-real'
-        PYTHONPATH=build_backend python -c 'import surefoot_build; print(*surefoot_build.CUDA_COMPILER)' |
+        PYTHONPATH=build_backend python -c 'import surefoot_build; print(*surefoot_build.NVCC_REQUIREMENTS)' |
             xargs pip install --quiet
         nvcc=$(find "$PWD/.venv" -type f -name nvcc)
     fi

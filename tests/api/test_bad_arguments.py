@@ -262,7 +262,7 @@ class TorchStyleDevice:
 @pytest.mark.parametrize("device", ["cuda", "cuda:1", TorchStyleDevice()], ids=str)
 def test_a_required_gpu_is_an_error(tiny_path, device):
     with pytest.raises(
-        DeviceError, match="A GPU is required, but .*(no NVIDIA driver|without CUDA)"
+        DeviceError, match=r"A GPU is required, but .*(no NVIDIA driver|without CUDA)"
     ):
         Llama(tiny_path, device=device)
 

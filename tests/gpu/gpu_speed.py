@@ -33,7 +33,7 @@ SENSITIVE = ("attn_v", "ffn_down")
 
 
 def build_model(shape: Shape) -> TinyModel:
-    """Layers repeat, so the file is small. On the GPU each has its own copy, as a real model's do."""
+    """Layers repeat, so the file is small. On the GPU, each has its own copy."""
     two_layers = replace(shape, layers=2, vocab_size=Shape().vocab_size)
     model = TinyModel(
         lambda name: (
@@ -75,10 +75,8 @@ def main() -> None:
         sys.exit("The model did not run wholly on the GPU, so its speed is not the GPU's")
     read, peak = report["weight_gb_per_second"], Driver().peak_bandwidth() / 1e9
     print(f"Prompt of {report['prompt_tokens']}: {report['prompt_tokens_per_second']:.0f} tokens/s")
-    print(
-        f"Generation: {report['generation_tokens_per_second']:.1f} tokens/s, reading {read:.0f} GB/s "
-        f"of weights, {read / peak:.0%} of the card's {peak:.0f} GB/s"
-    )
+    print(f"Generation: {report['generation_tokens_per_second']:.1f} tokens/s")
+    print(f"Weights read: {read:.0f} GB/s, {read / peak:.0%} of the card's {peak:.0f} GB/s")
 
 
 if __name__ == "__main__":
