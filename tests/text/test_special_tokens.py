@@ -84,3 +84,32 @@ def test_an_unnamed_pre_tokenizer_warns(tmp_path):
     with pytest.warns(ModelWarning, match="pre-tokenizer"):
         llm = load(tmp_path, pre=None)
     assert llm.detokenize(llm.tokenize(b"abc, 1234")) == b"abc, 1234"
+
+
+LAST = SMALL.vocab_size - 1
+VISIBLE_TYPES = [gguf.TokenType.NORMAL, gguf.TokenType.USER_DEFINED]
+
+
+def load_with_last_token(tmp_path, text, kind, **vocabulary):
+    model = TinyModel("F32", SMALL)
+    model.metadata["tokenizer.ggml.tokens"][-2:] = [f"a{text}", text]
+    model.metadata["tokenizer.ggml.token_type"][-1] = int(kind)
+    del model.metadata["tokenizer.ggml.merges"][-2:]
+    return load(tmp_path, model, **vocabulary)
+
+
+@pytest.mark.parametrize("kind", VISIBLE_TYPES)
+@pytest.mark.parametrize(("text", "named"), [("<|eot_id|>", {}), ("</s>", {"eos_token_id": LAST})])
+def test_an_end_token_typed_as_text_is_a_control_token(tmp_path, kind, text, named):
+    llm = load_with_last_token(tmp_path, text, kind, **named)
+    assert llm.tokenize(text, special=True) == [LAST]
+    assert LAST not in llm.tokenize(text)
+    assert (llm.detokenize([LAST]), llm.detokenize([LAST], special=True)) == (b"", text.encode())
+    assert llm.detokenize([LAST - 1]) == f"a{text}".encode()
+    assert llm("1", logit_bias={LAST: 1000})["usage"]["completion_tokens"] == 0
+
+
+@pytest.mark.parametrize("kind", VISIBLE_TYPES)
+def test_a_closing_s_tag_is_text_where_the_eos_is_another_token(tmp_path, kind):
+    llm = load_with_last_token(tmp_path, "</s>", kind)
+    assert llm("1", logit_bias={LAST: 1000}, max_tokens=2)["choices"][0]["text"] == "</s></s>"

@@ -1,6 +1,7 @@
 """The engine's vocabulary: words to tokens, and the bytes that each token stands for."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from ctypes import c_int32, c_int64, c_void_p, string_at
 
 import numpy as np
@@ -21,12 +22,20 @@ class Vocabulary:
         info = abi.VocabInfo()
         engine().sf_vocab_get_info(pointer, info)
         self.size: int = info.size
-        self.types = string_at(info.types, info.size)
+        self.types = bytearray(string_at(info.types, info.size))
         self._pieces = bytes(info.pieces)
         self._offsets = memoryview(string_at(info.offsets, 8 * (info.size + 1))).cast("q")
 
     def piece(self, token: int) -> bytes:
         return self._pieces[self._offsets[token] : self._offsets[token + 1]]
+
+    def tokens_with_piece(self, piece: bytes) -> Iterator[int]:
+        """Searches the joined pieces, which is far quicker than looking at each token."""
+        at = -1
+        while (at := self._pieces.find(piece, at + 1)) >= 0:
+            token = bisect_right(self._offsets, at) - 1
+            if self.piece(token) == piece:
+                yield token
 
     def tokens_of_type(self, *types: TokenType) -> list[int]:
         found: list[int] = np.flatnonzero(

@@ -32,6 +32,10 @@ _END_OF_TURN_TEXTS = {
     b"<|im_end|>",
 }
 
+# Also an HTML tag, and only that in Qwen's and Gemma's vocabularies.
+_AMBIGUOUS_END_TEXT = b"</s>"
+
+_VISIBLE_TYPES = (TokenType.NORMAL, TokenType.USER_DEFINED)
 _HIDDEN_TYPES = (TokenType.CONTROL, TokenType.UNKNOWN)
 
 
@@ -51,11 +55,13 @@ class Tokenizer:
         self.adds_bos = self.bos != NO_TOKEN and self._flag("add_bos_token", self._pre.adds_bos)
         self.adds_eos = self.eos != NO_TOKEN and self._flag("add_eos_token", False)
 
-        self._added = self._by_text(TokenType.USER_DEFINED)
-        self._special = self._added | self._by_text(*_HIDDEN_TYPES)
         named = {self.eos, self._token_id("eot"), self._token_id("eom")} - {NO_TOKEN}
         named.update(file.integers("tokenizer.ggml.eos_token_ids"))
-        known = {token for text, token in self._special.items() if text in _END_OF_TURN_TEXTS}
+        self._retype_end_tokens(named)
+        self._added = self._by_text(TokenType.USER_DEFINED)
+        hidden = self._by_text(*_HIDDEN_TYPES)
+        self._special = self._added | hidden
+        known = {token for text, token in hidden.items() if text in _END_OF_TURN_TEXTS}
         self.end_tokens = frozenset(named | known)
 
     def tokenize(self, text: bytes | str, *, add_bos: bool, special: bool) -> list[int]:
@@ -123,6 +129,15 @@ class Tokenizer:
     @functools.cached_property
     def _special_splitter(self) -> "regex.Pattern[bytes]":
         return _splitter(self._special)
+
+    def _retype_end_tokens(self, named: set[int]) -> None:
+        """Many converted files fail to mark these as control tokens."""
+        types = self._vocabulary.types
+        for text in _END_OF_TURN_TEXTS:
+            for token in self._vocabulary.tokens_with_piece(text):
+                is_end = text != _AMBIGUOUS_END_TEXT or token in named
+                if is_end and types[token] in _VISIBLE_TYPES:
+                    types[token] = TokenType.CONTROL
 
     def _by_text(self, *types: TokenType) -> dict[bytes, int]:
         tokens = self._vocabulary.tokens_of_type(*types)
