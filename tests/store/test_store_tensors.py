@@ -9,7 +9,7 @@ import transformers
 from store_checks import Converted, edited_weights, load_weights, raises_one_line
 
 from support.hf_models import edit_json, make_llama_folder
-from surefoot.errors import ModelFileError, UnsupportedModelError
+from surefoot.errors import ModelFileError, ModelWarning, UnsupportedModelError
 from surefoot.store import WEIGHT_FORMATS, convert_model
 from surefoot.store.conversion import encoding
 
@@ -153,6 +153,13 @@ def test_mistral_without_an_active_window_is_llama(folder, window):
     assert Converted(folder).metadata == llama.metadata
 
 
+def test_an_active_window_becomes_the_context(folder):
+    llama = Converted(folder)
+    edit_json(folder / "config.json", model_type="mistral", sliding_window=64)
+    with pytest.warns(ModelWarning, match="window of 64 tokens"):
+        assert Converted(folder).metadata == llama.metadata | {"llama.context_length": 64}
+
+
 def test_memory_is_bounded_by_a_slice_not_a_tensor(tmp_path):
     folder = make_llama_folder(tmp_path / "tiny", intermediate_size=1 << 17, num_hidden_layers=1)
     tensor_bytes = 64 * (1 << 17) * 4
@@ -194,7 +201,6 @@ def test_overflow(folder, weight_format, value):
         ({"partial_rotary_factor": 0.5}, UnsupportedModelError, "partial_rotary_factor"),
         ({"hidden_act": "gelu"}, UnsupportedModelError, "gelu"),
         ({"architectures": ["LlamaForTokenClassification"]}, UnsupportedModelError, "TokenClass"),
-        ({"model_type": "mistral", "sliding_window": 64}, UnsupportedModelError, "window of 64"),
         ({"num_hidden_layers": 1}, UnsupportedModelError, "model.layers.1."),
         ({"num_hidden_layers": 10**9}, ModelFileError, "lacks tensor model.layers.2."),
         ({"hidden_size": ...}, ModelFileError, "hidden_size"),

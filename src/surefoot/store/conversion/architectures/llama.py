@@ -3,10 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
-from surefoot.errors import UnsupportedModelError
+from surefoot.errors import ModelWarning, UnsupportedModelError
 from surefoot.store.conversion.architectures.rope import describe_rope, pair_adjacent_rows
 from surefoot.store.conversion.documents import Document
 from surefoot.store.conversion.layout import ModelLayout, TensorRule
+from surefoot.warn import warn
 
 # What transformers assumes where a Mistral config is silent.
 _MISTRAL_DEFAULTS = {
@@ -20,12 +21,15 @@ def describe_mistral(config: Document) -> ModelLayout:
     config = replace(config, fields=_MISTRAL_DEFAULTS | config.fields)
     context = config.count("max_position_embeddings")
     window = config.count("sliding_window", context)
-    if window < context:
-        raise UnsupportedModelError(
-            f"{config.origin} sets a sliding window of {window} tokens, which is not supported; "
-            "use a version of the model without one"
-        )
-    return describe_llama(config)
+    layout = describe_llama(config)
+    if window >= context:
+        return layout
+    warn(
+        f"{config.origin} sets a sliding window of {window} tokens, so the model's context is cut "
+        f"from {context} to {window}, within which its answers are exact",
+        ModelWarning,
+    )
+    return replace(layout, metadata={**layout.metadata, "context_length": window})
 
 
 def describe_llama(config: Document) -> ModelLayout:
