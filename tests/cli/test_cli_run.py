@@ -90,3 +90,8 @@ def test_characters_that_stdout_cannot_encode_are_replaced(cli_model):
     assert not whole.isascii()
     narrow = surefoot("run", cli_model, "Hello", *hot, PYTHONIOENCODING="ascii").output
     assert narrow == whole.encode("ascii", "replace").decode()
+
+
+def test_a_top_k_of_minus_one_keeps_all(cli_model):
+    hot = [cli_model, "Hello", "--temp", 50, "--seed", 1, "-n", 30, "--top-k"]
+    assert surefoot("run", *hot, -1).output == surefoot("run", *hot, 0).output

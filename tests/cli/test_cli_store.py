@@ -50,3 +50,10 @@ def test_file_and_revision_pick_the_model(hub, cli_model, cli_llm):
 
 def test_a_repository_that_does_not_exist(hub):
     assert "no repository owner/nothing" in surefoot("run", "owner/nothing", "Hello").error
+
+
+def test_flags_that_a_gguf_file_has_no_use_for_warn(cli_model):
+    flags = {"--file": "*.gguf", "--format": "q8_0", "--revision": "main"}
+    result = surefoot("inspect", cli_model, *(f"{flag}={value}" for flag, value in flags.items()))
+    assert result.status == 0
+    assert re.findall(r"warning: (\S+) is ignored.* a GGUF file", result.stderr) == list(flags)

@@ -1,12 +1,15 @@
 """The flags that name and load a model, which the commands share."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from surefoot import store
-from surefoot.cli import values
+from surefoot.cli import console, values
 from surefoot.cli.progress import plain_progress_unless_terminal
+from surefoot.store.checkpoint import is_safetensors
+from surefoot.store.formats import DEFAULT_FORMAT
 
 if TYPE_CHECKING:
     from surefoot.llama import Llama
@@ -33,9 +36,8 @@ def add_source_arguments(parser: ArgumentParser, *, converting: bool = False) ->
         "--format",
         type=str.lower,
         choices=store.WEIGHT_FORMATS,
-        default=store.WEIGHT_FORMATS[0],
         metavar="FORMAT",
-        help="what safetensors are converted to: %(choices)s (default: %(default)s)",
+        help=f"what safetensors are converted to: %(choices)s (default: {DEFAULT_FORMAT})",
     )
 
 
@@ -79,14 +81,26 @@ def add_loading_arguments(parser: ArgumentParser, *, context_size: bool = True) 
 
 def find_model(arguments: Namespace) -> Path:
     """Downloads and converts as needed."""
+    _warn_of_unused_flags(arguments)
     with plain_progress_unless_terminal():
         return store.resolve_model(
             arguments.model,
             arguments.file,
-            weight_format=arguments.format,
+            weight_format=arguments.format or DEFAULT_FORMAT,
             revision=arguments.revision,
             progress=not arguments.quiet,
         )
+
+
+def _warn_of_unused_flags(arguments: Namespace) -> None:
+    path = os.path.expanduser(arguments.model)
+    if os.path.isfile(path) and not is_safetensors(path):
+        unused, reason = ["file", "format", "revision"], "a GGUF file, which is used as it is"
+    else:
+        unused, reason = ["revision"] if os.path.exists(path) else [], "not a repository"
+    for flag in unused:
+        if getattr(arguments, flag, None) is not None:
+            console.warning(f"--{flag} is ignored, since {arguments.model} is {reason}")
 
 
 def load_model(arguments: Namespace, **options: Any) -> "Llama":

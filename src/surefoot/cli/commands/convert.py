@@ -11,6 +11,7 @@ from argparse import ArgumentParser, Namespace
 from surefoot import store
 from surefoot.cli import model_options
 from surefoot.cli.progress import plain_progress_unless_terminal
+from surefoot.store.formats import DEFAULT_FORMAT
 
 SUMMARY = "convert safetensors to GGUF"
 OPERANDS = "MODEL"
@@ -32,7 +33,7 @@ def execute(arguments: Namespace) -> None:
         path = store.convert_model(
             arguments.model,
             arguments.output,
-            weight_format=arguments.format,
+            weight_format=arguments.format or DEFAULT_FORMAT,
             revision=arguments.revision,
             progress=not arguments.quiet,
         )

@@ -20,7 +20,7 @@ _PIPE_PATIENCE_SECONDS = 3
 # By the completion's keyword: aliases, kind of value, default and help.
 _SAMPLING = {
     "temperature": (["--temp"], values.non_negative, 0.8, "0 always takes the likeliest token"),
-    "top_k": ([], values.whole_number(0), 40, "keep this many tokens; 0 keeps all"),
+    "top_k": ([], values.whole_number(-1), 40, "keep this many tokens; 0 or -1 keeps all"),
     "top_p": ([], values.probability, 0.95, "keep tokens up to this total probability"),
     "min_p": ([], values.probability, 0.05, "drop tokens below this share of the likeliest"),
     "repeat_penalty": ([], values.positive, 1.0, "above 1 discourages recent tokens"),
