@@ -1,16 +1,18 @@
 """Checks the arguments of `Llama` and its methods, and turns them into the lower layers' types."""
 
 import difflib
+import functools
+import inspect
 import logging
 import math
-import numbers
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 from surefoot.errors import ArgumentWarning, InvalidArgumentError, UnsupportedFeatureError
 from surefoot.generation.request import LogitsProcessorList, Request, StoppingCriteriaList
+from surefoot.native.handles import checked_int
 from surefoot.native.sampling import Sampling
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.warn import warn
@@ -19,6 +21,24 @@ logger = logging.getLogger("surefoot")
 
 # Keywords that llama-cpp-python has dropped, and that its integrations still pass.
 _OBSOLETE_KEYWORDS = {"n_parts", "f16_kv", "mul_mat_q", "rpc_servers"}
+
+_MethodT = TypeVar("_MethodT", bound=Callable[..., Any])
+
+
+def forwarded_to(method: _MethodT) -> _MethodT:
+    """A method with the same signature, which calls `method` or a subclass's override of it.
+
+    Every argument goes by keyword, as overrides written for llama-cpp-python expect.
+    """
+    signature = inspect.signature(method)
+
+    @functools.wraps(method)
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return getattr(bound.arguments.pop("self"), method.__name__)(**bound.arguments)
+
+    return cast(_MethodT, forward)
 
 
 def refuse(**asked: object) -> None:
@@ -48,11 +68,11 @@ def one_of(name: str, value: object, *choices: str) -> object:
 
 
 def whole_number(name: str, value: object, lowest: int, highest: int = 2**31 - 1) -> int:
-    if not isinstance(value, numbers.Integral) or not lowest <= int(value) <= highest:
+    if not lowest <= (number := checked_int(name, value)) <= highest:
         raise InvalidArgumentError(
             f"{name} must be a whole number from {lowest} to {highest}, not {value!r}"
         )
-    return int(value)
+    return number
 
 
 def path_or_name(name: str, value: object) -> str:
@@ -73,13 +93,11 @@ def build_request(
     logits_processor: object = None,
     stopping_criteria: object = None,
 ) -> Request:
-    if not isinstance(max_tokens, numbers.Integral | None):
-        raise InvalidArgumentError(f"max_tokens must be a whole number or None, not {max_tokens!r}")
     processors = _callables("logits_processor", logits_processor)
     criteria = _callables("stopping_criteria", stopping_criteria)
     return Request(
         prompt,
-        max_tokens=int(max_tokens or 0),
+        max_tokens=0 if max_tokens is None else checked_int("max_tokens", max_tokens),
         sampling=sampling,
         penalty_window=penalty_window,
         stop=_stop_strings(stop),
@@ -121,7 +139,7 @@ def _logit_bias(biases: Mapping[Any, float], tokenizer: Tokenizer) -> dict[int, 
         raise InvalidArgumentError(
             f"logit_bias must map token ids to numbers, not {biases!r}"
         ) from None
-    if not all(bias < math.inf for bias in checked.values()):
-        raise InvalidArgumentError("logit_bias cannot hold NaN or infinity; minus infinity bans")
+    if any(map(math.isnan, checked.values())):
+        raise InvalidArgumentError("logit_bias cannot hold NaN")
     tokenizer.checked(checked)
     return checked

@@ -264,10 +264,10 @@ class Llama:
                 if isinstance(prompt, str)
                 else self.detokenize(tokens).decode(errors="ignore")
             )
-        responder = self._responder(request, model)
+        responder = self._responder(request, model, stream=stream)
         return responder.completion_chunks(echoed) if stream else responder.completion(echoed)
 
-    __call__ = create_completion
+    __call__ = arguments.forwarded_to(create_completion)
 
     def create_chat_completion(
         self,
@@ -324,7 +324,8 @@ class Llama:
             logit_bias=logit_bias,
             logits_processor=logits_processor,
         )
-        responder = self._responder(request, model)
+        request.stop += self._model.prompter.stop_strings(self.chat_format)
+        responder = self._responder(request, model, stream=stream)
         return responder.chat_chunks() if stream else responder.chat_completion()
 
     def generate(
@@ -353,17 +354,17 @@ class Llama:
         Without `reset`, `tokens` carry on from those already evaluated.
         """
         arguments.refuse(mirostat_mode=mirostat_mode, grammar=grammar)
-        earlier = [] if reset else self.eval_tokens
         sampling = Sampling(
             self._seeds.next(), temp, top_k, typical_p, top_p, min_p,
             repeat_penalty, frequency_penalty, presence_penalty,
         )  # fmt: skip
         request = self._request(
-            earlier + self._model.tokenizer.checked(tokens),
+            self._model.tokenizer.checked(tokens),
             sampling,
             logits_processor=logits_processor,
             stopping_criteria=stopping_criteria,
         )
+        request.appends = not reset
         return self._runner.stream_tokens(request)
 
     def eval(self, tokens: Iterable[int]) -> None:
@@ -407,7 +408,7 @@ class Llama:
 
     @property
     def scores(self) -> Floats:
-        """Logits, `[n_tokens, n_vocab]`. Without `logits_all`, only the last row is filled."""
+        """Read-only logits, `[n_tokens, n_vocab]`. Without `logits_all`, only the last are kept."""
         return self._runner.scheduler.default.scores()
 
     @property
@@ -467,9 +468,10 @@ class Llama:
             **options,
         )
 
-    def _responder(self, request: Request, model: str | None) -> Responder:
+    def _responder(self, request: Request, model: str | None, *, stream: bool) -> Responder:
         job = self._runner.text_job(request)
-        return Responder(job, self._runner.stream_text(job), model or self.model_path)
+        text = self._runner.stream_text(job) if stream else self._runner.whole_text(job)
+        return Responder(job, text, model or self.model_path)
 
 
 def _stderr_is_terminal() -> bool:

@@ -22,7 +22,7 @@ TOKEN_USES = {
     "completion": lambda llm, tokens: llm(tokens),
     "stream": lambda llm, tokens: llm(tokens, stream=True),
     "eval": lambda llm, tokens: llm.eval(tokens),
-    "generate": lambda llm, tokens: next(llm.generate(tokens)),
+    "generate": lambda llm, tokens: llm.generate(tokens),
     "send": lambda llm, tokens: (next(stream := llm.generate([1])), stream.send(tokens)),
     "detokenize": lambda llm, tokens: llm.detokenize(tokens),
 }
@@ -75,6 +75,24 @@ def test_eval_over_the_context_keeps_what_was_evaluated(llm):
     assert llm.n_tokens == 500
 
 
+def test_generate_without_reset_counts_what_was_evaluated(llm):
+    made_earlier = llm.generate([1] * 13, reset=False)
+    llm.eval([1] * 500)
+    with pytest.raises(ContextOverflowError, match=r"\(513\)"):
+        llm.generate([1] * 13, reset=False)
+    with pytest.raises(ContextOverflowError, match=r"\(513\)"):
+        next(made_earlier)
+
+
+def test_whole_floats_are_whole_numbers(tiny_path):
+    def replies(kind):
+        llm = Llama(tiny_path, device="cpu", n_ctx=kind(256), n_threads=kind(1), seed=kind(4))
+        options = {"max_tokens": kind(20), "top_k": kind(9)}
+        return llm.n_ctx(), [text_of(llm("Hi", seed=seed, **options)) for seed in (None, kind(4))]
+
+    assert replies(float) == replies(int)
+
+
 def test_a_chat_over_the_context(llm):
     with pytest.raises(ContextOverflowError):
         llm.create_chat_completion([{"role": "user", "content": "1" * 600}], stream=True)
@@ -95,13 +113,14 @@ def test_a_chat_over_the_context(llm):
         ("seed", "lucky"),
         ("seed", 1.5),
         ("max_tokens", "many"),
+        ("max_tokens", 1.5),
+        ("max_tokens", math.inf),
         ("stop", 5),
         ("stop", ["a", None]),
         ("logit_bias", [1]),
         ("logit_bias", {"word": 1}),
         ("logit_bias", {1.5: 1}),
         ("logit_bias", {1: math.nan}),
-        ("logit_bias", {1: math.inf}),
         ("logits_processor", [1]),
     ],
     ids=lambda value: str(value)[:20],
@@ -123,6 +142,8 @@ def test_numpy_numbers_are_numbers(llm):
     ("use", "cause"),
     [
         (lambda llm: llm([]), "no tokens"),
+        (lambda llm: llm.generate([]), "no tokens"),
+        (lambda llm: llm.generate([], reset=False), "no tokens"),
         (lambda llm: llm(None), "list of integers"),
         (lambda llm: llm("\ud800"), "not valid Unicode"),
         (lambda llm: llm.tokenize(5), "str or bytes, not int"),
@@ -241,7 +262,6 @@ def test_an_unknown_keyword_warns_at_the_line_of_the_caller(tiny_path):
     assert [warning.filename for warning in caught] == [__file__]
 
 
-@pytest.mark.usefixtures("nvidia_driver")
 def test_what_integrations_pass_is_taken_quietly(tiny_path):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

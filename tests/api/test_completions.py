@@ -1,5 +1,6 @@
 """What completions and chats return, streamed or not."""
 
+import inspect
 import json
 import time
 
@@ -8,7 +9,7 @@ import pytest
 
 from support.decoding import logits_of, open_context
 from support.replies import NO_END, VISIBLE, finish_of, saying, text_of
-from support.tiny_gguf import SMALL
+from support.tiny_gguf import END_OF_TEXT, SMALL, TinyModel
 from surefoot import Llama, LogitsProcessorList, StoppingCriteriaList
 from surefoot.errors import NumericError
 from surefoot.native.sampling import Sampler, Sampling
@@ -225,3 +226,38 @@ def test_stopping_criteria(llm):
     criteria = StoppingCriteriaList([lambda *_: False, has_three_more])
     reply = llm([1, 2], stopping_criteria=criteria, logits_processor=saying("abcdef"))
     assert (text_of(reply), finish_of(reply)) == ("abc", "stop")
+
+
+@pytest.mark.parametrize("temperature", [0, 5])
+def test_infinity_forces_a_token(ask, temperature):
+    def force_b(_, scores):
+        scores[ord("b")] = np.inf
+        return scores
+
+    options = {"max_tokens": 3, "temperature": temperature, "repeat_penalty": 2}
+    assert text_of(ask(logit_bias={ord("a"): np.inf}, **options)) == "aaa"
+    assert text_of(ask(logits_processor=force_b, **options)) == "bbb"
+    with pytest.raises(NumericError, match="non-finite"):
+        ask(logits_processor=lambda _, scores: np.r_[np.inf, np.nan, scores[2:]])
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("chat_format", "end"),
+    [("chatml", "<|im_end|>"), ("llama-2", "<|endoftext|>"), (None, "<|endoftext|>")],
+)
+def test_a_chat_stops_where_the_end_of_its_turn_is_spelled_out(tmp_path, chat_format, end, stream):
+    model = TinyModel("F32", SMALL, metadata={"tokenizer.ggml.eos_token_id": END_OF_TEXT})
+    llm = Llama(model.write(tmp_path / "model.gguf"), device="cpu", chat_format=chat_format)
+    said = saying(f"Yes{end}and more")
+    reply = llm.create_chat_completion(HI, logits_processor=said, stop="more", stream=stream)
+    assert text_of(reply) == "Yes"
+
+
+def test_calling_the_model_runs_an_override_of_create_completion(tiny_path):
+    class Shouting(Llama):
+        def create_completion(self, **options):
+            return super().create_completion(**options | {"prompt": options["prompt"].upper()})
+
+    assert text_of(Shouting(tiny_path, device="cpu")("hi", None, 1, echo=True)).startswith("HI")
+    assert inspect.signature(Llama.__call__) == inspect.signature(Llama.create_completion)

@@ -1,14 +1,20 @@
 """`eval`, `scores`, `generate` and the other calls that act on the model's own sequence."""
 
-from itertools import islice
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby, islice
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from support.decoding import assert_same_bits, logits_of, open_context, random_tokens
 from support.replies import NO_END, saying
+from support.scheduling import record_batches
 from surefoot import Llama
-from surefoot.errors import ContextOverflowError
+from surefoot.errors import ContextOverflowError, OutOfMemoryError
+from surefoot.generation import batching
+from surefoot.generation.sequence import Sequence
 
 TOKENS = random_tokens(300)
 
@@ -83,12 +89,15 @@ def test_eval_during_a_stream_disturbs_neither(scoring_llm, context):
     assert_same_bits(scoring_llm.scores, logits_of(context, [*evaluated, 1, 2]))
 
 
-def test_generate_does_not_run_ahead(llm, context):
+def test_generate_does_not_run_ahead(llm, context, monkeypatch):
     stream = llm.generate(TOKENS[:20], temp=0)
     reply = list(islice(stream, 10))
     assert reply == greedy(context, TOKENS[:20], 10)
-    llm("Another request", max_tokens=5)
     assert llm.eval_tokens == TOKENS[:20] + reply[:-1]
+    batches = record_batches(monkeypatch)
+    llm([1], max_tokens=5, logit_bias=NO_END)
+    assert list(map(len, batches)) == [1] * 5
+    assert next(stream) == greedy(context, TOKENS[:20], 11)[-1]
 
 
 def test_generate_takes_tokens_that_are_sent(llm, context):
@@ -129,6 +138,53 @@ def test_generate_goes_past_end_tokens_until_a_criterion_stops_it(llm):
 def test_generate_raises_at_the_end_of_the_context(llm):
     stream = llm.generate([5] * (llm.n_ctx() - 2))
     assert len(list(islice(stream, 3))) == 3
-    with pytest.raises(ContextOverflowError):
+    with pytest.raises(ContextOverflowError, match=r"^Requested tokens \(513\) .* 512: generation"):
         next(stream)
     assert llm.n_tokens == llm.n_ctx()
+
+
+@pytest.mark.parametrize(
+    "append",
+    [Llama.eval, lambda llm, tokens: next(llm.generate(tokens, reset=False))],
+    ids=["eval", "generate"],
+)
+def test_threads_append_one_after_another(llm, context, monkeypatch, append):
+    monkeypatch.setattr(batching, "CALL_SECONDS", 0)  # So that each call takes several steps.
+    for _ in range(5):
+        llm.reset()
+        with ThreadPoolExecutor(6) as pool:
+            list(pool.map(append, [llm] * 6, [[token] * 80 for token in range(6)]))
+        runs = sorted((token, len(list(run))) for token, run in groupby(llm.eval_tokens))
+        assert runs == [(token, 80) for token in range(6)]
+    assert_same_bits(llm.scores[-1], logits_of(context, llm.eval_tokens)[-1])
+
+
+def test_eval_does_not_go_through_the_earlier_tokens(llm, monkeypatch):
+    llm.eval(TOKENS)
+    monkeypatch.delattr("surefoot.generation.job.common_prefix")
+    batches = record_batches(monkeypatch)
+    llm.eval([1])
+    assert [[row[1:3] for row in rows] for rows in batches] == [[(1, len(TOKENS))]]
+
+
+def test_scores_are_read_only(llm, scoring_llm):
+    for model in (llm, scoring_llm):
+        model.eval([1, 2])
+        with pytest.raises(ValueError, match="read-only"):
+            model.scores[-1, 0] = 0
+        model.eval([3])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems count unwritten pages")
+def test_scores_may_be_larger_than_memory():
+    sequence = Sequence(SimpleNamespace(vocab_size=2**18), 0)
+    sequence.record([0] * 2**20, np.ones((1, 2**18), np.float32))
+    scores = sequence.scores()
+    assert (scores.nbytes, scores[-1].all(), scores[-2].any()) == (2**40, True, False)
+
+
+def test_scores_that_cannot_be_mapped_are_a_typed_error():
+    sequence = Sequence(SimpleNamespace(vocab_size=2**58), 0)
+    sequence.tokens = [0]
+    with pytest.raises(OutOfMemoryError, match="logits"):
+        sequence.scores()

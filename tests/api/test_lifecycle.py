@@ -220,3 +220,31 @@ sys.exit(child and os.wait()[1] != 0)
 """
     first, second = run_python(program, tiny_path).stdout.split()
     assert first == second
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="It needs fork")
+def test_a_child_forked_during_another_threads_step_is_refused(tiny_path):
+    program = """
+import os, signal, sys, threading, surefoot
+llm = surefoot.Llama(sys.argv[1], device="cpu")
+inside, forked = threading.Event(), threading.Event()
+def hold(ids, scores):
+    inside.set()
+    forked.wait()
+    return scores
+threading.Thread(target=lambda: llm("Hi", max_tokens=1, logits_processor=hold)).start()
+inside.wait()
+child = os.fork()
+signal.alarm(30)
+if child:
+    forked.set()
+    llm.eval([1])
+    sys.exit(os.wait()[1] != 0)
+for use in (lambda: llm("Hi"), lambda: llm.eval([1]), llm.reset, llm.close):
+    try:
+        use()
+    except surefoot.errors.StateError as error:
+        print(error)
+surefoot.Llama(sys.argv[1], device="cpu").eval([1])
+"""
+    assert run_python(program, tiny_path).stdout.count("forked while another thread") == 4

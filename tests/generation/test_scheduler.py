@@ -14,7 +14,7 @@ from support.scheduling import load_with_least_cache, record_batches, varied_req
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
 from surefoot.errors import NumericError, StateError
-from surefoot.generation import batching
+from surefoot.generation import batching, job
 
 
 @pytest.fixture
@@ -105,6 +105,7 @@ def test_a_common_prefix_is_reused(llm, alone, batches, shared):
 
 def test_a_long_prompt_does_not_hold_up_a_reply(llm, batches, monkeypatch):
     monkeypatch.setattr(batching, "CALL_SECONDS", 0)  # As on a very slow machine.
+    monkeypatch.setattr(job, "MOST_UNREAD_CHUNKS", 100)  # As if it were being read.
     stream = llm([1], logit_bias=VISIBLE, stream=True)
     next(stream)
     [[(replying, *_)]] = batches
@@ -122,11 +123,12 @@ def test_calls_grow_on_a_fast_machine(llm, batches, monkeypatch):
 
 @pytest.mark.parametrize("ending", ["close", "last reference", "cycle"])
 def test_an_abandoned_stream_frees_its_sequence(llm, batches, ending):
-    keeper = llm.generate([1])  # It holds the default sequence, so the stream gets its own.
+    keeper = llm.generate([1])
     next(keeper)
     before = llm.placement[0].cache_bytes
     holder = [llm(random_tokens(200), logit_bias=VISIBLE, stream=True)]
     next(holder[0])
+    llm.reset()  # The stream's sequence is now its own.
     assert llm.placement[0].cache_bytes > before
     if ending == "close":
         holder[0].close()
@@ -139,6 +141,32 @@ def test_an_abandoned_stream_frees_its_sequence(llm, batches, ending):
     assert llm.placement[0].cache_bytes == before
     next(keeper)
     assert len(batches[-1]) == 1
+
+
+def test_a_stream_that_is_not_read_pauses(llm, alone):
+    left, other = varied_requests(2, max_tokens=60)
+    calls = []
+    stream = llm(**left, stream=True, logits_processor=counting(calls))
+    first = next(stream)
+    assert text_of(llm(**other)) == alone(other)
+    assert len(calls) == 1 + job.MOST_UNREAD_CHUNKS
+    assert text_of([first, *stream]) == alone(left)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [lambda llm: llm([1], logit_bias=VISIBLE, stream=True), lambda llm: llm.generate([1])],
+    ids=["stream", "generate"],
+)
+def test_a_stream_that_is_not_read_gives_up_the_default_sequence(llm, tiny_path, batches, start):
+    next(stream := start(llm))
+    llm(prompt := random_tokens(200), max_tokens=1)
+    assert llm.eval_tokens == prompt
+    assert_same_bits(llm.scores[-1], logits_of(open_context(tiny_path), prompt)[-1])
+    batches.clear()
+    llm([*prompt, 1], max_tokens=1)
+    assert sum(map(len, batches)) <= 2  # The new token, and perhaps the stream's next.
+    next(stream)
 
 
 def test_a_stream_dropped_in_the_middle_of_a_step(llm, alone):

@@ -28,6 +28,9 @@ _BUILT_IN = {
     ),
 }
 
+# What closes a turn, in the formats where that is not the model's EOS.
+TURN_ENDS = {"chatml": "<|im_end|>"}
+
 
 def chat_templates(metadata: Mapping[str, str]) -> dict[str, str]:
     """Sources by `chat_format` name: the file's own, then the built-in ones."""

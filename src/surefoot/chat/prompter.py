@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from surefoot.chat.formats import FALLBACK, FILE_DEFAULT, chat_templates, find_template
+from surefoot.chat.formats import FALLBACK, FILE_DEFAULT, TURN_ENDS, chat_templates, find_template
 from surefoot.errors import InvalidArgumentError, ModelWarning, UnsupportedFeatureError
 from surefoot.text.tokenizer import NO_TOKEN, Tokenizer
 from surefoot.warn import warn
@@ -40,6 +40,11 @@ class ChatPrompter:
             self._text_of(self._tokenizer.eos),
         )
         return self._tokenizer.tokenize_prompt(template.render(plain))
+
+    def stop_strings(self, chat_format: str | None) -> tuple[str, ...]:
+        """A model may spell the end of its turn in pieces, and must if it has no token for it."""
+        end = TURN_ENDS.get(chat_format or "") or self._text_of(self._tokenizer.eos)
+        return (end,) if end else ()
 
     def _text_of(self, token: int) -> str:
         piece = b"" if token == NO_TOKEN else self._tokenizer.piece(token, special=True)

@@ -14,6 +14,9 @@ from surefoot.text.tokenizer import Tokenizer
 
 FinishReason = Literal["stop", "length"]
 
+# A stream this far ahead of its reader pauses, since the reader may have left for good.
+MOST_UNREAD_CHUNKS = 8
+
 
 class Job:
     def __init__(
@@ -27,6 +30,8 @@ class Job:
         self.reply = ReplyText(request.stop)
         self.finish_reason: FinishReason | None = None
         self.error: Exception | None = None
+        self.read_chunks = 0
+        self.awaited = True  # False while its caller is away, between two reads.
         self.abandoned = False
         self.parked = False  # It gave up its cache, and waits for room.
         self.sequence: Sequence
@@ -38,8 +43,13 @@ class Job:
         return self.finish_reason is not None or self.error is not None or self.abandoned
 
     @property
+    def unread_chunks(self) -> int:
+        return len(self.reply.chunks) - self.read_chunks
+
+    @property
     def wants_to_run(self) -> bool:
-        return not self.done and len(self.request.delivered) < self.allowed
+        paused = not self.awaited and self.unread_chunks >= MOST_UNREAD_CHUNKS
+        return not self.done and not paused and len(self.request.delivered) < self.allowed
 
     @property
     def backlog(self) -> int:
@@ -49,7 +59,13 @@ class Job:
     def attach(self, sequence: Sequence) -> None:
         """Keeps what the sequence shares with the request, short of the token that gives logits."""
         self.sequence = sequence
-        sequence.truncate(common_prefix(sequence.tokens, self.request.tokens()[:-1]))
+        request = self.request
+        if request.appends:
+            request.prompt, request.appends = sequence.tokens + request.prompt, False
+            shared = len(sequence.tokens)
+        else:
+            shared = common_prefix(sequence.tokens, request.tokens())
+        sequence.truncate(min(shared, request.length - 1))
 
     def advance(self, logits: Floats) -> None:
         """Given the logits that follow all of the request's tokens."""
@@ -93,7 +109,7 @@ class Job:
     def _choose(self, logits: Floats) -> int:
         request = self.request
         if request.logit_bias or request.logits_processor is not None:
-            logits = self._process(logits.copy())
+            logits = _with_forced_tokens(self._process(logits.copy()))
         count = len(request.delivered)
         start = 0 if request.penalty_window < 0 else max(0, count - request.penalty_window)
         return self._sampler.sample(logits, request.delivered[start:], count)
@@ -111,3 +127,10 @@ class Job:
                 f"A logits processor must return {logits.size} scores, not {processed.size}"
             )
         return processed
+
+
+def _with_forced_tokens(logits: Floats) -> Floats:
+    """Infinity bans every other token. A NaN is the maximum, so the sampler still finds it."""
+    if logits.max() != np.inf:
+        return logits
+    return np.where(logits == np.inf, 0, -np.inf).astype(np.float32)

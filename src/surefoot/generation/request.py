@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from surefoot.errors import ContextOverflowError, InvalidArgumentError
 from surefoot.native.handles import Floats
 from surefoot.native.sampling import Sampling
 
@@ -45,6 +46,8 @@ class Request:
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     logits_processor: LogitsProcessor | None = None
     stopping_criteria: StoppingCriteria | None = None
+    # The prompt is still to be put after the default sequence's tokens, once its turn comes.
+    appends: bool = False
     delivered: list[int] = field(default_factory=list)
     # How many of those `extend` has already moved into the prompt.
     absorbed: int = 0
@@ -63,3 +66,15 @@ class Request:
         """Puts the caller's own tokens after those delivered so far."""
         self.prompt = self.tokens() + tokens
         self.absorbed = len(self.delivered)
+
+
+def check_length(
+    length: int, context_length: int, *, spare: int = 0, advice: str = "shorten the prompt"
+) -> None:
+    if length == 0:
+        raise InvalidArgumentError("The prompt has no tokens")
+    if length + spare > context_length:
+        raise ContextOverflowError(
+            f"Requested tokens ({length}) exceed context window of {context_length}: "
+            f"{advice}, or load the model with a larger n_ctx"
+        )

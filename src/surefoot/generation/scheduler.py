@@ -1,15 +1,21 @@
 """The one generation loop. It has no thread: whoever waits for a request steps them all."""
 
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar, cast
 
-from surefoot.errors import CacheFullError, NumericError, StateError, SurefootError
+from surefoot.errors import (
+    CacheFullError,
+    InvalidArgumentError,
+    NumericError,
+    StateError,
+    SurefootError,
+)
 from surefoot.generation.batching import Batcher, Chunk
 from surefoot.generation.failover import Failover
 from surefoot.generation.job import Job
+from surefoot.generation.request import check_length
 from surefoot.generation.sequence import Sequence
 from surefoot.generation.turns import Turns
 from surefoot.native.context import Context
@@ -18,8 +24,8 @@ T = TypeVar("T")
 
 
 class Scheduler:
-    """A job runs on the default sequence if no other is using it, else on a fork of it. Either way
-    it reuses the prefix that it shares with it."""
+    """A job runs on the default sequence unless a caller is waiting for another that does, and then
+    on a fork of it. Either way it reuses the prefix that it shares with it."""
 
     def __init__(self, context: Context, failover: Failover, *, logits_all: bool = False) -> None:
         self.context = context
@@ -27,7 +33,7 @@ class Scheduler:
         self._failover = failover
         self._turns = Turns()
         self._batcher = Batcher()
-        self._arrivals: deque[Job] = deque()
+        self._arrivals: list[Job] = []
         self._jobs: list[Job] = []  # Oldest first.
         self._closed = False
 
@@ -50,8 +56,10 @@ class Scheduler:
         def ready() -> bool:
             return job.done or until()
 
+        job.awaited = True
         while not ready():
             self._turns.run(self._step, unless=ready)
+        job.awaited = False
         if job.error is not None and not until():
             raise job.error
 
@@ -133,7 +141,7 @@ class Scheduler:
 
     def _make_room(self, keep: Job) -> bool:
         """Evicts one cache: an idle one, or else the newest request's, which replays later."""
-        if self.default.cached and not self._is_lent(self.default):
+        if self.default.cached and self._default_holder() is None:
             self.default.evict()
             return True
         victims = [job for job in self._jobs if job is not keep and not job.parked]
@@ -151,13 +159,30 @@ class Scheduler:
         return [job for job in willing if not job.parked]
 
     def _admit_jobs(self) -> None:
-        while self._arrivals:
-            job = self._arrivals[0]
+        for job in self._arrivals.copy():
+            if job.request.appends and self._is_default_growing():
+                continue
             if not job.done and job not in self._jobs:
-                use_default = job.interactive or not self._is_lent(self.default)
-                job.attach(self._take_default() if use_default else self.default.fork())
-                self._jobs.append(job)
-            self._arrivals.popleft()  # Last, so that an interrupt cannot lose the job.
+                self._admit(job)
+            self._arrivals.remove(job)  # Last, so that an interrupt cannot lose the job.
+
+    def _admit(self, job: Job) -> None:
+        if job.request.appends:
+            length = len(self.default.tokens) + job.request.length
+            try:
+                check_length(length, self.context.context_length)
+            except InvalidArgumentError as error:
+                job.error = error
+                return
+        holder = self._default_holder()
+        use_default = job.interactive or holder is None or not holder.awaited
+        job.attach(self._take_default() if use_default else self.default.fork())
+        self._jobs.append(job)
+
+    def _is_default_growing(self) -> bool:
+        """Whether tokens that were given to `eval` or `generate` have yet to reach it."""
+        holder = self._default_holder()
+        return holder is not None and holder.interactive and not holder.request.delivered
 
     def _retire_jobs(self) -> None:
         for job in [job for job in self._jobs if job.done]:
@@ -167,12 +192,13 @@ class Scheduler:
             for other in self._jobs:
                 other.parked = False
 
-    def _is_lent(self, sequence: Sequence) -> bool:
-        return any(job.sequence is sequence for job in self._jobs)
+    def _default_holder(self) -> Job | None:
+        holders = [job for job in self._jobs if job.sequence is self.default]
+        return holders[0] if holders else None
 
     def _take_default(self) -> Sequence:
         """A job that was using it carries on undisturbed, on what is now a copy."""
         self._retire_jobs()
-        if self._is_lent(self.default):
+        if self._default_holder() is not None:
             self.default = self.default.fork(take_logits=True)
         return self.default

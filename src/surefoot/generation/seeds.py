@@ -1,10 +1,9 @@
 """The seeds of successive requests."""
 
-import numbers
 import random
 import secrets
 
-from surefoot.errors import InvalidArgumentError
+from surefoot.native.handles import checked_int
 
 # llama-cpp-python's two spellings of "choose one at random".
 RANDOM_SEEDS = (-1, 0xFFFFFFFF)
@@ -14,8 +13,7 @@ class Seeds:
     """With a fixed start, requests differ from each other, but a whole program repeats."""
 
     def __init__(self, start: int | None) -> None:
-        if not isinstance(start, numbers.Integral | None):
-            raise InvalidArgumentError(f"seed must be a whole number or None, not {start!r}")
+        start = None if start is None else checked_int("seed", start)
         fixed = start is not None and start not in RANDOM_SEEDS
         self._fixed = random.Random(str(start)) if fixed else None
 

@@ -1,16 +1,24 @@
 """An engine sequence, and the tokens that it stands for."""
 
+import itertools
+import mmap
+import operator
+import sys
 from collections.abc import Sequence as Tokens
 
 import numpy as np
 
+from surefoot.errors import OutOfMemoryError
 from surefoot.native.context import Context
 from surefoot.native.handles import Floats
 
+# Python names it only from 3.13.
+_MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+
 
 def common_prefix(a: Tokens[int], b: Tokens[int]) -> int:
-    pairs = enumerate(zip(a, b, strict=False))
-    return next((index for index, (x, y) in pairs if x != y), min(len(a), len(b)))
+    differences = itertools.compress(itertools.count(), map(operator.ne, a, b))
+    return next(differences, min(len(a), len(b)))
 
 
 class Sequence:
@@ -63,16 +71,30 @@ class Sequence:
     def scores(self) -> Floats:
         """A row for each token. Unless all are kept, rows before the last are zeros."""
         if self.keeps_all_logits:
-            return self._all_logits[: len(self.tokens)]
-        # Zeros take no memory until they are written.
-        scores = np.zeros((len(self.tokens), self._context.vocab_size), np.float32)
-        if self._last_logits is not None:
-            scores[-1] = self._last_logits
+            scores = self._all_logits[: len(self.tokens)]
+        else:
+            scores = _lazy_zeros(len(self.tokens), self._context.vocab_size)
+            if (last := self._last_logits) is not None:
+                scores[-1:] = last
+        scores.flags.writeable = False  # A write would last in one case, and be lost in the other.
         return scores
 
     def _reserve_logits(self, rows: int) -> None:
         if rows > len(self._all_logits):
             capacity = min(2 * rows, self._context.context_length)
-            grown = np.zeros((capacity, self._context.vocab_size), np.float32)
+            grown = _lazy_zeros(capacity, self._context.vocab_size)
             grown[: self.cached] = self._all_logits[: self.cached]
             self._all_logits = grown
+
+
+def _lazy_zeros(rows: int, columns: int) -> Floats:
+    """Only the rows that are written take memory. `np.zeros` is refused unless all would fit."""
+    size = max(4 * rows * columns, 1)
+    try:
+        if sys.platform == "win32":
+            memory = mmap.mmap(-1, size)
+        else:
+            memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
+    except OSError as error:
+        raise OutOfMemoryError(f"There is no room for the logits of {rows} tokens") from error
+    return np.ndarray((rows, columns), np.float32, memory)

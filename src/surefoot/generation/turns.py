@@ -1,6 +1,8 @@
 """Lets threads use one context in turn."""
 
+import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
@@ -14,16 +16,21 @@ class Turns:
     """A first-come lock, which a waiter leaves as soon as another's turn has done its work."""
 
     def __init__(self) -> None:
-        # Entered directly: Ctrl-C can land in a Condition's own `with`, and leave the lock held.
-        self._lock = threading.RLock()
-        self._changed = threading.Condition(self._lock)
+        self._make_lock()
         self._line: deque[int] = deque()  # Thread ids. The first has the turn.
+        self._stranded = False  # The turn is that of a thread that a fork left behind.
+        _instances.add(self)
 
     @property
     def idle(self) -> bool:
         return not self._line
 
     def refuse_reentry(self) -> None:
+        if self._stranded:
+            raise StateError(
+                "This process was forked while another thread was using the model: load it again "
+                "here, or fork while it is idle"
+            )
         if threading.get_ident() in self._line:
             raise StateError("A model cannot be used from inside one of its own callbacks")
 
@@ -50,3 +57,27 @@ class Turns:
             if thread in self._line:
                 self._line.remove(thread)
             self._changed.notify_all()
+
+    def _make_lock(self) -> None:
+        # Entered directly: Ctrl-C can land in a Condition's own `with`, and leave the lock held.
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+
+    def _forget_other_threads(self) -> None:
+        """A forked child has only one thread. Another's half-done turn can never be finished."""
+        self._make_lock()
+        if self._line:
+            self._line = deque([self._line[0]])
+            self._stranded |= self._line[0] != threading.get_ident()
+
+
+_instances: weakref.WeakSet[Turns] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for turns in _instances:
+        turns._forget_other_threads()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

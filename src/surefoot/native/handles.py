@@ -43,3 +43,12 @@ def checked_float(name: str, value: object) -> float:
         if isinstance(value, numbers.Real) and abs(float(value)) <= _LARGEST_FLOAT:
             return float(value)
     raise InvalidArgumentError(f"{name} must be a finite number, not {value!r}")
+
+
+def checked_int(name: str, value: object) -> int:
+    """A float with a whole value will do, since sliders and JSON give those."""
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real) and float(value).is_integer():
+        return int(float(value))
+    raise InvalidArgumentError(f"{name} must be a whole number, not {value!r}")

@@ -1,13 +1,12 @@
 """Chooses a token from logits, in the engine."""
 
-import numbers
 from collections.abc import Sequence
 from ctypes import c_int32
 from dataclasses import dataclass
 
 from surefoot.errors import InvalidArgumentError
 from surefoot.native import abi
-from surefoot.native.handles import Floats, checked_float, float_buffer
+from surefoot.native.handles import Floats, checked_float, checked_int, float_buffer
 from surefoot.native.library import engine
 
 
@@ -28,10 +27,8 @@ class Sampling:
     def __post_init__(self) -> None:
         """The engine checks too, but only after it has evaluated the whole prompt."""
         for name, value in vars(self).items():
-            if name not in ("seed", "top_k"):
-                checked_float(name, value)
-            elif not isinstance(value, numbers.Integral):
-                raise InvalidArgumentError(f"{name} must be a whole number, not {value!r}")
+            check = checked_int if name in ("seed", "top_k") else checked_float
+            object.__setattr__(self, name, check(name, value))
         if self.repeat_penalty <= 0:
             raise InvalidArgumentError(f"repeat_penalty must be above 0, not {self.repeat_penalty}")
 
