@@ -83,14 +83,25 @@ class Gpu(RawDriver):
         self.submit(kernel, parameter, grid, block)
         return self.wait()
 
-    def capture(self, submit_work):
-        """An executable graph of what the function submits."""
-        self.call("cuStreamBeginCapture_v2", self.stream, 2)
-        submit_work()
-        graph = ctypes.c_uint64()
-        self.call("cuStreamEndCapture", self.stream, ctypes.byref(graph))
-        executable = self.get("cuGraphInstantiateWithFlags", graph.value, 0)
-        self.call("cuGraphDestroy", graph.value)
+    def add_node(self, graph, after, kernel, parameter):
+        """Gives the result code and the node, which depends on `after` unless that is None."""
+        buffer = ctypes.create_string_buffer(parameter)
+        parameters = ctypes.c_void_p(ctypes.addressof(buffer))
+        function = self.get("cuModuleGetFunction", self.module, kernel.encode())
+        sizes = (1, 1, 1, 64, 1, 1, 0)
+        launch = struct.pack("Q7I4Q", function, *sizes, ctypes.addressof(parameters), 0, 0, 0)
+        node, before = ctypes.c_uint64(), ctypes.c_uint64(after or 0)
+        arguments = (ctypes.byref(node), graph, ctypes.byref(before), int(bool(after)), launch)
+        return self.code("cuGraphAddKernelNode_v2", *arguments), node.value
+
+    def graph(self, launches):
+        """An executable graph of (kernel, parameter) pairs, one after another."""
+        graph, node = self.get("cuGraphCreate", 0), None
+        for launch in launches:
+            code, node = self.add_node(graph, node, *launch)
+            assert code == 0
+        executable = self.get("cuGraphInstantiateWithFlags", graph, 0)
+        self.call("cuGraphDestroy", graph)
         return executable
 
 

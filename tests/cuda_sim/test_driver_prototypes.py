@@ -28,7 +28,15 @@ SPELL(CUmodule, ModuleObject)
 SPELL(CUfunction, FunctionObject)
 SPELL(CUstream, StreamObject)
 SPELL(CUgraph, GraphObject)
+SPELL(CUgraphNode, GraphNodeObject)
 SPELL(CUgraphExec, GraphExecObject)
+template <class T> struct Spelling<const T> { using Type = const Ours<T>; };
+using Node = CUDA_KERNEL_NODE_PARAMS_v2;
+template <> struct Spelling<Node> { using Type = sf::cuda::KernelNode; };
+static_assert(sizeof(Node) == sizeof(Ours<Node>));
+#define FIELD(theirs, ours) static_assert(offsetof(Node, theirs) == offsetof(Ours<Node>, ours));
+FIELD(func, function) FIELD(gridDimX, grid) FIELD(blockDimX, block) FIELD(kernelParams, params)
+FIELD(sharedMemBytes, shared_bytes) FIELD(extra, extra) FIELD(kern, kernel) FIELD(ctx, context)
 static_assert(sizeof(CUresult) == sizeof(int) && sizeof(CUdevice_attribute) == sizeof(int));
 #define QUOTE(name) #name
 #define SYMBOL(name) std::string_view(QUOTE(name))

@@ -148,11 +148,9 @@ def test_peer_copies(simulator, start, flags, code):
     assert simulator.counters()["peer_copies"] == 2 * works
 
 
-def test_a_graph_replays_what_was_captured(simulator, gpu):
+def test_a_graph_replays_its_nodes(simulator, gpu):
     address = gpu.upload(VALUES)
-    graph = gpu.capture(
-        lambda: [gpu.submit("add_number", probe(address, address, n)) for n in (1, 10)]
-    )
+    graph = gpu.graph([("add_number", probe(address, address, n)) for n in (1, 10)])
     for _ in range(3):
         gpu.call("cuGraphLaunch", graph, gpu.stream)
     assert gpu.wait() == 0
@@ -162,16 +160,13 @@ def test_a_graph_replays_what_was_captured(simulator, gpu):
     assert [counters[name] for name in ("launches", "graph_launches", "graphs_built")] == [6, 3, 1]
 
 
-def test_waiting_spoils_a_capture(start):
-    gpu = start()
-    gpu.call("cuStreamBeginCapture_v2", gpu.stream, 2)
-    assert gpu.wait() == 900
-    assert gpu.code("cuStreamEndCapture", gpu.stream, RESULT) == 901
-    assert gpu.wait() == 0
+def test_nodes_that_could_run_side_by_side(gpu):
+    graph = gpu.get("cuGraphCreate", 0)
+    assert [gpu.add_node(graph, None, "bounded", probe())[0] for _ in range(2)] == [0, 1]
 
 
 def test_a_graph_that_outlives_its_module(gpu):
-    graph = gpu.capture(lambda: gpu.submit("bounded", probe()))
+    graph = gpu.graph([("bounded", probe())])
     gpu.call("cuModuleUnload", gpu.module)
     gpu.call("cuGraphLaunch", graph, gpu.stream)
     assert gpu.wait() == 400

@@ -29,7 +29,7 @@ def test_the_nth_fails_and_only_sticky_codes_last(simulator, gpu, kind, code, af
 
 
 def test_kernels_in_graphs_count_and_fail_at_the_wait(simulator, gpu):
-    graph = gpu.capture(lambda: [gpu.submit("bounded", probe()) for _ in range(3)])
+    graph = gpu.graph([("bounded", probe())] * 3)
     simulator.set_faults("--fail launch:5:999")
     for code in (0, 999, 0):
         assert gpu.code("cuGraphLaunch", graph, gpu.stream) == 0

@@ -26,7 +26,5 @@ constexpr int kPeerAccessAlreadyEnabled = 704;
 constexpr int kContextIsDestroyed = 709;
 constexpr int kMisalignedAddress = 716;
 constexpr int kLaunchFailed = 719;
-constexpr int kStreamCaptureUnsupported = 900;
-constexpr int kStreamCaptureInvalidated = 901;
 
 }  // namespace sim

@@ -105,6 +105,20 @@ void run_kernel(FunctionObject* handle, const Extent& grid, const Extent& block,
 
 }  // namespace
 
+Work kernel_work(Machine& state, const KernelNode& launch) {
+    FunctionObject* handle = launch.function;
+    const Function& function = state.get_current<Function>(handle);
+    const Extent grid = {launch.grid[0], launch.grid[1], launch.grid[2]};
+    const Extent block = {launch.block[0], launch.block[1], launch.block[2]};
+    check_limits(function, grid, block, launch.shared_bytes);
+    require(launch.params && launch.params[0] && !launch.extra,
+            "it needs one parameter, in kernelParams");
+    const size_t bytes = function.facts.parameter_bytes;
+    std::vector<std::max_align_t> parameter(bytes / sizeof(std::max_align_t) + 1);
+    std::memcpy(parameter.data(), launch.params[0], bytes);
+    return {Event::kLaunch, [=] { run_kernel(handle, grid, block, parameter); }};
+}
+
 Result cuModuleLoadData(ModuleObject** handle, const void* fatbin) {
     return enter(__func__, [&](Machine& state) {
         Device& device = state.current_device();
@@ -155,16 +169,15 @@ Result cuLaunchKernel(FunctionObject* handle, unsigned grid_x, unsigned grid_y, 
                       unsigned dynamic_shared_bytes, StreamObject* stream, void** parameters,
                       void** extra) {
     return enter(__func__, [&](Machine& state) {
-        const Function& function = state.get_current<Function>(handle);
-        const Extent grid = {grid_x, grid_y, grid_z};
-        const Extent block = {block_x, block_y, block_z};
-        check_limits(function, grid, block, dynamic_shared_bytes);
-        require(parameters && parameters[0] && !extra, "it needs one parameter, in kernelParams");
-        const size_t bytes = function.facts.parameter_bytes;
-        std::vector<std::max_align_t> parameter(bytes / sizeof(std::max_align_t) + 1);
-        std::memcpy(parameter.data(), parameters[0], bytes);
-        stream_of(stream).submit(
-            {Event::kLaunch, [=] { run_kernel(handle, grid, block, parameter); }});
+        const KernelNode launch = {handle,
+                                   {grid_x, grid_y, grid_z},
+                                   {block_x, block_y, block_z},
+                                   dynamic_shared_bytes,
+                                   parameters,
+                                   extra,
+                                   nullptr,
+                                   nullptr};
+        stream_of(stream).submit(kernel_work(state, launch));
     });
 }
 

@@ -52,7 +52,6 @@ Result cuStreamDestroy_v2(StreamObject* handle) {
 Result cuStreamQuery(StreamObject* handle) {
     return enter(__func__, [&](Machine& state) {
         Stream& stream = stream_of(handle);
-        stream.require_no_capture();
         Device& device = *stream.device;
         if (!device.is_hung && !stream.pending.empty() && std::exchange(stream.was_queried, true)) {
             wait(state, device, [&] { stream.run_pending(); });
@@ -64,7 +63,6 @@ Result cuStreamQuery(StreamObject* handle) {
 Result cuStreamSynchronize(StreamObject* handle) {
     return enter(__func__, [&](Machine& state) {
         Stream& stream = stream_of(handle);
-        stream.require_no_capture();
         wait(state, *stream.device, [&] { finish(stream); });
     });
 }
@@ -76,36 +74,27 @@ Result cuCtxSynchronize() {
     });
 }
 
-Result cuStreamBeginCapture_v2(StreamObject* handle, int mode) {
-    return enter(__func__, [&](Machine&) {
-        Stream& stream = stream_of(handle);
-        require(handle != nullptr, "the default stream cannot be captured",
-                kStreamCaptureUnsupported);
-        require(mode == sf::cuda::kStreamCaptureModeRelaxed, "only relaxed capture is simulated");
-        require(!stream.captured, "the stream is already being captured", kIllegalState);
-        stream.captured.emplace();
-        stream.is_capture_spoiled = false;
+Result cuGraphCreate(GraphObject** handle, unsigned flags) {
+    return enter(__func__, [&](Machine& state) {
+        require(flags == 0, "unknown flags");
+        give_handle(handle, state.add(std::make_unique<Graph>(), state.current_device()));
     });
 }
 
-Result cuStreamEndCapture(StreamObject* handle, GraphObject** result) {
-    // Made to fail, it still ends the capture, but gives no graph.
-    std::optional<std::vector<Work>> work;
-    Device* owner = nullptr;
-    const Result code = enter(__func__, CallKind::kCleanup, [&](Machine&) {
-        output(result) = nullptr;
-        Stream& stream = stream_of(handle);
-        require(stream.captured.has_value(), "the stream is not being captured", kIllegalState);
-        work = std::exchange(stream.captured, std::nullopt);
-        owner = stream.device;
-        if (stream.is_capture_spoiled) throw Error{kStreamCaptureInvalidated};
+// A node's handle is its number, from 1.
+Result cuGraphAddKernelNode_v2(GraphNodeObject** node, GraphObject* handle,
+                               GraphNodeObject* const* dependencies, size_t count,
+                               const KernelNode* launch) {
+    return enter(__func__, [&](Machine& state) {
+        std::vector<Work>& work = state.get_current<Graph>(handle).work;
+        const bool follows_last =
+            count == 1 && reinterpret_cast<Handle>(*dependencies) == work.size();
+        require(work.empty() ? count == 0 : follows_last,
+                "a node that does not depend on the last one could run beside it");
+        require(launch != nullptr, "no kernel");
+        work.push_back(kernel_work(state, *launch));
+        give_handle(node, work.size());
     });
-    if (code != kSuccess) return code;
-    const std::lock_guard guard(machine().lock);
-    auto graph = std::make_unique<Graph>();
-    graph->work = std::move(*work);
-    give_handle(result, machine().add(std::move(graph), *owner));
-    return kSuccess;
 }
 
 Result cuGraphInstantiateWithFlags(GraphExecObject** result, GraphObject* handle,
@@ -123,7 +112,6 @@ Result cuGraphInstantiateWithFlags(GraphExecObject** result, GraphObject* handle
 Result cuGraphLaunch(GraphExecObject* handle, StreamObject* stream_handle) {
     return enter(__func__, [&](Machine& state) {
         Stream& stream = stream_of(stream_handle);
-        stream.require_no_capture();
         for (const Work& work : state.get_current<ExecutableGraph>(handle).work)
             stream.submit(work);
         ++state.counters.graph_launches;

@@ -95,6 +95,8 @@ Allocation& Memory::allocate(size_t bytes, int device, int owner) {
     if (bytes > 2 * kSlotBytes) madvise(pages.start, pages.bytes, MADV_HUGEPAGE);
     std::memset(pages.start, kPoison, pages.bytes);
     if (!fresh.is_pinned()) pages.protect(PROT_NONE);
+    // A forked child cannot count on having pinned memory.
+    if (fresh.is_pinned()) madvise(pages.start, pages.bytes, MADV_DONTFORK);
 
     Allocation& allocation = allocations_.emplace(base, std::move(fresh)).first->second;
     std::fill_n(&slots_[slot], slots_for(bytes), &allocation);

@@ -23,11 +23,6 @@ Stream& default_stream(const Device& device) {
 }  // namespace
 
 void Stream::submit(Work work) {
-    if (captured) {
-        if (is_capture_spoiled) throw Error{kStreamCaptureInvalidated};
-        captured->push_back(std::move(work));
-        return;
-    }
     // The default stream and those made without the non-blocking flag wait for each other.
     Stream& by_default = default_stream(*device);
     if (this == &by_default) {
@@ -64,12 +59,6 @@ void Stream::run_pending() {
             throw;
         }
     }
-}
-
-void Stream::require_no_capture() {
-    if (!captured) return;
-    is_capture_spoiled = true;
-    throw Violation{kStreamCaptureUnsupported, "the stream is being captured"};
 }
 
 Stream& stream_of(const void* handle) {

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "driver/machine.h"
+#include "driver_api.h"
 
 namespace sim {
 
@@ -14,20 +15,19 @@ struct Work {
     std::function<void()> run;
 };
 
+// Checks a launch, and copies its parameter.
+Work kernel_work(Machine& state, const sf::cuda::KernelNode& launch);
+
 struct Stream : Object {
     static constexpr const char* kName = "stream";
 
     std::deque<Work> pending;
     bool was_queried = false;  // Since it was last idle.
     bool follows_default_stream = true;
-    std::optional<std::vector<Work>> captured;
-    bool is_capture_spoiled = false;
 
     void submit(Work work);
     // Runs what is pending, unless the device hangs. A fault drops the rest, and is thrown.
     void run_pending();
-    // Spoils a capture in progress and throws, as waiting for it does on hardware.
-    void require_no_capture();
 };
 
 // Of the current context. Null is its default stream.
