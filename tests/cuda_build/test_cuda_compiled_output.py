@@ -106,6 +106,15 @@ def test_weights_are_loaded_128_bits_at_a_time(module, kernel):
     assert matching(module, kernel, r"LDG\S*\.128|ld\.global\S*\.v4\.[a-z]32")
 
 
+def test_generation_keeps_several_runs_in_flight(module):
+    """A branch between loading and using a run would make each wait for memory in turn."""
+    opcodes = "\n".join(module.kernels["matvec_one"].opcodes)
+    loops = [part for part in re.split(r"BRA|bra", opcodes) if re.search(r"IDP|dp4a", part)]
+    assert loops
+    for loop in loops:
+        assert len(re.findall(r"IDP|dp4a", loop)) == 4 * 8  # Four runs of eight.
+
+
 @pytest.mark.parametrize("kernel", [*MATVEC, "matmul_dp4a"])
 def test_integer_products_use_dp4a(module, kernel):
     assert matching(module, kernel, r"IDP\.4A|dp4a")

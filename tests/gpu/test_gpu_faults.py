@@ -12,7 +12,7 @@ from gpu_reference import layers_by_device
 
 from support.replies import VISIBLE, text_of
 from support.sim_gpu import run_python
-from support.tiny_gguf import SMALL, TinyModel
+from support.tiny_gguf import SMALL, Shape, TinyModel
 from surefoot import Llama
 from surefoot.errors import DeviceError, DeviceLostError, DeviceWarning, NumericError
 
@@ -66,13 +66,17 @@ def test_the_reply_goes_on_from_the_cpu(machine, small_model, answer, call, code
         assert layers_by_device(llm) == (ON_CPU if code == 719 else ON_GPU)
 
 
-def test_memory_that_runs_out_as_the_cache_grows(machine, small_model):
+def test_memory_that_runs_out_as_the_cache_grows(machine, write):
+    """A page of this model is 2 MiB, so each is an allocation."""
+    path = write(TinyModel("F32", Shape(width=8, hidden=8, heads=16, kv_heads=16, head_size=256)))
     request = REQUEST | {"prompt": list(range(40, 100))}
-    with Llama(small_model, logits_all=True) as llm:
-        machine.set_faults("--fail alloc:2:2")
+    machine.reset("--fast")
+    with Llama(path, logits_all=True) as llm:
+        llm.eval(request["prompt"])
+        machine.set_faults("--fail alloc:1:2")
         with pytest.warns(DeviceWarning, match="error 2 .* in cuMemAlloc"):
             text = text_of(llm(**request))
-        with Llama(small_model, device="cpu", logits_all=True) as cpu:
+        with Llama(path, device="cpu", logits_all=True) as cpu:
             assert text == text_of(cpu(**request))
             np.testing.assert_array_equal(llm.scores, cpu.scores)
 
@@ -203,6 +207,7 @@ def test_a_kernel_that_hangs_in_the_self_check(machine, small_model, answer):
 def test_a_forked_child_carries_on_from_the_cpu(machine, small_model, answer):
     source = """
 llm = Llama(model)
+llm.eval(llm.tokenize("Hi"))
 if os.fork() == 0:
     report(llm)
     llm.close()

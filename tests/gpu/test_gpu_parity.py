@@ -59,7 +59,7 @@ def test_all_formats_split_across_devices(card, write, settings):
 
 @pytest.mark.parametrize("format", ["Q8_0", "Q5_0", "Q4_K", "F16"])
 def test_rows_long_enough_for_every_loop(card, write, format):
-    """With 16 warps and 4 runs in flight, 2,304 columns take both the main loop and the rest."""
+    """With 16 warps and 4 runs in flight, 2,304 columns take a whole turn and part of one."""
     path = write(model := TinyModel(format, Shape(hidden=2304, layers=1)))
     assert_no_worse_than_cpu(on_gpu(path), model, path)
 
@@ -89,6 +89,26 @@ def test_a_long_context_in_several_passes(card, write):
     tokens = random_tokens(700)
     got = in_batches(on_gpu(path), tokens, (600, 96, 3, 1))
     assert_close(got, logits_of(on_cpu(path), tokens))
+
+
+def test_a_context_longer_than_all_splits_take_in_one_turn(card, write):
+    shape = replace(SMALL, heads=2, kv_heads=1, head_size=16, context_length=8192)
+    path = write(TinyModel("F32", shape))
+    context, cpu = on_gpu(path), on_cpu(path)
+    history = cpu.create_sequence()
+    cpu.decode(rows_for(history, random_tokens(4300), output=Output.NONE))
+    sequence = context.import_sequence(cpu.export_sequence(history))
+    for tokens in ([5], random_tokens(12, seed=1)):
+        assert_close(extend(context, sequence, tokens), extend(cpu, history, tokens))
+
+
+@pytest.mark.full
+def test_a_layer_of_full_size(gpu, write, request):
+    if "machine" in request.fixturenames:
+        request.getfixturevalue("machine").reset("--fast")
+    shape = Shape(width=4096, hidden=14336, layers=1, heads=32, kv_heads=8, head_size=128)
+    path = write(model := TinyModel(lambda name: "Q6_K" if "down" in name else "Q4_K", shape))
+    assert_no_worse_than_cpu(on_gpu(path), model, path)
 
 
 def test_a_batch_of_several_sequences_and_kinds_of_output(card, write):

@@ -1,5 +1,7 @@
 """Where layers go, and that the placement says so."""
 
+from contextlib import nullcontext
+
 import pytest
 from gpu_reference import layers_by_device
 
@@ -131,6 +133,22 @@ def test_the_context_is_what_the_gpu_has_room_for(machine, write):
         assert 32 * MIB < llm.n_ctx() * 2 * 2 * 256 * 2 < 56 * MIB
     with Llama(path, n_ctx=40_000) as llm:
         assert layers_by_device(llm) == {"cpu": range(1), "cuda:0": range(1, 2)}
+
+
+@pytest.mark.parametrize(("taken", "layers"), [(3, 2), (44, 1)])
+def test_a_retry_finds_less_free_memory(machine, write, taken, layers):
+    machine.reset("--fast --vram-mb 64")
+    driver = Driver()
+    with Llama(write(TinyModel("Q8_0", Shape(kv_heads=8, context_length=10**6)))) as llm:
+        length = llm.n_ctx()
+        machine.set_faults("--fail launch:1:999")
+        with pytest.warns(DeviceWarning, match="error 999"):
+            llm.eval([1])
+        warns = pytest.warns(DeviceWarning, match="only 1 layers fit .* now, not 2")
+        with driver.holding(taken * MIB), warns if layers == 1 else nullcontext():
+            llm.eval([2])
+        assert len(layers_by_device(llm)["cuda:0"]) == layers
+        assert llm._runner.scheduler.context._info().context_length == length
 
 
 def test_layers_that_do_not_fit_are_not_skipped_in_silence(machine, large_model):

@@ -24,22 +24,38 @@ class Driver:
         return 2 * 1000 * kilohertz * bits / 8
 
     @contextmanager
-    def free_memory_gauge(self, device: int = 0):
+    def free_memory_gauge(self):
         """Gives a function that measures. The context is held, as another library would hold it, so
         that a leak cannot vanish with it."""
-        self._call("cuDevicePrimaryCtxRetain", ctypes.byref(context := ctypes.c_void_p()), device)
+        free, total = ctypes.c_size_t(), ctypes.c_size_t()
 
         def measure() -> int:
-            free, total = ctypes.c_size_t(), ctypes.c_size_t()
-            self._call("cuCtxPushCurrent_v2", context)
             self._call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
-            self._call("cuCtxPopCurrent_v2", ctypes.byref(ctypes.c_void_p()))
             return free.value
 
-        try:
+        with self._context():
             yield measure
+
+    @contextmanager
+    def holding(self, size: int):
+        """Takes that many bytes of the first GPU's memory."""
+        with self._context():
+            address = ctypes.c_uint64()
+            self._call("cuMemAlloc_v2", ctypes.byref(address), ctypes.c_size_t(size))
+            try:
+                yield
+            finally:
+                self._call("cuMemFree_v2", address)
+
+    @contextmanager
+    def _context(self):
+        self._call("cuDevicePrimaryCtxRetain", ctypes.byref(context := ctypes.c_void_p()), 0)
+        self._call("cuCtxPushCurrent_v2", context)
+        try:
+            yield
         finally:
-            self._call("cuDevicePrimaryCtxRelease_v2", device)
+            self._call("cuCtxPopCurrent_v2", ctypes.byref(context))
+            self._call("cuDevicePrimaryCtxRelease_v2", 0)
 
     def _attribute(self, attribute: int, device: int) -> int:
         self._call("cuDeviceGetAttribute", ctypes.byref(value := ctypes.c_int()), attribute, device)

@@ -20,7 +20,8 @@ class Failover:
 
     def __init__(self, context: Context, settings: ContextSettings, *, recovers: bool) -> None:
         self._context = context
-        self._settings = replace(settings, context_length=context.context_length)
+        self._settings = settings
+        self._gpu_layers = context.gpu_layers()
         self._recovers = recovers
         self._fault: DeviceError | None = None  # Why the model has left its GPU.
         self._failures = 0
@@ -28,7 +29,7 @@ class Failover:
 
     def is_gpu_fault(self, error: SurefootError) -> bool:
         """NaN may be the weights' fault too, but only the CPU can tell."""
-        return isinstance(error, DeviceError | NumericError) and self._context.uses_gpu()
+        return isinstance(error, DeviceError | NumericError) and self._context.gpu_layers() > 0
 
     def leave_gpu(self, error: SurefootError) -> None:
         """Warns if requests can go on, and raises if not."""
@@ -66,7 +67,11 @@ class Failover:
             return
         self._fault = None
         _logger.info("The model is back on the GPU:\n%s", self._context.placement())
-        if notice := self._context.notice():
+        notice, layers = self._context.notice(), self._context.gpu_layers()
+        if not notice and layers < self._gpu_layers:
+            notice = f"only {layers} layers fit the GPU's free memory now, not {self._gpu_layers}"
+        self._gpu_layers = layers
+        if notice:
             warn(describe_notice(notice, self._context), DeviceWarning)
 
     def _note(self, fault: DeviceError) -> None:
@@ -79,7 +84,7 @@ class Failover:
 
 def describe_notice(notice: str, context: Context) -> str:
     """Why the model is not where it was wanted, and where it is."""
-    if not context.uses_gpu():
+    if not context.gpu_layers():
         return f"The model runs on the CPU, because {notice}. Pass device='cpu' to silence this"
     devices = ", ".join(device.device for device in context.placement())
     return f"The model runs on {devices}, but {notice}"

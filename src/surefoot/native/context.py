@@ -75,8 +75,8 @@ class Context:
         """Why the model is not where it was wanted, if it is not."""
         return str(self._info().notice)
 
-    def uses_gpu(self) -> bool:
-        return any(device.device != "cpu" for device in self.placement())
+    def gpu_layers(self) -> int:
+        return sum(len(device.layers) for device in self.placement() if device.device != "cpu")
 
     def cancel(self) -> None:
         """Ends the `decode` in progress on any thread, and fails every later one."""
