@@ -408,7 +408,7 @@ class Llama:
 
     @property
     def scores(self) -> Floats:
-        """Read-only logits, `[n_tokens, n_vocab]`. Without `logits_all`, only the last are kept."""
+        """Logits, `[n_tokens, n_vocab]`. Without `logits_all`, only the last are kept."""
         return self._runner.scheduler.default.scores()
 
     @property

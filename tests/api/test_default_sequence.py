@@ -167,12 +167,14 @@ def test_eval_does_not_go_through_the_earlier_tokens(llm, monkeypatch):
     assert [[row[1:3] for row in rows] for rows in batches] == [[(1, len(TOKENS))]]
 
 
-def test_scores_are_read_only(llm, scoring_llm):
+def test_scores_can_be_worked_on_in_place(llm, scoring_llm):
     for model in (llm, scoring_llm):
         model.eval([1, 2])
-        with pytest.raises(ValueError, match="read-only"):
-            model.scores[-1, 0] = 0
+        logits = model.scores[-1]
+        logits -= logits.max()
+        assert logits.max() == 0
         model.eval([3])
+    np.testing.assert_array_equal(llm.scores[-1], scoring_llm.scores[-1])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Other systems count unwritten pages")

@@ -71,12 +71,10 @@ class Sequence:
     def scores(self) -> Floats:
         """A row for each token. Unless all are kept, rows before the last are zeros."""
         if self.keeps_all_logits:
-            scores = self._all_logits[: len(self.tokens)]
-        else:
-            scores = _lazy_zeros(len(self.tokens), self._context.vocab_size)
-            if (last := self._last_logits) is not None:
-                scores[-1:] = last
-        scores.flags.writeable = False  # A write would last in one case, and be lost in the other.
+            return self._all_logits[: len(self.tokens)]
+        scores = _lazy_zeros(len(self.tokens), self._context.vocab_size)
+        if (last := self._last_logits) is not None:
+            scores[-1:] = last
         return scores
 
     def _reserve_logits(self, rows: int) -> None:
