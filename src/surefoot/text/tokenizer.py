@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import regex
 
@@ -64,17 +64,27 @@ class Tokenizer:
         known = {token for text, token in hidden.items() if text in _END_OF_TURN_TEXTS}
         self.end_tokens = frozenset(named | known)
 
-    def tokenize(self, text: bytes | str, *, add_bos: bool, special: bool) -> list[int]:
+    @property
+    def special_tokens(self) -> Mapping[bytes, int]:
+        """The control and user-defined tokens, by their text."""
+        return self._special
+
+    def tokenize(
+        self, text: bytes | str, *, add_bos: bool, special: bool, literal: Collection[int] = ()
+    ) -> list[int]:
         """`add_bos` adds whichever of BOS and EOS the model expects. `special` lets text spell
-        control tokens."""
+        control tokens. No control or user-defined token starts at a byte offset in `literal`."""
         tokens = [self.bos] if add_bos and self.adds_bos else []
         splitter = self._special_splitter if special else self._added_splitter
-        for index, part in enumerate(splitter.split(_to_bytes(text))):
+        data = _to_bytes(text)
+        parts = _split_around(splitter, data, literal) if literal else splitter.split(data)
+        for index, part in enumerate(parts):
             if index % 2:
                 tokens.append(self._special[part])
             elif part:
                 words = self._words(part)
-                tokens += self._vocabulary.encode(words, whole_words=self._pre.whole_words)
+                plain = self._vocabulary.encode(words, whole_words=self._pre.whole_words)
+                tokens += self._spelled_out(plain) if literal else plain
         if add_bos and self.adds_eos:
             tokens.append(self.eos)
         return tokens
@@ -121,6 +131,17 @@ class Tokenizer:
         for pattern in self._patterns:
             words = [part for word in words for part in pattern.split(word) if part]
         return [word.encode(errors="surrogateescape") for word in words]
+
+    def _spelled_out(self, tokens: list[int]) -> Iterator[int]:
+        """Merging can arrive at a user-defined token too, which is then taken apart again."""
+        for token in tokens:
+            piece = self._vocabulary.piece(token)
+            is_unknown = self._vocabulary.types[token] == TokenType.UNKNOWN
+            if self._special.get(piece) == token and not is_unknown and not piece.isspace():
+                characters = piece.decode(errors="surrogateescape")
+                yield from self._vocabulary.encode([_to_bytes(each) for each in characters])
+            else:
+                yield token
 
     @functools.cached_property
     def _added_splitter(self) -> "regex.Pattern[bytes]":
@@ -174,6 +195,19 @@ def _splitter(texts: Iterable[bytes]) -> "regex.Pattern[bytes]":
     """Splits at any of the texts, the longest first, and keeps them at the odd places."""
     choices = b"|".join(map(regex.escape, sorted(texts, key=len, reverse=True)))
     return regex.compile(b"(" + (choices or b"(?!)") + b")")
+
+
+def _split_around(
+    splitter: "regex.Pattern[bytes]", text: bytes, literal: Collection[int]
+) -> list[bytes]:
+    """As `splitter.split`, but it passes over the matches that start at a `literal` offset."""
+    parts: list[bytes] = []
+    start = 0
+    for match in splitter.finditer(text, overlapped=True):
+        if match.start() >= start and match.start() not in literal:
+            parts += text[start : match.start()], match[0]
+            start = match.end()
+    return [*parts, text[start:]]
 
 
 def _to_bytes(text: bytes | str) -> bytes:
