@@ -1,16 +1,19 @@
 """From a list of messages to the tokens of a prompt."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from surefoot.chat.formats import FALLBACK, FILE_DEFAULT, TURN_ENDS, chat_templates, find_template
+from surefoot.chat.parser import ReplyParser
+from surefoot.chat.plan import ChatPlan
 from surefoot.errors import InvalidArgumentError, ModelWarning, UnsupportedFeatureError
 from surefoot.text.tokenizer import NO_TOKEN, Tokenizer
 from surefoot.warn import warn
 
 if TYPE_CHECKING:
     from surefoot.chat.template import ChatTemplate
+    from surefoot.generation.grammar import Grammar
 
 Message = Mapping[str, Any]
 
@@ -40,6 +43,30 @@ class ChatPrompter:
             self._text_of(self._tokenizer.eos),
         )
         return self._tokenizer.tokenize_prompt(template.render(plain))
+
+    def plan(
+        self,
+        messages: Sequence[Message],
+        *,
+        chat_format: str | None,
+        formatter: Callable[..., Any] | None = None,
+        tools: object = None,
+        tool_choice: object = None,
+        functions: object = None,
+        function_call: object = None,
+        response_format: object = None,
+        grammar: "Grammar | None" = None,
+        template_kwargs: Mapping[str, Any] | None = None,
+    ) -> ChatPlan:
+        return ChatPlan(
+            prompt=self.prompt(messages, chat_format),
+            stop=self.stop_strings(chat_format),
+            stopping_criteria=None,
+            grammar=grammar,
+            end_tokens=self._tokenizer.end_tokens,
+            shown_tokens=frozenset(),
+            parser=ReplyParser(),
+        )
 
     def stop_strings(self, chat_format: str | None) -> tuple[str, ...]:
         """A model may spell the end of its turn in pieces, and must if it has no token for it."""
