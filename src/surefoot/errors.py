@@ -45,6 +45,10 @@ class ContextOverflowError(InvalidArgumentError):
     """More tokens than the context window holds."""
 
 
+class GrammarError(InvalidArgumentError):
+    """A grammar or JSON schema is faulty, unsupported or too complex to enforce."""
+
+
 class UnsupportedFeatureError(SurefootError, NotImplementedError):
     """An argument asks for something that Surefoot does not offer."""
 

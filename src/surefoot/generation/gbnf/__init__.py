@@ -1,0 +1,1 @@
+"""llama.cpp's grammar notation, GBNF, translated into llguidance's Lark."""
