@@ -86,6 +86,53 @@ def test_distribution(changes):
     assert_drawn_from(draws(LOGITS, settings, DRAWS, RECENT), expected)
 
 
+def mirostat_distribution(logits, mode, temperature, mu):
+    order = np.argsort(-logits)
+    shares = np.exp(log_softmax(logits[order].astype(float) / temperature))
+    if mode == 1:
+        ranks, ratios = np.diff(np.log(np.arange(1, 101))), -np.diff(np.log(shares[:100]))
+        exponent = ranks @ ratios / (ranks @ ranks)
+        count = int(
+            ((exponent - 1) * 2**mu / (1 - len(logits) ** (1 - exponent))) ** (1 / exponent)
+        )
+    else:
+        count = (-np.log2(shares) <= mu).sum()
+    kept = shares[: max(count, 1)]
+    return np.bincount(order[: len(kept)], kept / kept.sum(), len(logits))
+
+
+ZIPF = np.random.default_rng(0).permutation(-1.1 * np.log(np.arange(1, 501))).astype(np.float32)
+
+
+@pytest.mark.parametrize("mode", [1, 2])
+@pytest.mark.parametrize(("temperature", "mu"), [(1, 6), (0.7, 7), (1.5, 6), (1, -3)])
+def test_one_step_of_mirostat(mode, temperature, mu):
+    expected = mirostat_distribution(ZIPF, mode, temperature, mu)
+    sampler = Sampler(Sampling(1, temperature, mirostat_mode=mode, mirostat_tau=3, top_k=1))
+    tokens, mus = [], []
+    for index in range(4000):
+        sampler.mu.value = mu
+        tokens.append(sampler.sample(ZIPF, [], index))
+        mus.append(sampler.mu.value)
+    assert_drawn_from(tokens, expected)
+    np.testing.assert_allclose(mus, mu - 0.1 * (-np.log2(expected[tokens]) - 3), atol=1e-5)
+
+
+@pytest.mark.parametrize("mode", [1, 2])
+def test_mirostat_steers_the_variety(mode):
+    settings = [replace(PLAIN, mirostat_mode=mode, mirostat_tau=tau) for tau in (1, 3, 5)]
+    low, middle, high = (len(set(draws(ZIPF, each, 1000)[200:])) for each in settings)
+    assert 1 < 2 * low < middle < high / 2
+
+
+@pytest.mark.parametrize("mode", [1, 2])
+@pytest.mark.parametrize("tau", [-3e38, 0, 3e38])
+@pytest.mark.parametrize("logits", [[0], [0, -np.inf], [1, 1, -np.inf], [3e38, -3e38, -np.inf]])
+def test_mirostat_at_the_extremes(mode, tau, logits):
+    settings = replace(PLAIN, mirostat_mode=mode, mirostat_tau=tau, mirostat_eta=3e38)
+    assert {logits[token] for token in draws(np.float32(logits), settings, 20)} == {max(logits)}
+
+
 @pytest.mark.parametrize("order", ["shuffled", "rising", "falling"])
 def test_top_k_of_a_large_vocabulary(order):
     logits = np.random.default_rng(0).standard_normal(5003).astype(np.float32)

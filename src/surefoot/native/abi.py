@@ -201,6 +201,9 @@ class Sampling(Structure):
         ("repeat_penalty", c_float),
         ("frequency_penalty", c_float),
         ("presence_penalty", c_float),
+        ("mirostat_mode", c_int32),
+        ("mirostat_tau", c_float),
+        ("mirostat_eta", c_float),
         ("seed", c_uint64),
     )
 
@@ -247,6 +250,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "sf_sequence_import": (StatusCode, _Handle, c_void_p, c_int64, _Int64s),
     "sf_decode": (StatusCode, _Handle, POINTER(Batch)),
     "sf_sample": (
-        StatusCode, _Floats, c_int32, POINTER(Sampling), _Int32s, c_int64, c_uint64, _Int32s,
+        StatusCode, _Floats, c_int32, POINTER(Sampling), _Int32s, c_int64, c_uint64, _Floats,
+        _Int32s,
     ),
 }  # fmt: skip

@@ -1,7 +1,7 @@
 """Chooses a token from logits, in the engine."""
 
 from collections.abc import Sequence
-from ctypes import c_int32
+from ctypes import c_float, c_int32
 from dataclasses import dataclass
 
 from surefoot.errors import InvalidArgumentError
@@ -23,20 +23,26 @@ class Sampling:
     repeat_penalty: float = 1.0
     frequency_penalty: float = 0.0
     presence_penalty: float = 0.0
+    mirostat_mode: int = 0
+    mirostat_tau: float = 5.0
+    mirostat_eta: float = 0.1
 
     def __post_init__(self) -> None:
         """The engine checks too, but only after it has evaluated the whole prompt."""
         for name, value in vars(self).items():
-            check = checked_int if name in ("seed", "top_k") else checked_float
+            check = checked_int if name in ("seed", "top_k", "mirostat_mode") else checked_float
             object.__setattr__(self, name, check(name, value))
         if self.repeat_penalty <= 0:
             raise InvalidArgumentError(f"repeat_penalty must be above 0, not {self.repeat_penalty}")
+        if self.mirostat_mode not in (0, 1, 2):
+            raise InvalidArgumentError(f"mirostat_mode must be 0, 1 or 2, not {self.mirostat_mode}")
 
 
 class Sampler:
     def __init__(self, sampling: Sampling) -> None:
         top_k = min(max(sampling.top_k, 0), 2**31 - 1)
         self._settings = abi.Sampling(**vars(sampling) | {"top_k": top_k})
+        self.mu = c_float(2 * sampling.mirostat_tau)  # Mirostat's state, which each draw updates.
 
     def sample(self, logits: Floats, recent: Sequence[int], index: int) -> int:
         """Penalties count the tokens in `recent`. `index` is the token's place in its reply."""
@@ -47,6 +53,7 @@ class Sampler:
             (c_int32 * len(recent))(*recent),
             len(recent),
             index,
+            self.mu,
             token := c_int32(),
         )
         return token.value
