@@ -1,22 +1,6 @@
 # Sourced by the other scripts. Moves to the project's root and activates .venv, which it first
 # creates or updates if need be.
-set -euo pipefail
-cd "$(dirname "${BASH_SOURCE[0]}")/.."
-
-step() { printf '\n== %s\n' "$*" >&2; }
-
-# need COMMAND DEBIAN_PACKAGE: installs a missing program where that takes no password.
-need() {
-    command -v "$1" >/dev/null && return
-    local as_root=()
-    [ "$(id -u)" = 0 ] || as_root=(sudo -n)
-    if command -v apt-get >/dev/null && "${as_root[@]}" apt-get update -qq &&
-        "${as_root[@]}" apt-get install -y -qq "$2" >/dev/null; then
-        return
-    fi
-    echo "$1 is missing: install it (on Debian, the package $2)" >&2
-    return 1
-}
+source "$(dirname "${BASH_SOURCE[0]}")/tools.sh"
 
 need c++ g++
 if need ccache ccache; then
@@ -82,15 +66,4 @@ install_peer() {
         export SUREFOOT_LLAMA_QUANTIZE=$PWD/build/llama.cpp/bin/llama-quantize
         [ -x "$SUREFOOT_LLAMA_QUANTIZE" ] || conda_install build/llama.cpp 'llama.cpp=*=cpu*'
     fi
-}
-
-# conda_install FOLDER PACKAGE...
-conda_install() {
-    local installer
-    if ! installer=$(command -v micromamba || command -v mamba || command -v conda); then
-        echo "Installing ${*:2} from conda-forge needs micromamba, mamba or conda" >&2
-        return 1
-    fi
-    step "Installing ${*:2} from conda-forge"
-    "$installer" create --quiet --yes --prefix "$PWD/$1" --override-channels -c conda-forge "${@:2}"
 }

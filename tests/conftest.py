@@ -60,3 +60,12 @@ def smollm_f16(smollm_repo):
         return convert_model(smollm_repo, weight_format="f16", progress=False)
     except DownloadError as error:
         pytest.skip(f"The real model is not available: {error}")
+
+
+@pytest.fixture(scope="session")
+def wine(tmp_path_factory):
+    """A Windows machine. See support/wine.py."""
+    from support.wine import started
+
+    with started(tmp_path_factory.mktemp("wine")) as machine:
+        yield machine
