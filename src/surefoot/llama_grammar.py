@@ -1,14 +1,28 @@
 """Grammars that a reply must follow, under llama-cpp-python's names."""
 
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from surefoot.compat.schema_gbnf.writer import JSON_RULES, rules_as_text, schema_as_gbnf
 from surefoot.errors import GrammarError
 from surefoot.generation.grammar import Grammar
 
-__all__ = ["LlamaGrammar"]
+__all__ = ["JSON_ARR_GBNF", "JSON_GBNF", "LIST_GBNF", "LlamaGrammar", "json_schema_to_gbnf"]
+
+# Any JSON object.
+JSON_GBNF = rules_as_text({"root": "object"} | JSON_RULES)
+
+# A JSON array with a line for each item, so that `stop` can end it between items.
+JSON_ARR_GBNF = rules_as_text(
+    {"root": r'"[\n" indent (value gap (",\n" indent value gap)*)? "]"', "indent": r"[ \t]{0,32}"}
+    | JSON_RULES
+)
+
+# A Markdown list of one-line items.
+LIST_GBNF = rules_as_text({"root": r'("- " [^\n-\r\x85\u2028\u2029]+ "\n")+'})
 
 
 class LlamaGrammar:
@@ -38,3 +52,14 @@ class LlamaGrammar:
         cls, json_schema: str | Mapping[str, Any], verbose: bool = True
     ) -> "LlamaGrammar":
         return cls(_grammar=Grammar.from_json_schema(json_schema))
+
+
+def json_schema_to_gbnf(
+    schema: str | Mapping[str, Any], prop_order: Sequence[str] | None = None
+) -> str:
+    """GBNF whose every text fits the schema. Properties named in `prop_order` come first.
+
+    `LlamaGrammar.from_json_schema` is faster, and enforces more keywords.
+    """
+    checked = json.loads(Grammar.from_json_schema(schema).text)
+    return schema_as_gbnf(checked, prop_order or ())

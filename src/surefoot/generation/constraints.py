@@ -1,6 +1,6 @@
 """Holds a reply to a grammar, token by token."""
 
-import threading
+import functools
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surefoot.errors import GrammarError
-from surefoot.generation.grammar import Grammar, limits
+from surefoot.generation.compiling import limits, run_compiler
+from surefoot.generation.grammar import Grammar
 from surefoot.native.handles import Floats
 from surefoot.text.tokenizer import Tokenizer
 
@@ -27,7 +28,6 @@ class Constraints:
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self._lock = threading.Lock()
         self._trie: LLTokenizer | None = None
 
     def matcher(
@@ -35,8 +35,8 @@ class Constraints:
     ) -> "Matcher":
         from llguidance import LLMatcher
 
-        source = grammar.compiled(self._find_token)
-        parser = LLMatcher(self._shared_trie(), source, log_level=0, limits=limits())
+        compiler = functools.partial(LLMatcher, self._shared_trie(), log_level=0, limits=limits())
+        parser = run_compiler(compiler, grammar.compiled(self._find_token))
         if parser.is_error():
             raise grammar.refusal(parser.get_error())
         matcher = Matcher(parser, self._tokenizer, end_tokens)
@@ -47,10 +47,10 @@ class Constraints:
     def _shared_trie(self) -> "LLTokenizer":
         from llguidance import LLTokenizer, TokenizerWrapper
 
-        with self._lock:
-            if self._trie is None:
-                self._trie = LLTokenizer(TokenizerWrapper(_Vocabulary(self._tokenizer)))
-            return self._trie
+        # Threads that race here each build one, which is harmless. A lock could outlive a fork.
+        if self._trie is None:
+            self._trie = LLTokenizer(TokenizerWrapper(_Vocabulary(self._tokenizer)))
+        return self._trie
 
     def _find_token(self, text: str) -> int:
         tokens = self._tokenizer.tokenize(text, add_bos=False, special=True)

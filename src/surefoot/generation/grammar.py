@@ -1,16 +1,15 @@
 """What a reply must look like, as plain data that does not depend on any model."""
 
+import functools
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from surefoot.errors import GrammarError
 from surefoot.generation import schemas
+from surefoot.generation.compiling import CompilerPanicError, limits, run_compiler
 from surefoot.generation.gbnf.lark import TokenFinder, to_lark
-
-if TYPE_CHECKING:
-    from llguidance import LLParserLimits
 
 _TITLES = {"gbnf": "grammar", "lark": "grammar", "json": "JSON schema"}
 
@@ -22,10 +21,15 @@ class Grammar:
     notation: Literal["gbnf", "lark", "json"]
     text: str
     nested: tuple[tuple[str, "Grammar"], ...] = ()
+    choices_in_lexemes: bool = True
 
     @classmethod
     def from_gbnf(cls, text: str) -> "Grammar":
-        return cls("gbnf", _checked_text(text))._checked()
+        try:
+            return cls("gbnf", _checked_text(text))._checked()
+        except CompilerPanicError:
+            # A few overlapping alternatives trip llguidance's optimiser of regular expressions.
+            return cls("gbnf", _checked_text(text), choices_in_lexemes=False)._checked()
 
     @classmethod
     def from_lark(cls, text: str, nested: Mapping[str, "Grammar"] | None = None) -> "Grammar":
@@ -39,11 +43,13 @@ class Grammar:
 
     @classmethod
     def from_json_schema(cls, schema: Mapping[str, Any] | str | bool) -> "Grammar":
-        schema = schemas.with_bounded_whitespace(schemas.read_schema(schema))
+        schema = schemas.read_schema(schema)
+        schemas.drop_unknown_formats(schema)
         # Checked as given, because closing objects could hide that a oneOf's branches overlap.
-        as_given = cls("json", json.dumps(schema))._checked()
+        as_given = cls("json", json.dumps(schemas.with_options(schema)))._checked()
+        schemas.check_constrains(schema)
         schemas.close_objects(schema)
-        closed = cls("json", json.dumps(schema))
+        closed = cls("json", json.dumps(schemas.with_options(schema)))
         return as_given if closed == as_given or closed._fault() else closed
 
     @classmethod
@@ -62,7 +68,7 @@ class Grammar:
 
     def _lark(self, find_token: TokenFinder) -> str:
         if self.notation == "gbnf":
-            return to_lark(self.text, find_token)
+            return to_lark(self.text, find_token, self.choices_in_lexemes)
         if self.notation == "json":
             return f"start: %json {self.text}"
         rules = (f"{name}: {inner._inline(find_token)}" for name, inner in self.nested)
@@ -86,24 +92,14 @@ class Grammar:
             source = f'{{"grammars": [{{"json_schema": {self.text}}}]}}'
         else:
             source = self.compiled(lambda _: 0)
+        validate = functools.partial(LLMatcher.validate_grammar_with_warnings, limits=limits())
         try:
-            failed, messages = LLMatcher.validate_grammar_with_warnings(source, limits=limits())
+            failed, messages = run_compiler(validate, source)
+        except GrammarError:
+            raise
         except ValueError as error:
             return str(error)
         return messages[0] if failed else ""
-
-
-def limits() -> "LLParserLimits":
-    """llguidance's defaults protect a shared server's latency. Here a slow answer beats none."""
-    from llguidance import LLParserLimits
-
-    return LLParserLimits(
-        max_items_in_row=50_000,
-        initial_lexer_fuel=20_000_000,
-        step_lexer_fuel=10_000_000,
-        step_max_items=20_000_000,
-        verbose_errors=False,
-    )
 
 
 def _checked_text(text: str) -> str:

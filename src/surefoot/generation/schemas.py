@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from surefoot.errors import GrammarError
+from surefoot.errors import ArgumentWarning, GrammarError
+from surefoot.warn import warn
 
 Schema = dict[str, Any]
 
@@ -16,6 +17,22 @@ _MAPS_OF_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _SCHEMAS = ("items", "prefixItems", "additionalItems", "additionalProperties")
 _COMBINERS = ("allOf", "anyOf", "oneOf")
 _ASKS_FOR_MORE_KEYS = {"additionalProperties", "patternProperties", "minProperties"}
+
+_FORMATS = (
+    "date", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "time", "uri", "uuid",
+)  # fmt: skip
+
+# The keywords that llguidance enforces. It refuses JSON Schema's other constraints itself.
+CONSTRAINTS = frozenset({
+    "$ref", "additionalItems", "additionalProperties", "allOf", "anyOf", "const", "enum",
+    "exclusiveMaximum", "exclusiveMinimum", "format", "items", "maximum", "maxItems", "maxLength",
+    "maxProperties", "minimum", "minItems", "minLength", "minProperties", "multipleOf", "oneOf",
+    "pattern", "patternProperties", "prefixItems", "properties", "required", "type",
+})  # fmt: skip
+_ANNOTATIONS = frozenset({
+    "$comment", "$defs", "$id", "$schema", "default", "definitions", "deprecated", "description",
+    "examples", "readOnly", "title", "writeOnly", _OPTIONS,
+})  # fmt: skip
 
 
 def read_schema(schema: Mapping[str, Any] | str | bool) -> Schema:
@@ -33,12 +50,36 @@ def read_schema(schema: Mapping[str, Any] | str | bool) -> Schema:
     return copy
 
 
-def with_bounded_whitespace(schema: Schema) -> Schema:
-    """Unless the schema sets llguidance's whitespace options itself."""
-    options = schema.get(_OPTIONS, {})
-    if not isinstance(options, dict) or "whitespace_flexible" in options:
-        return schema
-    return schema | {_OPTIONS: {"whitespace_pattern": _WHITESPACE} | options}
+def check_constrains(schema: Schema) -> None:
+    """By the standard, an example of a reply is a schema too: one that allows any JSON."""
+    if not CONSTRAINTS & schema.keys() and (unknown := schema.keys() - _ANNOTATIONS):
+        raise GrammarError(
+            f"The JSON schema would allow anything: it has no keyword such as 'type' or "
+            f"'properties', only {', '.join(map(repr, sorted(unknown)))}"
+        )
+
+
+def drop_unknown_formats(schema: Schema) -> None:
+    """The standard makes `format` advice, so a reply is valid without it."""
+    for part in subschemas(schema):
+        if part.get("format", _FORMATS[0]) not in _FORMATS:
+            name = part.pop("format")
+            if part.get("type") not in ("integer", "number"):
+                warn(f"The JSON schema's string format {name!r} is not enforced", ArgumentWarning)
+
+
+def with_options(schema: Schema) -> Schema:
+    """Adds our choice of llguidance's options, except those that the schema sets itself."""
+    own = schema.get(_OPTIONS, {})
+    if not isinstance(own, dict):
+        raise GrammarError(f"The JSON schema's '{_OPTIONS}' must be an object")
+    options: Schema = {} if "whitespace_flexible" in own else {"whitespace_pattern": _WHITESPACE}
+    if any(map(_has_listed_and_other_keys, subschemas(schema))):
+        # With \u, a further key could spell a listed one, and give it a value of another type.
+        options["json_allowed_escapes"] = 'nrbtf\\"'
+    else:
+        options["json_allow_general_unicode_escapes"] = True
+    return schema | {_OPTIONS: options | own}
 
 
 def close_objects(schema: Schema) -> None:
@@ -74,6 +115,11 @@ def _merges_objects(schema: Schema) -> bool:
     sources = sum(key in schema for key in ("$ref", "anyOf", "oneOf"))
     sources += len(schema["allOf"]) if isinstance(schema.get("allOf"), list) else 0
     return sources + ("properties" in schema or "required" in schema) > 1
+
+
+def _has_listed_and_other_keys(schema: Schema) -> bool:
+    is_open = schema.get("additionalProperties") is not False
+    return "patternProperties" in schema or ("properties" in schema and is_open)
 
 
 def _refuse_constant(name: str) -> None:

@@ -22,17 +22,17 @@ from surefoot.generation.gbnf.parser import parse
 TokenFinder = Callable[[str], int]
 
 
-def to_lark(gbnf: str, find_token: TokenFinder) -> str:
+def to_lark(gbnf: str, find_token: TokenFinder, choices_in_lexemes: bool) -> str:
     try:
-        return _Writer(*_analysed(gbnf), find_token).text()
+        return _Writer(*_analysed(gbnf, choices_in_lexemes), find_token).text()
     except RecursionError:
         raise GrammarError("The grammar is nested too deeply") from None
 
 
 @functools.lru_cache(maxsize=16)
-def _analysed(gbnf: str) -> tuple[Rules, set[Node]]:
+def _analysed(gbnf: str, choices_in_lexemes: bool) -> tuple[Rules, set[Node]]:
     rules = with_loops(parse(gbnf))
-    return rules, choose_lexemes(rules)
+    return rules, choose_lexemes(rules, with_choices=choices_in_lexemes)
 
 
 class _Writer:

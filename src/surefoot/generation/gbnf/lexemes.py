@@ -37,13 +37,14 @@ class _TooComplexError(Exception):
     pass
 
 
-def choose_lexemes(rules: Rules) -> set[Node]:
+def choose_lexemes(rules: Rules, *, with_choices: bool) -> set[Node]:
     """The nodes that may be matched as one lexeme, wherever no larger one holds them."""
-    lexemes = _regular_nodes(rules)
+    regular = _free_of(rules, Token)
+    lexemes = regular.copy() if with_choices else _free_of(rules, Token, Choice)
     steps = 0
     try:
         while rules[ROOT] not in lexemes:
-            automaton = _Automaton(rules, lexemes, steps)
+            automaton = _Automaton(rules, regular, lexemes, steps)
             if not (greedy := automaton.greedy_lexemes()):
                 break
             lexemes -= greedy
@@ -53,8 +54,8 @@ def choose_lexemes(rules: Rules) -> set[Node]:
     return lexemes
 
 
-def _regular_nodes(rules: Rules) -> set[Node]:
-    """Those that reach neither recursion nor a token."""
+def _free_of(rules: Rules, *kinds: type) -> set[Node]:
+    """The nodes that reach neither recursion nor a node of these kinds."""
     regular: set[Node] = set()
     visited: set[str] = set()
 
@@ -65,7 +66,7 @@ def _regular_nodes(rules: Rules) -> set[Node]:
                 if isinstance(node, Reference):
                     if visit(node.rule):
                         regular.add(node)
-                elif not isinstance(node, Token) and regular.issuperset(children(node)):
+                elif not isinstance(node, kinds) and regular.issuperset(children(node)):
                     regular.add(node)
         return rules[rule] in regular
 
@@ -74,26 +75,30 @@ def _regular_nodes(rules: Rules) -> set[Node]:
 
 
 class _Automaton:
-    """Accepts all that the grammar does, and more: it counts no repeats, lets a rule return to any
-    of its callers, and sees only a character's first byte. So it misses no conflict."""
+    """Accepts all that the grammar does, and more: it counts no repeats, lets a recursive rule
+    return to any caller, and sees only a character's first byte. So it misses no conflict."""
 
-    def __init__(self, rules: Rules, lexemes: Collection[Node], steps: int) -> None:
+    def __init__(self, rules: Rules, regular: set[Node], lexemes: set[Node], steps: int) -> None:
         self.steps = steps
         self._rules = rules
+        self._regular = regular
         self._lexemes = lexemes
         self._jumps: list[list[int]] = []
         # For the states that read: the bytes, the next state, and the lexeme that they are in.
         self._reads: dict[int, tuple[int, int, Node]] = {}
         self._lexeme_ends: set[int] = set()
-        self._rule_states = {name: (self._new_state(), self._new_state()) for name in rules}
-        for name, (start, end) in self._rule_states.items():
-            self._jumps[self._add(rules[name], start, None)].append(end)
+        self._rule_states: dict[str, tuple[int, int]] = {}
+        self._unbuilt: list[str] = []
+        self._start, _ = self._shared_rule(ROOT)
+        while self._unbuilt:
+            start, end = self._rule_states[rule := self._unbuilt.pop()]
+            self._jumps[self._add(rules[rule], start, None)].append(end)
 
     def greedy_lexemes(self) -> set[Node]:
         """Follows all readings of every text at once, looking for a byte that both goes on with
         one lexeme and starts another."""
         greedy: set[Node] = set()
-        pending = list(self._successors(self._reachable([self._rule_states[ROOT][0]])))
+        pending = list(self._successors(self._reachable([self._start])))
         seen = set(pending)
         while pending:
             inside = self._reachable(pending.pop(), barriers=self._lexeme_ends)
@@ -123,11 +128,11 @@ class _Automaton:
             case Token():
                 self._reads[start] = (_TOKEN_BYTE, end, node)
                 self._lexeme_ends.add(end)
-            case Reference(rule) if lexeme:
+            case Reference(rule) if node in self._regular:
                 lasts = [self._add(self._rules[rule], start, lexeme)]
             case Reference(rule):
-                self._jumps[start].append(self._rule_states[rule][0])
-                lasts = [self._rule_states[rule][1]]
+                first, *lasts = self._shared_rule(rule)
+                self._jumps[start].append(first)
             case Series(items):
                 for item in items:
                     start = self._add(item, start, lexeme)
@@ -143,6 +148,13 @@ class _Automaton:
         for last in lasts:
             self._jumps[last].append(end)
         return end
+
+    def _shared_rule(self, rule: str) -> tuple[int, int]:
+        """Its first and last state. The rule may be recursive, so all callers share one copy."""
+        if rule not in self._rule_states:
+            self._rule_states[rule] = (self._new_state(), self._new_state())
+            self._unbuilt.append(rule)
+        return self._rule_states[rule]
 
     def _new_state(self) -> int:
         self._spend(1)

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from surefoot.generation.gbnf.characters import Ranges
+
 ROOT = "root"
 
 
 @dataclass(frozen=True, eq=False)
 class Characters:
-    """One character from sorted, inclusive ranges of code points."""
+    """Any one of them."""
 
-    ranges: tuple[tuple[int, int], ...]
+    ranges: Ranges
 
 
 @dataclass(frozen=True, eq=False)

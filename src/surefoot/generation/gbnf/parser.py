@@ -1,10 +1,10 @@
 """Reads GBNF text into rules."""
 
 import re
-from collections.abc import Iterable
 from typing import NoReturn
 
 from surefoot.errors import GrammarError
+from surefoot.generation.gbnf.characters import LAST_CODE_POINT, SURROGATES, complement
 from surefoot.generation.gbnf.nodes import (
     ROOT,
     Characters,
@@ -25,9 +25,6 @@ _TOKEN = re.compile(r"(!?)(?:<\[([0-9]{1,9})\]>|(<[^\s>]+>))")
 _HEX_ESCAPE = re.compile(r"\\(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8}))")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"} | {mark: mark for mark in "\\\"[]-^/'"}
 _OPERATORS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
-
-_LAST_CODE_POINT = 0x10FFFF
-_SURROGATES = (0xD800, 0xDFFF)
 
 
 def parse(text: str) -> Rules:
@@ -85,7 +82,7 @@ class _Parser:
             case "[":
                 return self._character_class(start)
             case ".":
-                return Characters(_complement([]))
+                return Characters(complement([]))
             case "(":
                 group = self._alternatives()
                 if self._peek() != ")":
@@ -115,7 +112,7 @@ class _Parser:
         characters = []
         while not self._closes('"', start):
             code = self._character()
-            if _SURROGATES[0] <= code <= _SURROGATES[1]:
+            if SURROGATES[0] <= code <= SURROGATES[1]:
                 self._fail("a surrogate is not a character: write \\U and eight digits", start)
             characters.append(Characters(((code, code),)))
         return series(*characters)
@@ -133,9 +130,9 @@ class _Parser:
             if high < low:
                 self._fail(f"the range {chr(low)!r} to {chr(high)!r} runs backwards", start)
             ranges.append((low, high))
-        others = _complement(ranges)
+        others = complement(ranges)
         return Characters(
-            (others if negated else _complement(others))
+            (others if negated else complement(others))
             or self._fail("this class matches no character", start)
         )
 
@@ -150,7 +147,7 @@ class _Parser:
         start = self._at
         if escape := self._take(_HEX_ESCAPE):
             code = int(escape[0][2:], 16)
-            return code if code <= _LAST_CODE_POINT else self._fail("no such character", start)
+            return code if code <= LAST_CODE_POINT else self._fail("no such character", start)
         if self._text[start] != "\\":
             self._at += 1
             return ord(self._text[start])
@@ -174,14 +171,3 @@ class _Parser:
         column = at - self._text.rfind("\n", 0, at)
         excerpt = self._text[at : at + 40].partition("\n")[0].rstrip()
         raise GrammarError(f"Line {line}, column {column} of the grammar: {fault}, at `{excerpt}`")
-
-
-def _complement(ranges: Iterable[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
-    """Every character outside the ranges. Surrogates are not characters."""
-    gaps = []
-    start = 0
-    for low, high in sorted([*ranges, _SURROGATES, (_LAST_CODE_POINT + 1,) * 2]):
-        if start < low:
-            gaps.append((start, low - 1))
-        start = max(start, high + 1)
-    return tuple(gaps)

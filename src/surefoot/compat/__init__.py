@@ -1,0 +1,1 @@
+"""What llama-cpp-python's integrations expect beyond the `Llama` class."""
