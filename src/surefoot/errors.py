@@ -34,7 +34,7 @@ class DownloadError(ModelError):
 
 
 class StorageError(SurefootError, OSError):
-    """A downloaded or converted model cannot be written."""
+    """A download, a converted model or a cache cannot be written."""
 
 
 class InvalidArgumentError(SurefootError, ValueError):
@@ -47,6 +47,10 @@ class ContextOverflowError(InvalidArgumentError):
 
 class GrammarError(InvalidArgumentError):
     """A grammar or JSON schema is faulty, unsupported or too complex to enforce."""
+
+
+class SavedStateError(InvalidArgumentError):
+    """A saved state is damaged, or belongs to another model."""
 
 
 class UnsupportedFeatureError(SurefootError, NotImplementedError):
@@ -99,3 +103,11 @@ class ModelWarning(SurefootWarning):
 
 class ArgumentWarning(SurefootWarning):
     """An argument was ignored."""
+
+
+class TruncationWarning(SurefootWarning):
+    """An input was cut to fit the context."""
+
+
+class CacheWarning(SurefootWarning):
+    """A prompt cache cannot be read or written, so the request went on without it."""

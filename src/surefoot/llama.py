@@ -4,32 +4,57 @@ import inspect
 import logging
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from surefoot import arguments, store
-from surefoot.chat.prompter import Message
-from surefoot.devices import with_devices
-from surefoot.errors import ModelWarning, StateError
-from surefoot.generation.request import LogitsProcessor, Request, StoppingCriteria, TokenArray
+from surefoot import arguments, batches, chatting, completing, configuring, store
+from surefoot import llama_types as types
+from surefoot.calls import JobCall
+from surefoot.compat.handles import ContextHandle, ModelHandle
+from surefoot.compat.openai_objects import as_openai_objects
+from surefoot.embeddings import EmbeddingCall
+from surefoot.errors import InvalidArgumentError, StateError
+from surefoot.generation.logprobs import log_softmax
+from surefoot.generation.reply_job import ReplyJob
+from surefoot.generation.request import Request, TokenArray
 from surefoot.generation.runner import Runner, TokenStream
 from surefoot.generation.seeds import Seeds
+from surefoot.generation.sequence import common_prefix
+from surefoot.generation.speculation import Drafter
+from surefoot.keywords import (
+    Bias,
+    ChatKeywords,
+    CompletionKeywords,
+    Criteria,
+    Json,
+    Processors,
+    Stop,
+)
+from surefoot.llama_grammar import LlamaGrammar
+from surefoot.llama_tokenizer import BaseLlamaTokenizer, LlamaTokenizer
 from surefoot.loading import LoadedModel, load_model
-from surefoot.native.context import ContextSettings, Weights
-from surefoot.native.handles import Floats, checked_float
+from surefoot.native.handles import Floats
 from surefoot.native.placement import Placement
-from surefoot.native.sampling import Sampling
-from surefoot.responses import Responder, Response
-from surefoot.warn import warn
+from surefoot.responses import Responder
+from surefoot.state.caches import BaseLlamaCache
+from surefoot.state.llama_state import LlamaState, sequence_of, state_of
+from surefoot.state.prompt_cache import PromptCache
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _logger = logging.getLogger("surefoot")
 
-_CONTEXT_MULTIPLE = 256
-_GGML_TYPE_F16 = 1
-
 _LlamaT = TypeVar("_LlamaT", bound="Llama")
+
+# Keywords that are attributes too, and that a pickle takes from there.
+_LIVE_KEYWORDS = (
+    "verbose", "chat_format", "chat_handler", "chat_template_kwargs", "draft_model",
+    "last_n_tokens_size", "spm_infill",
+)  # fmt: skip
 
 
 class Llama:
@@ -78,9 +103,10 @@ class Llama:
         lora_path: str | None = None,
         numa: bool | int = False,
         chat_format: str | None = None,
-        chat_handler: object = None,
-        draft_model: object = None,
-        tokenizer: object = None,
+        chat_handler: Callable[..., Any] | None = None,
+        chat_template_kwargs: Json | None = None,
+        draft_model: "Llama | Callable[[TokenArray], Iterable[int]] | None" = None,
+        tokenizer: BaseLlamaTokenizer | None = None,
         type_k: int | None = None,
         type_v: int | None = None,
         spm_infill: bool = False,
@@ -98,79 +124,51 @@ class Llama:
             n_threads: By default, the physical cores that this process may use.
             seed: Makes the series of replies repeatable. By default it is random.
             logits_all: Keeps the logits of every token in `scores`, not just the last.
+            embedding: Allows `embed` and `create_embedding`.
+            draft_model: Guesses tokens ahead, which speeds a reply up and never changes it.
             use_mmap: False copies all weights, so that the file is not read again after loading.
             verbose: Prints where the model was placed.
 
         `docs/api.md` describes the rest.
         """
-        arguments.warn_unknown(kwargs, inspect.signature(Llama).parameters)
-        arguments.refuse(
-            kv_overrides=kv_overrides,
-            rope_scaling_type=rope_scaling_type not in (-1, None),
-            pooling_type=pooling_type != -1,
-            attention_type=attention_type != -1,
-            yarn_ext_factor=yarn_ext_factor != -1,
-            yarn_attn_factor=yarn_attn_factor != 1,
-            yarn_beta_fast=yarn_beta_fast != 32,
-            yarn_beta_slow=yarn_beta_slow != 1,
-            yarn_orig_ctx=yarn_orig_ctx,
-            embedding=embedding,
-            lora_scale=lora_scale != 1,
-            lora_path=lora_path,
-            chat_handler=chat_handler is not None,
-            tokenizer=tokenizer is not None,
-            type_k=type_k not in (None, _GGML_TYPE_F16),
-            type_v=type_v not in (None, _GGML_TYPE_F16),
-            spm_infill=spm_infill,
-            rpc_servers=kwargs.get("rpc_servers"),
+        options = arguments.given(locals(), but="kwargs")
+        arguments.warn_unknown(
+            kwargs, options, inspect.signature(Llama.create_completion).parameters
         )
-        arguments.ignore(
-            n_batch=n_batch, n_ubatch=n_ubatch, n_threads_batch=n_threads_batch, numa=numa,
-            use_mlock=use_mlock, offload_kqv=offload_kqv, flash_attn=flash_attn, no_perf=no_perf,
-            op_offload=op_offload, swa_full=swa_full, lora_base=lora_base, draft_model=draft_model,
-        )  # fmt: skip
-        n_ctx = arguments.whole_number("n_ctx", n_ctx or 0, 0, 2**30)
-        settings = ContextSettings(
-            context_length=-(-n_ctx // _CONTEXT_MULTIPLE) * _CONTEXT_MULTIPLE,
-            threads=max(0, arguments.whole_number("n_threads", n_threads or 0, -1, 1024)),
-            weights=Weights.AUTO if use_mmap else Weights.COPY,
-            rope_freq_base=checked_float("rope_freq_base", rope_freq_base or 0),
-            rope_freq_scale=checked_float("rope_freq_scale", rope_freq_scale or 0),
-        )
-        settings = with_devices(
-            settings, device=device, n_gpu_layers=n_gpu_layers, main_gpu=main_gpu,
-            split_mode=split_mode, tensor_split=tensor_split,
-        )  # fmt: skip
-        recovers = (
-            arguments.one_of("on_device_error", on_device_error, "recover", "raise") == "recover"
-        )
+        settings = configuring.checked_settings(options | kwargs)
+        self.verbose = verbose
+        self.chat_handler = chat_handler
+        self.chat_template_kwargs = arguments.keywords("chat_template_kwargs", chat_template_kwargs)
+        self.draft_model = draft_model
         self.last_n_tokens_size = arguments.whole_number(
             "last_n_tokens_size", last_n_tokens_size, -1
         )
+        self.spm_infill = spm_infill
+        self.cache: BaseLlamaCache | None = None
+        self.n_batch, self.numa, self.tensor_split = n_batch, numa, tensor_split
+        self.lora_base, self.lora_path, self.lora_scale = lora_base, lora_path, lora_scale
+        self.kv_overrides = kv_overrides
         self._seeds = Seeds(seed)
-        name = arguments.path_or_name("model_path", model_path)
 
+        name = arguments.path_or_name("model_path", model_path)
         path = store.resolve_model(name, progress=verbose or _stderr_is_terminal())
         loaded = load_model(
-            path, None if vocab_only else settings, logits_all=logits_all, recovers=recovers
+            path,
+            None if vocab_only else settings,
+            logits_all=logits_all,
+            recovers=on_device_error == "recover",
         )
         self._loaded: LoadedModel | None = loaded
+        self._options = options | {"model_path": str(path.absolute())}
         self.model_path = str(path)
         self.metadata = loaded.metadata
-        self.verbose = verbose
         self.chat_format = chat_format or loaded.prompter.default_format
-        self.n_batch = n_batch
-        self.tensor_split = tensor_split
-        self.n_threads = self.n_threads_batch = 0
+        self.context_params = configuring.context_params(options, loaded)
+        self.model_params = configuring.model_params(options, loaded)
+        self.n_threads = self.n_threads_batch = self.context_params.n_threads
+        self.tokenizer_ = LlamaTokenizer(self) if tokenizer is None else tokenizer
+        configuring.check_against_model(options, loaded)
         if loaded.runner:
-            context = loaded.runner.scheduler.context
-            self.n_threads = self.n_threads_batch = context.threads
-            if n_ctx > context.trained_context_length and not (rope_freq_base or rope_freq_scale):
-                warn(
-                    f"n_ctx={n_ctx} is more than the {context.trained_context_length} tokens that "
-                    "the model was trained on; its answers will degrade beyond that",
-                    ModelWarning,
-                )
             _logger.info("%s", summary := f"Loaded {path}\n{self.placement}")
             if verbose:
                 print(summary, file=sys.stderr)
@@ -206,7 +204,24 @@ class Llama:
         )
         return cls(model_path=path, **kwargs)
 
+    @overload
     def create_completion(
+        self, prompt: str | Sequence[int], *args: Any, stream: Literal[False] = False,
+        **keywords: "Unpack[CompletionKeywords]",
+    ) -> types.CreateCompletionResponse: ...  # fmt: skip
+    @overload
+    def create_completion(
+        self, prompt: str | Sequence[int], *args: Any, stream: Literal[True],
+        **keywords: "Unpack[CompletionKeywords]",
+    ) -> Iterator[types.CreateCompletionStreamResponse]: ...  # fmt: skip
+    @overload
+    def create_completion(
+        self, prompt: str | Sequence[int], *args: Any, stream: bool,
+        **keywords: "Unpack[CompletionKeywords]",
+    ) -> (
+        types.CreateCompletionResponse | Iterator[types.CreateCompletionStreamResponse]
+    ): ...  # fmt: skip
+    def create_completion(  # type: ignore[misc]  # `*args` stands for the rest, in order.
         self,
         prompt: str | Sequence[int],
         suffix: str | None = None,
@@ -217,7 +232,7 @@ class Llama:
         typical_p: float = 1.0,
         logprobs: int | None = None,
         echo: bool = False,
-        stop: str | Sequence[str] | None = None,
+        stop: Stop = None,
         frequency_penalty: float = 0.0,
         presence_penalty: float = 0.0,
         repeat_penalty: float = 1.0,
@@ -229,62 +244,49 @@ class Llama:
         mirostat_tau: float = 5.0,
         mirostat_eta: float = 0.1,
         model: str | None = None,
-        stopping_criteria: StoppingCriteria | None = None,
-        logits_processor: LogitsProcessor | None = None,
-        grammar: object = None,
-        logit_bias: Mapping[int, float] | None = None,
-    ) -> Response | Iterator[Response]:
+        stopping_criteria: Criteria = None,
+        logits_processor: Processors = None,
+        grammar: LlamaGrammar | None = None,
+        logit_bias: Bias = None,
+    ) -> Any:
         """Continues a text or a list of token ids. With `stream`, gives an iterator of chunks."""
-        arguments.refuse(
-            suffix=suffix,
-            logprobs=logprobs is not None,
-            mirostat_mode=mirostat_mode,
-            grammar=grammar,
-        )
-        tokenizer = self._model.tokenizer
-        is_text = isinstance(prompt, str | bytes)
-        tokens = tokenizer.tokenize_prompt(prompt) if is_text else tokenizer.checked(prompt)  # type: ignore[arg-type]
-        sampling = Sampling(
-            self._seeds.next(seed), temperature, top_k, typical_p, top_p, min_p,
-            repeat_penalty, frequency_penalty, presence_penalty,
-        )  # fmt: skip
-        request = self._request(
-            tokens,
-            sampling,
-            max_tokens=max_tokens,
-            stop=stop,
-            logit_bias=logit_bias,
-            logits_processor=logits_processor,
-            stopping_criteria=stopping_criteria,
-        )
-        echoed = ""
-        if echo:
-            echoed = (
-                prompt
-                if isinstance(prompt, str)
-                else self.detokenize(tokens).decode(errors="ignore")
-            )
-        responder = self._responder(request, model, stream=stream)
-        return responder.completion_chunks(echoed) if stream else responder.completion(echoed)
+        return completing.prepare(self, arguments.given(locals())).run()
 
     __call__ = arguments.forwarded_to(create_completion)
 
+    @overload
     def create_chat_completion(
+        self, messages: Sequence[Json], *args: Any, stream: Literal[False] = False,
+        **keywords: "Unpack[ChatKeywords]",
+    ) -> types.CreateChatCompletionResponse: ...  # fmt: skip
+    @overload
+    def create_chat_completion(
+        self, messages: Sequence[Json], *args: Any, stream: Literal[True],
+        **keywords: "Unpack[ChatKeywords]",
+    ) -> Iterator[types.CreateChatCompletionStreamResponse]: ...  # fmt: skip
+    @overload
+    def create_chat_completion(
+        self, messages: Sequence[Json], *args: Any, stream: bool,
+        **keywords: "Unpack[ChatKeywords]",
+    ) -> (
+        types.CreateChatCompletionResponse | Iterator[types.CreateChatCompletionStreamResponse]
+    ): ...  # fmt: skip
+    def create_chat_completion(  # type: ignore[misc]  # `*args` stands for the rest, in order.
         self,
-        messages: Sequence[Message],
-        functions: object = None,
-        function_call: object = None,
-        tools: object = None,
-        tool_choice: object = None,
+        messages: Sequence[Json],
+        functions: Sequence[Json] | None = None,
+        function_call: str | Json | None = None,
+        tools: Sequence[Json] | None = None,
+        tool_choice: str | Json | None = None,
         temperature: float = 0.2,
         top_p: float = 0.95,
         top_k: int = 40,
         min_p: float = 0.05,
         typical_p: float = 1.0,
         stream: bool = False,
-        stop: str | Sequence[str] | None = None,
+        stop: Stop = None,
         seed: int | None = None,
-        response_format: Mapping[str, object] | None = None,
+        response_format: Json | None = None,
         max_tokens: int | None = None,
         presence_penalty: float = 0.0,
         frequency_penalty: float = 0.0,
@@ -294,39 +296,52 @@ class Llama:
         mirostat_tau: float = 5.0,
         mirostat_eta: float = 0.1,
         model: str | None = None,
-        logits_processor: LogitsProcessor | None = None,
-        grammar: object = None,
-        logit_bias: Mapping[int, float] | None = None,
+        logits_processor: Processors = None,
+        grammar: LlamaGrammar | None = None,
+        logit_bias: Bias = None,
         logprobs: bool | None = None,
         top_logprobs: int | None = None,
-    ) -> Response | Iterator[Response]:
+        *,
+        chat_template_kwargs: Json | None = None,
+    ) -> Any:
         """Answers a conversation, formatted by the model's own chat template."""
-        arguments.refuse(
-            functions=functions,
-            function_call=function_call not in (None, "none", "auto"),
-            tools=tools,
-            tool_choice=tool_choice not in (None, "none", "auto"),
-            response_format=response_format not in (None, {"type": "text"}),
-            mirostat_mode=mirostat_mode,
-            grammar=grammar,
-            logprobs=logprobs,
-            top_logprobs=top_logprobs,
-        )
-        sampling = Sampling(
-            self._seeds.next(seed), temperature, top_k, typical_p, top_p, min_p,
-            repeat_penalty, frequency_penalty, presence_penalty,
-        )  # fmt: skip
-        request = self._request(
-            self._model.prompter.prompt(messages, self.chat_format),
-            sampling,
-            max_tokens=max_tokens,
-            stop=stop,
-            logit_bias=logit_bias,
-            logits_processor=logits_processor,
-        )
-        request.stop += self._model.prompter.stop_strings(self.chat_format)
-        responder = self._responder(request, model, stream=stream)
-        return responder.chat_chunks() if stream else responder.chat_completion()
+        return chatting.prepare(self, arguments.given(locals())).run()
+
+    def create_chat_completion_openai_v1(self, *args: Any, **kwargs: Any) -> Any:
+        """As `create_chat_completion`, but gives objects of the `openai` package."""
+        convert = as_openai_objects()
+        return convert(self.create_chat_completion(*args, **kwargs))
+
+    def batch(
+        self,
+        prompts: Iterable[str | Sequence[int] | Sequence[Json] | Json],
+        *,
+        return_exceptions: bool = False,
+        **options: Any,
+    ) -> list[Any]:
+        """Answers many prompts together, each as a call of its own would, and in their order.
+
+        A prompt is a text, token ids, a list of messages, or a dict of keywords with `prompt` or
+        `messages` among them. `options` apply to all. With `return_exceptions`, a prompt that
+        fails gives its exception, and the others go on.
+        """
+        return batches.run(self, prompts, options, raises=not return_exceptions)
+
+    def embed(
+        self,
+        input: str | Sequence[str],
+        normalize: bool = False,
+        truncate: bool = True,
+        return_count: bool = False,
+    ) -> Any:
+        """A vector for each text, or without pooling one for each of its tokens."""
+        call = EmbeddingCall(self, input, truncate=truncate).run()
+        return call.embeddings(normalize=normalize, return_count=return_count)
+
+    def create_embedding(
+        self, input: str | Sequence[str], model: str | None = None
+    ) -> types.CreateEmbeddingResponse:
+        return EmbeddingCall(self, input).run().response(model)
 
     def generate(
         self,
@@ -345,27 +360,42 @@ class Llama:
         mirostat_tau: float = 5.0,
         mirostat_eta: float = 0.1,
         penalize_nl: bool = True,
-        logits_processor: LogitsProcessor | None = None,
-        stopping_criteria: StoppingCriteria | None = None,
-        grammar: object = None,
+        logits_processor: Processors = None,
+        stopping_criteria: Criteria = None,
+        grammar: LlamaGrammar | None = None,
     ) -> TokenStream:
         """Yields the ids that follow `tokens`, past end tokens too. `send(ids)` inserts more.
 
         Without `reset`, `tokens` carry on from those already evaluated.
         """
-        arguments.refuse(mirostat_mode=mirostat_mode, grammar=grammar)
-        sampling = Sampling(
-            self._seeds.next(), temp, top_k, typical_p, top_p, min_p,
-            repeat_penalty, frequency_penalty, presence_penalty,
-        )  # fmt: skip
-        request = self._request(
-            self._model.tokenizer.checked(tokens),
-            sampling,
-            logits_processor=logits_processor,
-            stopping_criteria=stopping_criteria,
-        )
+        options = arguments.given(locals()) | {"temperature": temp}
+        request = self._request(self._model.tokenizer.checked(tokens), options)
         request.appends = not reset
-        return self._runner.stream_tokens(request)
+        return self._runner.stream_tokens(request, self._drafter())
+
+    def sample(
+        self,
+        top_k: int = 40,
+        top_p: float = 0.95,
+        min_p: float = 0.05,
+        typical_p: float = 1.0,
+        temp: float = 0.8,
+        repeat_penalty: float = 1.0,
+        frequency_penalty: float = 0.0,
+        presence_penalty: float = 0.0,
+        tfs_z: float = 1.0,
+        mirostat_mode: int = 0,
+        mirostat_eta: float = 0.1,
+        mirostat_tau: float = 5.0,
+        penalize_nl: bool = True,
+        logits_processor: Processors = None,
+        grammar: LlamaGrammar | None = None,
+        idx: int | None = None,
+    ) -> int:
+        """Chooses a token to follow those evaluated, or to follow the one at `idx`."""
+        request = self._request([], arguments.given(locals()) | {"temperature": temp})
+        index = None if idx is None else arguments.whole_number("idx", idx, -(2**31))
+        return self._runner.sample(request, index)
 
     def eval(self, tokens: Iterable[int]) -> None:
         """Evaluates tokens after those already evaluated. Their logits are then in `scores`."""
@@ -378,15 +408,45 @@ class Llama:
     def set_seed(self, seed: int) -> None:
         self._seeds = Seeds(seed)
 
+    def save_state(self) -> LlamaState:
+        """The evaluated tokens, their cache and logits, and the place in the series of seeds."""
+        saved = self._runner.scheduler.save_default()
+        return state_of(saved, self._model.identity.digest(), self._seeds.state)
+
+    def load_state(self, state: LlamaState) -> None:
+        """A state that is damaged, or another model's, raises and changes nothing."""
+        saved = sequence_of(state, self._model.identity.digest(), self._model.tokenizer)
+        seeds = Seeds(state.seed)
+        self._runner.restore(saved)
+        self._seeds = seeds
+
+    def set_cache(self, cache: BaseLlamaCache | None) -> None:
+        """Completions start from the cached state that shares most, and store their own."""
+        if not isinstance(cache, BaseLlamaCache | None):
+            raise InvalidArgumentError(
+                f"A cache must be a LlamaRAMCache, a LlamaDiskCache or None, not {cache!r}"
+            )
+        self.cache = cache
+
     def tokenize(self, text: bytes | str, add_bos: bool = True, special: bool = False) -> list[int]:
         """`add_bos` adds a BOS if the model expects one. `special` reads control tokens' text."""
-        return self._model.tokenizer.tokenize(text, add_bos=add_bos, special=special)
+        if self._has_own_tokenizer:
+            return self._model.tokenizer.tokenize(text, add_bos=add_bos, special=special)
+        data = text.encode() if isinstance(text, str) else text
+        return self.tokenizer_.tokenize(data, add_bos, special)
 
     def detokenize(
         self, tokens: Iterable[int], prev_tokens: Sequence[int] | None = None, special: bool = False
     ) -> bytes:
-        """Control tokens are left out unless `special`. `prev_tokens` changes nothing."""
-        return self._model.tokenizer.detokenize(tokens, special=special)
+        """Control tokens are left out unless `special`."""
+        if self._has_own_tokenizer:
+            return self._model.tokenizer.detokenize(tokens, special=special)
+        earlier = None if prev_tokens is None else list(prev_tokens)
+        return self.tokenizer_.detokenize(list(tokens), prev_tokens=earlier, special=special)
+
+    def tokenizer(self) -> LlamaTokenizer:
+        """The one in the model's file."""
+        return LlamaTokenizer(self)
 
     @property
     def n_tokens(self) -> int:
@@ -411,6 +471,23 @@ class Llama:
         """Logits, `[n_tokens, n_vocab]`. Without `logits_all`, only the last are kept."""
         return self._runner.scheduler.default.scores()
 
+    _input_ids = input_ids
+    _scores = scores
+
+    @property
+    def eval_logits(self) -> list[list[float]]:
+        """Those that are kept: the last token's, or with `logits_all` every token's."""
+        logits: list[list[float]] = self._runner.scheduler.default.known_logits().tolist()
+        return logits
+
+    @property
+    def model(self) -> ModelHandle:
+        return ModelHandle(self._model.tokenizer, self.metadata)
+
+    @property
+    def ctx(self) -> ContextHandle:
+        return ContextHandle(self.model, self.n_ctx())
+
     @property
     def placement(self) -> Placement:
         """Each device, with the layers and the memory that it really holds."""
@@ -433,7 +510,18 @@ class Llama:
         return self._model.tokenizer.eos
 
     def token_nl(self) -> int:
-        return self.tokenize(b"\n", add_bos=False)[-1]
+        return self._model.tokenizer.tokenize(b"\n", add_bos=False, special=False)[-1]
+
+    def pooling_type(self) -> int:
+        return self.context_params.pooling_type
+
+    @staticmethod
+    def logits_to_logprobs(logits: ArrayLike, axis: int = -1) -> Floats:
+        return log_softmax(np.asarray(logits, np.float32), axis)
+
+    @staticmethod
+    def longest_token_prefix(a: Sequence[int], b: Sequence[int]) -> int:
+        return common_prefix(a, b)
 
     def close(self) -> None:
         """Frees the model's memory and threads. Calls still running raise `StateError`."""
@@ -447,6 +535,14 @@ class Llama:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the keywords, and loads the file again. It holds no state or cache."""
+        live = {name: getattr(self, name) for name in _LIVE_KEYWORDS}
+        return self._options | live | {"seed": self._seeds.state}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Llama.__init__(self, **state)
+
     @property
     def _model(self) -> LoadedModel:
         if (loaded := self._loaded) is None:
@@ -459,19 +555,40 @@ class Llama:
             raise StateError("The model was loaded with vocab_only=True, so it can only tokenize")
         return runner
 
-    def _request(self, prompt: list[int], sampling: Sampling, **options: Any) -> Request:
+    @property
+    def _has_own_tokenizer(self) -> bool:
+        return self._options["tokenizer"] is None
+
+    def _tokenize_prompt(self, text: str | bytes) -> list[int]:
+        own = self._model.tokenizer
+        if self._has_own_tokenizer or not text:
+            return own.tokenize_prompt(text)
+        tokens = own.checked(self.tokenize(text, add_bos=False, special=True))
+        return [own.bos, *tokens] if own.adds_bos and tokens[:1] != [own.bos] else tokens
+
+    def _drafter(self) -> Drafter | None:
+        return configuring.drafter(self.draft_model, self._model.tokenizer.size)
+
+    def _request(self, prompt: list[int], options: Mapping[str, Any]) -> Request:
+        seed = self._seeds.next(options.get("seed"))
         return arguments.build_request(
             prompt,
             self._model.tokenizer,
-            sampling,
+            options,
+            seed=seed,
             penalty_window=self.last_n_tokens_size,
-            **options,
         )
 
-    def _responder(self, request: Request, model: str | None, *, stream: bool) -> Responder:
-        job = self._runner.text_job(request)
-        text = self._runner.stream_text(job) if stream else self._runner.whole_text(job)
-        return Responder(job, text, model or self.model_path)
+    def _reply_job(self, request: Request) -> ReplyJob:
+        return self._runner.reply_job(request, self._drafter())
+
+    def _call(self, job: ReplyJob, responder: Responder, *, stream: bool) -> JobCall:
+        model, runner, cache = self._model, self._runner, None
+        if self.cache is not None:
+            cache = PromptCache(
+                self.cache, model.identity, model.tokenizer, runner.scheduler, self._seeds.state
+            )
+        return JobCall(runner, job, responder, cache, stream)
 
 
 def _stderr_is_terminal() -> bool:

@@ -11,8 +11,9 @@ from surefoot.errors import DeviceWarning, ModelError, ModelFileError, ModelWarn
 from surefoot.generation.failover import Failover, describe_notice
 from surefoot.generation.runner import Runner
 from surefoot.generation.scheduler import Scheduler
-from surefoot.native.context import Context, ContextSettings
+from surefoot.native.context import Context, ContextSettings, Weights
 from surefoot.native.model_file import ArrayValue, MetadataValue, ModelFile
+from surefoot.state.identity import ModelIdentity
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.warn import warn
 
@@ -22,6 +23,7 @@ class LoadedModel:
     metadata: dict[str, str]
     tokenizer: Tokenizer
     prompter: ChatPrompter
+    identity: ModelIdentity
     runner: Runner | None  # None where only the vocabulary is loaded.
 
 
@@ -44,6 +46,7 @@ def load_model(
         context = Context(file, settings) if settings else None
         try:
             tokenizer = Tokenizer(file)
+            identity = _identity(path, settings or ContextSettings())
             runner = None
             if context and settings:
                 _check_context(context, settings, tokenizer, file.metadata)
@@ -54,7 +57,14 @@ def load_model(
                 context.close()  # Now, although the traceback keeps it reachable.
             raise
     metadata = _as_strings(file.metadata)
-    return LoadedModel(metadata, tokenizer, ChatPrompter(metadata, tokenizer), runner)
+    return LoadedModel(metadata, tokenizer, ChatPrompter(metadata, tokenizer), identity, runner)
+
+
+def _identity(path: Path, settings: ContextSettings) -> ModelIdentity:
+    identity = ModelIdentity(path, settings.rope_freq_base, settings.rope_freq_scale)
+    if settings.weights == Weights.COPY:  # The file may be gone by the time that it is needed.
+        identity.digest()
+    return identity
 
 
 def _check_context(
@@ -70,16 +80,21 @@ def _check_context(
         )
     if notice := context.notice():
         warn(describe_notice(notice, context), DeviceWarning)
-    own_base = metadata.get(f"{metadata['general.architecture']}.rope.freq_base", 10000.0)
-    base = settings.rope_freq_base
-    if (
-        base
-        and isinstance(own_base, int | float)
-        and not math.isclose(base, own_base, rel_tol=1e-6)
-    ):
+    rope = f"{metadata['general.architecture']}.rope"
+    _check_override(
+        "rope_freq_base", settings.rope_freq_base, metadata.get(f"{rope}.freq_base", 1e4)
+    )
+    factor = metadata.get(f"{rope}.scaling.factor")
+    if isinstance(factor, float) and factor > 1:
+        _check_override("rope_freq_scale", settings.rope_freq_scale, 1 / factor)
+
+
+def _check_override(name: str, value: float, own: MetadataValue) -> None:
+    """LangChain passes its own defaults, whatever the model."""
+    if value and isinstance(own, int | float) and not math.isclose(value, own, rel_tol=1e-6):
         warn(
-            f"rope_freq_base={base:g} overrides the model's own {own_base:g}, which usually harms "
-            "its answers. Pass 0 to use the model's",
+            f"{name}={value:g} overrides the model's own {own:g}, which usually harms its answers. "
+            "Pass 0 to use the model's",
             ModelWarning,
         )
 

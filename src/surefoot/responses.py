@@ -1,65 +1,51 @@
-"""Replies in llama-cpp-python's shapes, which are OpenAI's."""
+"""What all replies have in common, in llama-cpp-python's shapes, which are OpenAI's."""
 
+import abc
 import time
 import uuid
-from collections.abc import Generator, Iterator
-from contextlib import closing
 from typing import Any
 
-from surefoot.generation.job import Job
+from surefoot.generation.reply_job import Piece, ReplyJob
 
 Response = dict[str, Any]
 
 
-class Responder:
-    """Wraps one job's text, whole or as it comes."""
+class Responder(abc.ABC):
+    """Shapes one job's reply: either `whole`, or `opening`, `chunks` for each piece, `closing`."""
 
-    def __init__(self, job: Job, text: Generator[str, None, None], model: str) -> None:
+    def __init__(self, job: ReplyJob, model: str, id_prefix: str) -> None:
         self._job = job
-        self._text = text
         self._model = model
-        self._id = uuid.uuid4()
+        self._id = f"{id_prefix}-{uuid.uuid4()}"
         self._created = int(time.time())
 
-    def completion(self, echo: str) -> Response:
-        text = echo + "".join(self._text)
-        return self._whole("cmpl", "text_completion", text=text)
+    @abc.abstractmethod
+    def whole(self) -> Response: ...
 
-    def completion_chunks(self, echo: str) -> Iterator[Response]:
-        with closing(self._text):
-            if echo:
-                yield self._wrap("cmpl", "text_completion", text=echo)
-            for text in self._text:
-                yield self._wrap("cmpl", "text_completion", text=text)
-        yield self._wrap("cmpl", "text_completion", text="", finish_reason=self._job.finish_reason)
+    @abc.abstractmethod
+    def opening(self) -> list[Response]:
+        """Once the prompt has been evaluated."""
 
-    def chat_completion(self) -> Response:
-        message = {"role": "assistant", "content": "".join(self._text)}
-        return self._whole("chatcmpl", "chat.completion", message=message)
+    @abc.abstractmethod
+    def chunks(self, piece: Piece) -> list[Response]: ...
 
-    def chat_chunks(self) -> Iterator[Response]:
-        kind = ("chatcmpl", "chat.completion.chunk")
-        with closing(self._text):
-            yield self._wrap(*kind, delta={"role": "assistant"})
-            for text in self._text:
-                yield self._wrap(*kind, delta={"content": text})
-        yield self._wrap(*kind, delta={}, finish_reason=self._job.finish_reason)
+    @abc.abstractmethod
+    def closing(self) -> list[Response]: ...
 
-    def _whole(self, prefix: str, kind: str, **choice: object) -> Response:
+    def _wrap(self, kind: str, **choice: object) -> Response:
+        return {
+            "id": self._id,
+            "object": kind,
+            "created": self._created,
+            "model": self._model,
+            "choices": [{"index": 0, "logprobs": None, "finish_reason": None, **choice}],
+        }
+
+    def _with_usage(self, response: Response) -> Response:
         request = self._job.request
         usage = {
             "prompt_tokens": len(request.prompt),
             "completion_tokens": len(request.delivered),
             "total_tokens": request.length,
         }
-        response = self._wrap(prefix, kind, **choice, finish_reason=self._job.finish_reason)
         return response | {"usage": usage}
-
-    def _wrap(self, prefix: str, kind: str, **choice: object) -> Response:
-        return {
-            "id": f"{prefix}-{self._id}",
-            "object": kind,
-            "created": self._created,
-            "model": self._model,
-            "choices": [{"index": 0, "logprobs": None, "finish_reason": None, **choice}],
-        }

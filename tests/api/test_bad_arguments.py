@@ -204,6 +204,11 @@ def test_an_image_is_refused(llm):
         ("seed", "lucky"),
         ("device", "tpu"),
         ("device", "cuda:x"),
+        ("pooling_type", 9),
+        ("chat_handler", "chatml"),
+        ("chat_template_kwargs", "enable_thinking"),
+        ("draft_model", "small.gguf"),
+        ("tokenizer", "gpt2"),
     ],
 )
 def test_a_bad_constructor_argument(tiny_path, name, value):
@@ -226,7 +231,6 @@ def test_a_bad_constructor_argument(tiny_path, name, value):
         "attention_type": 1,
         "type_k": 8,
         "type_v": 0,
-        "spm_infill": True,
         "rpc_servers": "elsewhere",
     }.items(),
 )
@@ -238,21 +242,18 @@ def test_a_feature_that_is_missing_is_refused_at_load(tiny_path, name, value):
 @pytest.mark.parametrize(
     ("method", "name", "value"),
     [
-        ("create_completion", "suffix", "end"),
-        ("create_completion", "logprobs", 0),
-        ("create_completion", "grammar", object()),
-        ("create_completion", "mirostat_mode", 2),
+        ("create_completion", "suffix", 3),
+        ("create_completion", "logprobs", -1),
+        ("create_completion", "grammar", 'root ::= "a"'),
+        ("create_completion", "mirostat_mode", 3),
         ("generate", "grammar", object()),
-        ("generate", "mirostat_mode", 1),
-        ("create_chat_completion", "tools", [{"type": "function"}]),
-        ("create_chat_completion", "tool_choice", "required"),
-        ("create_chat_completion", "functions", [{"name": "f"}]),
-        ("create_chat_completion", "response_format", {"type": "json_object"}),
-        ("create_chat_completion", "logprobs", True),
+        ("generate", "mirostat_tau", math.inf),
+        ("create_chat_completion", "grammar", {}),
+        ("create_chat_completion", "chat_template_kwargs", [1]),
     ],
 )
-def test_a_feature_that_is_missing_is_refused_in_a_call(llm, method, name, value):
-    with pytest.raises(UnsupportedFeatureError, match=name):
+def test_a_bad_argument_for_a_feature(llm, method, name, value):
+    with pytest.raises(InvalidArgumentError, match=name):
         getattr(llm, method)(HI if "chat" in method else [1], **{name: value})
 
 
@@ -260,6 +261,11 @@ def test_an_unknown_keyword_warns_at_the_line_of_the_caller(tiny_path):
     with pytest.warns(ArgumentWarning, match=r"'embeddings'.*did you mean 'embedding'") as caught:
         Llama(tiny_path, device="cpu", embeddings=True)
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_keyword_of_the_completions_says_so(tiny_path):
+    with pytest.warns(ArgumentWarning, match="'temperature'.*pass it to each completion"):
+        Llama(tiny_path, device="cpu", temperature=0)
 
 
 def test_what_integrations_pass_is_taken_quietly(tiny_path):

@@ -14,7 +14,7 @@ from support.scheduling import load_with_least_cache, record_batches, varied_req
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
 from surefoot.errors import NumericError, StateError
-from surefoot.generation import batching, job
+from surefoot.generation import batching, reply_job
 
 
 @pytest.fixture
@@ -105,7 +105,7 @@ def test_a_common_prefix_is_reused(llm, alone, batches, shared):
 
 def test_a_long_prompt_does_not_hold_up_a_reply(llm, batches, monkeypatch):
     monkeypatch.setattr(batching, "CALL_SECONDS", 0)  # As on a very slow machine.
-    monkeypatch.setattr(job, "MOST_UNREAD_CHUNKS", 100)  # As if it were being read.
+    monkeypatch.setattr(reply_job, "MOST_UNREAD_CHUNKS", 100)  # As if it were being read.
     stream = llm([1], logit_bias=VISIBLE, stream=True)
     next(stream)
     [[(replying, *_)]] = batches
@@ -149,7 +149,7 @@ def test_a_stream_that_is_not_read_pauses(llm, alone):
     stream = llm(**left, stream=True, logits_processor=counting(calls))
     first = next(stream)
     assert text_of(llm(**other)) == alone(other)
-    assert len(calls) == 1 + job.MOST_UNREAD_CHUNKS
+    assert len(calls) == 1 + reply_job.MOST_UNREAD_CHUNKS
     assert text_of([first, *stream]) == alone(left)
 
 

@@ -15,9 +15,16 @@ METHODS = [
     "__init__", "__call__", "create_completion", "create_chat_completion", "generate", "eval",
     "reset", "set_seed", "tokenize", "detokenize", "from_pretrained", "close",
     "n_ctx", "n_embd", "n_vocab", "token_bos", "token_eos", "token_nl",
+    "sample", "embed", "create_embedding", "create_chat_completion_openai_v1", "save_state",
+    "load_state", "set_cache", "tokenizer", "pooling_type", "logits_to_logprobs",
+    "longest_token_prefix",
 ]  # fmt: skip
 # These are keyword-only, so that no existing call can change its meaning.
-OUR_OWN_KEYWORDS = {"__init__": {"device"}, "from_pretrained": {"revision", "weight_format"}}
+OUR_OWN_KEYWORDS = {
+    "__init__": {"device", "on_device_error", "chat_template_kwargs"},
+    "create_chat_completion": {"chat_template_kwargs"},
+    "from_pretrained": {"revision", "weight_format"},
+}
 OUR_OWN_DEFAULTS = {
     "__init__": {"n_gpu_layers": None, "n_ctx": 0, "verbose": False},
     "__call__": {"max_tokens": None, "stop": None},

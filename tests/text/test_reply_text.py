@@ -1,4 +1,4 @@
-"""Bytes to text as they come, against looking at the whole reply each time."""
+"""Bytes to text as they come, against looking at the whole reply at once."""
 
 from hypothesis import given, settings, strategies
 
@@ -18,11 +18,9 @@ def pieces(draw):
 
 
 def expected_reply(pieces, stops):
-    for count in range(1, len(pieces) + 1):
-        text = b"".join(pieces[:count]).decode(errors="ignore")
-        if found := [text.index(stop) for stop in stops if stop in text]:
-            return text[: min(found)], True
-    return text, False
+    text = b"".join(pieces).decode(errors="ignore")
+    found = [text.index(stop) for stop in stops if stop in text]
+    return text[: min(found, default=None)], bool(found)
 
 
 @settings(max_examples=500)

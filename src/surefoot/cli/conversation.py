@@ -77,7 +77,11 @@ class Conversation:
         model = self._llm._model
         if self.is_plain_text:
             return len(model.tokenizer.tokenize_prompt(self._text(turns, question)))
-        return len(model.prompter.prompt(self._messages(turns, question), self._llm.chat_format))
+        return len(
+            model.prompter.plan(
+                self._messages(turns, question), chat_format=self._llm.chat_format
+            ).prompt
+        )
 
     def _complete(self, turns: list[Turn], question: str, reply: Reply) -> Iterator[Response]:
         options = {**self._options, "stream": True, "logits_processor": reply.observe_token}

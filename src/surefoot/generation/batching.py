@@ -19,22 +19,18 @@ ROW_MULTIPLE = 8
 
 @dataclass(frozen=True)
 class Chunk:
-    """One job's rows in a batch. The last `logit_count` of them ask for logits."""
+    """One job's rows in a batch. The last `output_count` of them ask for the job's output."""
 
     job: Job
     tokens: list[int]
-    logit_count: int
+    output_count: int
+    guess_count: int = 0  # How many of the last tokens are only guesses.
 
     def rows(self) -> list[Row]:
-        sequence = self.job.sequence
-        first_output = len(self.tokens) - self.logit_count
+        sequence, output = self.job.sequence, self.job.output
+        first_output = len(self.tokens) - self.output_count
         return [
-            (
-                sequence.id,
-                token,
-                sequence.cached + i,
-                Output.LOGITS if i >= first_output else Output.NONE,
-            )
+            (sequence.id, token, sequence.cached + i, output if i >= first_output else Output.NONE)
             for i, token in enumerate(self.tokens)
         ]
 
@@ -45,6 +41,10 @@ class Batcher:
 
     def plan(self, jobs: list[Job]) -> list[Chunk]:
         """Every reply gets its next token, and prompts share what is left, oldest first."""
+        # Guesses use arithmetic that one reply leaves idle, and that several do not.
+        if len(jobs) == 1 and jobs[0].backlog == 1 and (guesses := jobs[0].guesses):
+            tokens = jobs[0].request.tokens(jobs[0].sequence.cached) + guesses
+            return [Chunk(jobs[0], tokens, len(tokens), len(guesses))]
         room = max(self._row_budget - sum(job.backlog == 1 for job in jobs), ROW_MULTIPLE)
         chunks = []
         for job in jobs:
@@ -52,12 +52,12 @@ class Batcher:
             if job.backlog > 1:
                 if room <= 0:
                     continue
-                limit = min(room, MOST_LOGIT_ROWS) if job.sequence.keeps_all_logits else room
-                count = _even_share(job.backlog, limit)
-                room = room - count if count == job.backlog else 0
+                is_wide = job.wants_every_output and job.output == Output.LOGITS
+                count = _even_share(job.backlog, min(room, MOST_LOGIT_ROWS) if is_wide else room)
+                room = room - count if count == job.backlog and not is_wide else 0
             tokens = job.request.tokens(job.sequence.cached)[:count]
-            logit_count = count if job.sequence.keeps_all_logits else int(count == job.backlog)
-            chunks.append(Chunk(job, tokens, logit_count))
+            output_count = count if job.wants_every_output else int(count == job.backlog)
+            chunks.append(Chunk(job, tokens, output_count))
         return chunks
 
     def learn(self, rows: int, seconds: float) -> None:

@@ -2,13 +2,18 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from surefoot.errors import ContextOverflowError, InvalidArgumentError
+from surefoot.generation.logprobs import ScoredToken
 from surefoot.native.handles import Floats
 from surefoot.native.sampling import Sampling
+
+if TYPE_CHECKING:
+    from surefoot.generation.grammar import Grammar
 
 TokenArray = NDArray[np.intc]
 LogitsProcessor = Callable[[TokenArray, Floats], Floats]
@@ -32,6 +37,22 @@ class StoppingCriteriaList(list[StoppingCriteria]):
         return any(verdicts)
 
 
+class MinTokensLogitsProcessor:
+    """Bans `token_eos` until a reply has `min_tokens` tokens."""
+
+    def __init__(self, min_tokens: int, token_eos: int) -> None:
+        self.min_tokens = min_tokens
+        self.token_eos = token_eos
+        self.prompt_tokens: int | None = None
+
+    def __call__(self, input_ids: TokenArray, scores: Floats) -> Floats:
+        if self.prompt_tokens is None:
+            self.prompt_tokens = len(input_ids)
+        if len(input_ids) - self.prompt_tokens < self.min_tokens:
+            scores[self.token_eos] = -np.inf
+        return scores
+
+
 @dataclass
 class Request:
     """Everything else about a running request can be rebuilt from this, so a request survives the
@@ -46,11 +67,20 @@ class Request:
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     logits_processor: LogitsProcessor | None = None
     stopping_criteria: StoppingCriteria | None = None
+    grammar: "Grammar | None" = None
+    shown_tokens: frozenset[int] = frozenset()  # Control tokens that the reply's text spells out.
+    top_logprobs: int | None = None  # How many alternatives to score. None scores nothing.
+    scores_prompt: bool = False
     # The prompt is still to be put after the default sequence's tokens, once its turn comes.
     appends: bool = False
     delivered: list[int] = field(default_factory=list)
     # How many of those `extend` has already moved into the prompt.
     absorbed: int = 0
+    # These have an entry for each delivered token. After an interrupt, they can have one to spare.
+    scored: list[ScoredToken] = field(default_factory=list)
+    mirostat_mus: list[float] = field(default_factory=list)
+    # From the prompt's second token on.
+    scored_prompt: list[ScoredToken] = field(default_factory=list)
 
     @property
     def length(self) -> int:

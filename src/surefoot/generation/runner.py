@@ -1,14 +1,27 @@
-"""The ways to run a request: for its text, token by token, or only to evaluate a prompt."""
+"""The ways to run a request: for its reply, token by token, or only to evaluate a prompt."""
 
+import itertools
 import sys
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
+from typing import TypeVar
 
+from surefoot.errors import InvalidArgumentError, StateError
+from surefoot.generation.admission import MOST_RUNNING_JOBS
+from surefoot.generation.chooser import Chooser
+from surefoot.generation.constraints import Constraints
 from surefoot.generation.job import Job
+from surefoot.generation.reply_job import ReplyJob
 from surefoot.generation.request import Request, check_length
 from surefoot.generation.scheduler import Scheduler
+from surefoot.generation.sequence import SavedSequence
+from surefoot.generation.speculation import Drafter
+from surefoot.native.handles import Floats
+from surefoot.native.sampling import Sampling
 from surefoot.text.tokenizer import Tokenizer
 
 TokenStream = Generator[int, Iterable[int] | None, None]
+
+_JobT = TypeVar("_JobT", bound=Job)
 
 _WHEN_FULL = "generation has filled the context, so stop sooner"
 
@@ -17,51 +30,103 @@ class Runner:
     def __init__(self, scheduler: Scheduler, tokenizer: Tokenizer) -> None:
         self.scheduler = scheduler
         self._tokenizer = tokenizer
+        self._constraints = Constraints(tokenizer)
         self._context_length = scheduler.context.context_length
 
-    def text_job(self, request: Request) -> Job:
+    def reply_job(self, request: Request, drafter: Drafter | None = None) -> ReplyJob:
         """Checks the request now, so that a stream fails where it is made, not where it is read."""
         check_length(request.length, self._context_length, spare=1)
         room = self._context_length - request.length
         request.max_tokens = min(request.max_tokens, room) if request.max_tokens > 0 else room
-        request.end_tokens = self._tokenizer.end_tokens
-        return Job(request, self._tokenizer)
+        return ReplyJob(request, self._tokenizer, self._constraints, drafter)
 
-    def whole_text(self, job: Job) -> Generator[str, None, None]:
+    def run(self, job: Job) -> None:
         with self.scheduler.running(job):
             self.scheduler.wait(job)
-        yield "".join(job.reply.chunks)
 
-    def stream_text(self, job: Job) -> Generator[str, None, None]:
-        with self.scheduler.running(job):
+    def run_all(self, jobs: Iterable[_JobT], ended: Callable[[_JobT], None]) -> None:
+        """Takes jobs only as there is room for them, so other callers need not wait for all."""
+        waiting = iter(jobs)
+        active: list[_JobT] = []
+        try:
             while True:
-                self.scheduler.wait(job, until=lambda: job.unread_chunks > 0)
-                if job.unread_chunks == 0:
+                for job in itertools.islice(waiting, MOST_RUNNING_JOBS - len(active)):
+                    active.append(job)
+                    self.scheduler.submit(job)
+                if not active:
                     return
-                job.read_chunks += 1
-                yield job.reply.chunks[job.read_chunks - 1]
+                self.scheduler.step_until(lambda: any(job.done for job in active))
+                for job in [job for job in active if job.done]:
+                    ended(job)
+                    active.remove(job)
+        finally:
+            for job in active:
+                job.abandoned = True
+            self.scheduler.tidy()
 
-    def stream_tokens(self, request: Request) -> TokenStream:
-        """Goes on past end tokens, until a criterion stops it or the context is full."""
+    def stream_tokens(self, request: Request, drafter: Drafter | None = None) -> TokenStream:
+        """Goes on past end tokens, until a criterion or a grammar ends it or the context fills."""
         earlier = len(self.scheduler.default.tokens) if request.appends else 0
         check_length(earlier + request.length, self._context_length)
         request.max_tokens = sys.maxsize
-        return self._tokens_of(Job(request, self._tokenizer, interactive=True))
+        return self._tokens_of(
+            ReplyJob(request, self._tokenizer, self._constraints, drafter, interactive=True)
+        )
 
     def evaluate(self, tokens: list[int]) -> None:
         """Appends to the default sequence."""
-        if not tokens:
-            return
-        job = Job(Request(tokens, max_tokens=0, appends=True), self._tokenizer, interactive=True)
-        with self.scheduler.running(job):
-            self.scheduler.wait(job)
+        if tokens:
+            self.run(Job(Request(tokens, max_tokens=0, appends=True), interactive=True))
 
-    def _tokens_of(self, job: Job) -> TokenStream:
+    def restore(self, saved: SavedSequence) -> None:
+        """Replaces the default sequence. Logits that the state lacks are computed again."""
+        if saved.tokens:
+            check_length(len(saved.tokens), self._context_length, advice="the state is too long")
+        if self.scheduler.default.can_restore(saved):
+            self.scheduler.restore_default(saved)
+        else:
+            self.run(Job(Request(saved.tokens, max_tokens=0), interactive=True))
+
+    def sample(self, request: Request, index: int | None) -> int:
+        """Chooses what follows the default sequence's token at `index`, by default its last."""
+        tokens, logits = self._logits_at(index)
+        request.delivered = tokens  # So that the penalties count them.
+        return Chooser(request, self._constraints, is_grammar_new=True).choose(logits)
+
+    def draft(self, tokens: list[int], count: int) -> list[int]:
+        """This model's own greedy continuation, as guesses for a larger model."""
+        if len(tokens) >= self._context_length or max(tokens) >= self._tokenizer.size:
+            return []
+        greedy = Sampling(seed=0, temperature=0)
+        request = Request(tokens, count, greedy, end_tokens=self._tokenizer.end_tokens)
+        self.run(self.reply_job(request))
+        return request.delivered
+
+    def _logits_at(self, index: int | None) -> tuple[list[int], Floats]:
+        def look() -> tuple[list[int], Floats]:
+            return self.scheduler.default.tokens.copy(), self.scheduler.default.known_logits()
+
+        tokens, logits = self.scheduler.between_steps(look)
+        if not tokens:
+            raise StateError("There is nothing to sample from: call eval() first")
+        if not len(logits):  # It was rewound.
+            self.run(Job(Request([], max_tokens=0, appends=True), interactive=True))
+            return self._logits_at(index)
+        index = -1 if index is None else index
+        back = len(tokens) - index if index >= 0 else -index
+        if not 1 <= back <= len(logits):
+            raise InvalidArgumentError(
+                f"idx={index} is not one of the last {len(logits)} of the {len(tokens)} tokens "
+                "that were evaluated. Only with logits_all=True are the earlier ones' logits kept"
+            )
+        return tokens[: len(tokens) - back + 1], logits[-back].copy()
+
+    def _tokens_of(self, job: ReplyJob) -> TokenStream:
         request = job.request
         with self.scheduler.running(job):
             while True:
                 self.scheduler.wait(job, until=lambda: len(request.delivered) == job.allowed)
-                if job.finish_reason is not None:
+                if len(request.delivered) < job.allowed:
                     return
                 if (added := (yield request.delivered[-1])) is not None:
                     request.extend(self._tokenizer.checked(added))

@@ -2,30 +2,32 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeVar, cast
 
 from surefoot.errors import (
     CacheFullError,
+    DeviceError,
     InvalidArgumentError,
     NumericError,
     StateError,
     SurefootError,
 )
+from surefoot.generation import admission
 from surefoot.generation.batching import Batcher, Chunk
 from surefoot.generation.failover import Failover
 from surefoot.generation.job import Job
 from surefoot.generation.request import check_length
-from surefoot.generation.sequence import Sequence
+from surefoot.generation.sequence import SavedSequence, Sequence
 from surefoot.generation.turns import Turns
-from surefoot.native.context import Context
+from surefoot.native.context import Context, Output
 
 T = TypeVar("T")
 
 
 class Scheduler:
     """A job runs on the default sequence unless a caller is waiting for another that does, and then
-    on a fork of it. Either way it reuses the prefix that it shares with it."""
+    on a fork of whichever sequence shares most with it. Either way it reuses the prefix."""
 
     def __init__(self, context: Context, failover: Failover, *, logits_all: bool = False) -> None:
         self.context = context
@@ -40,25 +42,32 @@ class Scheduler:
     @contextmanager
     def running(self, job: Job) -> Iterator[None]:
         """The job takes part in every step until it ends or the block is left."""
-        self._turns.refuse_reentry()
         try:
-            self._arrivals.append(job)
+            self.submit(job)
             yield
         finally:
             job.abandoned = True
-            # The garbage collector can get here in the middle of a step, which will then tidy up.
-            if self._turns.idle:
-                self._turns.run(self._retire_jobs)
+            self.tidy()
+
+    def submit(self, job: Job) -> None:
+        """Never blocks. The job takes part in every step until it ends or is abandoned."""
+        self._turns.refuse_reentry()
+        self._arrivals.append(job)
+
+    def tidy(self) -> None:
+        """Frees what abandoned jobs hold, or leaves that to the step in progress, in the middle
+        of which the garbage collector can get here."""
+        if self._turns.idle:
+            self._turns.run(self._retire_jobs)
+
+    def step_until(self, ready: Callable[[], bool]) -> None:
+        while not ready():
+            self._turns.run(self._step, unless=ready)
 
     def wait(self, job: Job, until: Callable[[], bool] = bool) -> None:
         """Returns when the job ends or `until` is true, and raises if the job failed first."""
-
-        def ready() -> bool:
-            return job.done or until()
-
         job.awaited = True
-        while not ready():
-            self._turns.run(self._step, unless=ready)
+        self.step_until(lambda: job.done or until())
         job.awaited = False
         if job.error is not None and not until():
             raise job.error
@@ -68,6 +77,19 @@ class Scheduler:
 
     def truncate_default(self, length: int) -> None:
         self.between_steps(lambda: self._take_default().truncate(length))
+
+    def save_default(self) -> SavedSequence:
+        return self.between_steps(lambda: self._with_failover(self.default.save))
+
+    def restore_default(self, saved: SavedSequence) -> None:
+        self.between_steps(lambda: self._with_failover(lambda: self._take_default().restore(saved)))
+
+    def take_saved(self, job: Job) -> SavedSequence | None:
+        """Of a finished job that wanted saving, which happens as it is retired."""
+        if job in self._jobs:
+            self.between_steps(self._retire_jobs)
+        saved, job.saved = job.saved, None
+        return saved
 
     def close(self) -> None:
         self._turns.refuse_reentry()
@@ -80,18 +102,18 @@ class Scheduler:
             raise StateError("The model is closed")
         self._retire_jobs()
         has_new_request = bool(self._arrivals)
-        self._admit_jobs()
         try:
+            self._admit_jobs()
             if self._failover.is_retry_due(has_new_request=has_new_request):
                 self._move(self._failover.retry_gpu)
-            self._run(self._batcher.plan(self._runnable_jobs()))
+            self._run(self._batcher.plan(self._prepared_jobs()))
         except BaseException:  # Ctrl-C must not spoil other callers' requests.
             for job in self._jobs:
                 job.recover()
             raise
         self._retire_jobs()
 
-    def _move(self, move: Callable[[], None]) -> None:
+    def _move(self, move: Callable[[], None]) -> SurefootError | None:
         """If the model cannot go on where it then is, the jobs that want to run fail."""
         try:
             move()
@@ -99,10 +121,30 @@ class Scheduler:
             for job in self._jobs:
                 if job.wants_to_run:
                     job.error = error
+            return error
         finally:
             self._batcher = Batcher()  # Its measure was of another device.
             for sequence in (self.default, *(job.sequence for job in self._jobs)):
                 sequence.truncate(len(sequence.tokens))
+        return None
+
+    def _with_failover(self, action: Callable[[], T]) -> T:
+        try:
+            return action()
+        except DeviceError as error:
+            fault = error
+        if failure := self._move(lambda: self._failover.leave_gpu(fault)):
+            raise failure
+        return action()
+
+    def _prepared_jobs(self) -> list[Job]:
+        jobs = self._runnable_jobs()
+        for job in jobs:
+            try:
+                job.prepare(is_alone=len(jobs) == 1)
+            except Exception as error:
+                job.error = error
+        return [job for job in jobs if job.wants_to_run]
 
     def _run(self, chunks: list[Chunk]) -> None:
         if not chunks:
@@ -110,17 +152,17 @@ class Scheduler:
         rows = [row for chunk in chunks for row in chunk.rows()]
         started = time.perf_counter()
         try:
-            logits = self.context.decode(rows).logits
+            logits, hidden = self.context.decode(rows)
         except SurefootError as error:
             self._handle_failure(chunks, error)
             return
         self._batcher.learn(len(rows), time.perf_counter() - started)
+        outputs = {Output.LOGITS: logits, Output.HIDDEN: hidden}
         for chunk in chunks:
-            job, own, logits = chunk.job, logits[: chunk.logit_count], logits[chunk.logit_count :]
+            job, rest = chunk.job, outputs[chunk.job.output]
+            outputs[job.output] = rest[chunk.output_count :]
             try:
-                job.sequence.record(chunk.tokens, own)
-                if job.backlog == 0:
-                    job.advance(own[-1])
+                job.take(chunk.tokens, rest[: chunk.output_count], chunk.guess_count)
             except Exception as error:  # A callback's failure is its own request's alone.
                 job.error = error
 
@@ -129,6 +171,9 @@ class Scheduler:
             raise StateError("The model is closed") from None
         if self._failover.is_gpu_fault(error):
             self._move(lambda: self._failover.leave_gpu(error))
+            return
+        if chunks[0].guess_count:  # The reply may never have needed what failed.
+            chunks[0].job.stop_guessing()
             return
         if isinstance(error, CacheFullError) and self._make_room(keep=chunks[0].job):
             return
@@ -159,11 +204,14 @@ class Scheduler:
         return [job for job in willing if not job.parked]
 
     def _admit_jobs(self) -> None:
+        running = [job for job in self._jobs if job.wants_to_run] if self._arrivals else []
         for job in self._arrivals.copy():
-            if job.request.appends and self._is_default_growing():
-                continue
             if not job.done and job not in self._jobs:
+                is_blocked = job.request.appends and self._is_default_growing()
+                if is_blocked or admission.must_wait(job, running):
+                    continue
                 self._admit(job)
+                running += [] if job.done else [job]
             self._arrivals.remove(job)  # Last, so that an interrupt cannot lose the job.
 
     def _admit(self, job: Job) -> None:
@@ -174,10 +222,21 @@ class Scheduler:
             except InvalidArgumentError as error:
                 job.error = error
                 return
-        holder = self._default_holder()
-        use_default = job.interactive or holder is None or not holder.awaited
-        job.attach(self._take_default() if use_default else self.default.fork())
+        sequence = self._sequence_for(job)
+        if (saved := job.head_start) and admission.has_better_head_start(job, sequence):
+            with suppress(SurefootError):  # Then it starts without.
+                self._with_failover(lambda: sequence.restore(saved))
+        job.head_start = None
+        job.attach(sequence)
         self._jobs.append(job)
+
+    def _sequence_for(self, job: Job) -> Sequence:
+        if job.is_private:
+            return Sequence(self.context, self.context.create_sequence())
+        holder = self._default_holder()
+        if job.interactive or holder is None or not holder.awaited:
+            return self._take_default()
+        return admission.best_source(job, self.default, self._jobs).fork()
 
     def _is_default_growing(self) -> bool:
         """Whether tokens that were given to `eval` or `generate` have yet to reach it."""
@@ -186,6 +245,9 @@ class Scheduler:
 
     def _retire_jobs(self) -> None:
         for job in [job for job in self._jobs if job.done]:
+            if job.wants_saving and job.finish_reason is not None:
+                with suppress(SurefootError):  # The reply is whole, whether or not it is cached.
+                    job.saved = self._with_failover(job.sequence.save)
             self._jobs.remove(job)
             if job.sequence is not self.default:
                 job.sequence.free()

@@ -1,24 +1,29 @@
 """The seeds of successive requests."""
 
-import random
 import secrets
 
 from surefoot.native.handles import checked_int
 
 # llama-cpp-python's two spellings of "choose one at random".
-RANDOM_SEEDS = (-1, 0xFFFFFFFF)
+RANDOM_SEED = 0xFFFFFFFF
+_RANDOM_SEEDS = (-1, RANDOM_SEED)
+
+# Large and odd, so that series from neighbouring starts do not meet. The engine scrambles each.
+_STEP = 0x5851F42D4C957F2D
 
 
 class Seeds:
     """With a fixed start, requests differ from each other, but a whole program repeats."""
 
     def __init__(self, start: int | None) -> None:
-        start = None if start is None else checked_int("seed", start)
-        fixed = start is not None and start not in RANDOM_SEEDS
-        self._fixed = random.Random(str(start)) if fixed else None
+        start = RANDOM_SEED if start is None else checked_int("seed", start)
+        self.state = RANDOM_SEED if start in _RANDOM_SEEDS else start % 2**64  # Starts the rest.
 
     def next(self, requested: int | None = None) -> int:
-        if requested is None and self._fixed is not None:
-            return self._fixed.getrandbits(64)
+        if requested is None and self.state != RANDOM_SEED:
+            self.state = seed = (self.state + _STEP) % 2**64
+            return seed
         # From the system each time, so that forked processes do not repeat each other.
-        return secrets.randbits(64) if requested is None or requested in RANDOM_SEEDS else requested
+        return (
+            secrets.randbits(64) if requested is None or requested in _RANDOM_SEEDS else requested
+        )

@@ -5,10 +5,11 @@ import mmap
 import operator
 import sys
 from collections.abc import Sequence as Tokens
+from dataclasses import dataclass
 
 import numpy as np
 
-from surefoot.errors import OutOfMemoryError
+from surefoot.errors import CacheFullError, OutOfMemoryError
 from surefoot.native.context import Context
 from surefoot.native.handles import Floats
 
@@ -21,8 +22,19 @@ def common_prefix(a: Tokens[int], b: Tokens[int]) -> int:
     return next(differences, min(len(a), len(b)))
 
 
+@dataclass(frozen=True)
+class SavedSequence:
+    tokens: list[int]
+    logits: Floats  # Of the last tokens: all, one or none.
+    cache: bytes | memoryview  # In the engine's format.
+    valid: int  # No more than this many of the cache's positions belong to `tokens`.
+
+
 class Sequence:
-    """The engine holds the first `cached` of `tokens`; the rest are evaluated again on demand."""
+    """The engine holds the first `cached` of `tokens`; the rest are evaluated again on demand.
+
+    Beyond those it may hold guesses, which `confirm` takes up one by one and `truncate` drops.
+    """
 
     def __init__(self, context: Context, id: int, *, keeps_all_logits: bool = False) -> None:
         self._context = context
@@ -32,6 +44,15 @@ class Sequence:
         self.keeps_all_logits = keeps_all_logits
         self._last_logits: Floats | None = None
         self._all_logits: Floats = np.zeros((0, context.vocab_size), np.float32)
+        self._guesses: list[tuple[int, Floats]] = []
+
+    @property
+    def has_guesses(self) -> bool:
+        return bool(self._guesses)
+
+    @property
+    def capacity(self) -> int:
+        return self._context.context_length
 
     def fork(self, *, take_logits: bool = False) -> "Sequence":
         """With `take_logits`, the copy keeps the logits from now on, in place of this one."""
@@ -51,10 +72,12 @@ class Sequence:
         if length < len(self.tokens):
             del self.tokens[length:]
             self._last_logits = None
+        self._guesses = []
         self.cached = self._context.truncate_sequence(self.id, min(length, self.cached))
 
     def evict(self) -> None:
         """Frees the cache, but remembers the tokens."""
+        self._guesses = []
         self.cached = self._context.truncate_sequence(self.id, 0)
 
     def record(self, tokens: list[int], logits: Floats) -> None:
@@ -68,6 +91,49 @@ class Sequence:
         self.tokens[self.cached :] = tokens
         self.cached = end
 
+    def record_guesses(self, tokens: list[int], logits: Floats) -> None:
+        self._guesses = list(zip(tokens, logits, strict=True))
+
+    def confirm(self, tokens: list[int]) -> Floats | None:
+        """If `tokens` are just the next guess, records it and gives its logits."""
+        guess, logits = self._guesses[0]
+        if tokens != [guess]:
+            self.truncate(len(self.tokens))
+            return None
+        self.record(tokens, logits[None])
+        del self._guesses[0]
+        return logits
+
+    def known_logits(self) -> Floats:
+        """Those of the last tokens, as far back as they are kept."""
+        if self.keeps_all_logits or self._last_logits is None:
+            return self._all_logits[: len(self.tokens)]
+        return self._last_logits[None]
+
+    def save(self) -> SavedSequence:
+        self.truncate(len(self.tokens))
+        cache = self._context.export_sequence(self.id)
+        return SavedSequence(self.tokens.copy(), self.known_logits().copy(), cache, self.cached)
+
+    def can_restore(self, saved: SavedSequence) -> bool:
+        has_logits = not self.keeps_all_logits or len(saved.logits) == len(saved.tokens)
+        return has_logits and len(saved.tokens) <= self.capacity
+
+    def restore(self, saved: SavedSequence) -> None:
+        """A failure leaves the tokens and the logits as they were."""
+        tokens, all_logits, last_logits = saved.tokens.copy(), self._all_logits, None
+        if self.keeps_all_logits:
+            all_logits = _lazy_zeros(*saved.logits.shape)
+            all_logits[:] = saved.logits
+        elif len(saved.logits):
+            last_logits = saved.logits[-1].copy()
+        old, new = self.id, self._import(saved.cache)
+        cached = self._context.truncate_sequence(new, saved.valid)
+        # No call comes between these, so no interrupt can.
+        self.id, self.tokens, self.cached, self._guesses = new, tokens, cached, []
+        self._all_logits, self._last_logits = all_logits, last_logits
+        self._context.free_sequence(old)
+
     def scores(self) -> Floats:
         """A row for each token. Unless all are kept, rows before the last are zeros."""
         if self.keeps_all_logits:
@@ -77,9 +143,19 @@ class Sequence:
             scores[-1:] = last
         return scores
 
+    def _import(self, cache: bytes | memoryview) -> int:
+        """Where there is no room, the new sequence is empty, and is evaluated when needed."""
+        try:
+            return self._context.import_sequence(bytes(cache))
+        except CacheFullError:
+            if not self.cached:
+                return self._context.create_sequence()
+        self.evict()
+        return self._import(cache)
+
     def _reserve_logits(self, rows: int) -> None:
         if rows > len(self._all_logits):
-            capacity = min(2 * rows, self._context.context_length)
+            capacity = min(2 * rows, self.capacity)
             grown = _lazy_zeros(capacity, self._context.vocab_size)
             grown[: self.cached] = self._all_logits[: self.cached]
             self._all_logits = grown

@@ -1,0 +1,48 @@
+"""The body of `Llama.batch`."""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from surefoot import arguments, chatting, completing
+from surefoot.calls import Call, run_together
+from surefoot.errors import InvalidArgumentError, SurefootError
+
+if TYPE_CHECKING:
+    from surefoot.llama import Llama
+
+
+def run(llm: "Llama", prompts: object, shared: Mapping[str, Any], *, raises: bool) -> list[Any]:
+    """Every prompt is checked before any is run."""
+    if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
+        raise InvalidArgumentError(f"prompts must be a list, not a {type(prompts).__name__}")
+    calls: list[Call | Exception] = []
+    for index, prompt in enumerate(prompts):
+        try:
+            calls.append(_prepare(llm, {**shared, **_own_keywords(prompt)}))
+        except SurefootError as error:
+            if raises:
+                error.args = (f"{error} (in prompts[{index}])",)
+                raise
+            calls.append(error)
+    return run_together(llm._runner, calls, raises=raises)
+
+
+def _own_keywords(prompt: object) -> Mapping[str, Any]:
+    if isinstance(prompt, Mapping):
+        if ("prompt" in prompt) == ("messages" in prompt):
+            raise InvalidArgumentError(
+                f"A dict in a batch needs either 'prompt' or 'messages', but has {list(prompt)}"
+            )
+        return prompt
+    is_chat = isinstance(prompt, list | tuple) and any(isinstance(x, Mapping) for x in prompt[:1])
+    return {"messages" if is_chat else "prompt": prompt}
+
+
+def _prepare(llm: "Llama", keywords: Mapping[str, Any]) -> Call:
+    from surefoot.llama import Llama
+
+    if keywords.get("stream"):
+        raise InvalidArgumentError("A batch cannot stream: open several streams, which batch too")
+    if "messages" in keywords:
+        return chatting.prepare(llm, arguments.bound(Llama.create_chat_completion, **keywords))
+    return completing.prepare(llm, arguments.bound(Llama.create_completion, **keywords))

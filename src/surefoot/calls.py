@@ -1,0 +1,102 @@
+"""A completion that is checked and ready, and the ways to get its result."""
+
+import abc
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from surefoot.generation.reply_job import ReplyJob
+from surefoot.generation.runner import Runner
+from surefoot.responses import Responder, Response
+from surefoot.state.prompt_cache import PromptCache
+
+
+class Call(abc.ABC):
+    @abc.abstractmethod
+    def run(self) -> Any:
+        """Gives a response, or an iterator of chunks."""
+
+
+@dataclass(frozen=True)
+class HandlerCall(Call):
+    """A user's own chat handler, which calls the model as it sees fit."""
+
+    handle: Callable[[], Any]
+
+    def run(self) -> Any:
+        return self.handle()
+
+
+@dataclass(frozen=True)
+class JobCall(Call):
+    runner: Runner
+    job: ReplyJob
+    responder: Responder
+    cache: PromptCache | None
+    stream: bool
+
+    def run(self) -> Response | Iterator[Response]:
+        if self.stream:
+            return self._chunks()
+        self.begin()
+        self.runner.run(self.job)
+        self.end()
+        return self.responder.whole()
+
+    def begin(self) -> None:
+        if self.cache:
+            self.cache.prepare(self.job)
+
+    def end(self) -> None:
+        if self.cache:
+            self.cache.keep(self.job)
+
+    def has_news(self) -> bool:
+        return self.job.unread_chunks > 0
+
+    def _chunks(self) -> Iterator[Response]:
+        job, scheduler = self.job, self.runner.scheduler
+        self.begin()
+        with scheduler.running(job):
+            scheduler.wait(job, until=self.has_news)
+            yield from self.responder.opening()
+            while self.has_news():
+                yield from self.responder.chunks(job.read_chunk())
+                scheduler.wait(job, until=self.has_news)
+        self.end()
+        yield from self.responder.closing()
+
+
+def run_together(runner: Runner, calls: Sequence[Call | Exception], *, raises: bool) -> list[Any]:
+    """The results, in order. Unless it `raises`, a failure takes the place of its result."""
+    results: list[Any] = list(calls)
+    batched = {call.job: (at, call) for at, call in enumerate(calls) if isinstance(call, JobCall)}
+
+    def settle(at: int, result: Callable[[], Any]) -> None:
+        try:
+            results[at] = result()
+        except Exception as error:
+            if raises:
+                raise
+            results[at] = error
+
+    def begun() -> Iterator[ReplyJob]:
+        for _, call in batched.values():
+            call.begin()
+            yield call.job
+
+    def result_of(call: JobCall) -> Response:
+        if call.job.error is not None:
+            raise call.job.error
+        call.end()
+        return call.responder.whole()
+
+    def ended(job: ReplyJob) -> None:
+        at, call = batched[job]
+        settle(at, lambda: result_of(call))
+
+    runner.run_all(begun(), ended)
+    for at, call in enumerate(calls):
+        if isinstance(call, HandlerCall):
+            settle(at, call.run)
+    return results

@@ -1,0 +1,166 @@
+"""The body of `Llama()`: checks its keywords, and turns them into the lower layers' settings."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from surefoot import arguments
+from surefoot.devices import with_devices
+from surefoot.errors import InvalidArgumentError, ModelWarning
+from surefoot.generation.embedding import Pooling
+from surefoot.generation.speculation import Drafter, drafter_from_function
+from surefoot.loading import LoadedModel
+from surefoot.native.context import ContextSettings, Weights
+from surefoot.native.handles import checked_float
+from surefoot.text.tokenizer import Tokenizer
+from surefoot.warn import warn
+
+_CONTEXT_MULTIPLE = 256
+_GGML_TYPE_F16 = 1
+_UNSPECIFIED = -1
+
+# These tune llama.cpp.
+_IGNORED = (
+    "n_batch", "n_ubatch", "n_threads_batch", "numa", "use_mlock", "offload_kqv", "flash_attn",
+    "no_perf", "op_offload", "swa_full", "lora_base",
+)  # fmt: skip
+
+# What `Llama` does not offer, with the values that do not ask for it.
+_REFUSED: dict[str, tuple[object, ...]] = {
+    "kv_overrides": (None, {}),
+    "rope_scaling_type": (None, _UNSPECIFIED),
+    "attention_type": (_UNSPECIFIED,),
+    "yarn_ext_factor": (-1,),
+    "yarn_attn_factor": (1,),
+    "yarn_beta_fast": (32,),
+    "yarn_beta_slow": (1,),
+    "yarn_orig_ctx": (None, 0),
+    "lora_scale": (1,),
+    "lora_path": (None, ""),
+    "type_k": (None, _GGML_TYPE_F16),
+    "type_v": (None, _GGML_TYPE_F16),
+    "rpc_servers": (None, ""),
+}
+
+
+@dataclass(frozen=True)
+class ContextParams:
+    """The fields of llama.cpp's structure that programs read."""
+
+    n_ctx: int
+    n_batch: int
+    n_ubatch: int
+    n_threads: int
+    n_threads_batch: int
+    rope_freq_base: float
+    rope_freq_scale: float
+    pooling_type: int
+    embeddings: bool
+    logits_all: bool
+
+
+@dataclass(frozen=True)
+class ModelParams:
+    n_gpu_layers: int
+    split_mode: int
+    main_gpu: int
+    vocab_only: bool
+    use_mmap: bool
+    use_mlock: bool
+
+
+def checked_settings(options: Mapping[str, Any]) -> ContextSettings:
+    """Before anything is downloaded or loaded."""
+    arguments.refuse(**{name: options.get(name) not in fine for name, fine in _REFUSED.items()})
+    arguments.ignore(**{name: options[name] for name in _IGNORED})
+    arguments.one_of("on_device_error", options["on_device_error"], "recover", "raise")
+    if options["pooling_type"] is not None:
+        arguments.whole_number("pooling_type", options["pooling_type"], _UNSPECIFIED, max(Pooling))
+    arguments.refuse(pooling_type=options["pooling_type"] == Pooling.RANK)
+    if not (options["chat_handler"] is None or callable(options["chat_handler"])):
+        raise InvalidArgumentError(
+            f"chat_handler must be callable, not {options['chat_handler']!r}"
+        )
+    if (tokenizer := options["tokenizer"]) is not None and not hasattr(tokenizer, "detokenize"):
+        raise InvalidArgumentError(
+            f"tokenizer must be a BaseLlamaTokenizer, such as LlamaHFTokenizer(tokenizer), not a "
+            f"{type(tokenizer).__name__}"
+        )
+    n_ctx = arguments.whole_number("n_ctx", options["n_ctx"] or 0, 0, 2**30)
+    settings = ContextSettings(
+        context_length=-(-n_ctx // _CONTEXT_MULTIPLE) * _CONTEXT_MULTIPLE,
+        threads=max(0, arguments.whole_number("n_threads", options["n_threads"] or 0, -1, 1024)),
+        weights=Weights.AUTO if options["use_mmap"] else Weights.COPY,
+        rope_freq_base=checked_float("rope_freq_base", options["rope_freq_base"] or 0),
+        rope_freq_scale=checked_float("rope_freq_scale", options["rope_freq_scale"] or 0),
+    )
+    names = ("device", "n_gpu_layers", "main_gpu", "split_mode", "tensor_split")
+    return with_devices(settings, **{name: options[name] for name in names})
+
+
+def check_against_model(options: Mapping[str, Any], model: LoadedModel) -> None:
+    if drafter(draft := options["draft_model"], model.tokenizer.size) and hasattr(draft, "_model"):
+        _check_draft_vocabulary(draft._model.tokenizer, model.tokenizer)
+    is_stretched = options["rope_freq_base"] or options["rope_freq_scale"]
+    if model.runner and not is_stretched:
+        trained = model.runner.scheduler.context.trained_context_length
+        if (options["n_ctx"] or 0) > trained:
+            warn(
+                f"n_ctx={options['n_ctx']} is more than the {trained} tokens that the model was "
+                "trained on; its answers will degrade beyond that",
+                ModelWarning,
+            )
+
+
+def context_params(options: Mapping[str, Any], model: LoadedModel) -> ContextParams:
+    context = model.runner.scheduler.context if model.runner else None
+    threads = context.threads if context else 0
+    pooling = options["pooling_type"]
+    if pooling in (None, _UNSPECIFIED):
+        architecture = model.metadata.get("general.architecture")
+        own = model.metadata.get(f"{architecture}.pooling_type", "")
+        pooling = int(own) if own.isdecimal() and int(own) <= max(Pooling) else Pooling.NONE
+    return ContextParams(
+        n_ctx=context.context_length if context else options["n_ctx"] or 0,
+        n_batch=options["n_batch"],
+        n_ubatch=options["n_ubatch"],
+        n_threads=threads,
+        n_threads_batch=threads,
+        rope_freq_base=options["rope_freq_base"] or 0.0,
+        rope_freq_scale=options["rope_freq_scale"] or 0.0,
+        pooling_type=int(pooling),
+        embeddings=bool(options["embedding"]),
+        logits_all=bool(options["logits_all"]),
+    )
+
+
+def model_params(options: Mapping[str, Any], model: LoadedModel) -> ModelParams:
+    names = ("split_mode", "main_gpu", "vocab_only", "use_mmap", "use_mlock")
+    layers = model.runner.scheduler.context.gpu_layers() if model.runner else 0
+    return ModelParams(layers, **{name: options[name] for name in names})
+
+
+def drafter(draft_model: Any, size: int) -> Drafter | None:
+    """From a `Llama` or a function, for a model with a vocabulary of `size`."""
+    if draft_model is None:
+        return None
+    if not hasattr(draft_model, "_runner"):
+        if not callable(draft_model):
+            raise InvalidArgumentError(
+                f"draft_model must be a Llama or a LlamaDraftModel, not {draft_model!r}"
+            )
+        return drafter_from_function(draft_model)
+    draft = draft_model._runner.draft
+    return lambda tokens, count: itertools.takewhile(size.__gt__, draft(tokens, count))
+
+
+def _check_draft_vocabulary(draft: Tokenizer, own: Tokenizer) -> None:
+    """One family's models may differ in their control tokens and their padding."""
+    for token in range(min(draft.size, own.size)):
+        pieces = draft.piece(token), own.piece(token)
+        if all(pieces) and pieces[0] != pieces[1]:
+            raise InvalidArgumentError(
+                f"draft_model has another vocabulary: its token {token} is {pieces[0]!r}, not "
+                f"{pieces[1]!r}. Choose a smaller model of the same family"
+            )

@@ -1,0 +1,1 @@
+"""Saved states, and the caches that keep them."""

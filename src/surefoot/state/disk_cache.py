@@ -1,0 +1,90 @@
+"""States on disk, for later processes. Nothing that is read here is ever unpickled."""
+
+import os
+import shutil
+import sqlite3
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from surefoot.arguments import path_or_name
+from surefoot.errors import SavedStateError, StorageError
+from surefoot.state.caches import DEFAULT_CAPACITY, KeyedCache
+from surefoot.state.llama_state import LlamaState, entry_of, state_in
+
+T = TypeVar("T")
+
+# Apart from llama-cpp-python's files, since both default to the same folder.
+_FOLDER = "surefoot-v1"
+
+
+class LlamaDiskCache(KeyedCache):
+    """Threads, processes and models can share a folder. A foreign or damaged entry is a miss."""
+
+    def __init__(
+        self,
+        cache_dir: str | os.PathLike[str] = ".cache/llama_cache",
+        capacity_bytes: int = DEFAULT_CAPACITY,
+    ) -> None:
+        super().__init__(capacity_bytes)
+        self._folder = Path(path_or_name("cache_dir", cache_dir), _FOLDER).expanduser().absolute()
+        self._store: Any = None
+        self._using(len)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self._folder.parent, self.capacity_bytes)
+
+    @property
+    def cache_size(self) -> int:
+        return int(self._using(lambda store: store.volume()))
+
+    def _names(self) -> list[bytes]:
+        return [name for name in self._using(list) if isinstance(name, bytes)]
+
+    def _read(self, name: bytes) -> LlamaState | None:
+        try:
+            return state_in(self._using(lambda store: store.get(name)))
+        except SavedStateError:
+            self._using(lambda store: store.delete(name))
+            return None
+
+    def _write(self, name: bytes, state: LlamaState) -> None:
+        def write(store: Any) -> None:
+            store.set(name, entry)
+            # Each write evicts the least recently used entry while the store is too large.
+            for _ in range(len(store)):
+                if store.volume() <= self.capacity_bytes:
+                    break
+                store.set(b"", b"")
+                store.delete(b"")
+
+        if len(entry := entry_of(state)) + len(name) < self.capacity_bytes:
+            self._using(write)
+
+    def _using(self, action: Callable[[Any], T]) -> T:
+        from surefoot.state.byte_store import Timeout, open_store  # It imports diskcache.
+
+        def attempt() -> T:
+            if self._store is None:
+                self._store = open_store(self._folder, self.capacity_bytes)
+            return action(self._store)
+
+        try:
+            try:
+                return attempt()
+            except sqlite3.DatabaseError as error:
+                if isinstance(error, sqlite3.OperationalError):  # Locked, full or read-only.
+                    raise
+            self._discard()
+            return attempt()
+        except (OSError, sqlite3.Error, Timeout) as error:
+            raise StorageError(f"Cannot use the cache in {self._folder}: {error!r}") from error
+
+    def _discard(self) -> None:
+        """Without its index, no entry can be found again."""
+        store, self._store = self._store, None
+        if store is not None:
+            with suppress(sqlite3.Error):
+                store.close()
+        shutil.rmtree(self._folder, ignore_errors=True)

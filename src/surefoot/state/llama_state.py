@@ -1,0 +1,97 @@
+"""A sequence, saved.
+
+`llama_state` is a container tagged "SFST", of: the model's identity, the tokens (i32), and the
+engine's export of their cache. A cache entry is one tagged "SFCE", of: `llama_state`, the tokens,
+`scores` (f32), and the scores' rows and columns and the seed (u64 each).
+"""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from surefoot.errors import SavedStateError
+from surefoot.generation.request import TokenArray
+from surefoot.generation.sequence import SavedSequence, common_prefix
+from surefoot.native.handles import Floats
+from surefoot.state import container
+from surefoot.state.identity import IDENTITY_BYTES
+from surefoot.text.tokenizer import Tokenizer
+
+_STATE_TAG = b"SFST"
+_ENTRY_TAG = b"SFCE"
+_ENTRY_NUMBERS = struct.Struct("<QQQ")
+
+
+@dataclass(eq=False, repr=False)
+class LlamaState:
+    """What `Llama.save_state` gives. It fits the same model, on any device."""
+
+    input_ids: TokenArray
+    scores: Floats  # The last token's logits, or with `logits_all` every token's.
+    n_tokens: int
+    llama_state: bytes
+    llama_state_size: int
+    seed: int
+
+
+LlamaState.__module__ = "surefoot"  # Pickles name it so, and internal modules may move.
+
+
+def token_bytes(tokens: Sequence[int] | TokenArray) -> bytes:
+    return np.asarray(tokens, "<i4").tobytes()
+
+
+def state_of(saved: SavedSequence, identity: bytes, seed: int) -> LlamaState:
+    data = container.pack(_STATE_TAG, identity, token_bytes(saved.tokens), saved.cache)
+    ids = np.array(saved.tokens, np.intc)
+    return LlamaState(ids, saved.logits, len(ids), data, len(data), seed)
+
+
+def identity_of(state: LlamaState) -> bytes:
+    claimed = container.peek_first(_STATE_TAG, state.llama_state, IDENTITY_BYTES)
+    return claimed or bytes(IDENTITY_BYTES)
+
+
+def sequence_of(state: LlamaState, identity: bytes, tokenizer: Tokenizer) -> SavedSequence:
+    """Callers may have changed the state's tokens, so its cache counts only while they agree."""
+    if not isinstance(state, LlamaState):
+        raise SavedStateError(f"A state must come from save_state(), not be a {type(state)}")
+    owner, own_tokens, cache = container.unpack(_STATE_TAG, state.llama_state, 3)
+    if owner != identity:
+        raise SavedStateError(
+            "The state was saved from another model file, or with other RoPE settings"
+        )
+    tokens = tokenizer.checked(state.input_ids[: state.n_tokens])
+    cached_tokens = _array(own_tokens, "<i4").tolist()
+    valid = common_prefix(tokens, cached_tokens)
+    logits = np.asarray(state.scores, np.float32)
+    if logits.shape[1:] != (tokenizer.size,) or len(logits) not in (0, 1, len(cached_tokens)):
+        logits = np.empty((0, tokenizer.size), np.float32)
+    elif tokens != cached_tokens:
+        is_rewound = valid == len(tokens) and len(logits) == len(cached_tokens)
+        logits = logits[: valid if is_rewound else 0]
+    return SavedSequence(tokens, logits, cache, valid)
+
+
+def entry_of(state: LlamaState) -> bytes:
+    scores = np.atleast_2d(np.asarray(state.scores, "<f4"))
+    numbers = _ENTRY_NUMBERS.pack(*scores.shape, state.seed % 2**64)
+    tokens = token_bytes(state.input_ids[: state.n_tokens])
+    return container.pack(_ENTRY_TAG, state.llama_state, tokens, scores.tobytes(), numbers)
+
+
+def state_in(entry: object) -> LlamaState:
+    data, tokens, scores, numbers = container.unpack(_ENTRY_TAG, entry, 4)
+    try:
+        rows, columns, seed = _ENTRY_NUMBERS.unpack(numbers)
+        logits = _array(scores, "<f4").reshape(rows, columns).astype(np.float32)
+    except (struct.error, OverflowError, ValueError):
+        raise SavedStateError("The state is damaged") from None
+    ids = _array(tokens, "<i4").astype(np.intc)
+    return LlamaState(ids, logits, len(ids), bytes(data), len(data), seed)
+
+
+def _array(data: memoryview, dtype: str) -> np.ndarray[tuple[int, ...], np.dtype[np.generic]]:
+    return np.frombuffer(data, dtype, len(data) // 4)

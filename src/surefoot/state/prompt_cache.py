@@ -1,0 +1,48 @@
+"""One model's use of a cache. A cache that fails never fails a request."""
+
+from dataclasses import dataclass
+
+from surefoot.errors import CacheWarning, InvalidArgumentError
+from surefoot.generation.job import Job
+from surefoot.generation.scheduler import Scheduler
+from surefoot.generation.sequence import common_prefix
+from surefoot.state.caches import BaseLlamaCache
+from surefoot.state.identity import ModelIdentity
+from surefoot.state.llama_state import sequence_of, state_of
+from surefoot.text.tokenizer import Tokenizer
+from surefoot.warn import warn
+
+
+@dataclass(frozen=True)
+class PromptCache:
+    cache: BaseLlamaCache
+    identity: ModelIdentity
+    tokenizer: Tokenizer
+    scheduler: Scheduler
+    seed: int
+
+    def prepare(self, job: Job) -> None:
+        """Before it is submitted."""
+        job.wants_saving = True
+        prompt, identity, default = (
+            job.request.prompt,
+            self.identity.digest(),
+            self.scheduler.default,
+        )
+        known = min(common_prefix(prompt, default.tokens), default.cached)
+        try:
+            if known < job.reusable and (state := self.cache._lookup(prompt, identity, known)):
+                job.head_start = sequence_of(state, identity, self.tokenizer)
+        except InvalidArgumentError:
+            pass  # It is another model's, or damaged.
+        except OSError as error:
+            warn(f"The prompt cache cannot be read, so it is skipped: {error}", CacheWarning)
+
+    def keep(self, job: Job) -> None:
+        """After it has finished."""
+        if (saved := self.scheduler.take_saved(job)) is None:
+            return
+        try:
+            self.cache[job.request.tokens()] = state_of(saved, self.identity.digest(), self.seed)
+        except OSError as error:
+            warn(f"The reply's state is not cached: {error}", CacheWarning)

@@ -1,0 +1,70 @@
+"""Prompts that ask a code model for the text between a prefix and a suffix."""
+
+from collections.abc import Mapping
+
+from surefoot.errors import UnsupportedFeatureError
+from surefoot.text.tokenizer import Tokenizer
+
+# For each marker: the names of its id in the metadata, and its text where a file names none.
+_PREFIX = (
+    ("fim_pre", "prefix"),
+    ("<|fim_prefix|>", "<fim_prefix>", "<fim-prefix>", "<｜fim▁begin｜>", "<PRE>", "[PREFIX]"),  # noqa: RUF001
+)
+_SUFFIX = (
+    ("fim_suf", "suffix"),
+    ("<|fim_suffix|>", "<fim_suffix>", "<fim-suffix>", "<｜fim▁hole｜>", "<SUF>", "[SUFFIX]"),  # noqa: RUF001
+)
+_MIDDLE = (
+    ("fim_mid", "middle"),
+    ("<|fim_middle|>", "<fim_middle>", "<fim-middle>", "<｜fim▁end｜>", "<MID>", "[MIDDLE]"),  # noqa: RUF001
+)
+# A model that has filled the gap may go on to the next file, or pad.
+_ENDS = (
+    ("fim_pad", "fim_rep", "fim_sep"),
+    ("<|fim_pad|>", "<fim_pad>", "<|file_sep|>", "<file_sep>", "<|file_separator|>", "<EOT>"),
+)
+
+
+class Infill:
+    def __init__(self, metadata: Mapping[str, str], tokenizer: Tokenizer) -> None:
+        self._metadata = metadata
+        self._tokenizer = tokenizer
+        self._prefix = self._find(*_PREFIX)[:1]
+        self._suffix = self._find(*_SUFFIX)[:1]
+        self._middle = self._find(*_MIDDLE)[:1]
+        if not self._prefix or not self._suffix:
+            raise UnsupportedFeatureError(
+                "suffix needs a model that was trained to fill in the middle, and this one has no "
+                "tokens for that"
+            )
+        markers = self._prefix + self._suffix + self._middle
+        self.end_tokens = tokenizer.end_tokens.union(markers, self._find(*_ENDS))
+
+    def prompt(
+        self, prefix: str | bytes | list[int], suffix: str, *, suffix_first: bool
+    ) -> list[int]:
+        bos = [self._tokenizer.bos] if self._tokenizer.adds_bos else []
+        if not isinstance(prefix, list):
+            prefix = self._as_text(prefix)
+        before = self._prefix + (prefix[len(bos) :] if prefix[:1] == bos else prefix)
+        after = self._suffix + self._continuation(suffix)
+        return bos + (after + before if suffix_first else before + after) + self._middle
+
+    def _as_text(self, text: str | bytes) -> list[int]:
+        return self._tokenizer.tokenize(text, add_bos=False, special=False)
+
+    def _continuation(self, text: str) -> list[int]:
+        """Without the space that SentencePiece puts in front, which a line break takes instead."""
+        tokens, line_break = self._as_text(text), self._as_text("\n")
+        if self._tokenizer.detokenize(line_break) == b"\n":
+            return tokens
+        both = self._as_text("\n" + text)
+        return both[len(line_break) :] if both[: len(line_break)] == line_break else tokens
+
+    def _find(self, names: tuple[str, ...], texts: tuple[str, ...]) -> list[int]:
+        ids = (self._metadata.get(f"tokenizer.ggml.{name}_token_id", "") for name in names)
+        named = [int(id) for id in ids if id.isdecimal() and int(id) < self._tokenizer.size]
+        # Code Llama's markers include a space.
+        pieces = [space + text.encode() for text in texts for space in (b"", b" ")]
+        special = self._tokenizer.special_tokens
+        return named + [special[piece] for piece in pieces if piece in special]
