@@ -85,7 +85,33 @@ class Text(Structure):
 
 
 class SystemInfo(Structure):
-    _fields_ = (("cpu_kernels", Text), ("usable_cores", c_int32), ("available_memory", c_int64))
+    _fields_ = (
+        ("cpu_kernels", Text),
+        ("usable_cores", c_int32),
+        ("available_memory", c_int64),
+        ("cpu_features", Text),
+    )
+
+
+class BuildInfo(Structure):
+    _fields_ = (
+        ("compiler", Text),
+        ("target", Text),
+        ("cuda_version", c_int32),
+        ("cuda_architectures", Text),
+    )
+
+
+class DriverInfo(Structure):
+    _fields_ = (("path", c_char * 4096), ("cuda_version", c_int32))
+
+
+class GpuInfo(Structure):
+    _fields_ = (("name", c_char * 256), ("architecture", c_int32), ("memory", c_int64))
+
+
+class GpuHealth(Structure):
+    _fields_ = (("free_memory", c_int64), ("uses_tensor_cores", c_int32))
 
 
 class ModelInfo(Structure):
@@ -170,6 +196,28 @@ class DeviceInfo(Structure):
     )
 
 
+class Forecast(Structure):
+    _fields_ = (
+        ("context_length", c_int32),
+        ("trained_context_length", c_int32),
+        ("affordable_length", c_int32),
+        ("device_count", c_int32),
+        ("notice", c_char * 4096),
+    )
+
+
+class DeviceForecast(Structure):
+    _fields_ = (
+        ("name", c_char * 32),
+        ("first_layer", c_int32),
+        ("layer_count", c_int32),
+        ("free_bytes", c_int64),
+        ("weight_bytes", c_int64),
+        ("streamed_bytes", c_int64),
+        ("cache_bytes", c_int64),
+    )
+
+
 class Row(Structure):
     _fields_ = (
         ("sequence", c_int64),
@@ -223,6 +271,11 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "sf_abi_version": (c_int32,),
     "sf_last_error": (c_char_p,),
     "sf_system_get_info": (StatusCode, POINTER(SystemInfo)),
+    "sf_build_get_info": (StatusCode, POINTER(BuildInfo)),
+    "sf_driver_get_info": (StatusCode, POINTER(DriverInfo)),
+    "sf_gpu_count": (StatusCode, _Int32s),
+    "sf_gpu_get_info": (StatusCode, c_int32, POINTER(GpuInfo)),
+    "sf_gpu_check": (StatusCode, c_int32, POINTER(GpuHealth)),
     "sf_model_open": (StatusCode, c_char_p, _NewHandle),
     "sf_model_free": (None, _Handle),
     "sf_model_get_info": (StatusCode, _Handle, POINTER(ModelInfo)),
@@ -241,6 +294,10 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "sf_context_move": (StatusCode, _Handle, POINTER(ContextParams)),
     "sf_context_get_info": (StatusCode, _Handle, POINTER(ContextInfo)),
     "sf_context_get_device": (StatusCode, _Handle, c_int32, POINTER(DeviceInfo)),
+    "sf_model_forecast": (
+        StatusCode, _Handle, POINTER(ContextParams), POINTER(Forecast), POINTER(DeviceForecast),
+        c_int32,
+    ),
     "sf_sequence_create": (StatusCode, _Handle, _Int64s),
     "sf_sequence_fork": (StatusCode, _Handle, c_int64, _Int64s),
     "sf_sequence_free": (StatusCode, _Handle, c_int64),

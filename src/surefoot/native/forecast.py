@@ -1,0 +1,58 @@
+"""Where a model would run, found without loading its weights."""
+
+from dataclasses import dataclass
+
+from surefoot.native import abi
+from surefoot.native.context import ContextSettings
+from surefoot.native.library import engine
+from surefoot.native.model_file import ModelFile
+
+_MOST_DEVICES = 256
+
+
+@dataclass(frozen=True)
+class DeviceForecast:
+    """See `sf_device_forecast`."""
+
+    device: str
+    first_layer: int
+    layer_count: int
+    free_bytes: int
+    weight_bytes: int
+    streamed_bytes: int
+    cache_bytes: int
+
+
+@dataclass(frozen=True)
+class Forecast:
+    context_length: int
+    trained_context_length: int
+    affordable_length: int
+    devices: tuple[DeviceForecast, ...]
+    notice: str
+
+
+def forecast(file: ModelFile, settings: ContextSettings) -> Forecast:
+    found, devices = abi.Forecast(), (abi.DeviceForecast * _MOST_DEVICES)()
+    engine().sf_model_forecast(
+        file.handle.pointer, settings._params(), found, devices, len(devices)
+    )
+    return Forecast(
+        found.context_length,
+        found.trained_context_length,
+        found.affordable_length,
+        tuple(map(_device, devices[: found.device_count])),
+        found.notice.decode(errors="replace"),
+    )
+
+
+def _device(found: abi.DeviceForecast) -> DeviceForecast:
+    return DeviceForecast(
+        found.name.decode(),
+        found.first_layer,
+        found.layer_count,
+        found.free_bytes,
+        found.weight_bytes,
+        found.streamed_bytes,
+        found.cache_bytes,
+    )
