@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import struct
 import sys
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from surefoot.native import abi
 _FILE_NAME = {"darwin": "libsurefoot.dylib", "win32": "surefoot.dll"}.get(
     sys.platform, "libsurefoot.so"
 )
+
+# LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR and _DEFAULT_DIRS: never PATH or the working folder.
+_SAFE_WINDOWS_SEARCH = 0x100 | 0x1000
 
 _EXCEPTIONS: dict[int, type[errors.SurefootError]] = {
     abi.Status.ERROR_ARGUMENT: errors.InvalidArgumentError,
@@ -31,47 +35,79 @@ _EXCEPTIONS: dict[int, type[errors.SurefootError]] = {
 
 
 def find_library() -> Path:
-    """`SUREFOOT_LIB_PATH` (a file or its folder) if set, else the copy in this package."""
+    """`SUREFOOT_LIB_PATH` (a file or its folder) if set, else the copy in this package.
+
+    The path is absolute, so that the system does no searching of its own.
+    """
     if override := os.environ.get("SUREFOOT_LIB_PATH"):
-        path = Path(override).expanduser().absolute()
-        path = path / _FILE_NAME if path.is_dir() else path
-        if not path.is_file():
-            raise errors.LibraryError(f"SUREFOOT_LIB_PATH is set, but there is no file {path}")
-        return path
-    # An editable install keeps the package's sources and its built files in different folders.
-    for folder in sys.modules["surefoot.native"].__path__:
-        if (path := Path(folder, _FILE_NAME)).is_file():
+        path = _absolute(os.path.expanduser(override))
+        paths = [path / _FILE_NAME if os.path.isdir(path) else path]
+    else:
+        # An editable install keeps the package's sources and its built files in different folders.
+        folders = sys.modules["surefoot.native"].__path__
+        paths = [_absolute(folder) / _FILE_NAME for folder in folders]
+    for path in paths:
+        if os.path.isfile(path):
             return path
-    raise errors.LibraryError(
-        f"The engine, {_FILE_NAME}, is not in {Path(__file__).parent}: "
-        "install Surefoot with pip, which builds it"
-    )
+    from surefoot.native import diagnosis
+
+    raise diagnosis.missing_library(paths)
+
+
+def _absolute(name: str) -> Path:
+    # Windows' safe search refuses a `..`. Elsewhere it must stay, as it may follow a link.
+    return Path(os.path.abspath(name)) if sys.platform == "win32" else Path(name).absolute()
 
 
 @functools.cache
 def engine() -> ctypes.CDLL:
     """The library, loaded on first use. Its functions raise where they would return a failure."""
     path = find_library()
+    library = _open(path)
     try:
-        return _load(path)
-    except (OSError, AttributeError) as error:
-        raise errors.LibraryError(f"Cannot load the engine {path}: {error}") from error
+        if library.sf_abi_version() == abi.ABI_VERSION:
+            _declare_functions(library)
+            return library
+    except (AttributeError, UnicodeDecodeError):  # The latter is ctypes quoting an odd path.
+        pass
+    from surefoot.native import diagnosis
+
+    raise diagnosis.wrong_library(path, library)
 
 
-def _load(path: Path) -> ctypes.CDLL:
-    library = ctypes.CDLL(str(path))
-    if (version := library.sf_abi_version()) != abi.ABI_VERSION:
-        raise errors.LibraryError(
-            f"The engine {path} has ABI version {version}, but this package needs "
-            f"{abi.ABI_VERSION}: reinstall Surefoot"
-        )
+def _open(path: Path) -> ctypes.CDLL:
+    try:
+        _require_whole_file(path)
+        return ctypes.CDLL(str(path), winmode=_SAFE_WINDOWS_SEARCH)
+    except (OSError, UnicodeDecodeError) as error:
+        from surefoot.native import diagnosis
+
+        raise diagnosis.unloadable_library(path, error) from error
+
+
+def _require_whole_file(path: Path) -> None:
+    """`dlopen` maps an ELF file's segments unchecked, and dies of SIGBUS if one is cut off."""
+    with open(path, "rb") as file:
+        header, size = file.read(64), os.fstat(file.fileno()).st_size
+        # It refuses any other kind of file before mapping it.
+        if len(header) < 64 or not header.startswith(b"\x7fELF\2\1"):
+            return
+        table_at, count = struct.unpack_from("<32xQ16xH", header)
+        file.seek(min(table_at, size))
+        table = file.read(56 * count)
+    if len(table) < 56 * count or any(
+        offset + length > size for offset, length in struct.iter_unpack("<8xQ16xQ16x", table)
+    ):
+        raise OSError("the file is cut off")
+
+
+def _declare_functions(library: ctypes.CDLL) -> None:
     for name, (result, *parameters) in abi.PROTOTYPES.items():
         function = getattr(library, name)
         function.restype = result
         function.argtypes = parameters
         if result is abi.StatusCode:
             function.errcheck = _check_status
-    return library
 
 
 def _check_status(status: abi.StatusCode, *_: object) -> None:
