@@ -24,5 +24,5 @@ def test_help_lists_the_commands_without_the_engine_or_slow_imports(tmp_path):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_each_command_has_help_with_an_example(command):
     text = surefoot(command, "--help").output
-    assert text.startswith(f"usage: surefoot {command} [options] MODEL")
+    assert re.match(rf"usage: surefoot {command} \[options\] \[?MODEL", text)
     assert f"\n  surefoot {command} " in text

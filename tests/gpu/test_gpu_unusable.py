@@ -8,6 +8,7 @@ import pytest
 from gpu_reference import layers_by_device
 
 from support.sim_gpu import ROOT, run_python
+from support.troubleshooting import assert_documented
 from surefoot import Llama
 from surefoot.errors import DeviceError, DeviceWarning
 
@@ -92,6 +93,7 @@ def load_with_build(options, model, flags):
 def test_a_driver_and_a_build_without_cuda(small_model):
     run = load_with_build("-DSUREFOOT_CUDA=OFF", small_model, "")
     assert re.search(r'DeviceWarning: .*without CUDA.*CMAKE_ARGS="-DGGML_CUDA=on" pip', run.stderr)
+    assert_documented("built without CUDA", run.stderr)
     assert run.stdout.startswith("cpu ")
 
 
@@ -109,6 +111,8 @@ def test_a_driver_and_a_build_without_cuda(small_model):
 def test_a_build_with_no_code_for_the_card(small_model, flags, pattern):
     run = load_with_build("-DSUREFOOT_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=75", small_model, flags)
     assert re.search(pattern, run.stderr)
+    if "209" in pattern:
+        assert_documented("CUDA error 209", run.stderr)
     assert run.stdout.startswith("cpu ")
     assert run.stats["launches"] == 0
 

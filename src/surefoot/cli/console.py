@@ -84,6 +84,9 @@ def error(cause: BaseException) -> None:
         _report("error", message)
 
 
+def with_flags(message: str) -> str:
+    return _KEYWORD.sub(lambda match: _FLAGS[match[0]], message)
+
+
 def _report(kind: str, message: str) -> None:
-    message = _KEYWORD.sub(lambda match: _FLAGS[match[0]], message)
-    print(f"surefoot: {kind}: {printable(message)}", file=sys.stderr, flush=True)
+    print(f"surefoot: {kind}: {printable(with_flags(message))}", file=sys.stderr, flush=True)

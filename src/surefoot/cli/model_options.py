@@ -2,6 +2,7 @@
 
 import os
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,9 +18,12 @@ if TYPE_CHECKING:
 _ANY_MODEL = "a GGUF file, a folder, or a Hugging Face repository (owner/name or owner/name:TAG)"
 
 
-def add_source_arguments(parser: ArgumentParser, *, converting: bool = False) -> None:
+def add_source_arguments(
+    parser: ArgumentParser, *, converting: bool = False, optional: bool = False
+) -> None:
     parser.add_argument(
         "model",
+        nargs="?" if optional else None,
         metavar="MODEL",
         help="a folder or Hugging Face repository of safetensors" if converting else _ANY_MODEL,
     )
@@ -79,11 +83,11 @@ def add_loading_arguments(parser: ArgumentParser, *, context_size: bool = True) 
     )
 
 
-def find_model(arguments: Namespace) -> Path:
+def find_model(arguments: Namespace, resolve: Callable[..., Path] = store.resolve_model) -> Path:
     """Downloads and converts as needed."""
     _warn_of_unused_flags(arguments)
     with plain_progress_unless_terminal():
-        return store.resolve_model(
+        return resolve(
             arguments.model,
             arguments.file,
             weight_format=arguments.format or DEFAULT_FORMAT,

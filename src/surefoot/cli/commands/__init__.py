@@ -6,11 +6,12 @@ Each has a docstring for its `--help`, a `SUMMARY`, its `OPERANDS`, `add_argumen
 
 from types import ModuleType
 
-from surefoot.cli.commands import bench, convert, inspect, run
+from surefoot.cli.commands import bench, convert, doctor, inspect, run
 
 COMMANDS: dict[str, ModuleType] = {
     "run": run,
     "convert": convert,
     "inspect": inspect,
     "bench": bench,
+    "doctor": doctor,
 }

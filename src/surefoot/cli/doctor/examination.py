@@ -1,0 +1,88 @@
+"""The order of the checks, and those of the library and the CPU."""
+
+from argparse import Namespace
+from contextlib import closing
+
+from surefoot.cli.doctor import surroundings
+from surefoot.cli.doctor.child import BreakdownError, Child, ProbeError
+from surefoot.cli.doctor.gpus import GpuExamination
+from surefoot.cli.doctor.model import examine_model
+from surefoot.cli.doctor.report import Report
+from surefoot.devices import with_devices
+from surefoot.errors import LibraryError
+from surefoot.native import diagnosis, system
+from surefoot.native.context import ContextSettings, Device, Weights
+from surefoot.native.library import find_library
+
+_CONTEXT_MULTIPLE = 256
+
+
+def examine(arguments: Namespace) -> Report:
+    settings = _settings(arguments)
+    report = Report(surroundings.installation(), surroundings.variables())
+    with closing(Child(arguments.timeout)) as child:
+        if _examine_library(report, child) and _examine_cpu(report, child):
+            gpus = GpuExamination(report, child, settings)
+            if settings.device != Device.CPU:
+                gpus.run()
+            if arguments.model is not None:
+                examine_model(report, child, arguments, settings, gpus.has_broken_down)
+    surroundings.note_ignored_variables(report)
+    return report
+
+
+def _settings(arguments: Namespace) -> ContextSettings:
+    """Those that `surefoot run` would load with."""
+    settings = ContextSettings(
+        context_length=-(-arguments.ctx_size // _CONTEXT_MULTIPLE) * _CONTEXT_MULTIPLE,
+        threads=max(0, arguments.threads or 0),
+        weights=Weights.COPY if arguments.no_mmap else Weights.AUTO,
+    )
+    return with_devices(
+        settings, device=arguments.device, n_gpu_layers=arguments.gpu_layers, main_gpu=0,
+        split_mode=1, tensor_split=None,
+    )  # fmt: skip
+
+
+def _examine_library(report: Report, child: Child) -> bool:
+    try:
+        path = find_library()
+        report.library = {"path": str(path), "build": None}
+        report.library["build"] = child.ask(system.build_info)
+    except (LibraryError, ProbeError) as error:
+        report.add("error", "library", error)
+        return False
+    except BreakdownError as breakdown:
+        cause = (
+            diagnosis.static_fault(path) or f"it may be damaged. {diagnosis.replacement_advice()}"
+        )
+        report.add("error", "library", f"Loading the engine {path} {breakdown}: {cause}")
+        return False
+    return True
+
+
+def _examine_cpu(report: Report, child: Child) -> bool:
+    try:
+        found = child.ask(system.system_info)
+    except ProbeError as error:
+        report.add("error", "cpu", f"{error}. Correct the variable, or unset it")
+        return False
+    except BreakdownError as breakdown:
+        report.add("error", "cpu", f"Examining the CPU {breakdown}. Report it to Surefoot")
+        return False
+    report.cpu = {
+        "name": surroundings.cpu_name(),
+        "features": found["cpu_features"],
+        "kernels": found["cpu_kernels"],
+        "threads": found["usable_cores"],
+        "available_memory": found["available_memory"],
+    }
+    if found["cpu_kernels"] == "generic":
+        cure = (
+            "Unset SUREFOOT_CPU"
+            if "SUREFOOT_CPU" in report.environment
+            else "The fast ones need AVX2, FMA and F16C, or Arm's dotprod: in a virtual machine, "
+            "choose the CPU model 'host'"
+        )
+        report.add("warning", "cpu", f"The generic CPU kernels are in use, which are slow. {cure}")
+    return True

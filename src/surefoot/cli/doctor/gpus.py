@@ -1,0 +1,104 @@
+"""The checks of the driver and of each GPU."""
+
+import os
+from pathlib import Path
+
+from surefoot.cli.doctor import surroundings
+from surefoot.cli.doctor.child import BreakdownError, Child, HangError, ProbeError
+from surefoot.cli.doctor.report import Facts, Report, Severity
+from surefoot.native import diagnosis, system
+from surefoot.native.context import ContextSettings, Device
+
+
+class GpuExamination:
+    def __init__(self, report: Report, child: Child, settings: ContextSettings) -> None:
+        self._report = report
+        self._child = child
+        self._settings = settings
+        self.has_broken_down = False
+
+    def run(self) -> None:
+        try:
+            self._report.driver = self._child.ask(system.driver_info)
+            # As in the engine, GPUs that are hidden on purpose leave the driver unstarted.
+            is_usable = self._report.driver is not None and not _gpus_are_hidden()
+            count = self._child.ask(system.gpu_count) if is_usable else 0
+        except ProbeError as error:
+            self._report.add("error", "driver", error)
+            return
+        except BreakdownError as breakdown:
+            self._note_breakdown("driver", "The NVIDIA driver", breakdown)
+            return
+        self._report.gpus = [self._examine(ordinal) for ordinal in range(count)]
+        if count == 0:
+            self._explain_absence()
+        elif self._settings.main_gpu >= count:
+            self._report.add(
+                "error",
+                "driver",
+                f"There is no cuda:{self._settings.main_gpu}. Name one of the GPUs listed",
+            )
+
+    def _examine(self, ordinal: int) -> Facts:
+        device = f"cuda:{ordinal}"
+        gpu: Facts = {"device": device, "self_check": "failed"}
+        gpu |= dict.fromkeys(("name", "architecture", "memory", "free_memory", "uses_tensor_cores"))
+        try:
+            gpu |= self._child.ask(system.gpu_info, ordinal)
+            if self._settings.single_gpu and ordinal != self._settings.main_gpu:
+                return gpu | {"self_check": "skipped"}
+            gpu |= self._child.ask(system.check_gpu, ordinal)
+            return gpu | {"self_check": "passed"}
+        except ProbeError as error:
+            self._report.add("error", device, error)
+            self._child.close()  # Some errors spoil the process for every GPU.
+            return gpu
+        except BreakdownError as breakdown:
+            self._note_breakdown(device, f"The check of {device}", breakdown)
+            return gpu | {"self_check": "hung" if isinstance(breakdown, HangError) else "crashed"}
+
+    def _note_breakdown(self, subject: str, what: str, breakdown: BreakdownError) -> None:
+        self.has_broken_down = True
+        patience = " If it is only slow, raise --timeout." * isinstance(breakdown, HangError)
+        self._report.add(
+            "error",
+            subject,
+            f"{what} {breakdown}.{patience} Reboot, and if it recurs, reinstall the NVIDIA driver. "
+            "Until then, --device cpu keeps clear of it",
+        )
+
+    def _explain_absence(self) -> None:
+        """Having no GPU is no error, unless one is required."""
+        is_required = self._settings.device == Device.REQUIRE_GPU
+        chosen = os.environ.get("SUREFOOT_CUDA_DRIVER")
+        severity: Severity = "warning"
+        if _gpus_are_hidden():
+            severity, message = "note", "CUDA_VISIBLE_DEVICES hides every GPU. Unset it to use them"
+        elif self._report.driver is not None:
+            message = (
+                "The NVIDIA driver finds no GPU. If there is one, check nvidia-smi and "
+                "CUDA_VISIBLE_DEVICES; under WSL2, remove any Linux driver"
+            )
+        elif chosen and chosen != os.devnull:
+            fault = diagnosis.file_fault(Path(chosen)) if os.path.isabs(chosen) else None
+            severity = "error"
+            message = (
+                f"SUREFOOT_CUDA_DRIVER names {chosen}, which does not load"
+                f"{f': {fault}' if fault else ''}. Correct the variable, or unset it"
+            )
+        elif not chosen and surroundings.has_nvidia_card():
+            message = (
+                "There is an NVIDIA card, but no driver for it. Install one, or start the "
+                "container with --gpus all and the 'compute' capability"
+            )
+        elif is_required:
+            message = (
+                "A GPU is required, but there is no NVIDIA driver. Install one, or drop --device"
+            )
+        else:
+            return
+        self._report.add("error" if is_required else severity, "driver", message)
+
+
+def _gpus_are_hidden() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES", "unset")[:1] in ("", "-")

@@ -1,0 +1,81 @@
+"""The child process: answers each line of JSON on stdin, a probe's name and arguments, with one."""
+
+import faulthandler
+import json
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import asdict, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from surefoot.errors import SurefootError
+from surefoot.loading import open_model_file
+from surefoot.native import system
+from surefoot.native.context import ContextSettings
+from surefoot.native.forecast import forecast
+from surefoot.text.tokenizer import Tokenizer
+
+# Sets an answer apart from whatever a driver or a site hook prints.
+MARK = "surefoot-doctor:"
+
+
+def plan_model(path: str, settings: dict[str, Any]) -> dict[str, Any]:
+    with open_model_file(Path(path)) as file, warnings.catch_warnings(record=True) as caught:
+        plan = forecast(file, ContextSettings(**settings))
+        Tokenizer(file)
+        return {
+            "architecture": file.metadata["general.architecture"],
+            "file_bytes": file.size,
+            **asdict(plan),
+            "warnings": [str(warning.message) for warning in caught],
+        }
+
+
+_PROBES: dict[str, Callable[..., Any]] = {
+    probe.__name__: probe
+    for probe in (
+        system.build_info,
+        system.system_info,
+        system.driver_info,
+        system.gpu_count,
+        system.gpu_info,
+        system.check_gpu,
+        plan_model,
+    )
+}
+
+
+def serve() -> None:
+    _forbid_core_dumps()
+    _send(None)
+    with open(os.devnull, "w") as nowhere:
+        for line in sys.stdin:
+            name, arguments, timeout = json.loads(line)
+            # Should the doctor be killed while a probe hangs, nobody else would end this process.
+            faulthandler.dump_traceback_later(2 * timeout + 10, exit=True, file=nowhere)
+            _send(_answer(name, arguments))
+            faulthandler.cancel_dump_traceback_later()
+
+
+def _answer(name: str, arguments: list[Any]) -> dict[str, Any]:
+    try:
+        result = _PROBES[name](*arguments)
+    except SurefootError as error:
+        return {"error": str(error)}
+    except Exception as error:  # On Windows, ctypes turns an access violation into one.
+        return {"crash": f"{type(error).__name__}: {error}"}
+    is_record = is_dataclass(result) and not isinstance(result, type)
+    return {"result": asdict(result) if is_record else result}
+
+
+def _send(answer: object) -> None:
+    print(f"\n{MARK}{json.dumps(answer)}", flush=True)
+
+
+def _forbid_core_dumps() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

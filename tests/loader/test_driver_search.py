@@ -1,0 +1,102 @@
+"""Which library the engine takes for NVIDIA's driver, on machines laid out in different ways."""
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support.fake_drivers import STUB, fake_driver
+from support.small_libraries import compile_library
+from surefoot.native import library
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It lays out Linux machines")
+
+WSL = "usr/lib/wsl/lib"
+LINKER = "on-the-linkers-path"
+KUBERNETES = "usr/local/nvidia/lib64"
+DEBIAN = f"usr/lib/{platform.machine()}-linux-gnu"
+
+# Moves every place of the driver's into the folder $ROOT, and so hides this machine's own too.
+_REDIRECT = f"""
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+void* dlopen(const char* name, int flags) {{
+    char moved[4096];
+    if (name != NULL && strstr(name, "libcuda.so") != NULL) {{
+        const char* folder = *name == '/' ? "" : "/{LINKER}/";
+        snprintf(moved, sizeof moved, "%s%s%s", getenv("ROOT"), folder, name);
+        name = moved;
+    }}
+    return ((void* (*)(const char*, int))dlsym(RTLD_NEXT, "dlopen"))(name, flags);
+}}
+"""
+# Without importing the package, which would take most of the time.
+_PRINT_DRIVER = """
+import ctypes, sys
+info = ctypes.create_string_buffer(8192)
+assert ctypes.CDLL(sys.argv[1]).sf_driver_get_info(info) == 0
+print(info.value.decode())
+"""
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("drivers")
+    return {
+        "driver": fake_driver(folder / "driver.so"),
+        "stub": fake_driver(folder / "stub.so", **STUB),
+        "redirect": compile_library(folder / "redirect.so", _REDIRECT, "-ldl"),
+    }
+
+
+def driver_found(**variables):
+    command = [sys.executable, "-S", "-c", _PRINT_DRIVER, library.find_library()]
+    variables = os.environ | {"SUREFOOT_CUDA_DRIVER": ""} | variables
+    return subprocess.check_output(command, env=variables, text=True).strip()
+
+
+@pytest.mark.parametrize(
+    ("machine", "chosen"),
+    [
+        pytest.param({}, None, id="none"),
+        pytest.param({LINKER: "driver", KUBERNETES: "driver"}, LINKER, id="plain"),
+        pytest.param({WSL: "driver", LINKER: "driver"}, WSL, id="WSL2 with a Linux driver"),
+        pytest.param({KUBERNETES: "driver"}, KUBERNETES, id="Kubernetes"),
+        pytest.param({"run/opengl-driver/lib": "driver"}, "run/opengl-driver/lib", id="NixOS"),
+        pytest.param({LINKER: "stub", DEBIAN: "driver"}, DEBIAN, id="a stub hides Docker's"),
+        pytest.param({LINKER: "stub", "usr/lib64": "driver"}, "usr/lib64", id="or Fedora's"),
+        pytest.param({LINKER: "stub", DEBIAN: "stub"}, LINKER, id="only stubs"),
+    ],
+)
+def test_the_choice(built, tmp_path, machine, chosen):
+    for folder, kind in machine.items():
+        (tmp_path / folder).mkdir(parents=True)
+        shutil.copy(built[kind], tmp_path / folder / "libcuda.so.1")
+    # The name that toolkits link with is never the driver.
+    (tmp_path / LINKER).mkdir(exist_ok=True)
+    shutil.copy(built["driver"], tmp_path / LINKER / "libcuda.so")
+    found = driver_found(LD_PRELOAD=str(built["redirect"]), ROOT=str(tmp_path))
+    assert found == (str(tmp_path / chosen / "libcuda.so.1") if chosen else "")
+
+
+@pytest.mark.skipif(os.path.exists(f"/{WSL}"), reason="WSL2's driver comes first")
+def test_the_dynamic_linker_is_asked_and_a_toolkit_is_not(built, tmp_path):
+    for folder in ("mounted here", "cuda/lib64", "cuda/lib64/stubs"):
+        (tmp_path / folder).mkdir(parents=True)
+        shutil.copy(built["driver"], tmp_path / folder / "libcuda.so.1")
+    search = f"{tmp_path}/mounted here:{os.environ.get('LD_LIBRARY_PATH', '')}"
+    toolkit = dict.fromkeys(("CUDA_PATH", "CUDA_HOME"), str(tmp_path / "cuda"))
+    assert (
+        driver_found(LD_LIBRARY_PATH=search, **toolkit) == f"{tmp_path}/mounted here/libcuda.so.1"
+    )
+    assert not driver_found(**toolkit).startswith(str(tmp_path))
+
+
+def test_the_variable_is_obeyed_even_if_it_names_a_stub(built):
+    assert driver_found(SUREFOOT_CUDA_DRIVER=str(built["stub"])) == str(built["stub"])

@@ -1,0 +1,31 @@
+"""Compiles small shared libraries, to stand for a faulty engine, its dependencies or a driver."""
+
+import os
+import subprocess
+from pathlib import Path
+
+CC = os.environ.get("CC", "cc")
+
+
+def compile_library(path: Path, source: str, *options: object, compiler: str = CC) -> Path:
+    """`options` may name libraries to link with."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    command = [*compiler.split(), "-shared", "-fPIC", "-xc", "-", "-xnone", "-o", path, *options]
+    subprocess.run(list(map(str, command)), input=source, text=True, check=True)
+    return path
+
+
+def elf_library(path: Path, *needs: Path, options=(), version=None, compiler=CC) -> Path:
+    """Calls a function of each of `needs`, and defines one, under the symbol version if given."""
+    options = [f"-Wl,-soname,{path.name}", "-nostdlib", *options]
+    if version:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (script := path.with_name("versions.map")).write_text(f"{version} {{ global: *; }};")
+        options.append(f"-Wl,--version-script={script}")
+    return compile_library(path, calling_source(path, needs), *options, *needs, compiler=compiler)
+
+
+def calling_source(path: Path, needs) -> str:
+    own, *theirs = ("f_" + each.name.encode().hex() for each in (path, *needs))
+    declarations = "".join(f"int {name}(void);" for name in theirs)
+    return f"{declarations} int {own}(void) {{ return 1{''.join(f' + {n}()' for n in theirs)}; }}"
