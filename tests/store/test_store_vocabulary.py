@@ -102,8 +102,8 @@ def test_pre_tokenizers_are_recognized(bpe, pre_tokenizer, ignore_merges, name):
         ({"pre_tokenizer": BYTES_ONLY | {"add_prefix_space": True}}, "add_prefix_space"),
         ({"pre_tokenizer": {"type": "Whitespace"}}, "Whitespace"),
         ({"normalizer": {"type": "Lowercase"}}, "Lowercase"),
-        ({"post_processor": {"type": "BertProcessing"}}, "BertProcessing"),
-        ({"model": {"type": "WordPiece"}}, "WordPiece"),
+        ({"post_processor": {"type": "RobertaProcessing"}}, "RobertaProcessing"),
+        ({"model": {"type": "Unigram"}}, "Unigram"),
     ],
 )
 def test_unknown_tokenizers_are_refused(bpe, changes, phrase):

@@ -68,6 +68,12 @@ class Device(IntEnum):
     REQUIRE_GPU = 3
 
 
+class Attention(IntEnum):
+    MODEL = 0
+    CAUSAL = 1
+    BOTH_WAYS = 2
+
+
 class Output(IntEnum):
     NONE = 0
     LOGITS = 1
@@ -160,6 +166,7 @@ class ContextParams(Structure):
         ("cache_bytes", c_int64),
         ("rope_freq_base", c_float),
         ("rope_freq_scale", c_float),
+        ("attention", c_int32),
         ("device", c_int32),
         ("gpu_layers", c_int32),
         ("main_gpu", c_int32),
@@ -175,6 +182,8 @@ class ContextInfo(Structure):
         ("trained_context_length", c_int32),
         ("vocab_size", c_int32),
         ("width", c_int32),
+        ("is_causal", c_int32),
+        ("has_logits", c_int32),
         ("threads", c_int32),
         ("device_count", c_int32),
         ("cache_positions", c_int64),

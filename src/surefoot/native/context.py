@@ -13,6 +13,7 @@ from surefoot.native.library import engine
 from surefoot.native.model_file import ModelFile
 from surefoot.native.placement import DevicePlacement, Placement
 
+Attention = abi.Attention
 Device = abi.Device
 Output = abi.Output
 Weights = abi.Weights
@@ -37,6 +38,7 @@ class ContextSettings:
     cache_bytes: int = 0
     rope_freq_base: float = 0.0
     rope_freq_scale: float = 0.0
+    attention: Attention = Attention.MODEL
     device: Device = Device.AUTO
     gpu_layers: int = 0
     main_gpu: int = 0
@@ -62,6 +64,8 @@ class Context:
         self.trained_context_length: int = info.trained_context_length
         self.vocab_size: int = info.vocab_size
         self.width: int = info.width
+        self.is_causal = bool(info.is_causal)
+        self.has_logits = bool(info.has_logits)
         self.threads: int = info.threads
 
     def close(self) -> None:

@@ -65,7 +65,7 @@ def fetch(request: Request) -> Path:
         return path
 
     def download(name: str) -> Path:
-        is_weights = not name.endswith((".json", ".jinja", ".model"))
+        is_weights = not name.endswith((".json", ".jinja", ".model", ".txt"))
         return repository.download(listing.commit, name, request.progress and is_weights)
 
     path = _obtain(request, listing, download)

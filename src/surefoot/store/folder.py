@@ -16,7 +16,7 @@ from surefoot.store.checkpoint import (
 )
 from surefoot.store.selection import choose_gguf, no_model_error
 
-_SOURCE_SUFFIXES = (".safetensors", ".json", ".model", ".jinja")
+_SOURCE_SUFFIXES = (".safetensors", ".json", ".model", ".jinja", "vocab.txt")
 _DIGEST_LENGTH = 12
 
 
@@ -35,6 +35,7 @@ def convert_folder(folder: Path, output: Path | None, weight_format: str, progre
     templates = folder / NAMED_TEMPLATES_FOLDER
     if os.path.isdir(templates):
         files += [f"{templates.name}/{name}" for name in _files_in(templates)]
+    files += _files_below(folder, "*Pooling/config.json")  # Of sentence-transformers.
 
     # A name is cut short to stay within the file system's limit.
     source = f"{folder.name[:40]}-{_digest(str(folder))}"
@@ -57,9 +58,9 @@ def _files_in(folder: Path) -> list[str]:
         raise ModelFileError(f"Cannot read the folder {folder}: {error.strerror}") from error
 
 
-def _files_below(folder: Path) -> list[str]:
+def _files_below(folder: Path, pattern: str = "*/*") -> list[str]:
     """Repositories nest files one level deep. Going deeper could mean walking a whole disk."""
-    names = glob.glob("*/*", root_dir=folder)
+    names = glob.glob(pattern, root_dir=folder)
     return [Path(name).as_posix() for name in names if _is_visible_file(folder / name)]
 
 

@@ -15,6 +15,7 @@ from surefoot.errors import (
 from surefoot.native.model_file import ModelFile
 from surefoot.native.vocabulary import TokenType, Vocabulary
 from surefoot.text.pretokenizers import PRE_TOKENIZERS, PreTokenizer
+from surefoot.text.wordpiece import BertSplitter
 from surefoot.warn import warn
 
 NO_TOKEN = -1
@@ -45,8 +46,10 @@ class Tokenizer:
         self._vocabulary = Vocabulary(file)
         self.size = self._vocabulary.size
 
-        is_sentencepiece = self._metadata["tokenizer.ggml.model"] == "llama"
-        self._pre = PreTokenizer((), adds_bos=True) if is_sentencepiece else self._pre_tokenizer()
+        kind = self._metadata["tokenizer.ggml.model"]
+        is_sentencepiece = kind == "llama"
+        self._bert = self._bert_splitter() if kind == "bert" else None
+        self._pre = self._pre_tokenizer() if kind == "gpt2" else PreTokenizer((), adds_bos=True)
         self._patterns = [regex.compile(f"({pattern})") for pattern in self._pre.patterns]
         self._adds_space = is_sentencepiece and self._flag("add_space_prefix", True)
 
@@ -54,6 +57,8 @@ class Tokenizer:
         self.eos = self._token_id("eos", 2 if is_sentencepiece else NO_TOKEN)
         self.adds_bos = self.bos != NO_TOKEN and self._flag("add_bos_token", self._pre.adds_bos)
         self.adds_eos = self.eos != NO_TOKEN and self._flag("add_eos_token", False)
+        if self._bert is not None:
+            self._frame_as_bert()
 
         named = {self.eos, self._token_id("eot"), self._token_id("eom")} - {NO_TOKEN}
         named.update(file.integers("tokenizer.ggml.eos_token_ids"))
@@ -106,7 +111,8 @@ class Tokenizer:
         ids = self.checked(tokens)
         text = b"".join(self.piece(token, special=special) for token in ids)
         # After a BOS, the space is the one that tokenizing put in front.
-        return text.removeprefix(b" ") if self._adds_space and ids[:1] == [self.bos] else text
+        adds_space = self._adds_space or self._bert is not None
+        return text.removeprefix(b" ") if adds_space and ids[:1] == [self.bos] else text
 
     def checked(self, tokens: Iterable[int]) -> list[int]:
         """The ids as a new list of plain ints, all in range."""
@@ -124,6 +130,8 @@ class Tokenizer:
         return ids
 
     def _words(self, text: bytes) -> list[bytes]:
+        if self._bert is not None:
+            return self._bert.words(text)
         if not self._patterns:
             return [b" " + text if self._adds_space else text]
         # Bytes that are not UTF-8 pass through as lone surrogates.
@@ -173,6 +181,25 @@ class Tokenizer:
             raise ModelFileError(f"the metadata value '{key}' should be a whole number")
         # Some converters write an id that is out of range to mean that there is none.
         return token if 0 <= token < self.size else NO_TOKEN
+
+    def _token_with_piece(self, piece: bytes) -> int:
+        return next(self._vocabulary.tokens_with_piece(piece), NO_TOKEN)
+
+    def _bert_splitter(self) -> BertSplitter:
+        # Older files do not say, but only a cased vocabulary has words with capitals.
+        lowercases = self._flag("normalizer.lowercase", self._token_with_piece(b" The") == NO_TOKEN)
+        strips_accents = self._flag("normalizer.strip_accents", lowercases)
+        return BertSplitter(lowercases=lowercases, strips_accents=strips_accents)
+
+    def _frame_as_bert(self) -> None:
+        """CLS and SEP serve as BOS and EOS, whichever keys and flags the file has for them."""
+        starts = self._token_id("cls"), self.bos, self._token_with_piece(b"[CLS]")
+        ends = self._token_id("seperator"), self.eos, self._token_with_piece(b"[SEP]")  # Sic.
+        self.bos, self.eos = (
+            next((token for token in choices if token != NO_TOKEN), NO_TOKEN)
+            for choices in (starts, ends)
+        )
+        self.adds_bos, self.adds_eos = self.bos != NO_TOKEN, self.eos != NO_TOKEN
 
     def _pre_tokenizer(self) -> PreTokenizer:
         name = self._metadata.get("tokenizer.ggml.pre")

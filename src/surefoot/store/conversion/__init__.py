@@ -6,6 +6,7 @@ from surefoot.store.checkpoint import CONFIG, Checkpoint
 from surefoot.store.conversion.architectures import describe_model
 from surefoot.store.conversion.documents import read_json
 from surefoot.store.conversion.layout import match_tensors
+from surefoot.store.conversion.pooling import pooling_metadata
 from surefoot.store.conversion.safetensors import read_tensor_index
 from surefoot.store.conversion.vocabulary import vocabulary_metadata
 from surefoot.store.conversion.writer import write_gguf
@@ -17,11 +18,13 @@ def convert_checkpoint(
     # The small files come first, so that a model is refused before its weights are downloaded.
     config = read_json(checkpoint, CONFIG)
     layout = describe_model(config)
+    settings = layout.metadata | pooling_metadata(checkpoint)
     vocabulary = vocabulary_metadata(checkpoint, config, layout.vocab_size)
     tensors = match_tensors(layout, read_tensor_index(checkpoint), checkpoint.origin)
     metadata = {
         "general.name": checkpoint.title,
-        **{f"{layout.architecture}.{key}": value for key, value in layout.metadata.items()},
+        **{f"{layout.architecture}.{key}": value for key, value in settings.items()},
+        **{f"tokenizer.ggml.{key}": value for key, value in layout.tokenizer_metadata.items()},
         **vocabulary,
     }
     write_gguf(destination, layout.architecture, metadata, tensors, weight_format, progress)

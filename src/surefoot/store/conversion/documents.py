@@ -86,17 +86,22 @@ def read_bytes(path: Path) -> bytes:
     return content
 
 
+def parse_json(checkpoint: Checkpoint, name: str) -> Any:
+    content = read_bytes(checkpoint.path_of(name))
+    try:
+        value = json.loads(content)
+        json.dumps(value, ensure_ascii=False).encode()  # JSON can spell text that UTF-8 cannot.
+    except (ValueError, RecursionError) as error:
+        raise ModelFileError(
+            f"{checkpoint.origin}/{name} is not valid JSON ({error}); download it again"
+        ) from error
+    return value
+
+
 def read_json(checkpoint: Checkpoint, name: str) -> Document:
     """A file that the checkpoint lacks reads as an empty object."""
     origin = f"{checkpoint.origin}/{name}"
-    if name not in checkpoint.files:
-        return Document(origin, {})
-    content = read_bytes(checkpoint.path_of(name))
-    try:
-        fields = json.loads(content)
-        json.dumps(fields, ensure_ascii=False).encode()  # JSON can spell text that UTF-8 cannot.
-    except (ValueError, RecursionError) as error:
-        raise ModelFileError(f"{origin} is not valid JSON ({error}); download it again") from error
+    fields = parse_json(checkpoint, name) if name in checkpoint.files else {}
     if not isinstance(fields, dict):
         raise ModelFileError(f"{origin} does not hold a JSON object; download it again")
     return Document(origin, fields)

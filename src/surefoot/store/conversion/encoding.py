@@ -16,7 +16,8 @@ _LARGEST_F16 = float(np.finfo(np.float16).max)
 
 
 def storage_type(tensor: OutputTensor, weight_format: str) -> GGMLQuantizationType:
-    if len(tensor.shape) == 1:  # Norms and biases are tiny, and readers expect them in F32.
+    # Norms and biases are tiny, and readers expect them in F32.
+    if tensor.is_f32 or len(tensor.shape) == 1:
         return GGMLQuantizationType.F32
     wanted = GGMLQuantizationType[weight_format.upper()]
     block_values, _ = GGML_QUANT_SIZES[wanted]

@@ -24,6 +24,7 @@ class TensorRule:
     fallback: str | None = None  # Another name under which the source may be stored.
     transform: Callable[[Floats], Floats] | None = None  # Keeps the shape.
     row_group: int = 1  # `transform` is given whole groups of this many rows.
+    is_f32: bool = False  # In every weight format, because readers expect that.
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,9 @@ class ModelLayout:
     block_count: int
     block_rules: list[TensorRule]  # `{}` in a name stands for the block's index.
     computed: Mapping[str, Floats] = field(default_factory=dict)
-    skipped_suffixes: tuple[str, ...] = ()  # Source tensors that are left out on purpose.
+    # The name that the rules know a stored tensor by. None leaves it out on purpose.
+    usual_name: Callable[[str], str | None] = str
+    tokenizer_metadata: Metadata = field(default_factory=dict)  # Keys lack `tokenizer.ggml.`.
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class OutputTensor:
     shape: tuple[int, ...]
     read_rows: Callable[[int, int], Floats]
     row_group: int = 1
+    is_f32: bool = False
 
 
 def match_tensors(
@@ -52,9 +56,13 @@ def match_tensors(
 ) -> list[OutputTensor]:
     """Every rule must find its tensor, and every tensor its rule."""
     tensors = [_computed_tensor(name, values) for name, values in layout.computed.items()]
+    wanted = [(layout.usual_name(name), tensor) for name, tensor in stored.items()]
+    by_name = {name: tensor for name, tensor in wanted if name is not None}
+    for tensor in by_name.values():
+        tensor.require_floats()
     for rule, block in _all_rules(layout):
         name = rule.source.format(block)
-        source = stored.get(name) or stored.get(rule.fallback or name)
+        source = by_name.get(name) or by_name.get(rule.fallback or name)
         if source is None:
             if rule.optional:
                 continue
@@ -70,12 +78,12 @@ def match_tensors(
         tensors.append(_converted_tensor(rule, block, source))
 
     unused = stored.keys() - {tensor.source for tensor in tensors}
-    unknown = sorted(name for name in unused if not name.endswith(layout.skipped_suffixes))
+    unknown = sorted(name for name in unused if layout.usual_name(name) is not None)
     if unknown:
         others = f" and {len(unknown) - 1} more" if len(unknown) > 1 else ""
         raise UnsupportedModelError(
             f"{origin} holds tensor {unknown[0]}{others}, unknown to the {layout.architecture} "
-            "architecture as its config.json describes it; use a plain causal language model"
+            "architecture as its config.json describes it; use the plain model"
         )
     return tensors
 
@@ -98,4 +106,4 @@ def _converted_tensor(rule: TensorRule, block: int | None, source: StoredTensor)
         return rule.transform(rows) if rule.transform else rows
 
     name = rule.target.format(block)
-    return OutputTensor(name, source.name, source.shape, read_rows, rule.row_group)
+    return OutputTensor(name, source.name, source.shape, read_rows, rule.row_group, rule.is_f32)

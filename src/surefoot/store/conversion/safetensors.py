@@ -32,6 +32,14 @@ class StoredTensor:
     path: Path
     offset: int
 
+    def require_floats(self) -> None:
+        if self.dtype not in _ITEM_BYTES:
+            raise UnsupportedModelError(
+                f"Tensor {self.name} in {self.path} is {self.dtype}, and only "
+                f"{', '.join(_ITEM_BYTES)} can be converted; use the unquantized model or a GGUF "
+                "file of it"
+            )
+
     def read_rows(self, start: int, stop: int) -> NDArray[np.float32]:
         """Return `tensor[start:stop]`."""
         row_bytes = math.prod(self.shape[1:]) * _ITEM_BYTES[self.dtype]
@@ -101,15 +109,12 @@ def _require_size(path: Path, size: int, needed: int) -> None:
 
 def _stored_tensor(name: str, entry: dict[str, Any], path: Path, data_start: int) -> StoredTensor:
     dtype, shape = entry["dtype"], tuple(entry["shape"])
-    if dtype not in _ITEM_BYTES:
-        raise UnsupportedModelError(
-            f"Tensor {name} in {path} is {dtype}, and only {', '.join(_ITEM_BYTES)} can be "
-            "converted; use the unquantized model or a GGUF file of it"
-        )
+    if not isinstance(dtype, str):
+        raise TypeError(f"tensor {name} has an invalid type")
     begin, end = entry["data_offsets"]
     if not all(type(number) is int and number >= 0 for number in (begin, end, *shape)):
         raise ValueError(f"tensor {name} has an invalid shape or offset")
-    if end - begin != math.prod(shape) * _ITEM_BYTES[dtype]:
+    if dtype in _ITEM_BYTES and end - begin != math.prod(shape) * _ITEM_BYTES[dtype]:
         raise ValueError(f"the size of tensor {name} contradicts its shape")
     return StoredTensor(name, shape, dtype, path, data_start + begin)
 

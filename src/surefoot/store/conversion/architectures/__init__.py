@@ -3,11 +3,13 @@
 from collections.abc import Callable
 
 from surefoot.errors import UnsupportedModelError
+from surefoot.store.conversion.architectures.bert import describe_bert
 from surefoot.store.conversion.architectures.llama import describe_llama, describe_mistral
 from surefoot.store.conversion.documents import Document
 from surefoot.store.conversion.layout import ModelLayout
 
 _BY_MODEL_TYPE: dict[str, Callable[[Document], ModelLayout]] = {
+    "bert": describe_bert,
     "llama": describe_llama,
     "mistral": describe_mistral,
 }

@@ -92,7 +92,8 @@ def describe_llama(config: Document) -> ModelLayout:
             *(map(_bias_of, feed_forward) if config.optional("mlp_bias", bool) else ()),
         ],
         computed=rope_tensors,
-        skipped_suffixes=(".rotary_emb.inv_freq",),  # Old checkpoints saved this derived table.
+        # Old checkpoints saved this derived table.
+        usual_name=lambda name: None if name.endswith(".rotary_emb.inv_freq") else name,
     )
 
 

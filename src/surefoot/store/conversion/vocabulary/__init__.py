@@ -14,6 +14,7 @@ from surefoot.store.conversion.vocabulary.sentencepiece_model import read_senten
 from surefoot.store.conversion.vocabulary.special_tokens import special_token_metadata
 from surefoot.store.conversion.vocabulary.tokenizer_json import read_tokenizer_json
 from surefoot.store.conversion.vocabulary.tokens import SPACE_MARK, Token, Vocabulary
+from surefoot.store.conversion.vocabulary.wordpiece import is_wordpiece, read_wordpiece
 
 _JSON = "tokenizer.json"
 _SENTENCEPIECE = "tokenizer.model"
@@ -25,14 +26,16 @@ def vocabulary_metadata(checkpoint: Checkpoint, config: Document, rows: int) -> 
     """Describe exactly `rows` tokens: one for each row of the embedding."""
     settings = read_json(checkpoint, "tokenizer_config.json")
     tokenizer = read_json(checkpoint, _JSON)
-    vocabulary = _read_base(checkpoint, tokenizer)
+    vocabulary = _read_base(checkpoint, settings, tokenizer)
     if rows > _MOST_ROWS or not all(i in range(rows) for i in vocabulary.tokens):
         raise ModelFileError(
             f"The {len(vocabulary.tokens)} tokens of {checkpoint.origin} do not suit its "
             f"vocab_size of {rows}; take the tokenizer and config.json from the same model"
         )
     tokens = _with_added(vocabulary, _added_tokens(checkpoint, settings, tokenizer), rows)
-    special = special_token_metadata(checkpoint, config, settings, tokenizer, tokens)
+    special: Metadata = {}
+    if not vocabulary.is_wordpiece:  # Its special tokens have other roles, and come with it.
+        special = special_token_metadata(checkpoint, config, settings, tokenizer, tokens)
     # tokenizer.json may list <unk> as just another special token. Some configs name EOS for it.
     unknown = special.get("unknown_token_id")
     if vocabulary.is_sentencepiece and isinstance(unknown, int) and tokens[unknown].text == "<unk>":
@@ -54,7 +57,9 @@ def vocabulary_metadata(checkpoint: Checkpoint, config: Document, rows: int) -> 
     return prefixed | chat_template_metadata(checkpoint, settings)
 
 
-def _read_base(checkpoint: Checkpoint, tokenizer: Document) -> Vocabulary:
+def _read_base(checkpoint: Checkpoint, settings: Document, tokenizer: Document) -> Vocabulary:
+    if is_wordpiece(checkpoint, tokenizer):
+        return read_wordpiece(checkpoint, settings, tokenizer)
     has_model = _SENTENCEPIECE in checkpoint.files
     if _JSON not in checkpoint.files:
         if has_model:

@@ -21,10 +21,10 @@ _PREPEND_MARK = {"type": "Prepend", "prepend": SPACE_MARK}
 def read_tokenizer_json(tokenizer: Document) -> Vocabulary:
     model = tokenizer.fields["model"]
     if model.get("type", "BPE") != "BPE":
-        raise _unsupported(tokenizer, "model", model["type"])
+        raise unsupported(tokenizer, "model", model["type"])
     for affix in ("continuing_subword_prefix", "end_of_word_suffix"):
         if model.get(affix):
-            raise _unsupported(tokenizer, affix, model[affix])
+            raise unsupported(tokenizer, affix, model[affix])
     merges = [merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]]
     if any(step["type"] == "ByteLevel" for step in _steps(tokenizer, "pre_tokenizer")):
         return _byte_level(tokenizer, merges)
@@ -38,8 +38,12 @@ def framing_tokens(tokenizer: Document) -> tuple[list[int], list[int]]:
     for step in _steps(tokenizer, "post_processor"):
         if step["type"] == "ByteLevel":  # It adjusts only offsets.
             continue
+        if step["type"] == "BertProcessing":
+            before.append(step["cls"][1])
+            after.append(step["sep"][1])
+            continue
         if step["type"] != "TemplateProcessing":
-            raise _unsupported(tokenizer, "post-processor", step["type"])
+            raise unsupported(tokenizer, "post-processor", step["type"])
         side = before
         for item in step["single"]:
             if "Sequence" in item:
@@ -47,7 +51,7 @@ def framing_tokens(tokenizer: Document) -> tuple[list[int], list[int]]:
             else:
                 side += step["special_tokens"][item["SpecialToken"]["id"]]["ids"]
     if len(before) > 1 or len(after) > 1:
-        raise _unsupported(tokenizer, "frame of special tokens", [before, after])
+        raise unsupported(tokenizer, "frame of special tokens", [before, after])
     return before, after
 
 
@@ -55,7 +59,7 @@ def _byte_level(tokenizer: Document, merges: list[list[str]]) -> Vocabulary:
     for step in _steps(tokenizer, "normalizer"):
         # GGUF cannot record NFC, but nearly all text is in that form already.
         if step["type"] != "NFC":
-            raise _unsupported(tokenizer, "normalizer", step)
+            raise unsupported(tokenizer, "normalizer", step)
     vocab = tokenizer.fields["model"]["vocab"]
     return Vocabulary(
         {index: Token(text) for text, index in vocab.items()},
@@ -78,7 +82,7 @@ def _pre_tokenizer_name(tokenizer: Document) -> str:
             if known.patterns == patterns and known.whole_words == wanted:
                 return name
     found = {"patterns": patterns, "ignore_merges": whole_words}
-    raise _unsupported(tokenizer, "pre-tokenizer", found)
+    raise unsupported(tokenizer, "pre-tokenizer", found)
 
 
 def _patterns(tokenizer: Document, step: Step) -> list[str]:
@@ -89,7 +93,7 @@ def _patterns(tokenizer: Document, step: Step) -> list[str]:
             return [DIGIT if individual else f"{DIGIT}+"]
         case {"type": "Split", "pattern": {"Regex": str(pattern)}, "behavior": "Isolated"}:
             return [pattern]
-    raise _unsupported(tokenizer, "pre-tokenizer", step)
+    raise unsupported(tokenizer, "pre-tokenizer", step)
 
 
 def _sentencepiece(tokenizer: Document, merges: list[list[str]]) -> Vocabulary:
@@ -116,7 +120,7 @@ def _adds_space(tokenizer: Document) -> bool:
             return bool(step.get("add_prefix_space", step.get("prepend_scheme") != "never"))
         case _, [] if normalizers in ([_MARK_SPACES], [_PREPEND_MARK, _MARK_SPACES]):
             return _PREPEND_MARK in normalizers
-    raise _unsupported(tokenizer, "normalizer or pre-tokenizer", normalizers + splitters)
+    raise unsupported(tokenizer, "normalizer or pre-tokenizer", normalizers + splitters)
 
 
 def _steps(tokenizer: Document, stage: str) -> list[Step]:
@@ -132,7 +136,7 @@ def _flatten(step: Step | None) -> list[Step]:
     return [leaf for child in children for leaf in _flatten(child)]
 
 
-def _unsupported(tokenizer: Document, part: str, found: object) -> UnsupportedModelError:
+def unsupported(tokenizer: Document, part: str, found: object) -> UnsupportedModelError:
     return UnsupportedModelError(
         f"{tokenizer.origin} has an unsupported {part}, so text would be tokenized wrongly: "
         f"{json.dumps(found)[:300]}"

@@ -24,3 +24,7 @@ class Vocabulary:
     @property
     def is_sentencepiece(self) -> bool:
         return self.metadata["model"] == "llama"
+
+    @property
+    def is_wordpiece(self) -> bool:
+        return self.metadata["model"] == "bert"

@@ -1,0 +1,51 @@
+"""BERT's way of normalizing text and cutting it into words, before WordPiece."""
+
+import string
+import unicodedata
+
+_IDEOGRAPHS = (
+    range(0x3400, 0x4DC0),
+    range(0x4E00, 0xA000),
+    range(0xF900, 0xFB00),
+    range(0x20000, 0x2A6E0),
+    range(0x2A700, 0x2B820),
+    range(0x2B920, 0x2CEB0),
+    range(0x2F800, 0x2FA20),
+)
+_DROPPED_CATEGORIES = ("Cc", "Cf", "Co")
+
+
+class BertSplitter(dict[int, str]):
+    """Each character is rewritten on its own, so this is a table for `str.translate`, filled as
+    characters turn up. Normalizing whole strings would be quadratic in a run of accents."""
+
+    def __init__(self, *, lowercases: bool, strips_accents: bool) -> None:
+        self._lowercases = lowercases
+        self._strips_accents = strips_accents
+
+    def words(self, text: bytes) -> list[bytes]:
+        return text.decode(errors="ignore").translate(self).encode().split()
+
+    def __missing__(self, code: int) -> str:
+        self[code] = rewritten = self._rewrite(chr(code))
+        return rewritten
+
+    def _rewrite(self, character: str) -> str:
+        category = unicodedata.category(character)
+        if character in "\t\n\r" or category.startswith("Z"):
+            return " "
+        if category in _DROPPED_CATEGORIES or character == "\N{REPLACEMENT CHARACTER}":
+            return ""
+        text = character
+        if self._strips_accents:
+            parts = unicodedata.normalize("NFD", text)
+            text = "".join(part for part in parts if unicodedata.category(part) != "Mn")
+        if self._lowercases:
+            text = text.lower()
+        if any(ord(character) in block for block in _IDEOGRAPHS):
+            return f" {text} "
+        return "".join(f" {part} " if _is_punctuation(part) else part for part in text)
+
+
+def _is_punctuation(character: str) -> bool:
+    return character in string.punctuation or unicodedata.category(character).startswith("P")

@@ -1,0 +1,63 @@
+"""Tiny random-weight BERT checkpoints, and what transformers makes of one."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tokenizers
+import torch
+import transformers
+
+from support.texts import PROSE, VARIED
+
+_SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+
+
+def make_bert_folder(
+    path: Path, *, lowercase: bool = True, kind: str = "BertModel", **config: Any
+) -> Path:
+    """Save an F32 model of the transformers class `kind`, with tokenizer.json and vocab.txt."""
+    path.mkdir(parents=True)
+    trained = tokenizers.BertWordPieceTokenizer(lowercase=lowercase)
+    trained.train_from_iterator(
+        [PROSE, *VARIED], 900, min_frequency=1, special_tokens=_SPECIAL, show_progress=False
+    )
+    trained.save_model(str(path))
+    transformers.BertTokenizer.from_pretrained(path, do_lower_case=lowercase).save_pretrained(path)
+
+    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4}
+    torch.manual_seed(0)
+    model = getattr(transformers, kind)(
+        transformers.BertConfig(
+            vocab_size=trained.get_vocab_size(), num_hidden_layers=2, **sizes | config
+        )
+    )
+    with torch.no_grad():  # Else attention is uniform, norms are all ones and biases all zeros.
+        for parameter in model.parameters():
+            parameter.add_(0.15 * torch.randn(parameter.shape))
+    transformers.utils.logging.disable_progress_bar()
+    model.save_pretrained(path)
+    return path
+
+
+def add_modules(folder: Path, pooling: dict[str, Any], *after: str) -> None:
+    """Makes the folder a sentence-transformers model."""
+    modules = [
+        {"path": f"{index}_{kind}" if index else "", "type": f"sentence_transformers.models.{kind}"}
+        for index, kind in enumerate(["Transformer", "Pooling", *after])
+    ]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    (folder / "1_Pooling").mkdir(exist_ok=True)
+    (folder / "1_Pooling" / "config.json").write_text(json.dumps(pooling))
+
+
+def encoded_by_transformers(
+    name: Path | str, texts: list[str]
+) -> tuple[list[list[int]], list[np.ndarray]]:
+    """Each text's token ids, and its hidden states."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    model = transformers.AutoModel.from_pretrained(name).eval()
+    ids = [tokenizer(text, truncation=True, max_length=512).input_ids for text in texts]
+    with torch.no_grad():
+        return ids, [model(torch.tensor([tokens]))[0][0].numpy() for tokens in ids]
