@@ -1,48 +1,40 @@
 """Run GGUF language models from Python.
 
-The public interface is the names in `__all__`, the module `surefoot.errors` and the `surefoot`
-command. Every other module is internal.
+The public interface is the names in `__all__`, the modules `errors` and `llama_*`, and the
+`surefoot` command. Every other module is internal.
 """
 
-from typing import TYPE_CHECKING
+import importlib as _importlib
+import typing as _typing
 
-from surefoot import errors
-from surefoot.errors import SurefootError, SurefootWarning
-from surefoot.generation.request import (
-    LogitsProcessor,
-    LogitsProcessorList,
-    MinTokensLogitsProcessor,
-    StoppingCriteria,
-    StoppingCriteriaList,
-)
-from surefoot.llama import Llama
-from surefoot.state.llama_state import LlamaState
-
-if TYPE_CHECKING:
-    from surefoot.async_llama import AsyncLlama
-else:
-
-    def __getattr__(name: str) -> object:
-        if name != "AsyncLlama":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from surefoot.async_llama import AsyncLlama  # asyncio is slow to import.
-
-        return AsyncLlama
-
+from surefoot import errors as errors
+from surefoot.async_llama import AsyncLlama as AsyncLlama
+from surefoot.compat import names as _names
+from surefoot.compat.installing import install_as_llama_cpp as install_as_llama_cpp
+from surefoot.errors import SurefootError as SurefootError
+from surefoot.errors import SurefootWarning as SurefootWarning
+from surefoot.generation.request import LogitsProcessor as LogitsProcessor
+from surefoot.generation.request import LogitsProcessorList as LogitsProcessorList
+from surefoot.generation.request import MinTokensLogitsProcessor as MinTokensLogitsProcessor
+from surefoot.generation.request import StoppingCriteria as StoppingCriteria
+from surefoot.generation.request import StoppingCriteriaList as StoppingCriteriaList
+from surefoot.llama import Llama as Llama
+from surefoot.llama_cache import *  # noqa: F403
+from surefoot.llama_cpp import *  # noqa: F403
+from surefoot.llama_grammar import LlamaGrammar as LlamaGrammar
+from surefoot.llama_speculative import LlamaDraftModel as LlamaDraftModel
+from surefoot.llama_tokenizer import BaseLlamaTokenizer as BaseLlamaTokenizer
+from surefoot.llama_tokenizer import LlamaTokenizer as LlamaTokenizer
+from surefoot.llama_types import *  # noqa: F403
+from surefoot.state.llama_state import LlamaState as LlamaState
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "AsyncLlama",
-    "Llama",
-    "LlamaState",
-    "LogitsProcessor",
-    "LogitsProcessorList",
-    "MinTokensLogitsProcessor",
-    "StoppingCriteria",
-    "StoppingCriteriaList",
-    "SurefootError",
-    "SurefootWarning",
-    "__version__",
-    "errors",
-]
+# Type checkers follow the imports above only if they see neither of these.
+if not _typing.TYPE_CHECKING:
+    __all__ = ["__version__", "errors", *_names.exported(globals())]
+
+    def __getattr__(name):
+        if name in _names.MODULES:
+            return _importlib.import_module(f"{__name__}.{name}")
+        raise _names.missing(__name__, name)

@@ -482,11 +482,11 @@ class Llama:
 
     @property
     def model(self) -> ModelHandle:
-        return ModelHandle(self._model.tokenizer, self.metadata)
+        return ModelHandle(self)
 
     @property
     def ctx(self) -> ContextHandle:
-        return ContextHandle(self.model, self.n_ctx())
+        return ContextHandle(self)
 
     @property
     def placement(self) -> Placement:
@@ -593,3 +593,13 @@ class Llama:
 
 def _stderr_is_terminal() -> bool:
     return sys.stderr is not None and sys.stderr.isatty()
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        """Programs import most of llama-cpp-python's top-level names from this module too."""
+        package = sys.modules[__package__]
+        if name in getattr(package, "__all__", ()) and not name.startswith("_"):
+            return getattr(package, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,21 +1,36 @@
 """What `Llama.model` and `Llama.ctx` give, in place of llama.cpp's pointers."""
 
+import operator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-from surefoot.text.tokenizer import Tokenizer
+from surefoot.errors import InvalidArgumentError
+
+if TYPE_CHECKING:
+    from surefoot.llama import Llama
 
 
 @dataclass(frozen=True)
 class ModelHandle:
     """Only the low-level calls of `surefoot.llama_cpp` can use it."""
 
-    _tokenizer: Tokenizer
-    _metadata: dict[str, str]
+    _llm: "Llama"
 
 
 @dataclass(frozen=True)
 class ContextHandle:
     """Only the low-level calls of `surefoot.llama_cpp` can use it."""
 
-    _model: ModelHandle
-    _context_length: int
+    _llm: "Llama"
+
+
+def owner(handle: object, kind: type[ModelHandle | ContextHandle]) -> "Llama":
+    if not isinstance(handle, kind):
+        wanted = "llm.model" if kind is ModelHandle else "llm.ctx"
+        raise InvalidArgumentError(f"This call takes {wanted}, not {type(handle).__name__}")
+    return handle._llm
+
+
+def integer(value: Any) -> int:
+    """Callers of a C function may wrap a number in a ctypes type."""
+    return operator.index(getattr(value, "value", value))

@@ -1,0 +1,36 @@
+"""llama.cpp's C functions for the whole process, which programs call as they start."""
+
+import ctypes
+
+from surefoot.errors import DeviceError
+from surefoot.native import system
+
+__all__ = [
+    "llama_backend_free",
+    "llama_backend_init",
+    "llama_log_callback",
+    "llama_log_set",
+    "llama_supports_gpu_offload",
+]
+
+llama_log_callback = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
+
+
+def llama_backend_init() -> None:
+    """Does nothing: the engine needs no setting up."""
+
+
+def llama_backend_free() -> None:
+    """Does nothing: each model frees what it holds."""
+
+
+def llama_log_set(log_callback: object, user_data: object, /) -> None:
+    """Does nothing: the engine prints nothing, and Python's logs go to the logger `surefoot`."""
+
+
+def llama_supports_gpu_offload() -> bool:
+    """Whether this build has CUDA kernels, and the driver finds a GPU."""
+    try:
+        return system.build_info().cuda_version is not None and system.gpu_count() > 0
+    except DeviceError:
+        return False
