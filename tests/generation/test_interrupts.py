@@ -14,6 +14,7 @@ from support.replies import text_of
 from support.scheduling import load_with_least_cache, varied_requests
 from surefoot import Llama
 from surefoot.generation import batching
+from surefoot.llama_grammar import LlamaGrammar
 
 WATCHED = ("surefoot.generation", "surefoot.native", "surefoot.text.reply", "threading")
 
@@ -72,6 +73,40 @@ def test_an_interrupt_anywhere_in_a_completion(tiny_path):
         if not raised:
             break
     assert chance > 100
+
+
+def test_an_interrupt_anywhere_spares_another_replys_grammar_scores_and_guesses(tiny_path):
+    llm = Llama(tiny_path, device="cpu", n_threads=1, draft_model=lambda _: [ord("1")])
+    grammar = LlamaGrammar.from_string('root ::= [a-z] "1" [A-Z] "1" [0-9]')
+    bystander = {"seed": 1, "grammar": grammar, "logprobs": 1, "mirostat_mode": 2, "stream": True}
+    expected = [chunk["choices"] for chunk in llm([1], **bystander)]
+    for chance in itertools.count():
+        stream = llm([1], **bystander)
+        first = next(stream)
+        with interrupt_at(chance) as raised:
+            llm([2], max_tokens=2, temperature=0)
+        assert [chunk["choices"] for chunk in (first, *stream)] == expected, raised
+        if not raised:
+            break
+    assert chance > 100
+
+
+def test_an_interrupt_anywhere_in_load_state_leaves_the_old_state_or_the_new(tiny_path, llm):
+    context, states = open_context(tiny_path), {}
+    for tokens in ((1, 2, 3), (4, 5)):
+        llm.reset()
+        llm.eval(tokens)
+        states[tokens] = llm.save_state()
+    for chance in itertools.count():
+        llm.load_state(states[1, 2, 3])
+        with interrupt_at(chance) as raised:
+            llm.load_state(states[4, 5])
+        assert tuple(llm.eval_tokens) in states, raised
+        llm.eval([6])
+        assert_same_bits(llm.scores[-1], logits_of(context, llm.eval_tokens)[-1])
+        if not raised:
+            break
+    assert chance > 20
 
 
 def test_an_interrupt_anywhere_in_eval(tiny_path):

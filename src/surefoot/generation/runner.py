@@ -85,6 +85,7 @@ class Runner:
         if self.scheduler.default.can_restore(saved):
             self.scheduler.restore_default(saved)
         else:
+            self.scheduler.truncate_default(0)
             self.run(Job(Request(saved.tokens, max_tokens=0), interactive=True))
 
     def sample(self, request: Request, index: int | None) -> int:
