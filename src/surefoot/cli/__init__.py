@@ -25,9 +25,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()  # Here, where a full disk can still be reported.
     except KeyboardInterrupt:
         return _INTERRUPTED
-    except BrokenPipeError:
-        return _PIPE_CLOSED
     except (UsageError, SurefootError, OSError, MemoryError) as error:
+        if console.is_closed_pipe(error):
+            return _PIPE_CLOSED
         console.error(error)
         return _BAD_USAGE if isinstance(error, UsageError) else _FAILED
     finally:

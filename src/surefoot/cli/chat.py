@@ -8,10 +8,11 @@ from surefoot.cli.conversation import Conversation
 from surefoot.cli.line_editor import enable_line_editing, read_line, read_rest_of_message
 from surefoot.errors import SurefootError
 
-_HELP = '''\
+_END_OF_INPUT = "Ctrl-Z" if sys.platform == "win32" else "Ctrl-D"
+_HELP = f'''\
 /help, /?     Show this help
 /clear        Forget the conversation
-/bye, /exit   Leave, as Ctrl-D does
+/bye, /exit   Leave, as {_END_OF_INPUT} does
 """           Begin and end a message of several lines
 \\             At the end of a line, carry on with the next
 Ctrl-C        Stop the reply, or discard what is typed'''
@@ -30,7 +31,7 @@ def chat(conversation: Conversation, *, greet: bool) -> None:
             if not _take_turn(conversation):
                 return
         except KeyboardInterrupt:
-            _say("\nUse Ctrl-D or /bye to leave.")
+            _say(f"\nUse {_END_OF_INPUT} or /bye to leave.")
         except EOFError:
             _say("")
             return

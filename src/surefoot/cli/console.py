@@ -1,10 +1,13 @@
 """What the commands say on stderr, and text that is safe to show on a terminal."""
 
+import errno
 import io
 import os
 import re
+import stat
 import sys
 from contextlib import suppress
+from typing import TextIO
 
 # Control characters, line separators, and the marks that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -27,7 +30,27 @@ def prepare_streams() -> None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115 (it lives as long as we do)
         if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
             with suppress(io.UnsupportedOperation):  # A caller of `main` has begun to read it.
-                stream.reconfigure(errors="replace")
+                stream.reconfigure(encoding=_encoding_for(stream), errors="replace")
+
+
+def _encoding_for(stream: TextIO) -> str:
+    """Windows gives pipes and files a legacy code page, which would lose most scripts."""
+    is_chosen = bool(os.environ.get("PYTHONIOENCODING"))
+    return "utf-8" if sys.platform == "win32" and not is_chosen else stream.encoding
+
+
+def is_terminal(stream: TextIO) -> bool:
+    """On Windows, `isatty` is true of the null device too."""
+    if sys.platform == "win32" and stream.isatty():
+        return type(getattr(getattr(stream, "buffer", None), "raw", None)) is not io.FileIO
+    return stream.isatty()
+
+
+def is_closed_pipe(cause: BaseException) -> bool:
+    """Whether the reader of the output has gone. Windows calls that an invalid argument."""
+    if sys.platform == "win32" and isinstance(cause, OSError) and cause.errno == errno.EINVAL:
+        return cause.filename is None and stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)
+    return isinstance(cause, BrokenPipeError)
 
 
 def discard_unwritable_output() -> None:
@@ -67,7 +90,11 @@ def status(text: str) -> None:
 
 
 def shows_styles() -> bool:
-    return os.environ.get("TERM", "dumb") != "dumb" and not os.environ.get("NO_COLOR")
+    # Windows Terminal sets no TERM.
+    is_capable = os.environ.get("TERM", "dumb") != "dumb" or (
+        sys.platform == "win32" and "WT_SESSION" in os.environ
+    )
+    return is_capable and not os.environ.get("NO_COLOR")
 
 
 def warning(message: object) -> None:

@@ -13,13 +13,33 @@ from surefoot.errors import StorageError
 _DRAFT_SUFFIX = ".surefoot-draft"
 
 if sys.platform == "win32":
+    import filecmp
+    import time
+
+    # A virus scanner or an indexer opens each new file for a moment, which stops its renaming.
+    _RETRY_SECONDS = (0.05, 0.2, 0.5, 1.0, 2.0)
+    _IDLE_SECONDS = 60
 
     def _try_lock(file: BinaryIO) -> bool:
-        return True  # Windows itself refuses to delete a file that a writer holds open.
+        """Windows itself refuses to delete a draft that its writer holds open. One that has just
+        been closed is about to be renamed."""
+        return time.time() - os.fstat(file.fileno()).st_mtime > _IDLE_SECONDS
 
     def _publish(file: BinaryIO, destination: Path) -> None:
-        file.close()  # Nor does it rename one.
-        os.replace(file.name, destination)
+        file.close()
+        for pause in (*_RETRY_SECONDS, 0):
+            with suppress(PermissionError):
+                os.replace(file.name, destination)
+                return
+            # Another process made the same file first, and has loaded it.
+            with suppress(OSError):
+                if filecmp.cmp(file.name, destination, shallow=False):
+                    return
+            time.sleep(pause)
+        raise StorageError(
+            f"Cannot replace {destination}: it is read-only, or a program has it open; close "
+            "that, or choose another name"
+        )
 
 else:
     import fcntl

@@ -97,7 +97,7 @@ def execute(arguments: Namespace) -> None:
     from surefoot.cli.chat import chat
     from surefoot.cli.conversation import Conversation
 
-    is_chat = not arguments.prompt and arguments.stdin is None and sys.stdin.isatty()
+    is_chat = not arguments.prompt and arguments.stdin is None and console.is_terminal(sys.stdin)
     prompt = None if is_chat else _read_prompt(arguments)  # First, since loading may take long.
     options = {name: getattr(arguments, name) for name in [*_SAMPLING, "stop"]}
     options["max_tokens"] = arguments.max_tokens if arguments.max_tokens > 0 else None
@@ -132,7 +132,7 @@ def _read_prompt(arguments: Namespace) -> str:
 def _should_read_stdin(arguments: Namespace) -> bool:
     if arguments.stdin is not None:
         return bool(arguments.stdin)
-    if sys.stdin.isatty():
+    if console.is_terminal(sys.stdin):
         return False
     if not arguments.prompt or piped_text.text_is_coming(_PIPE_PATIENCE_SECONDS):
         return True
