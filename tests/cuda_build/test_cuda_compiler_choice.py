@@ -100,4 +100,4 @@ def test_the_fetched_compiler_is_refused_with_the_cure(
     ).error
     assert "compiler from PyPI" in error
     assert "CUDA 12.9's toolkit" in error
-    assert "prebuilt wheel" in error
+    assert "scripts/build-wheels" in error
