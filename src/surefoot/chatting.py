@@ -25,6 +25,7 @@ def prepare(llm: "Llama", options: Mapping[str, Any]) -> Call:
         given = {name: value for name, value in options.items() if name != "chat_template_kwargs"}
         return HandlerCall(functools.partial(handler, llama=llm, **given))
 
+    llm._runner.require_generation()  # Before the template, which an encoder lacks.
     own_kwargs = arguments.keywords("chat_template_kwargs", options["chat_template_kwargs"])
     plan = llm._model.prompter.plan(
         options["messages"],

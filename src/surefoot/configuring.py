@@ -11,7 +11,7 @@ from surefoot.errors import InvalidArgumentError, ModelWarning
 from surefoot.generation.embedding import Pooling
 from surefoot.generation.speculation import Drafter, drafter_from_function
 from surefoot.loading import LoadedModel
-from surefoot.native.context import ContextSettings, Weights
+from surefoot.native.context import Attention, ContextSettings, Weights
 from surefoot.native.handles import checked_float
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.warn import warn
@@ -19,6 +19,9 @@ from surefoot.warn import warn
 _CONTEXT_MULTIPLE = 256
 _GGML_TYPE_F16 = 1
 _UNSPECIFIED = -1
+
+# By llama.cpp's values.
+_ATTENTION_TYPES = {_UNSPECIFIED: Attention.MODEL, 0: Attention.CAUSAL, 1: Attention.BOTH_WAYS}
 
 # These tune llama.cpp.
 _IGNORED = (
@@ -30,7 +33,6 @@ _IGNORED = (
 _REFUSED: dict[str, tuple[object, ...]] = {
     "kv_overrides": (None, {}),
     "rope_scaling_type": (None, _UNSPECIFIED),
-    "attention_type": (_UNSPECIFIED,),
     "yarn_ext_factor": (-1,),
     "yarn_attn_factor": (1,),
     "yarn_beta_fast": (32,),
@@ -87,6 +89,7 @@ def checked_settings(options: Mapping[str, Any]) -> ContextSettings:
             f"tokenizer must be a BaseLlamaTokenizer, such as LlamaHFTokenizer(tokenizer), not a "
             f"{type(tokenizer).__name__}"
         )
+    attention = _UNSPECIFIED if options["attention_type"] is None else options["attention_type"]
     n_ctx = arguments.whole_number("n_ctx", options["n_ctx"] or 0, 0, 2**30)
     settings = ContextSettings(
         context_length=-(-n_ctx // _CONTEXT_MULTIPLE) * _CONTEXT_MULTIPLE,
@@ -94,6 +97,7 @@ def checked_settings(options: Mapping[str, Any]) -> ContextSettings:
         weights=Weights.AUTO if options["use_mmap"] else Weights.COPY,
         rope_freq_base=checked_float("rope_freq_base", options["rope_freq_base"] or 0),
         rope_freq_scale=checked_float("rope_freq_scale", options["rope_freq_scale"] or 0),
+        attention=_ATTENTION_TYPES[arguments.whole_number("attention_type", attention, -1, 1)],
     )
     names = ("device", "n_gpu_layers", "main_gpu", "split_mode", "tensor_split")
     return with_devices(settings, **{name: options[name] for name in names})
@@ -104,8 +108,9 @@ def check_against_model(options: Mapping[str, Any], model: LoadedModel) -> None:
         _check_draft_vocabulary(draft._model.tokenizer, model.tokenizer)
     is_stretched = options["rope_freq_base"] or options["rope_freq_scale"]
     if model.runner and not is_stretched:
-        trained = model.runner.scheduler.context.trained_context_length
-        if (options["n_ctx"] or 0) > trained:
+        context = model.runner.scheduler.context
+        trained = context.trained_context_length
+        if min(options["n_ctx"] or 0, context.context_length) > trained:
             warn(
                 f"n_ctx={options['n_ctx']} is more than the {trained} tokens that the model was "
                 "trained on; its answers will degrade beyond that",

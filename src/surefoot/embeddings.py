@@ -5,12 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from surefoot.errors import InvalidArgumentError, StateError, TruncationWarning
+from surefoot.errors import (
+    ContextOverflowError,
+    InvalidArgumentError,
+    StateError,
+    TruncationWarning,
+    UnsupportedFeatureError,
+)
 from surefoot.generation.embedding import EmbeddingJob, Pooling
 from surefoot.generation.job import Job
-from surefoot.generation.request import check_length
 from surefoot.generation.runner import Runner
 from surefoot.llama_types import CreateEmbeddingResponse, Embedding
+from surefoot.native.context import Context
+from surefoot.text.tokenizer import Tokenizer
 from surefoot.warn import warn
 
 if TYPE_CHECKING:
@@ -28,20 +35,17 @@ class EmbeddingCall:
         self._is_single = isinstance(input, str | bytes)
         if not isinstance(input, Iterable):
             raise InvalidArgumentError(f"input must be a string or a list of them, not {input!r}")
-        inputs = [_tokens(llm, each) for each in ([input] if self._is_single else input)]
-        limit = llm.n_ctx()
-        if truncate and (long := [len(tokens) for tokens in inputs if len(tokens) > limit]):
-            warn(
-                f"{len(long)} of {len(inputs)} inputs, of up to {max(long)} tokens, are cut to the "
-                f"context of {limit}: split them, or load the model with a larger n_ctx",
-                TruncationWarning,
+        if (pooling := Pooling(llm.pooling_type())) == Pooling.RANK:
+            raise UnsupportedFeatureError(
+                "The model is a reranker, whose scores are not supported: use an embedding model, "
+                "or pass another pooling_type for this one's hidden states"
             )
-            kept_at_end = int(llm._model.tokenizer.adds_eos)
-            for tokens in inputs:
-                del tokens[limit - kept_at_end : len(tokens) - kept_at_end]
-        for tokens in inputs:
-            check_length(len(tokens), limit, advice="shorten the input")
-        self.jobs = [EmbeddingJob(tokens, Pooling(llm.pooling_type())) for tokens in inputs]
+        inputs = [_tokens(llm, each) for each in ([input] if self._is_single else input)]
+        context = self._runner.scheduler.context
+        _fit(inputs, context, llm._model.tokenizer, truncate=truncate)
+        self.jobs = [
+            EmbeddingJob(tokens, pooling, is_indivisible=not context.is_causal) for tokens in inputs
+        ]
 
     def run(self) -> "EmbeddingCall":
         self._runner.run_all(self.jobs, _raise_failure)
@@ -83,6 +87,32 @@ def _tokens(llm: "Llama", input: Any) -> list[int]:
     if not isinstance(input, str | bytes):
         return llm._model.tokenizer.checked(input)
     return llm.tokenize(input) or llm._model.tokenizer.tokenize_prompt("")
+
+
+def _fit(
+    inputs: list[list[int]], context: Context, tokenizer: Tokenizer, *, truncate: bool
+) -> None:
+    """Cuts inputs in place. One that ends in EOS or SEP still does."""
+    if not all(inputs):
+        raise InvalidArgumentError("An input has no tokens")
+    limit = context.context_length
+    if not (long := [tokens for tokens in inputs if len(tokens) > limit]):
+        return
+    longest = max(map(len, long))
+    advice = ", or load the model with a larger n_ctx" * (limit < context.trained_context_length)
+    if not truncate:
+        raise ContextOverflowError(
+            f"Requested tokens ({longest}) exceed context window of {limit}: "
+            f"shorten the input{advice}"
+        )
+    warn(
+        f"{len(long)} of {len(inputs)} inputs, of up to {longest} tokens, are cut to the context "
+        f"of {limit}: split them{advice}",
+        TruncationWarning,
+    )
+    for tokens in long:
+        kept_at_end = int(tokenizer.adds_eos and tokens[-1] == tokenizer.eos)
+        del tokens[limit - kept_at_end : len(tokens) - kept_at_end]
 
 
 def _raise_failure(job: Job) -> None:

@@ -510,7 +510,8 @@ class Llama:
         return self._model.tokenizer.eos
 
     def token_nl(self) -> int:
-        return self._model.tokenizer.tokenize(b"\n", add_bos=False, special=False)[-1]
+        """-1 where a newline is only white space, as in BERT."""
+        return (self._model.tokenizer.tokenize(b"\n", add_bos=False, special=False) or [-1])[-1]
 
     def pooling_type(self) -> int:
         return self.context_params.pooling_type

@@ -9,7 +9,9 @@ from gpu_reference import F16_ERROR, assert_close, exact_twin, on_cpu, on_gpu, r
 from support.decoding import open_context, random_tokens
 from support.tiny_bert import SMALL_BERT, TinyBert, hidden_states
 from support.tiny_gguf import SMALL, Shape, TinyModel, every_format
-from surefoot.errors import DeviceError, NumericError
+from surefoot import Llama
+from surefoot.errors import DeviceError, DeviceWarning, NumericError
+from surefoot.generation import batching
 from surefoot.native.context import Attention, ContextSettings, Device, Output
 
 # A call for each kind of kernel: tiles beside single rows, a few tokens, and one.
@@ -93,3 +95,14 @@ def test_the_self_check_covers_an_encoder_only_for_an_encoder(machine, write, sm
 def test_a_pass_too_long_for_a_grid_is_named(gpu, write):
     with pytest.raises(DeviceError, match="both ways over at most 65535 tokens"):
         on_gpu(write(TinyModel("F32", SMALL)), attention=Attention.BOTH_WAYS, context_length=70000)
+
+
+@pytest.mark.parametrize("fault", ["launch:5:719", "sync:2:999"])
+def test_embedding_goes_on_from_the_cpu(machine, write, monkeypatch, fault):
+    monkeypatch.setattr(batching, "MOST_ROWS", batching.FEWEST_ROWS)  # Several calls.
+    path, texts = write(TinyBert()), ["a b c " * count for count in (9, 1, 8, 2)]
+    with Llama(path, embedding=True) as llm:
+        machine.set_faults(f"--fail {fault}")
+        with pytest.warns(DeviceWarning, match="carries on from the CPU"):
+            got = llm.embed(texts)
+    assert_close(np.array(got), np.array(Llama(path, embedding=True, device="cpu").embed(texts)))

@@ -49,7 +49,11 @@ class Batcher:
         chunks = []
         for job in jobs:
             count = 1
-            if job.backlog > 1:
+            if job.is_indivisible:
+                count, room = job.backlog, room - job.backlog
+                if room < 0 and chunks:
+                    break
+            elif job.backlog > 1:
                 if room <= 0:
                     continue
                 is_wide = job.wants_every_output and job.output == Output.LOGITS

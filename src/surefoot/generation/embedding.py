@@ -24,8 +24,9 @@ class EmbeddingJob(Job):
     output = Output.HIDDEN
     is_private = True
 
-    def __init__(self, tokens: list[int], pooling: Pooling) -> None:
+    def __init__(self, tokens: list[int], pooling: Pooling, *, is_indivisible: bool) -> None:
         super().__init__(Request(tokens, max_tokens=0))
+        self.is_indivisible = is_indivisible
         self.embedding: Floats  # Once it has finished. Without pooling, a row for each token.
         self._pooling = pooling
         # By position, so that a replay overwrites them, and the batching cannot change their sum.

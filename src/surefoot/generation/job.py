@@ -16,6 +16,8 @@ class Job:
     output = Output.LOGITS
     # Whether it runs on a new sequence, and so neither uses nor disturbs the default one.
     is_private = False
+    # Whether all its tokens must be in one call, as they attend to each other both ways.
+    is_indivisible = False
 
     def __init__(self, request: Request, *, interactive: bool = False) -> None:
         """An `interactive` job takes over the default sequence, whoever is using it."""

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
-from surefoot.errors import InvalidArgumentError, StateError
+from surefoot.errors import InvalidArgumentError, StateError, UnsupportedFeatureError
 from surefoot.generation.admission import MOST_RUNNING_JOBS
 from surefoot.generation.chooser import Chooser
 from surefoot.generation.constraints import Constraints
@@ -33,8 +33,21 @@ class Runner:
         self._constraints = Constraints(tokenizer)
         self._context_length = scheduler.context.context_length
 
+    def require_generation(self) -> None:
+        if not self.scheduler.context.has_logits:
+            raise UnsupportedFeatureError(
+                "This is an embedding model, which cannot generate text: choose a language model, "
+                "or load this one with embedding=True and call embed()"
+            )
+        if not self.scheduler.context.is_causal:
+            raise UnsupportedFeatureError(
+                "The model attends both ways, so it can embed text but not generate it: load it "
+                "with attention_type=0"
+            )
+
     def reply_job(self, request: Request, drafter: Drafter | None = None) -> ReplyJob:
         """Checks the request now, so that a stream fails where it is made, not where it is read."""
+        self.require_generation()
         check_length(request.length, self._context_length, spare=1)
         room = self._context_length - request.length
         request.max_tokens = min(request.max_tokens, room) if request.max_tokens > 0 else room
@@ -66,6 +79,7 @@ class Runner:
 
     def stream_tokens(self, request: Request, drafter: Drafter | None = None) -> TokenStream:
         """Goes on past end tokens, until a criterion or a grammar ends it or the context fills."""
+        self.require_generation()
         earlier = len(self.scheduler.default.tokens) if request.appends else 0
         check_length(earlier + request.length, self._context_length)
         request.max_tokens = sys.maxsize
@@ -75,11 +89,13 @@ class Runner:
 
     def evaluate(self, tokens: list[int]) -> None:
         """Appends to the default sequence."""
+        self.require_generation()
         if tokens:
             self.run(Job(Request(tokens, max_tokens=0, appends=True), interactive=True))
 
     def restore(self, saved: SavedSequence) -> None:
         """Replaces the default sequence. Logits that the state lacks are computed again."""
+        self.require_generation()
         if saved.tokens:
             check_length(len(saved.tokens), self._context_length, advice="the state is too long")
         if self.scheduler.default.can_restore(saved):
@@ -90,6 +106,7 @@ class Runner:
 
     def sample(self, request: Request, index: int | None) -> int:
         """Chooses what follows the default sequence's token at `index`, by default its last."""
+        self.require_generation()
         tokens, logits = self._logits_at(index)
         request.delivered = tokens  # So that the penalties count them.
         return Chooser(request, self._constraints, is_grammar_new=True).choose(logits)

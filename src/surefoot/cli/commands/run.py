@@ -104,6 +104,7 @@ def execute(arguments: Namespace) -> None:
     with model_options.load_model(
         arguments, n_ctx=arguments.ctx_size, seed=arguments.seed, chat_format=arguments.chat_format
     ) as llm:
+        llm._runner.require_generation()
         if arguments.verbose:
             threads = console.counted(llm.n_threads, "thread")
             console.status(f"Loaded {console.printable(llm.model_path)}\n{llm.placement}")
