@@ -1,10 +1,13 @@
 """Ctrl-C, wherever it lands, ends one call and spoils nothing else."""
 
+import _thread
 import inspect
 import itertools
+import math
 import signal
 import sys
 import threading
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -13,8 +16,10 @@ from support.decoding import assert_same_bits, logits_of, open_context, random_t
 from support.replies import text_of
 from support.scheduling import load_with_least_cache, varied_requests
 from surefoot import Llama
-from surefoot.generation import batching
+from surefoot.errors import StateError
+from surefoot.generation import batching, interruptible
 from surefoot.llama_grammar import LlamaGrammar
+from surefoot.native.context import Context
 
 WATCHED = ("surefoot.generation", "surefoot.native", "surefoot.text.reply", "threading")
 
@@ -22,6 +27,7 @@ WATCHED = ("surefoot.generation", "surefoot.native", "surefoot.text.reply", "thr
 @pytest.fixture(autouse=True)
 def repeatable_batches(monkeypatch):
     monkeypatch.setattr(batching.Batcher, "learn", lambda *_: None)
+    monkeypatch.setattr(interruptible, "LONG_CALL_SECONDS", math.inf)
 
 
 @contextmanager
@@ -58,7 +64,9 @@ def on_another_thread(action):
     return results[0]
 
 
-def test_an_interrupt_anywhere_in_a_completion(tiny_path):
+@pytest.mark.parametrize("long_call", [math.inf, 0], ids=["short calls", "long calls"])
+def test_an_interrupt_anywhere_in_a_completion(tiny_path, monkeypatch, long_call):
+    monkeypatch.setattr(interruptible, "LONG_CALL_SECONDS", long_call)
     llm = Llama(tiny_path, device="cpu", n_threads=1)
     bystander, victim = varied_requests(2, prompt_length=14, max_tokens=2)
     bystander |= {"max_tokens": 4}
@@ -146,4 +154,34 @@ def test_a_real_signal(llm):
             llm(**request, logits_processor=press_ctrl_c)
     finally:
         signal.signal(signal.SIGINT, previous)
+    assert text_of(llm(**request)) == expected
+
+
+def test_a_signal_cancels_a_long_call_in_the_engine(llm, monkeypatch):
+    [request] = varied_requests(1)
+    expected = text_of(llm(**request))
+    llm.reset()
+    decode, outcomes = Context.decode, []
+
+    def until_cancelled(context, rows):
+        """Stands for a call that would take minutes."""
+        _thread.interrupt_main()
+        deadline = time.monotonic() + 60
+        while not context._cancelled[0] and time.monotonic() < deadline:
+            time.sleep(0.001)
+        with pytest.raises(StateError, match="cancelled") as raised:
+            decode(context, rows)
+        outcomes.append(raised.value)
+        raise raised.value
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with monkeypatch.context() as patch:
+            patch.setattr(interruptible, "LONG_CALL_SECONDS", 0)
+            patch.setattr(Context, "decode", until_cancelled)
+            with pytest.raises(KeyboardInterrupt):
+                llm(**request)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert len(outcomes) == 1
     assert text_of(llm(**request)) == expected

@@ -16,6 +16,7 @@ from surefoot.errors import (
 from surefoot.generation import admission
 from surefoot.generation.batching import Batcher, Chunk
 from surefoot.generation.failover import Failover
+from surefoot.generation.interruptible import InterruptibleDecoder
 from surefoot.generation.job import Job
 from surefoot.generation.request import check_length
 from surefoot.generation.sequence import SavedSequence, Sequence
@@ -34,6 +35,7 @@ class Scheduler:
         self.default = Sequence(context, context.create_sequence(), keeps_all_logits=logits_all)
         self._failover = failover
         self._turns = Turns()
+        self._decoder = InterruptibleDecoder(context)
         self._batcher = Batcher()
         self._arrivals: list[Job] = []
         self._jobs: list[Job] = []  # Oldest first.
@@ -123,7 +125,8 @@ class Scheduler:
                     job.error = error
             return error
         finally:
-            self._batcher = Batcher()  # Its measure was of another device.
+            # Their measures were of another device.
+            self._batcher, self._decoder = Batcher(), InterruptibleDecoder(self.context)
             for sequence in (self.default, *(job.sequence for job in self._jobs)):
                 sequence.truncate(len(sequence.tokens))
         return None
@@ -152,7 +155,7 @@ class Scheduler:
         rows = [row for chunk in chunks for row in chunk.rows()]
         started = time.perf_counter()
         try:
-            logits, hidden = self.context.decode(rows)
+            logits, hidden = self._decoder.decode(rows)
         except SurefootError as error:
             self._handle_failure(chunks, error)
             return

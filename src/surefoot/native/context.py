@@ -83,8 +83,11 @@ class Context:
         return sum(len(device.layers) for device in self.placement() if device.device != "cpu")
 
     def cancel(self) -> None:
-        """Ends the `decode` in progress on any thread, and fails every later one."""
+        """Ends the `decode` in progress on any thread, and fails every one until `resume`."""
         self._cancelled[0] = 1
+
+    def resume(self) -> None:
+        self._cancelled[0] = 0
 
     def cached_positions(self) -> int:
         """Of all sequences, in whole pages."""
