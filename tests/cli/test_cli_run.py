@@ -65,8 +65,9 @@ def test_raw_and_a_model_without_a_template_continue_the_text(cli_model, cli_bas
 
 
 def test_chat_format_gives_a_template_to_a_model_without_one(cli_base_model, cli_llm):
-    result = surefoot("run", cli_base_model, "Hello", "--chat-format", "chatml", *GREEDY)
-    assert result.output == as_printed(chat_reply(cli_llm, "Hello"))
+    options = ("--chat-format", "chatml", "--system", "Be brief", *GREEDY)
+    result = surefoot("run", cli_base_model, "Hello", *options)
+    assert result.output == as_printed(chat_reply(cli_llm, "Hello", system="Be brief"))
 
 
 def test_verbose_and_a_reply_that_fills_the_context(cli_model):

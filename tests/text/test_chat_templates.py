@@ -128,4 +128,4 @@ def test_a_model_without_a_template_warns_and_uses_llama_2(tmp_path):
     llm = load(tmp_path, None)
     with pytest.warns(ModelWarning, match="no chat template"):
         prompt = prompt_of(llm, [SYSTEM, *HI])
-    assert prompt == "<|endoftext|>[INST] <<SYS>>\nBe brief.\n<</SYS>>\n\nHi [/INST]"
+    assert prompt == "[INST] <<SYS>>\nBe brief.\n<</SYS>>\n\nHi [/INST]"

@@ -1,39 +1,20 @@
-"""Chooses a model's chat template."""
+"""Chooses the formatter that a `chat_format` names."""
 
 from collections.abc import Mapping
 
-from surefoot.errors import UnsupportedFeatureError
+from surefoot.chat.formatters import ChatFormatter, template_formatter
+from surefoot.chat.markers import Markers
+from surefoot.chat.named_formats import NAMED_FORMATS
+from surefoot.errors import ModelWarning, UnsupportedFeatureError
+from surefoot.warn import warn
 
 FILE_DEFAULT = "chat_template.default"
+FILE_TOOL_USE = "chat_template.tool_use"
 FALLBACK = "llama-2"
-
-_BUILT_IN = {
-    "chatml": (
-        "{% for message in messages %}"
-        "{{ '<|im_start|>' + message.role + '\n' + message.content + '<|im_end|>\n' }}"
-        "{% endfor %}"
-        "{{ '<|im_start|>assistant\n' }}"
-    ),
-    "llama-2": (
-        "{% set system = messages | selectattr('role', 'eq', 'system') | list %}"
-        "{% for message in messages if message.role != 'system' %}"
-        "{% if message.role == 'assistant' %}{{ ' ' + message.content + ' ' + eos_token }}"
-        "{% else %}{{ bos_token + '[INST] ' }}"
-        "{% if loop.first and system %}"
-        "{{ '<<SYS>>\n' + system | join('\n', 'content') + '\n<</SYS>>\n\n' }}"
-        "{% endif %}"
-        "{{ message.content + ' [/INST]' }}"
-        "{% endif %}"
-        "{% endfor %}"
-    ),
-}
-
-# What closes a turn, in the formats where that is not the model's EOS.
-TURN_ENDS = {"chatml": "<|im_end|>"}
 
 
 def chat_templates(metadata: Mapping[str, str]) -> dict[str, str]:
-    """Sources by `chat_format` name: the file's own, then the built-in ones."""
+    """The file's own sources, by `chat_format` name."""
     templates = {
         key.removeprefix("tokenizer."): source
         for key, source in metadata.items()
@@ -41,13 +22,30 @@ def chat_templates(metadata: Mapping[str, str]) -> dict[str, str]:
     }
     if source := metadata.get("tokenizer.chat_template"):
         templates[FILE_DEFAULT] = source
-    return templates | _BUILT_IN
+    return templates
 
 
-def find_template(templates: Mapping[str, str], chat_format: str) -> str:
-    if chat_format not in templates:
+def check_format(templates: Mapping[str, str], chat_format: str) -> None:
+    if chat_format not in (names := [*templates, *NAMED_FORMATS]):
         raise UnsupportedFeatureError(
             f"The chat format {chat_format!r} is not supported. Leave chat_format out to use the "
-            f"model's own template, or choose from: {', '.join(templates)}"
+            f"model's own template, or choose from: {', '.join(names)}"
         )
-    return templates[chat_format]
+
+
+def find_formatter(
+    templates: Mapping[str, str], chat_format: str | None, markers: Markers, *, has_tools: bool
+) -> ChatFormatter:
+    if has_tools and (chat_format or FILE_DEFAULT) == FILE_DEFAULT and FILE_TOOL_USE in templates:
+        chat_format = FILE_TOOL_USE
+    if not chat_format and FILE_DEFAULT not in templates:
+        warn(
+            "The model has no chat template, so it may be a base model that cannot chat. "
+            f"Using the {FALLBACK} format; pass chat_format to choose",
+            ModelWarning,
+        )
+        chat_format = FALLBACK
+    check_format(templates, chat_format := chat_format or FILE_DEFAULT)
+    if chat_format in templates:
+        return template_formatter(templates[chat_format], markers.eos, markers.bos)
+    return NAMED_FORMATS[chat_format]

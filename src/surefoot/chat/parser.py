@@ -1,11 +1,32 @@
 """Takes a reply apart as it comes."""
 
-from surefoot.chat.deltas import Content, Delta
+from surefoot.chat.deltas import Delta
+from surefoot.chat.reader import Reader
+from surefoot.chat.reply import Reply
+from surefoot.chat.syntaxes.base import Expected, Syntax
 
 
 class ReplyParser:
+    """Joined, the deltas are the same however the text is split. Only calls' ids are random."""
+
+    def __init__(self, syntax: Syntax, expected: Expected) -> None:
+        self._reader = Reader()
+        names = [tool.name for tool in expected.tools.callable]
+        self._reply = Reply(self._reader, names, streams_calls=syntax.enforces_calls(expected))
+        self._reading = syntax.read_reply(self._reader, self._reply, expected)
+
+    @property
+    def has_whole_calls(self) -> bool:
+        """Whether the reply calls tools, and none of its calls was cut off."""
+        return 0 < self._reply.finished_calls == self._reply.started_calls
+
     def feed(self, text: str) -> list[Delta]:
-        return [Content(text)] if text else []
+        self._reader.text += text
+        next(self._reading, None)
+        return self._reply.collect()
 
     def finish(self) -> list[Delta]:
-        return []
+        self._reader.ended = True
+        next(self._reading, None)
+        self._reply.end()
+        return self._reply.collect()

@@ -1,111 +1,147 @@
-"""From a list of messages to the tokens of a prompt."""
+"""From a conversation and its options to the plan for a reply."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from surefoot.chat.formats import FALLBACK, FILE_DEFAULT, TURN_ENDS, chat_templates, find_template
+from surefoot.chat.dialect import Dialect, Fitted, dialect_of
+from surefoot.chat.formats import FILE_DEFAULT, chat_templates, find_formatter
+from surefoot.chat.formatters import ChatFormatter, ChatFormatterResponse, StopsAtTokens
+from surefoot.chat.lark import Lark
+from surefoot.chat.markers import Markers, unguarded
+from surefoot.chat.messages import Message, checked_messages
 from surefoot.chat.parser import ReplyParser
 from surefoot.chat.plan import ChatPlan
-from surefoot.errors import InvalidArgumentError, ModelWarning, UnsupportedFeatureError
-from surefoot.text.tokenizer import NO_TOKEN, Tokenizer
-from surefoot.warn import warn
-
-if TYPE_CHECKING:
-    from surefoot.chat.template import ChatTemplate
-    from surefoot.generation.grammar import Grammar
-
-Message = Mapping[str, Any]
+from surefoot.chat.response_format import answer_grammar
+from surefoot.chat.syntaxes.base import Expected
+from surefoot.chat.syntaxes.harmony import PROMPT_END, Harmony
+from surefoot.chat.thinking import find_thinking
+from surefoot.chat.tools import choose_tools
+from surefoot.errors import ChatTemplateError, InvalidArgumentError
+from surefoot.generation.grammar import Grammar
+from surefoot.text.tokenizer import Tokenizer
 
 
 class ChatPrompter:
     """Templates are compiled on first use, so a broken one fails chat and nothing else."""
 
     def __init__(self, metadata: Mapping[str, str], tokenizer: Tokenizer) -> None:
-        self._sources = chat_templates(metadata)
+        self._templates = chat_templates(metadata)
         self._tokenizer = tokenizer
-        self.default_format = FILE_DEFAULT if FILE_DEFAULT in self._sources else None
-
-    def prompt(self, messages: Sequence[Message], chat_format: str | None) -> list[int]:
-        is_list = isinstance(messages, Iterable) and not isinstance(messages, str | bytes | Mapping)
-        if not is_list or not (plain := [_plain(message) for message in messages]):
-            raise InvalidArgumentError("messages must be a list of at least one message")
-        chat_format = chat_format or self.default_format
-        if chat_format is None:
-            warn(
-                "The model has no chat template, so it may be a base model that cannot chat. "
-                f"Using the {FALLBACK} format; pass chat_format to choose",
-                ModelWarning,
-            )
-        template = _compile(
-            find_template(self._sources, chat_format or FALLBACK),
-            self._text_of(self._tokenizer.bos),
-            self._text_of(self._tokenizer.eos),
-        )
-        return self._tokenizer.tokenize_prompt(template.render(plain))
+        self.default_format = FILE_DEFAULT if FILE_DEFAULT in self._templates else None
 
     def plan(
         self,
         messages: Sequence[Message],
         *,
         chat_format: str | None,
-        formatter: Callable[..., Any] | None = None,
+        formatter: ChatFormatter | None = None,
         tools: object = None,
         tool_choice: object = None,
         functions: object = None,
         function_call: object = None,
+        parallel_tool_calls: bool = True,
         response_format: object = None,
-        grammar: "Grammar | None" = None,
+        grammar: Grammar | None = None,
         template_kwargs: Mapping[str, Any] | None = None,
     ) -> ChatPlan:
+        """A `formatter` takes the place of `chat_format`."""
+        markers = self._markers
+        checked = checked_messages(messages)
+        choice = choose_tools(
+            tools, tool_choice, functions, function_call, parallel=parallel_tool_calls
+        )
+        answer = answer_grammar(response_format, grammar)
+        dialect = dialect_of(
+            formatter
+            or find_formatter(self._templates, chat_format, markers, has_tools=bool(choice.shown))
+        )
+        fitted = dialect.fit(checked, choice)
+        variables: dict[str, Any] = {**dialect.unset_options}
+        if fitted.tools and formatter:
+            options = {"tool_choice": tool_choice, "function_call": function_call}
+            variables |= options | {"functions": functions}
+        rendered = self._render(dialect, fitted, variables | _checked_variables(template_kwargs))
+        prompt = rendered.prompt
+
+        syntax = Harmony() if prompt.endswith(PROMPT_END) else fitted.syntax
+        thinking = find_thinking(dialect.source, prompt, markers)
+        is_thinking = bool(thinking and thinking.is_open_in(prompt))
+        # The caller's own grammar may describe a thought, so it starts with the reply if it can.
+        starts_at_once = answer is not None and answer is grammar and not choice.required
+        if thinking and not is_thinking and (starts_at_once or thinking.is_over_in(prompt)):
+            thinking = None
+        expected = Expected(choice, None if choice.required else answer, thinking, is_thinking)
+
+        for tool in choice.callable if answer or syntax.enforces_calls(expected) else ():
+            tool.check_enforceable()
+
+        shown_tokens = markers.control_tokens(syntax.needed_markers(expected))
+        end_tokens = self._tokenizer.end_tokens - shown_tokens | markers.tokens(syntax.ends)
+        criteria = rendered.stopping_criteria
+        if isinstance(criteria, StopsAtTokens):
+            end_tokens, criteria = end_tokens | criteria.tokens, None
+        # A model may spell the end of its turn in pieces, and must if it has no token for it.
+        stop = filter(None, (*(_stop_strings(rendered) or [markers.eos]), *syntax.ends))
         return ChatPlan(
-            prompt=self.prompt(messages, chat_format),
-            stop=self.stop_strings(chat_format),
-            stopping_criteria=None,
-            grammar=grammar,
-            end_tokens=self._tokenizer.end_tokens,
-            shown_tokens=frozenset(),
-            parser=ReplyParser(),
+            prompt=markers.tokenize(prompt, has_bos=rendered.added_special and not dialect.source),
+            # Where a grammar ends the reply, a stop string could only cut it short.
+            stop=() if choice.required or answer else tuple(dict.fromkeys(stop)),
+            is_structured=choice.required or answer is not grammar,
+            stopping_criteria=criteria,
+            grammar=syntax.grammar(Lark(markers), expected),
+            end_tokens=end_tokens,
+            shown_tokens=shown_tokens,
+            parser=ReplyParser(syntax, expected),
         )
 
-    def stop_strings(self, chat_format: str | None) -> tuple[str, ...]:
-        """A model may spell the end of its turn in pieces, and must if it has no token for it."""
-        end = TURN_ENDS.get(chat_format or "") or self._text_of(self._tokenizer.eos)
-        return (end,) if end else ()
+    @functools.cached_property
+    def _markers(self) -> Markers:
+        return Markers(self._tokenizer)
 
-    def _text_of(self, token: int) -> str:
-        piece = b"" if token == NO_TOKEN else self._tokenizer.piece(token, special=True)
-        return piece.decode(errors="replace")
+    def _render(
+        self, dialect: Dialect, fitted: Fitted, variables: Mapping[str, Any]
+    ) -> ChatFormatterResponse:
+        """With the markers that the conversation spells still guarded."""
+        arguments = self._guarded(fitted, variables, thorough=False)
+        rendered = dialect.formatter(**arguments)
+        if not isinstance(getattr(rendered, "prompt", None), str):
+            raise ChatTemplateError(
+                f"A chat formatter must return a ChatFormatterResponse, not {rendered!r}"
+            )
+        if not dialect.is_known:
+            return rendered
+        # Guarding everything is safer, but counts only if it does not change what is rendered.
+        if (thorough := self._guarded(fitted, variables, thorough=True)) != arguments:
+            with contextlib.suppress(ChatTemplateError):
+                safer = dialect.formatter(**thorough)
+                if unguarded(safer.prompt) == unguarded(rendered.prompt):
+                    return safer
+        return rendered
+
+    def _guarded(
+        self, fitted: Fitted, variables: Mapping[str, Any], *, thorough: bool
+    ) -> dict[str, Any]:
+        guard = functools.partial(self._markers.guard, thorough=thorough)
+        messages = []
+        for message in fitted.messages:
+            content = guard(message["content"], is_reply=message["role"] == "assistant")
+            messages.append(guard({**message, "content": ""}) | {"content": content})
+        # These are the template's own markers, such as bos_token.
+        tokens = {name: value for name, value in variables.items() if name.endswith("_token")}
+        return {**guard(variables), **tokens, "messages": messages, "tools": guard(fitted.tools)}
 
 
-@functools.lru_cache(maxsize=16)
-def _compile(source: str, bos_token: str, eos_token: str) -> "ChatTemplate":
-    from surefoot.chat.template import ChatTemplate  # Jinja is slow to import.
-
-    return ChatTemplate(source, bos_token=bos_token, eos_token=eos_token)
-
-
-def _plain(message: Message) -> Message:
-    """With its content as one string, which is what templates expect."""
-    if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
-        raise InvalidArgumentError(f"Each message must be a dict with a 'role', not {message!r}")
-    content = message.get("content")
-    if content is None and message["role"] in ("user", "system"):
-        raise InvalidArgumentError(f"A {message['role']} message needs 'content': {message!r}")
-    if isinstance(content, list | tuple):
-        content = "".join(map(_part_text, content))
-    if not isinstance(content, str | None):
-        raise InvalidArgumentError(f"A message's content must be text, not {content!r}")
-    return {**message, "content": content or ""}
+def _checked_variables(variables: Mapping[str, Any] | None) -> dict[str, Any]:
+    if variables is None:
+        return {}
+    if not isinstance(variables, Mapping) or not all(isinstance(key, str) for key in variables):
+        raise InvalidArgumentError(f"chat_template_kwargs must be a dict, not {variables!r}")
+    if taken := sorted(variables.keys() & {"messages", "tools", "self"}):
+        raise InvalidArgumentError(f"chat_template_kwargs cannot set {taken[0]!r}")
+    return dict(variables)
 
 
-def _part_text(part: object) -> str:
-    if not isinstance(part, Mapping):
-        raise InvalidArgumentError(f"Each part of a message must be a dict, not {part!r}")
-    if part.get("type") != "text":
-        raise UnsupportedFeatureError(
-            f"Message parts of type {part.get('type')!r} are not supported"
-        )
-    if not isinstance(text := part.get("text"), str):
-        raise InvalidArgumentError(f"A text part needs 'text': {part!r}")
-    return text
+def _stop_strings(rendered: ChatFormatterResponse) -> list[str]:
+    return [rendered.stop] if isinstance(rendered.stop, str) else list(rendered.stop or ())

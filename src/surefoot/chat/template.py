@@ -27,9 +27,17 @@ def _raise_exception(message: str) -> NoReturn:
     raise ChatTemplateError(f"The model's chat template rejects the messages: {message}")
 
 
-def _to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
+def _to_json(
+    value: object,
+    ensure_ascii: bool = False,
+    indent: int | None = None,
+    separators: tuple[str, str] | None = None,
+    sort_keys: bool = False,
+) -> str:
     """Jinja's own filter escapes HTML and sorts keys."""
-    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+    return json.dumps(
+        value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
+    )
 
 
 class ChatTemplate:
@@ -51,12 +59,11 @@ class ChatTemplate:
         except (jinja2.TemplateError, RecursionError, SyntaxError) as error:
             raise ChatTemplateError(f"The model's chat template is broken: {error}") from error
 
-    def render(self, messages: Sequence[Mapping[str, Any]]) -> str:
-        """The prompt for the assistant's next turn."""
+    def render(self, messages: Sequence[Mapping[str, Any]], /, **variables: Any) -> str:
+        """By default, the prompt for the assistant's next turn."""
+        defaults = {"tools": None, "documents": None, "add_generation_prompt": True}
         try:
-            return self._template.render(
-                messages=messages, tools=None, documents=None, add_generation_prompt=True
-            )
+            return self._template.render(defaults | variables | {"messages": messages})
         except ChatTemplateError:
             raise
         except Exception as error:  # A template is a program, and can fail as any program can.

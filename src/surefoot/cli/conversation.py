@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
-from surefoot.chat.formats import chat_templates, find_template
+from surefoot.chat.formats import chat_templates, check_format
 from surefoot.cli import console
 from surefoot.cli.reply import Reply
 from surefoot.llama import Llama
@@ -33,7 +33,7 @@ class Conversation:
         self._turns: list[Turn] = []
         self.is_plain_text = raw or llm.chat_format is None
         if llm.chat_format is not None:  # An unknown one fails now, not at every turn.
-            find_template(chat_templates(llm.metadata), llm.chat_format)
+            check_format(chat_templates(llm.metadata), llm.chat_format)
 
     def clear(self) -> None:
         self._turns = []

@@ -1,0 +1,111 @@
+"""Finds out what a formatter can express by trying it, and fits conversations to that."""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from surefoot.chat.formatters import ChatFormatter, TemplateFormatter
+from surefoot.chat.messages import Message, without_system_role
+from surefoot.chat.named_formats import NamedFormat
+from surefoot.chat.syntaxes import find_syntax
+from surefoot.chat.syntaxes.base import Syntax
+from surefoot.chat.syntaxes.generic import Generic, with_tools
+from surefoot.chat.tools import ToolChoice
+
+_QUESTION = {"role": "user", "content": "probe_question"}
+_SYSTEM = {"role": "system", "content": "probe_system"}
+_PARAMETERS = {"type": "object", "properties": {"a": {"type": "string", "description": "A."}}}
+_TOOL = {
+    "type": "function",
+    "function": {
+        "name": "probe_listed",
+        "description": "A tool.",
+        "parameters": _PARAMETERS | {"required": ["a"]},
+    },
+}
+_FUNCTION = {"name": "probe_called", "arguments": {"a": "b"}}
+_CALL = {
+    "role": "assistant",
+    "content": "",
+    "tool_calls": [{"id": "a1b2c3d4e", "type": "function", "function": _FUNCTION}],
+}
+_RESULT = {"role": "tool", "content": "probe_result", "tool_call_id": "a1b2c3d4e"}
+
+
+class Fitted(NamedTuple):
+    messages: list[Message]
+    tools: list[Message] | None
+    syntax: Syntax
+
+
+class Dialect:
+    def __init__(self, formatter: ChatFormatter) -> None:
+        self.formatter = formatter
+        # Any other is the caller's own code, which is tried out only when tools require it.
+        self.is_known = isinstance(formatter, TemplateFormatter | NamedFormat)
+        self.source = formatter.template if isinstance(formatter, TemplateFormatter) else ""
+
+    def fit(self, messages: list[Message], tools: ToolChoice) -> Fitted:
+        if not re.search("['\"]developer['\"]", self.source):
+            messages = [
+                {**m, "role": "system"} if m["role"] == "developer" else m for m in messages
+            ]
+        has_calls = any("tool_calls" in message for message in messages)
+        has_results = any(message["role"] == "tool" for message in messages)
+        if not (self.is_known or tools.shown or has_calls or has_results):
+            return Fitted(messages, None, Generic())
+
+        syntax = self._native_syntax
+        if syntax and (not tools.shown or self._shows_tools):
+            messages = syntax.fit_messages(messages)
+        else:
+            syntax = Generic()
+            loses_calls = has_calls and "probe_called" not in self._tool_turns
+            loses_results = has_results and "probe_result" not in self._tool_turns
+            if tools.shown or loses_calls or loses_results:
+                messages = syntax.fit_messages(messages)
+            if tools.shown and not (self._shows_tools and tools.required):
+                listed = () if self._shows_tools else tools.callable
+                messages = with_tools(messages, listed, required=tools.required)
+        if any(message["role"] == "system" for message in messages) and self._lacks_system_role:
+            messages = without_system_role(messages)
+        shown = tools.shown if tools.shown and self._shows_tools else ()
+        return Fitted(messages, [syntax.fit_tool(tool) for tool in shown] or None, syntax)
+
+    @functools.cached_property
+    def _native_syntax(self) -> Syntax | None:
+        return find_syntax(self._tool_turns, "probe_called")
+
+    @functools.cached_property
+    def _tool_turns(self) -> str:
+        return self._try([_QUESTION, _CALL, _RESULT], [_TOOL])
+
+    @functools.cached_property
+    def _shows_tools(self) -> bool:
+        return "probe_listed" in self._try([_QUESTION], [_TOOL])
+
+    @functools.cached_property
+    def _lacks_system_role(self) -> bool:
+        works = "probe_question" in self._try([_QUESTION])
+        return works and "probe_system" not in self._try([_SYSTEM, _QUESTION])
+
+    def _try(self, messages: Sequence[Message], tools: Sequence[Message] | None = None) -> str:
+        try:
+            copies = [dict(message) for message in messages]
+            return str(self.formatter(messages=copies, tools=tools, **self.unset_options).prompt)
+        except Exception:  # A formatter may fail in any way on what it was not written for.
+            return ""
+
+    @property
+    def unset_options(self) -> dict[str, None]:
+        """A formatter may count on these keywords. A template asks whether they are defined."""
+        return {} if self.is_known else dict.fromkeys(("tool_choice", "functions", "function_call"))
+
+
+def dialect_of(formatter: ChatFormatter) -> Dialect:
+    dialect = Dialect(formatter)
+    return _remembered(formatter) if dialect.is_known else dialect
+
+
+_remembered = functools.lru_cache(maxsize=16)(Dialect)

@@ -1,0 +1,126 @@
+"""Tells the special tokens that a template writes from those that a message merely spells.
+
+Before rendering, a string of digits goes in after the first character of each marker in the
+conversation. Digits pass unchanged through whatever a template does to text, such as `tojson` and
+`upper`. Afterwards they come out again, and say where no special token may start.
+"""
+
+import functools
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import regex
+
+from surefoot.errors import InvalidArgumentError
+from surefoot.text.tokenizer import NO_TOKEN, Tokenizer
+
+_GUARD = str(secrets.randbelow(9 * 10**29) + 10**29)
+
+# Other user-defined tokens are ordinary text: runs of spaces, words, and Gemma's HTML tags.
+_BRACKETED = regex.compile(r"<.+>|\[.+\]|◁.+▷")
+_HTML_TAG = regex.compile(
+    r"</?(a|b|blockquote|body|caption|code|div|em|footer|h[1-6]|html|i|iframe|img|li|s|span|strong"
+    r"|sub|sup|table|tbody|td|tfoot|th|thead|tr|u|ul)>"
+)
+
+
+class Markers:
+    """The tokens of a vocabulary that give a conversation its structure."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+        self.bos = self._text_of(tokenizer.bos)
+        self.eos = self._text_of(tokenizer.eos)
+        self._tokens: dict[str, int] = {}
+        self._visible: set[str] = set()
+        for piece, token in tokenizer.special_tokens.items():
+            text = piece.decode(errors="surrogateescape")
+            if not tokenizer.piece(token):
+                self._tokens[text] = token
+            elif _BRACKETED.fullmatch(text) and not _HTML_TAG.fullmatch(text):
+                self._tokens[text] = token
+                self._visible.add(text)
+
+    def token(self, text: str) -> int | None:
+        return self._tokens.get(text)
+
+    def control_token(self, text: str) -> int | None:
+        return None if text in self._visible else self._tokens.get(text)
+
+    def control_tokens(self, texts: Iterable[str]) -> frozenset[int]:
+        return self.tokens(text for text in texts if text not in self._visible)
+
+    def tokens(self, texts: Iterable[str]) -> frozenset[int]:
+        return frozenset(self._tokens[text] for text in texts if text in self._tokens)
+
+    def guard(self, value: Any, *, thorough: bool = False, is_reply: bool = False) -> Any:
+        """A copy in which no string spells a marker.
+
+        `thorough` guards every character that a marker could start with, in case the template
+        makes one by joining strings or by cutting something out of them. Replies spell out
+        user-defined tokens such as `<think>`, so with `is_reply` those stay tokens.
+        """
+
+        def guarded(start: "regex.Match[str]") -> str:
+            marker = self._marker.match(start.string, start.start())
+            needs_guard = not (is_reply and marker[0] in self._visible) if marker else thorough
+            return start[0] + _GUARD if needs_guard else start[0]
+
+        return _map_strings(value, lambda text: self._first_character.sub(guarded, text))
+
+    def tokenize(self, prompt: str, *, has_bos: bool = False) -> list[int]:
+        """With one BOS where the model expects one, unless `has_bos` leaves that to the prompt."""
+        text = unguarded(prompt)
+        literal = set()
+        characters = size = 0
+        for part in prompt.split(_GUARD)[:-1]:
+            characters += len(part)
+            size += _size(part)
+            if part and self._marker.match(text, characters - 1):
+                literal.add(size - _size(part[-1]))
+        tokenizer = self._tokenizer
+        tokens = tokenizer.tokenize(text, add_bos=False, special=True, literal=literal)
+        while tokens[:2] == [tokenizer.bos] * 2:
+            del tokens[0]
+        has_bos |= tokens[:1] == [tokenizer.bos]
+        has_bos |= bool(self.bos) and prompt.lstrip().startswith(self.bos)
+        wants_bos = tokenizer.adds_bos or (not tokens and tokenizer.bos != NO_TOKEN)
+        return [tokenizer.bos, *tokens] if wants_bos and not has_bos else tokens
+
+    @functools.cached_property
+    def _marker(self) -> "regex.Pattern[str]":
+        return regex.compile(_any_of(self._tokens))
+
+    @functools.cached_property
+    def _first_character(self) -> "regex.Pattern[str]":
+        return regex.compile(_any_of({text[0] for text in self._tokens}))
+
+    def _text_of(self, token: int) -> str:
+        piece = b"" if token == NO_TOKEN else self._tokenizer.piece(token, special=True)
+        return piece.decode(errors="replace")
+
+
+def unguarded(text: str) -> str:
+    return text.replace(_GUARD, "")
+
+
+def _any_of(texts: Iterable[str]) -> str:
+    return "|".join(map(regex.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
+
+
+def _size(text: str) -> int:
+    try:
+        return len(text.encode(errors="surrogateescape"))
+    except UnicodeEncodeError as error:
+        raise InvalidArgumentError(f"The text is not valid Unicode: {error}") from None
+
+
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, Mapping):
+        return {_map_strings(k, change): _map_strings(v, change) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [_map_strings(item, change) for item in value]
+    return value

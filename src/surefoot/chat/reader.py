@@ -1,0 +1,116 @@
+"""Reads a text that is still arriving.
+
+Each step is a generator that yields while it needs more text. A parser made of such steps reads
+like one over the whole text, and cannot tell how the text was split.
+"""
+
+from collections.abc import Callable, Generator
+from typing import TypeVar
+
+_T = TypeVar("_T")
+Reading = Generator[None, None, _T]
+Sink = Callable[[str], None]
+
+
+class MalformedError(Exception):
+    """The text is not what the syntax calls for, or ends too soon."""
+
+
+class Reader:
+    def __init__(self) -> None:
+        self.text = ""
+        self.at = 0
+        self.ended = False  # No more text will come.
+
+    def peek(self) -> Reading[str]:
+        """The next character, or nothing at the end."""
+        while self.at == len(self.text) and not self.ended:
+            yield
+        return self.text[self.at : self.at + 1]
+
+    def sees(self, *options: str) -> Reading[str]:
+        """The first option that comes next, or nothing."""
+        for option in options:
+            while not self.ended and self._might_start(option, self.at):
+                yield
+            if self.text.startswith(option, self.at):
+                return option
+        return ""
+
+    def take(self, *options: str) -> Reading[str]:
+        found = yield from self.sees(*options)
+        self.at += len(found)
+        return found
+
+    def take_spaced(self, *options: str) -> Reading[str]:
+        """As `take`, after any white space. If no option follows, that stays unread too."""
+        start = self.at
+        yield from self.skip_space()
+        if not (found := (yield from self.take(*options))):
+            self.at = start
+        return found
+
+    def expect(self, *options: str) -> Reading[str]:
+        if not (found := (yield from self.take_spaced(*options))):
+            raise MalformedError
+        return found
+
+    def skip_space(self) -> Reading[None]:
+        while (yield from self.peek()).isspace():
+            self.at += 1
+
+    def until(self, *markers: str, sink: Sink | None = None) -> Reading[str]:
+        """The text before the first marker, or all of it. `sink` gets it as it becomes certain."""
+        start = self.at
+        while True:
+            found = [at for marker in markers if (at := self.text.find(marker, self.at)) >= 0]
+            end = min(found, default=len(self.text))
+            unsure = end if self.ended else min(end, self._first_unsure(markers))
+            self._advance(unsure, sink)
+            if self.ended or (found and unsure == end):
+                return self.text[start : self.at]
+            yield
+
+    def enclosed(self, closer: str, sink: Sink | None = None) -> Reading[str]:
+        """As `until`, but the closer must come, and is read too."""
+        text = yield from self.until(closer, sink=sink)
+        yield from self.expect(closer)
+        return text
+
+    def json_text(self, sink: Sink | None = None) -> Reading[str]:
+        """The extent of a JSON object, array or string. Whether it is valid is not checked."""
+        yield from self.skip_space()
+        if not (yield from self.sees("{", "[", '"')):
+            raise MalformedError
+        start, depth, quoted, escaped = self.at, 0, False, False
+        while (yield from self.peek()):
+            for at in range(self.at, len(self.text)):
+                character = self.text[at]
+                if escaped:
+                    escaped = False
+                elif character == '"':
+                    quoted = not quoted
+                elif quoted:
+                    escaped = character == "\\"
+                else:
+                    depth += (character in "{[") - (character in "}]")
+                if not depth and not quoted:
+                    self._advance(at + 1, sink)
+                    return self.text[start : self.at]
+            self._advance(len(self.text), sink)
+        raise MalformedError
+
+    def _advance(self, end: int, sink: Sink | None) -> None:
+        text, self.at = self.text[self.at : end], end
+        if text and sink:
+            sink(text)
+
+    def _might_start(self, marker: str, at: int) -> bool:
+        return len(self.text) - at < len(marker) and marker.startswith(self.text[at:])
+
+    def _first_unsure(self, markers: tuple[str, ...]) -> int:
+        end = len(self.text)
+        for at in range(max(self.at, end - max(map(len, markers), default=0)), end):
+            if any(self._might_start(marker, at) for marker in markers):
+                return at
+        return end

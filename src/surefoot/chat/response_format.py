@@ -1,0 +1,37 @@
+"""The grammar that a request sets for the content of its reply."""
+
+from collections.abc import Mapping
+
+from surefoot.errors import ArgumentWarning, InvalidArgumentError
+from surefoot.generation.grammar import Grammar
+from surefoot.warn import warn
+
+
+def answer_grammar(response_format: object, grammar: Grammar | None) -> Grammar | None:
+    if response_format is None:
+        return grammar
+    kind = response_format.get("type") if isinstance(response_format, Mapping) else None
+    if not isinstance(response_format, Mapping) or kind not in (
+        "text",
+        "json_object",
+        "json_schema",
+    ):
+        raise InvalidArgumentError(
+            "response_format must be a dict whose 'type' is 'text', 'json_object' or "
+            f"'json_schema', not {response_format!r}"
+        )
+    if kind == "text":
+        return grammar
+    if grammar is not None:
+        warn("grammar is ignored, because response_format asks for JSON", ArgumentWarning)
+
+    described = response_format.get("json_schema") if kind == "json_schema" else None
+    schema = (described if isinstance(described, Mapping) else response_format).get("schema")
+    if schema is not None:
+        return Grammar.from_json_schema(schema)
+    if kind == "json_schema":
+        raise InvalidArgumentError(
+            "A response_format of type 'json_schema' needs "
+            f"'json_schema': {{'schema': {{...}}}}, but is {response_format!r}"
+        )
+    return Grammar.json_object()

@@ -1,0 +1,102 @@
+"""The tools of a request, and which of them the reply may or must call."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from surefoot.chat.messages import as_list
+from surefoot.errors import GrammarError, InvalidArgumentError, UnsupportedFeatureError
+from surefoot.generation.grammar import Grammar
+
+
+@dataclass(frozen=True)
+class Tool:
+    definition: Mapping[str, Any]  # In OpenAI's shape, for the template.
+
+    @property
+    def name(self) -> str:
+        return str(self.definition["function"]["name"])
+
+    @property
+    def description(self) -> str:
+        return str(self.definition["function"].get("description") or "")
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        """Of its arguments."""
+        given: dict[str, Any] = self.definition["function"].get("parameters") or {"properties": {}}
+        present = {key: value for key, value in given.items() if value is not None}
+        return present | {"type": "object"}
+
+    def check_enforceable(self) -> None:
+        try:
+            Grammar.from_json_schema(self.schema)
+        except GrammarError as error:
+            raise GrammarError(f"In the parameters of the tool {self.name!r}: {error}") from None
+
+
+@dataclass(frozen=True)
+class ToolChoice:
+    shown: tuple[Tool, ...] = ()  # In the prompt.
+    callable: tuple[Tool, ...] = ()
+    required: bool = False
+    parallel: bool = True
+
+
+def choose_tools(
+    tools: object, choice: object, functions: object, function_call: object, *, parallel: bool
+) -> ToolChoice:
+    """`functions` and `function_call` are the older names of `tools` and `tool_choice`."""
+    given = as_list(tools or (), "tools") + as_list(functions or (), "functions")
+    shown = tuple(map(_checked_tool, given))
+    names = [tool.name for tool in shown]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise InvalidArgumentError(f"Two tools are named {twice!r}")
+
+    choice = function_call if choice is None else choice
+    if choice == "none":
+        return ToolChoice()
+    if choice in (None, False, "auto"):
+        return ToolChoice(shown, shown, parallel=parallel)
+    if not shown:
+        raise InvalidArgumentError(f"tool_choice is {choice!r}, but there are no tools")
+    if choice in (True, "required", "any") and choice not in names:
+        return ToolChoice(shown, shown, required=True, parallel=parallel)
+    function = choice.get("function", choice) if isinstance(choice, Mapping) else None
+    name = function.get("name") if isinstance(function, Mapping) else choice
+    if name not in names:
+        raise InvalidArgumentError(
+            f"tool_choice must be 'auto', 'none', 'required' or one of the tools "
+            f"({', '.join(names)}), not {choice!r}"
+        )
+    return ToolChoice(shown, (shown[names.index(name)],), required=True, parallel=False)
+
+
+def _checked_tool(tool: object) -> Tool:
+    if not isinstance(tool, Mapping):
+        raise InvalidArgumentError(f"Each tool must be a dict, not {tool!r}")
+    if (kind := tool.get("type", "function")) != "function":
+        raise UnsupportedFeatureError(f"Tools of type {kind!r} are not supported, only functions")
+    function = tool.get("function", {key: tool[key] for key in tool if key != "type"})
+    name = function.get("name") if isinstance(function, Mapping) else None
+    if not name or not isinstance(name, str):
+        raise InvalidArgumentError(f"Each tool needs a 'function' with a 'name': {tool!r}")
+    function = {key: value for key, value in function.items() if value is not None}
+    schema = function.get("parameters", {})
+    is_object = (
+        isinstance(schema, Mapping)
+        and schema.get("type", "object") in ("object", "dict")
+        and isinstance(schema.get("properties") or {}, Mapping)
+        and isinstance(required := schema.get("required") or [], list | tuple)
+        and all(isinstance(key, str) for key in required)
+    )
+    if not is_object:
+        raise InvalidArgumentError(
+            f"The parameters of the tool {name!r} must be the JSON schema of an object: {schema!r}"
+        )
+    definition = {**tool} if "function" in tool else {}
+    try:
+        return Tool(json.loads(json.dumps({"type": kind} | definition | {"function": function})))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidArgumentError(f"The tool {name!r} is not valid JSON: {error}") from None

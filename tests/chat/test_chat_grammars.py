@@ -1,0 +1,242 @@
+"""A grammar allows what the model's template writes, and nothing that would not be a valid call."""
+
+import json
+
+import jsonschema
+import numpy as np
+import pytest
+from chat_models import (
+    FAMILIES,
+    GOODS,
+    HI,
+    NOW,
+    OSLO,
+    STRING,
+    TOOLS,
+    WITH_TOOLS,
+    Parsed,
+    calling,
+    load,
+    parse,
+    plan_of,
+    prompt_of,
+    render_in_transformers,
+    template_of,
+    tool,
+)
+
+from surefoot.errors import GrammarError
+from surefoot.generation.constraints import Constraints
+from surefoot.generation.grammar import Grammar
+
+THINKING = {"enable_thinking": True}
+THINKERS = ["qwen3", "qwen3.5", "gemma4", "gpt-oss"]
+PERSON = {"type": "object", "properties": {"name": STRING}, "required": ["name"]}
+AS_PERSON = {"type": "json_schema", "json_schema": {"name": "person", "schema": PERSON}}
+
+AWKWARD = tool(
+    "weather_2",
+    "Has a name that starts as another does",
+    ["tree", "code", "odd key:"],
+    Any={},
+    tree={"$ref": "#/$defs/tree"},
+    code={"type": "string", "pattern": r"^[a-c/]\d{2}$"},
+    short={"type": "string", "minLength": 2, "maxLength": 3},
+    maybe={"anyOf": [{"type": "string"}, {"type": "null"}]},
+    mixed={"enum": ["a", "ab", 1, True, None, [2]]},
+    counts={"type": "object", "additionalProperties": {"type": "integer", "minimum": 0}},
+    **{"odd key:": {"allOf": [{"$ref": "#/$defs/small"}]}},
+)
+AWKWARD["function"]["parameters"]["$defs"] = {
+    "small": {"type": "integer", "minimum": -3, "maximum": 3},
+    "tree": {"properties": {"more": {"type": "array", "items": {"$ref": "#/$defs/tree"}}}},
+}
+FREE = {"type": "function", "function": {"name": "free", "parameters": {"type": "object"}}}
+
+
+def reply_in_template(family, turn):
+    """The text that the model was trained to write for a turn, up to its end token."""
+    options = {"tools": TOOLS, **THINKING}
+    prompt = render_in_transformers(template_of(family), HI, **options)
+    options["add_generation_prompt"] = False
+    whole = render_in_transformers(template_of(family), [*HI, turn], **options)
+    assert whole.startswith(prompt)
+    return whole.removeprefix(prompt)
+
+
+def spoken(llm, plan, text):
+    """The reply that a model would give by writing the text, or None if the grammar forbids it."""
+    tokenizer = llm._model.tokenizer
+    tokens = llm.tokenize(text, special=True)
+    matcher = plan.grammar and Constraints(tokenizer).matcher(plan.grammar, plan.end_tokens)
+    pieces = []
+    for token in [*tokens, tokenizer.eos]:
+        if matcher and matcher.masked(np.zeros(tokenizer.size, np.float32))[token] < 0:
+            return None
+        if token in plan.end_tokens:
+            break
+        if matcher:
+            matcher.accept(token)
+        pieces.append(tokenizer.piece(token, special=token in plan.shown_tokens))
+    return parse(plan.parser, b"".join(pieces).decode())
+
+
+def babble(llm, plan, seed):
+    """A random reply under the grammar, with a liking for whatever closes something."""
+    tokenizer = llm._model.tokenizer
+    matcher = Constraints(tokenizer).matcher(plan.grammar, plan.end_tokens)
+    liking = np.zeros(tokenizer.size, np.float32)
+    liking[list(b'"]},\n')] = liking[list(tokenizer.special_tokens.values())] = 3
+    # Without tokens of their own, these would hardly ever be spelled by chance.
+    closer = llm.tokenize("\n</parameter>")
+    random, text, queued = np.random.default_rng(seed), b"", []
+    for _ in range(3000):
+        scores = matcher.masked(liking + random.gumbel(size=tokenizer.size).astype(np.float32))
+        if not queued and random.random() < 0.1 and b"<parameter=" in text:
+            queued = closer.copy()
+        if not queued or scores[queued[0]] == -np.inf:
+            queued = [int(scores.argmax())]
+        if (token := queued.pop(0)) in plan.end_tokens:
+            return parse(plan.parser, [text.decode()])
+        matcher.accept(token)
+        text += tokenizer.piece(token, special=token in plan.shown_tokens)
+    raise AssertionError(f"The reply does not end: {text!r}")
+
+
+@pytest.mark.parametrize("family", WITH_TOOLS)
+@pytest.mark.parametrize("all_control", [False, True])
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_what_the_template_writes_is_allowed_and_read_back(
+    family_model, family, all_control, choice
+):
+    llm = family_model(family, all_control)
+    turns = [[GOODS], [NOW]] + ([] if family in ("llama3", "gpt-oss") else [[OSLO, NOW, OSLO]])
+    for calls in turns:
+        thought = "Is a < b?\nYes." if family in THINKERS else ""
+        text = reply_in_template(
+            family, calling(*calls, reasoning_content=thought, thinking=thought)
+        )
+        plan = plan_of(llm, HI, tools=TOOLS, tool_choice=choice, template_kwargs=THINKING)
+        reply = spoken(llm, plan, text)
+        assert reply, text
+        assert (reply.content, reply.reasoning, reply.loaded_calls) == ("", thought, calls)
+        assert plan.parser.has_whole_calls
+
+
+@pytest.mark.parametrize("family", WITH_TOOLS)
+def test_a_named_tool_allows_one_valid_call_to_it_and_nothing_else(family_model, family):
+    def allows(turn):
+        llm = family_model(family)
+        plan = plan_of(llm, HI, tools=TOOLS, tool_choice="weather", template_kwargs=THINKING)
+        return spoken(llm, plan, reply_in_template(family, turn)) is not None
+
+    assert allows(calling(OSLO))
+    assert not allows({"role": "assistant", "content": "No."})
+    assert not allows(calling(NOW))
+    for arguments in ({}, {"city": "Oslo", "days": 10}, {"city": "Oslo", "wind": 1}):
+        assert not allows(calling(("weather", arguments)))
+    if family not in ("llama3", "gpt-oss"):
+        assert not allows(calling(OSLO, OSLO))
+
+
+@pytest.mark.parametrize("family", [*WITH_TOOLS[1:], "phi3.5"])
+@pytest.mark.parametrize("all_control", [False, True])
+def test_whatever_the_grammar_allows_is_a_valid_call(family_model, family, all_control):
+    llm = family_model(family, all_control)
+    tools = [*TOOLS, AWKWARD, FREE]
+    schemas = {each["function"]["name"]: each["function"]["parameters"] for each in tools}
+    for seed, choice in enumerate(["required", "order", "free", *["weather_2"] * 4]):
+        plan = plan_of(llm, HI, tools=tools, tool_choice=choice, template_kwargs=THINKING)
+        reply = babble(llm, plan, seed)
+        assert (reply.content, plan.parser.has_whole_calls) == ("", True)
+        for name, arguments in reply.loaded_calls:
+            jsonschema.validate(arguments, schemas[name])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_whatever_a_response_format_allows_is_valid(family_model, family):
+    llm = family_model(family)
+    for seed in range(3):
+        plan = plan_of(llm, HI, response_format=AS_PERSON, template_kwargs=THINKING)
+        jsonschema.validate(json.loads(babble(llm, plan, seed).content), PERSON)
+
+
+@pytest.mark.parametrize(
+    ("family", "thought"),
+    [
+        ("qwen3", "<think>\nHm.\n</think>\n\n"),
+        ("qwen3.5", "Hm.\n</think>\n\n"),
+        ("gemma4", "<|channel>thought\nHm.\n<channel|>"),
+        (
+            "gpt-oss",
+            "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>",
+        ),
+    ],
+)
+def test_a_model_may_think_before_a_constrained_answer(family_model, family, thought):
+    llm, answer = family_model(family), '{"name": "</think>"}'
+    for options in ({"response_format": AS_PERSON}, {}):
+        plan = plan_of(llm, HI, template_kwargs=THINKING, **options)
+        assert spoken(llm, plan, thought + answer) == Parsed(answer, "Hm.")
+    plan = plan_of(llm, HI, response_format=AS_PERSON, template_kwargs=THINKING)
+    assert spoken(llm, plan, thought + "Ada") is None
+
+
+@pytest.mark.parametrize("family", ["qwen3", "qwen3.5", "gemma4"])
+def test_with_reasoning_off_the_answer_starts_at_once(family_model, family):
+    options = {"response_format": AS_PERSON, "template_kwargs": {"enable_thinking": False}}
+    assert plan_of(family_model(family), HI, **options).grammar == Grammar.from_json_schema(PERSON)
+
+
+def test_the_callers_grammar_starts_with_the_reply_unless_a_thought_is_open(family_model):
+    grammar = Grammar.from_gbnf('root ::= "<think>a</think>"? ("yes" | "no")')
+    llm, text = family_model("qwen3"), "<think>a</think>no"
+    assert spoken(llm, plan_of(llm, HI, grammar=grammar), text) == Parsed(text)
+    llm = family_model("qwen3.5")
+    assert spoken(llm, plan_of(llm, HI, grammar=grammar), "Hm.</think>\nno") == Parsed("no", "Hm.")
+
+
+@pytest.mark.parametrize("family", ["qwen2.5", "llama3", "mistral", "phi3.5"])
+def test_with_tools_and_a_response_format_a_reply_is_either(family_model, family):
+    def reply_to(text):
+        llm = family_model(family)
+        return spoken(llm, plan_of(llm, HI, tools=TOOLS, response_format=AS_PERSON), text)
+
+    call = json.dumps({"name": OSLO[0], "arguments": OSLO[1]})
+    if family in WITH_TOOLS:
+        call = reply_in_template(family, calling(OSLO))
+    assert reply_to(call).loaded_calls == [OSLO]
+    for name in ("Ada", "weather", "<tool_call>"):
+        assert reply_to(answer := json.dumps({"name": name})) == Parsed(answer)
+    assert reply_to("Ada") is None
+
+
+def test_the_generic_form_allows_text_or_valid_calls(llm):
+    def reply_to(text):
+        return spoken(llm, plan_of(llm, HI, tools=TOOLS), text)
+
+    assert reply_to("Hello {you}.\n") == Parsed("Hello {you}.\n")
+    assert reply_to('{"name": "clock", "arguments": {}}').loaded_calls == [NOW]
+    assert reply_to('{"name": "set_alarm", "arguments": {}}') is None
+    assert "order(code: string, gift?: boolean, items: [{name: string, price?: number}], " in (
+        prompt_of(llm, HI, tools=TOOLS)
+    )
+
+
+def test_the_newer_syntax_of_mistral(tmp_path):
+    source = (
+        "{{ tools | tojson }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}"
+        "[TOOL_CALLS]{{ c.function.name }}[ARGS]{{ c.function.arguments | tojson }}"
+        "{% endfor %}{% endfor %}"
+    )
+    llm = load(tmp_path, source, "[TOOL_CALLS] [ARGS] [THINK] [/THINK]")
+    text = '[THINK]Hm.[/THINK][TOOL_CALLS]clock[ARGS]{}[TOOL_CALLS]weather[ARGS]{"city": "A"}'
+    reply = spoken(llm, plan_of(llm, HI, tools=TOOLS, tool_choice="required"), text)
+    assert (reply.reasoning, reply.loaded_calls) == ("Hm.", [NOW, ("weather", {"city": "A"})])
+
+
+@pytest.mark.parametrize("family", ["qwen3", "qwen3.5", "gemma4", "phi3.5"])
+@pytest.mark.parametrize("schema", [{"type": "text"}, {"$ref": "#/nowhere"}], ids=str)
+def test_a_schema_that_cannot_be_enforced_names_its_tool(family_model, family, schema):
+    with pytest.raises(GrammarError, match="tool 'odd'"):
+        plan_of(family_model(family), HI, tools=[tool("odd", "", a=schema)], tool_choice="odd")

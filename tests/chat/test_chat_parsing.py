@@ -1,0 +1,233 @@
+"""Replies are taken apart the same way however they are split, and lose no text."""
+
+import itertools
+
+import hypothesis
+import pytest
+from chat_models import NOW, OSLO, TOOLS, Parsed, parse, tool
+from hypothesis import strategies
+
+from surefoot.chat.deltas import CallArguments, Content, Reasoning
+from surefoot.chat.parser import ReplyParser
+from surefoot.chat.syntaxes.base import Expected
+from surefoot.chat.syntaxes.gemma import Gemma
+from surefoot.chat.syntaxes.generic import Generic
+from surefoot.chat.syntaxes.harmony import Harmony
+from surefoot.chat.syntaxes.hermes import Hermes
+from surefoot.chat.syntaxes.llama3 import Llama3
+from surefoot.chat.syntaxes.mistral import MistralArgs, MistralList
+from surefoot.chat.syntaxes.qwen_xml import QwenXml
+from surefoot.chat.thinking import Thinking
+from surefoot.chat.tools import choose_tools
+from surefoot.generation.grammar import Grammar
+
+THINK = Thinking("<think>", "</think>")
+ARGUMENTS = '{"city": "Oslo", "days": 2}'
+CALL = f'{{"name": "weather", "arguments": {ARGUMENTS}}}'
+CLOCK_CALL = '{"name": "clock", "arguments": {}}'
+HERMES_CALL = f"<tool_call>\n{CALL}\n</tool_call>"
+
+# Each calls OSLO and then NOW.
+SAMPLES = {
+    Hermes: f"{HERMES_CALL}\n<tool_call>\n{CLOCK_CALL}\n</tool_call>",
+    QwenXml: "<tool_call>\n<function=weather>\n<parameter=city>\nOslo\n</parameter>\n"
+    "<parameter=days>\n2\n</parameter>\n</function>\n</tool_call>\n"
+    "<tool_call>\n<function=clock>\n</function>\n</tool_call>",
+    Llama3: f"<|python_tag|>{CALL}; {CLOCK_CALL}".replace("arguments", "parameters"),
+    MistralList: f'[TOOL_CALLS][{CALL[:-1]}, "id": "a1b2c3d4e"}}, {CLOCK_CALL}]',
+    MistralArgs: f"[TOOL_CALLS]weather[CALL_ID]a1b2c3d4e[ARGS]{ARGUMENTS}"
+    "[TOOL_CALLS]clock[ARGS]{}",
+    Gemma: '<|tool_call>call:weather{city:<|"|>Oslo<|"|>,days:2}<tool_call|>'
+    "<|tool_call>call:clock{}<tool_call|>",
+    Harmony: f"<|channel|>commentary to=functions.weather <|constrain|>json<|message|>{ARGUMENTS}"
+    "<|end|><|start|>assistant to=functions.clock<|channel|>commentary json<|message|>{}",
+    Generic: f"{CALL}\n{CLOCK_CALL}",
+}
+each_syntax = pytest.mark.parametrize("syntax", SAMPLES, ids=lambda syntax: syntax.__name__)
+
+
+def parser_for(syntax, choice="auto", tools=TOOLS, **options):
+    chosen = choose_tools(tools, choice, None, None, parallel=True)
+    return ReplyParser(syntax(), Expected(chosen, **{"thinking": THINK} | options))
+
+
+def parsed(syntax, text, *arguments, **options):
+    whole = parse(parser_for(syntax, *arguments, **options), [text])
+    assert parse(parser_for(syntax, *arguments, **options), text) == whole
+    return whole
+
+
+@each_syntax
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_parallel_calls(syntax, choice):
+    reply = parsed(syntax, SAMPLES[syntax], choice)
+    assert (reply.content, reply.loaded_calls) == ("", [OSLO, NOW])
+
+
+@each_syntax
+@pytest.mark.parametrize("choice", ["auto", "required", "none"])
+def test_any_split_of_any_damage_gives_the_same_reply(syntax, choice):
+    sample = SAMPLES[syntax]
+    places = strategies.integers(0, len(sample))
+    oddments = [
+        "",
+        " ",
+        "\n",
+        "x",
+        '"',
+        "\\",
+        "{",
+        "}",
+        "<",
+        "<think>",
+        "</think>",
+        *syntax.markers,
+    ]
+
+    @hypothesis.settings(max_examples=40)
+    @hypothesis.given(
+        strategies.sampled_from(["", "Hm. ", "<think>\nHm.\n</think>\n\n"]),
+        strategies.lists(strategies.tuples(places, places, strategies.sampled_from(oddments))),
+        strategies.lists(places),
+    )
+    def check(opening, edits, cuts):
+        text = opening + sample
+        for start, end, oddment in edits[:3]:
+            text = text[:start] + oddment + text[start + end % 3 :]
+        cuts = [0, *sorted(cuts), len(text)]
+        pieces = [text[start:end] for start, end in itertools.pairwise(cuts)]
+        reply = parse(parser_for(syntax, choice), pieces)
+        assert reply == parsed(syntax, text, choice)
+        if choice == "auto" and syntax is not Generic:  # No grammar vouches for these.
+            assert all(isinstance(arguments, dict) for _, arguments in reply.loaded_calls)
+
+    check()
+
+
+@each_syntax
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_a_call_that_is_cut_off_loses_no_text(syntax, choice):
+    sample = SAMPLES[syntax]
+    for end in range(sample.index("weather") + 1, sample.index("Oslo") + 5):
+        reply = parse(parser := parser_for(syntax, choice), [sample[:end]])
+        assert not parser.has_whole_calls
+        if not reply.calls:
+            assert reply.content == sample[:end]
+        else:
+            assert choice == "required" or syntax is Generic
+            said = sample[sample.index("Oslo") : end]
+            assert said in reply.calls[0][1] + reply.content
+
+
+def test_the_syntax_of_a_call_that_is_cut_off_is_not_content():
+    assert parsed(Generic, CALL[: CALL.index("ments")]) == Parsed(calls=(("weather", ""),))
+
+
+@each_syntax
+def test_an_enforced_call_streams_its_arguments(syntax):
+    sample = SAMPLES[syntax]
+    deltas = parser_for(syntax, "required").feed(sample[: sample.index("lo")])
+    assert "".join(d.text for d in deltas if isinstance(d, CallArguments)) == '{"city": "Os'
+
+
+@each_syntax
+def test_a_call_to_an_unknown_tool_is_content(syntax):
+    text = SAMPLES[syntax].replace("weather", "wether").replace("clock", "cloak")
+    reply = parsed(syntax, text)
+    assert (reply.calls, reply.content) == ((), text.replace("<|end|>", ""))
+
+
+@each_syntax
+@pytest.mark.parametrize("text", ["", " a < b \n", '{"name": "Ada"}', '{"name": "clock"}', "[1]"])
+def test_an_answer_is_left_as_it_is(syntax, text):
+    assert parsed(syntax, text, answer=Grammar.json_object()) == Parsed(text)
+    assert parsed(syntax, text, "none") == Parsed(text)
+
+
+def test_text_goes_out_as_soon_as_it_is_certain():
+    parser = parser_for(Hermes)
+    assert parser.feed("<think>\nHm") == [Reasoning("Hm")]
+    assert parser.feed("\n</think>\n\nSo <tool") == [Content("So")]
+    assert parser.feed("s") == [Content(" <tools")]
+    assert parser_for(Llama3).feed('{"answer') == [Content('{"answer')]
+
+
+@pytest.mark.parametrize(
+    ("text", "content", "calls"),
+    [
+        (f"Let me look.\n\n{HERMES_CALL}\n", "Let me look.", [OSLO]),
+        (f"{HERMES_CALL}\nOne moment.", "One moment.", [OSLO]),
+        (f"<tool_call>{CALL}", "", [OSLO]),
+        (f"Use <tool_call> so: {HERMES_CALL}", "Use <tool_call> so:", [OSLO]),
+        (f'<tool_call>{{"arguments": {ARGUMENTS}, "name": "weather"}}</tool_call>', "", [OSLO]),
+        ('<tool_call>{"name": "clock"}</tool_call>', "", [NOW]),
+        ('<tool_call>{"name": "clock", "arguments": "{}"}</tool_call>', "", [NOW]),
+        (
+            '<tool_call>{"name": "weather", "arguments": {"city": "}</tool_call>\n"}}</tool_call>',
+            "",
+            [("weather", {"city": "}</tool_call>\n"})],
+        ),
+    ],
+)
+def test_the_liberties_that_models_take(text, content, calls):
+    reply = parsed(Hermes, text)
+    assert (reply.content, reply.loaded_calls) == (content, calls)
+
+
+@pytest.mark.parametrize(
+    "arguments", ["{city: 1}", '{"a": NaN}', "[1]", "7", "[" * 2000 + "]" * 2000]
+)
+def test_a_call_without_valid_arguments_is_content(arguments):
+    text = f'So: <tool_call>{{"name": "weather", "arguments": {arguments}}}</tool_call> '
+    assert parsed(Hermes, text) == Parsed(text)
+
+
+@pytest.mark.parametrize(
+    ("schema", "text", "value"),
+    [
+        ({"type": "string"}, "42", "42"),
+        ({"type": "string"}, " a\n\n", " a\n\n"),
+        ({"type": "integer"}, "42", 42),
+        ({"type": "integer"}, "many", "many"),
+        ({"type": "boolean"}, "True", True),
+        ({"type": "array"}, '[1, "a"]', [1, "a"]),
+        ({"enum": ["1", "2"]}, "1", "1"),
+        ({"anyOf": [{"type": "string"}, {"type": "null"}]}, "None", None),
+        ({"anyOf": [{"type": "string"}, {"type": "null"}]}, "42", "42"),
+        ({"$ref": "#/properties/b"}, "42", "42"),
+        ({}, "4.5", 4.5),
+        ({}, "NaN", "NaN"),
+    ],
+    ids=str,
+)
+def test_the_schema_gives_a_bare_parameter_its_type(schema, text, value):
+    tools = [tool("f", "", a=schema, b={"type": "string"})]
+    call = f"<tool_call>\n<function=f>\n<parameter=a>\n{text}\n</parameter>\n</function>"
+    assert parsed(QwenXml, call, tools=tools).loaded_calls == [("f", {"a": value})]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        ("\n<think>\nHm.\n</think>\n\nYes. ", {}, Parsed("Yes. ", "Hm.")),
+        ("<think>\n\n</think>\n\nYes.", {}, Parsed("Yes.")),
+        ("<think>Hm, <", {}, Parsed("", "Hm, <")),
+        ("Say <think>a</think>", {}, Parsed("Say <think>a</think>")),
+        ("<think>a</think>", {"thinking": None}, Parsed("<think>a</think>")),
+        ("Hm.\n</think>\n\nYes.", {"is_thinking": True}, Parsed("Yes.", "Hm.")),
+        ("<think>Hm.</think>Yes.", {"is_thinking": True}, Parsed("Yes.", "Hm.")),
+        (f"<think>{HERMES_CALL}</think>No.", {}, Parsed("No.", HERMES_CALL)),
+    ],
+)
+def test_reasoning(text, options, expected):
+    assert parsed(Hermes, text, **options) == expected
+
+
+def test_the_channels_of_gpt_oss():
+    text = (
+        "<|channel|>analysis<|message|>Hm.<|end|>"
+        "<|start|>assistant<|channel|>commentary<|message|>Well. <|end|>"
+        "<|start|>assistant<|channel|>final<|message|>Yes."
+    )
+    assert parsed(Harmony, text, "none") == Parsed("Well. Yes.", "Hm.")
+    assert parsed(Harmony, text[: text.index("mentary")], "none") == Parsed("", "Hm.")
