@@ -34,6 +34,7 @@ def test_a_program_runs_unchanged(tiny_path, real_package):
         surefoot.install_as_llama_cpp()
         assert not heavy & sys.modules.keys()
 
+        import llama_cpp.llama_chat_format
         from llama_cpp import *
         from llama_cpp.llama import LlamaGrammar, LogitsProcessorList
         from llama_cpp.llama_cache import LlamaRAMCache
@@ -44,6 +45,7 @@ def test_a_program_runs_unchanged(tiny_path, real_package):
         surefoot.install_as_llama_cpp()
         assert sys.modules["llama_cpp"] is package
         assert package.__version__ == "0.3.36" != surefoot.__version__
+        assert package.llama_chat_format is surefoot.llama_chat_format
         assert Llama is surefoot.Llama is package.llama.Llama
         assert LLAMA_POOLING_TYPE_MEAN == package.llama_cpp.LLAMA_POOLING_TYPE_MEAN == 1
         assert importlib.util.find_spec("llama_cpp")

@@ -8,6 +8,7 @@ LLAMA_CPP_PYTHON_VERSION = "0.3.36"
 MODULES = (
     "llama",
     "llama_cache",
+    "llama_chat_format",
     "llama_cpp",
     "llama_grammar",
     "llama_speculative",
