@@ -5,8 +5,8 @@ import json
 import jsonschema
 import numpy as np
 import pytest
-from grammar_schemas import INTEGER, SCHEMAS
 
+from support.json_schemas import INTEGER, SCHEMAS
 from surefoot.errors import ArgumentWarning, GrammarError
 from surefoot.generation.grammar import Grammar
 from surefoot.llama_grammar import LlamaGrammar, json_schema_to_gbnf
