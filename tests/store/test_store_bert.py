@@ -72,6 +72,7 @@ def test_names_and_types_are_those_of_llama_cpp(folder):
     assert {name.rpartition(".")[0] for name in converted.types} <= known
     tables = [converted.types[f"{name}.weight"] for name in ("token_types", "position_embd")]
     assert (converted.types["token_embd.weight"], tables) == ("Q8_0", ["F32", "F32"])
+    assert [converted.types[f"blk.1.attn_{part}.weight"] for part in "kv"] == ["Q8_0", "F16"]
     assert converted.metadata["bert.attention.causal"] is False
     assert "bert.pooling_type" not in converted.metadata
     assert converted.vocabulary["token_type_count"] == 2

@@ -16,10 +16,9 @@ _LARGEST_F16 = float(np.finfo(np.float16).max)
 
 
 def storage_type(tensor: OutputTensor, weight_format: str) -> GGMLQuantizationType:
-    # Norms and biases are tiny, and readers expect them in F32.
-    if tensor.is_f32 or len(tensor.shape) == 1:
+    if len(tensor.shape) == 1:  # Norms and biases are tiny, and readers expect them in F32.
         return GGMLQuantizationType.F32
-    wanted = GGMLQuantizationType[weight_format.upper()]
+    wanted = GGMLQuantizationType[tensor.substitutes.get(weight_format, weight_format).upper()]
     block_values, _ = GGML_QUANT_SIZES[wanted]
     return GGMLQuantizationType.F16 if tensor.shape[-1] % block_values else wanted
 

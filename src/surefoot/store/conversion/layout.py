@@ -24,7 +24,7 @@ class TensorRule:
     fallback: str | None = None  # Another name under which the source may be stored.
     transform: Callable[[Floats], Floats] | None = None  # Keeps the shape.
     row_group: int = 1  # `transform` is given whole groups of this many rows.
-    is_f32: bool = False  # In every weight format, because readers expect that.
+    substitutes: Mapping[str, str] = field(default_factory=dict)  # For weight formats unfit for it.
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class OutputTensor:
     shape: tuple[int, ...]
     read_rows: Callable[[int, int], Floats]
     row_group: int = 1
-    is_f32: bool = False
+    substitutes: Mapping[str, str] = field(default_factory=dict)
 
 
 def match_tensors(
@@ -106,4 +106,6 @@ def _converted_tensor(rule: TensorRule, block: int | None, source: StoredTensor)
         return rule.transform(rows) if rule.transform else rows
 
     name = rule.target.format(block)
-    return OutputTensor(name, source.name, source.shape, read_rows, rule.row_group, rule.is_f32)
+    return OutputTensor(
+        name, source.name, source.shape, read_rows, rule.row_group, rule.substitutes
+    )

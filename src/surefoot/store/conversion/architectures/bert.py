@@ -5,11 +5,21 @@ import re
 from surefoot.errors import UnsupportedModelError
 from surefoot.store.conversion.documents import Document
 from surefoot.store.conversion.layout import ModelLayout, TensorRule
+from surefoot.store.formats import WEIGHT_FORMATS
 
 # The heads of these serve only training, so the encoder is the whole model.
 _ENCODER_CLASSES = ("Model", "ForMaskedLM", "ForPreTraining")
 _SKIPPED = re.compile(r"(pooler|cls)\..*|embeddings\.(position_ids|token_type_ids)")
 _OLD_NORM_NAMES = {"gamma": "weight", "beta": "bias"}
+
+_SUBSTITUTES = {
+    # llama.cpp adds these as they are stored.
+    "token_types.weight": dict.fromkeys(WEIGHT_FORMATS, "f32"),
+    "position_embd.weight": dict.fromkeys(WEIGHT_FORMATS, "f32"),
+    # In all-MiniLM-L6-v2, these two would make three quarters of Q8_0's error.
+    "blk.{}.attn_v.weight": {"q8_0": "f16"},
+    "blk.{}.ffn_up.weight": {"q8_0": "f16"},
+}
 
 
 def describe_bert(config: Document) -> ModelLayout:
@@ -21,9 +31,8 @@ def describe_bert(config: Document) -> ModelLayout:
     positions = config.count("max_position_embeddings", 512)
     types = config.count("type_vocab_size", 2)
 
-    def table(target: str, source: str, rows: int, *, is_f32: bool = False) -> TensorRule:
-        name = f"embeddings.{source}_embeddings.weight"
-        return TensorRule(f"{target}.weight", name, (rows, width), is_f32=is_f32)
+    def table(target: str, source: str, rows: int) -> TensorRule:
+        return _weight(target, f"embeddings.{source}_embeddings", rows, width)
 
     def block(target: str, source: str, *shape: int) -> list[TensorRule]:
         return _with_bias(f"blk.{{}}.{target}", f"encoder.layer.{{}}.{source}", *shape)
@@ -42,8 +51,8 @@ def describe_bert(config: Document) -> ModelLayout:
         },
         model_rules=[
             table("token_embd", "word", vocab_size),
-            table("token_types", "token_type", types, is_f32=True),
-            table("position_embd", "position", positions, is_f32=True),
+            table("token_types", "token_type", types),
+            table("position_embd", "position", positions),
             *_with_bias("token_embd_norm", "embeddings.LayerNorm", width),
         ],
         block_count=blocks,
@@ -62,9 +71,14 @@ def describe_bert(config: Document) -> ModelLayout:
     )
 
 
+def _weight(target: str, source: str, *shape: int) -> TensorRule:
+    name = f"{target}.weight"
+    return TensorRule(name, f"{source}.weight", shape, substitutes=_SUBSTITUTES.get(name, {}))
+
+
 def _with_bias(target: str, source: str, *shape: int) -> list[TensorRule]:
     return [
-        TensorRule(f"{target}.weight", f"{source}.weight", shape),
+        _weight(target, source, *shape),
         TensorRule(f"{target}.bias", f"{source}.bias", shape[:1]),
     ]
 
