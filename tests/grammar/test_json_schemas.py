@@ -41,6 +41,11 @@ def test_whitespace_is_bounded(walker, route):
 
 
 @both_routes
+def test_properties_imply_an_object(walker, route):
+    assert not walker.accepts(route({"properties": {"a": INTEGER}}), "1")
+
+
+@both_routes
 def test_escaped_characters(walker, route):
     assert walker.accepts(
         route({"properties": {"a": {"type": "string"}}}), json.dumps({"a": "é😀"})

@@ -94,6 +94,9 @@ def close_objects(schema: Schema) -> None:
         is_silent = isinstance(listed, dict) and not _ASKS_FOR_MORE_KEYS & part.keys()
         if is_silent and all(name in part["properties"] for name in part.get("required", ())):
             part["additionalProperties"] = False
+        # By the standard, `properties` without a type allows any number or string as well.
+        if isinstance(listed, dict) and not {"enum", "const"} & part.keys():
+            part.setdefault("type", "object")
 
 
 def subschemas(schema: object) -> Iterator[Schema]:
