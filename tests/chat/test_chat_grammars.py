@@ -223,6 +223,33 @@ def test_the_generic_form_allows_text_or_valid_calls(llm):
     )
 
 
+def test_the_generic_form_holds_a_call_after_a_thought_to_its_schema(family_model):
+    def reply_to(name):
+        llm = family_model("smollm3")
+        text = f'<think>Hm.</think>\n{{"name": "{name}", "arguments": {{}}}}'
+        return spoken(llm, plan_of(llm, HI, tools=TOOLS), text)
+
+    assert reply_to("clock") == Parsed("", "Hm.", (("clock", "{}"),))
+    assert reply_to("weather") is None
+
+
+@pytest.mark.parametrize("family", ["qwen3.5", "gemma4", "phi3.5"])
+def test_a_schema_may_refer_to_itself(family_model, family):
+    llm = family_model(family)
+    node = tool("node", "", ["a"], a={"const": 1}, more={"type": "array", "items": {"$ref": "#"}})
+    for seed in range(8):
+        plan = plan_of(llm, HI, tools=[node], tool_choice="node")
+        [(_, arguments)] = babble(llm, plan, seed).loaded_calls
+        jsonschema.validate(arguments, node["function"]["parameters"])
+
+
+def test_references_that_multiply_without_end_do_not_hang(family_model):
+    llm = family_model("qwen3.5")
+    endless = tool("f", "", a={"anyOf": [{"$ref": "#/properties/a"}] * 9 + [STRING]})
+    text = "</think><tool_call><function=f><parameter=a>1</parameter></function>"
+    assert spoken(llm, plan_of(llm, HI, tools=[endless]), text).loaded_calls == [("f", {"a": "1"})]
+
+
 def test_the_newer_syntax_of_mistral(tmp_path):
     source = (
         "{{ tools | tojson }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}"

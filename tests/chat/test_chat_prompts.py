@@ -187,6 +187,7 @@ def with_parameters(parameters):
         (with_parameters({"type": "string"}), "schema of an object"),
         (with_parameters({"required": True}), "schema of an object"),
         (with_parameters({"properties": {"a": int}}), "not valid JSON"),
+        (with_parameters({"default": json.loads("[" * 200 + "]" * 200)}), "100 levels"),
         ({"tool_choice": "required"}, "no tools"),
         ({"tools": TOOLS, "tool_choice": "wether"}, "weather, clock, order"),
         ({"response_format": "json"}, "response_format"),

@@ -66,8 +66,7 @@ class Dialect:
             if tools.shown or loses_calls or loses_results:
                 messages = syntax.fit_messages(messages)
             if tools.shown and not (self._shows_tools and tools.required):
-                listed = () if self._shows_tools else tools.callable
-                messages = with_tools(messages, listed, required=tools.required)
+                messages = with_tools(messages, tools, lists_them=not self._shows_tools)
         if any(message["role"] == "system" for message in messages) and self._lacks_system_role:
             messages = without_system_role(messages)
         shown = tools.shown if tools.shown and self._shows_tools else ()

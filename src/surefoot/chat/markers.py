@@ -67,7 +67,10 @@ class Markers:
             needs_guard = not (is_reply and marker[0] in self._visible) if marker else thorough
             return start[0] + _GUARD if needs_guard else start[0]
 
-        return _map_strings(value, lambda text: self._first_character.sub(guarded, text))
+        try:
+            return _map_strings(value, lambda text: self._first_character.sub(guarded, text))
+        except RecursionError:
+            raise InvalidArgumentError("A message or a tool is nested too deeply") from None
 
     def tokenize(self, prompt: str, *, has_bos: bool = False) -> list[int]:
         """With one BOS where the model expects one, unless `has_bos` leaves that to the prompt."""

@@ -56,7 +56,7 @@ class Reader:
         return found
 
     def skip_space(self) -> Reading[None]:
-        while (yield from self.peek()).isspace():
+        while (yield from self.peek()) in (" ", "\n", "\t", "\r"):
             self.at += 1
 
     def until(self, *markers: str, sink: Sink | None = None) -> Reading[str]:

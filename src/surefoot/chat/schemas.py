@@ -1,6 +1,7 @@
 """Looks into the JSON schemas of tools, for syntaxes whose arguments are not written as JSON."""
 
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -8,40 +9,41 @@ Schema = Mapping[str, Any]
 
 TYPES = ("string", "number", "boolean", "null", "array", "object")
 
-_DEFINITIONS = ("$defs", "definitions")
-_DEEPEST = 16  # References may run in a circle.
+# References may run in a circle, or multiply. Choices beyond this many steps are left out.
+_MOST_STEPS = 2000
 
 
-def alternatives(schema: object, root: Schema, depth: int = 0) -> Iterator[Schema]:
+def alternatives(schema: object, root: Schema) -> Iterator[Schema]:
     """The choices that a schema leaves, each with one `type`. One that has a `const` is a value."""
-    if schema is False or depth > _DEEPEST:
-        return
-    own = dict(schema) if isinstance(schema, Mapping) else {}
-    if isinstance(reference := own.pop("$ref", None), str):
-        yield from alternatives(_merged(_follow(reference, root), own), root, depth + 1)
-    elif parts := _listed(own.pop("allOf", None)):
-        for first in alternatives(parts[0], root, depth + 1):
-            rest = own | ({"allOf": parts[1:]} if parts[1:] else {})
-            yield from alternatives(_merged(first, rest), root, depth + 1)
-    elif parts := _listed(own.pop("anyOf", None) or own.pop("oneOf", None)):
-        for part in parts:
-            yield from alternatives(_merged(own, part), root, depth + 1)
-    elif values := [own["const"]] if "const" in own else _listed(own.get("enum")):
-        yield from ({"type": type_of(value), "const": value} for value in values)
-    else:
-        kinds = own.get("type") or ("object" if "properties" in own else TYPES)
-        yield from (own | {"type": kind} for kind in _listed(kinds) or [kinds])
+    pending = deque([schema])
+    for _ in range(_MOST_STEPS):
+        if not pending:
+            return
+        if (part := pending.popleft()) is False:
+            continue
+        own = dict(part) if isinstance(part, Mapping) else {}
+        if isinstance(reference := own.pop("$ref", None), str):
+            pending.append(_merged(_follow(reference, root), own))
+        elif parts := listed(own.pop("allOf", None)):
+            pending.append(_merged(own, parts[0], later=parts[1:]))
+        elif parts := listed(own.pop("anyOf", None) or own.pop("oneOf", None)):
+            pending += (_merged(own, each) for each in parts if each is not False)
+        elif values := [own["const"]] if "const" in own else listed(own.get("enum")):
+            yield from ({"type": type_of(value), "const": value} for value in values)
+        else:
+            kinds = own.get("type") or ("object" if "properties" in own else TYPES)
+            yield from (own | {"type": kind} for kind in listed(kinds) or [kinds])
 
 
 def properties(schema: Schema) -> dict[str, object]:
     """Those that are only named as required can be anything."""
-    listed = schema.get("properties")
-    known = dict(listed) if isinstance(listed, Mapping) else {}
+    given = schema.get("properties")
+    known = dict(given) if isinstance(given, Mapping) else {}
     return known | {name: True for name in required(schema) if name not in known}
 
 
 def required(schema: Schema) -> list[str]:
-    return [name for name in _listed(schema.get("required")) if isinstance(name, str)]
+    return [name for name in listed(schema.get("required")) if isinstance(name, str)]
 
 
 def takes_any_key(schema: Schema) -> bool:
@@ -52,8 +54,11 @@ def takes_any_key(schema: Schema) -> bool:
 
 
 def standalone(schema: Schema, root: Schema) -> Schema:
-    """A part of `root`, with the definitions that it may refer to."""
-    return {**{key: root[key] for key in _DEFINITIONS if key in root}, **schema}
+    """A schema whose references point into `root`, with a copy of that to point into."""
+    if (moved := _repointed(schema)) == schema:
+        return schema
+    copy = _repointed({key: value for key, value in root.items() if key != "$id"})
+    return {**moved, "$defs": {"root": copy}}
 
 
 def type_of(value: object) -> str:
@@ -61,7 +66,7 @@ def type_of(value: object) -> str:
     return "null" if value is None else kinds.get(type(value), "object")
 
 
-def _listed(value: object) -> list[Any]:
+def listed(value: object) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else []
 
 
@@ -73,14 +78,27 @@ def _follow(reference: str, root: Schema) -> object:
     return found
 
 
-def _merged(first: object, second: object) -> Schema:
+def _repointed(part: Any) -> Any:
+    if isinstance(part, list):
+        return list(map(_repointed, part))
+    if not isinstance(part, Mapping):
+        return part
+    moved = {key: _repointed(value) for key, value in part.items()}
+    if isinstance(reference := part.get("$ref"), str) and reference.startswith("#"):
+        moved["$ref"] = "#/$defs/root" + reference[1:]
+    return moved
+
+
+def _merged(first: object, second: object, later: Sequence[object] = ()) -> Schema:
+    """Where both set a keyword, the second counts. The `later` parts are still to be merged."""
     one, other = (part if isinstance(part, Mapping) else {} for part in (first, second))
     merged = {**one, **other}
     if "properties" in merged:
-        merged["properties"] = properties(one) | {
-            name: part
-            for name, part in properties(other).items()
-            if part is not True or name not in properties(one)
+        ours, theirs = properties(one), properties(other)
+        merged["properties"] = ours | {
+            name: part for name, part in theirs.items() if part is not True or name not in ours
         }
-        merged["required"] = required(one) + required(other)
+        merged["required"] = list(dict.fromkeys(required(one) + required(other)))
+    if rest := [*listed(one.get("allOf")), *listed(other.get("allOf")), *later]:
+        merged["allOf"] = rest
     return merged

@@ -9,6 +9,8 @@ from surefoot.chat.messages import as_list
 from surefoot.errors import GrammarError, InvalidArgumentError, UnsupportedFeatureError
 from surefoot.generation.grammar import Grammar
 
+_DEEPEST = 100  # Well within Python's limit on recursion.
+
 
 @dataclass(frozen=True)
 class Tool:
@@ -97,6 +99,21 @@ def _checked_tool(tool: object) -> Tool:
         )
     definition = {**tool} if "function" in tool else {}
     try:
-        return Tool(json.loads(json.dumps({"type": kind} | definition | {"function": function})))
+        plain = json.loads(json.dumps({"type": kind} | definition | {"function": function}))
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidArgumentError(f"The tool {name!r} is not valid JSON: {error}") from None
+    if _depth(plain) > _DEEPEST:
+        raise InvalidArgumentError(f"The tool {name!r} is nested more than {_DEEPEST} levels deep")
+    return Tool(plain)
+
+
+def _depth(value: object) -> int:
+    level, depth = [value], 0
+    while containers := [item for item in level if isinstance(item, dict | list)]:
+        depth += 1
+        level = [
+            item
+            for each in containers
+            for item in (each.values() if isinstance(each, dict) else each)
+        ]
+    return depth

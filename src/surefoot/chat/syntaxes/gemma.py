@@ -26,7 +26,10 @@ class Gemma(Syntax):
     def read_calls(self, reader: Reader, reply: Reply, tools: ToolChoice) -> Reading[None]:
         yield from reader.expect(_OPENER)
         yield from reader.expect("call:")
-        reply.start_call((yield from reader.until("{")).strip())
+        name = yield from reader.until("{")
+        if not (yield from reader.peek()):
+            raise MalformedError
+        reply.start_call(name.strip())
         yield from _read_value(reader, reply)
         reply.end_call()
         yield from reader.take_spaced(_CLOSER)

@@ -4,24 +4,18 @@
 """
 
 import json
-from collections.abc import Sequence
 
-from surefoot.chat import schemas
-from surefoot.chat.lark import Lark, series
+from surefoot.chat.lark import ANY_TEXT, Lark, quoted, series
+from surefoot.chat.listing import describe_tool
 from surefoot.chat.messages import Message, paragraphs, with_instructions
 from surefoot.chat.reader import Reader, Reading
 from surefoot.chat.reply import Reply
-from surefoot.chat.schemas import Schema
 from surefoot.chat.syntaxes.base import Expected, Syntax
 from surefoot.chat.syntaxes.json_calls import bare_call_rule, read_call_object
-from surefoot.chat.tools import Tool, ToolChoice
+from surefoot.chat.tools import ToolChoice
 
 _HOW_TO_CALL = (
     'To call a function, reply with only this JSON: {"name": "<function name>", "arguments": {...}}'
-)
-_WHEN_TO_CALL = (
-    "If no function is needed, answer in plain text. "
-    "The first six exchanges are only examples, with other functions."
 )
 
 # Told but not shown, small models never call anything. The order matters too: they lean towards
@@ -30,15 +24,13 @@ _EXAMPLES = (
     ("Good morning!", "Good morning! How can I help?"),
     ("Set an alarm for 7:30.", '{"name": "set_alarm", "arguments": {"time": "7:30"}}'),
     ('Result of set_alarm: {"set": true}', "Your alarm is set for 7:30."),
-    ("What is the longest river in Africa?", "The Nile."),
+    ("What is the capital of Peru?", "The capital of Peru is Lima."),
     (
         "What's the price of ACME stock?",
         '{"name": "get_stock_price", "arguments": {"symbol": "ACME"}}',
     ),
     ('Result of get_stock_price: {"usd": 12}', "ACME stock costs 12 dollars."),
 )
-
-_DEEPEST = 4  # Of the types in a listing. A schema may hold itself.
 
 
 class Generic(Syntax):
@@ -76,47 +68,26 @@ class Generic(Syntax):
     def answer_rule(self, lark: Lark, expected: Expected) -> str:
         if expected.answer:
             return lark.nested(expected.answer)
-        return r"/\s{0,4}[^\s{](?s:.*)/"
+        text = r"/\s{0,4}[^\s{](?s:.*)/"
+        if expected.thinking:  # Or the text would swallow a thought, and the call after it.
+            text += rf" & ~(/\s*/ {quoted(expected.thinking.opener)} {ANY_TEXT})"
+        return lark.terminal(text)
 
 
-def with_tools(messages: list[Message], listed: Sequence[Tool], *, required: bool) -> list[Message]:
-    listing = "\n".join(["You can call these functions:", *map(_describe, listed)])
-    how = _HOW_TO_CALL if required else f"{_HOW_TO_CALL}\n{_WHEN_TO_CALL}"
-    system, *rest = with_instructions(messages, paragraphs(listing if listed else "", how))
+def with_tools(messages: list[Message], tools: ToolChoice, *, lists_them: bool) -> list[Message]:
+    """Tells the model how to call them. With only one, that it must call, it needs no examples."""
+    listing = "\n".join(["You can call these functions:", *map(describe_tool, tools.callable)])
+    has_choice = not tools.required or len(tools.callable) > 1
+    rules = [_HOW_TO_CALL]
+    if not tools.required:
+        rules.append("If no function is needed, answer in plain text.")
+    if has_choice:
+        rules.append("The first exchanges are only examples, with other functions.")
+    text = paragraphs(listing if lists_them else "", "\n".join(rules))
+    system, *rest = with_instructions(messages, text)
     examples = [
         {"role": role, "content": content}
-        for exchange in (() if required else _EXAMPLES)
+        for exchange in (_EXAMPLES if has_choice else ())
         for role, content in zip(("user", "assistant"), exchange, strict=True)
     ]
     return [system, *examples, *rest]
-
-
-def _describe(tool: Tool) -> str:
-    """Much shorter than the schema, and small models follow it better."""
-    root = tool.schema
-    forms = (_members(form, root, 0) for form in schemas.alternatives(root, root))
-    signature = f"{tool.name}({' | '.join(forms)})"
-    return f"{signature}: {tool.description}" if tool.description else signature
-
-
-def _members(schema: Schema, root: Schema, depth: int) -> str:
-    members = []
-    for key, part in schemas.properties(schema).items():
-        optional = "" if key in schemas.required(schema) else "?"
-        note = part.get("description") if isinstance(part, dict) else None
-        members.append(f"{key}{optional}: {_type(part, root, depth)}" + f" ({note})" * bool(note))
-    return ", ".join(members)
-
-
-def _type(schema: object, root: Schema, depth: int) -> str:
-    names = []
-    for choice in schemas.alternatives(schema, root):
-        if "const" in choice:
-            names.append(json.dumps(choice["const"], ensure_ascii=False))
-        elif choice["type"] == "array" and "items" in choice and depth < _DEEPEST:
-            names.append(f"[{_type(choice['items'], root, depth + 1)}]")
-        elif choice["type"] == "object" and schemas.properties(choice) and depth < _DEEPEST:
-            names.append(f"{{{_members(choice, root, depth + 1)}}}")
-        else:
-            names.append(str(choice["type"]))
-    return "any" if names == list(schemas.TYPES) else " | ".join(names)
