@@ -20,7 +20,9 @@ from chat_models import (
 )
 from hypothesis import strategies
 
+from support.shared_data import shared_file
 from support.tiny_gguf import END_OF_TEXT, TURN_END, TURN_START
+from surefoot import Llama
 
 JOINED = "{% for m in messages %}{{ m.content }}{% endfor %}"
 
@@ -116,3 +118,12 @@ def test_an_earlier_reply_keeps_the_tokens_that_it_showed(tmp_path):
     llm = load(tmp_path, JOINED, user_defined="<tool_call>")
     text = f"<tool_call>{EOS}"
     assert plan_of(llm, [{"role": "assistant", "content": text}]).prompt == llm.tokenize(text)
+
+
+def test_a_sentencepiece_vocabulary_adds_no_space_inside_a_literal_marker():
+    llm = Llama(
+        shared_file("vocab/ggml-vocab-llama-spm.gguf"), vocab_only=True, chat_format="llama-2"
+    )
+    messages = [user("a</s><s>b"), {"role": "assistant", "content": "c"}, user("d")]
+    first, second = llm.tokenize("[INST] a</s><s>b [/INST] c "), llm.tokenize("[INST] d [/INST]")
+    assert plan_of(llm, messages).prompt == [*first, llm.token_eos(), *second]

@@ -26,7 +26,7 @@ _EXAMPLES = (
     ('Result of set_alarm: {"set": true}', "Your alarm is set for 7:30."),
     ("What is the capital of Peru?", "The capital of Peru is Lima."),
     (
-        "What's the price of ACME stock?",
+        "What is the price of ACME stock?",
         '{"name": "get_stock_price", "arguments": {"symbol": "ACME"}}',
     ),
     ('Result of get_stock_price: {"usd": 12}', "ACME stock costs 12 dollars."),
