@@ -124,7 +124,7 @@ def parse(parser, pieces):
     return Parsed(texts[Content], texts[Reasoning], tuple(map(tuple, calls)))
 
 
-def tool(name, description, required=(), **properties):
+def tool(name, description, required=(), /, **properties):
     parameters = {"type": "object", "properties": properties, "required": list(required)}
     function = {"name": name, "description": description, "parameters": parameters}
     return {"type": "function", "function": function}

@@ -23,6 +23,7 @@ from hypothesis import strategies
 from support.shared_data import shared_file
 from support.tiny_gguf import END_OF_TEXT, TURN_END, TURN_START
 from surefoot import Llama
+from surefoot.errors import ChatTemplateError
 
 JOINED = "{% for m in messages %}{{ m.content }}{% endfor %}"
 
@@ -127,3 +128,10 @@ def test_a_sentencepiece_vocabulary_adds_no_space_inside_a_literal_marker():
     messages = [user("a</s><s>b"), {"role": "assistant", "content": "c"}, user("d")]
     first, second = llm.tokenize("[INST] a</s><s>b [/INST] c "), llm.tokenize("[INST] d [/INST]")
     assert plan_of(llm, messages).prompt == [*first, llm.token_eos(), *second]
+
+
+def test_an_error_quotes_a_message_as_it_was_given(tmp_path):
+    llm = load(tmp_path, "{{ raise_exception(messages[0].content) }}")
+    with pytest.raises(ChatTemplateError) as caught:
+        plan_of(llm, [user(EOS)])
+    assert str(caught.value).endswith(f": {EOS}")

@@ -88,7 +88,8 @@ def test_a_call_in_the_models_own_syntax(family_model, family, choice):
     assert message.get("reasoning_content") == ("Hm." if "Hm." in text else None)
 
 
-def test_the_shape_of_parallel_calls(llm):
+def test_the_shape_of_parallel_calls(family_model):
+    llm = family_model("phi3.5")
     weather = {"name": "weather", "arguments": '{"city": "Oslo", "days": 2}'}
     calls = [weather, {"name": "clock", "arguments": "{}"}]
     message = {

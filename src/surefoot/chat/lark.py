@@ -1,5 +1,6 @@
 """Builds grammars in llguidance's dialect of Lark. Each method gives an expression."""
 
+import functools
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -43,9 +44,7 @@ class Lark:
         return name
 
     def json(self, schema: Mapping[str, Any]) -> str:
-        """On one line, as calls are in training."""
-        options = {"x-guidance": {"whitespace_pattern": " "}}
-        return self.nested(Grammar.from_json_schema({**schema, **options}))
+        return self.nested(one_line_json(schema))
 
     def marker(self, text: str) -> str:
         """To a grammar, only control tokens are something other than text."""
@@ -59,6 +58,15 @@ class Lark:
             # As one terminal: the lexer is greedy, and would take the closer's start for text.
             return self.terminal(f"({body}) {quoted(closer)}")
         return f"{self.terminal(body)} {self.marker(closer)}"
+
+
+def one_line_json(schema: Mapping[str, Any]) -> Grammar:
+    """As calls are in training."""
+    return _from_schema(json.dumps({**schema, "x-guidance": {"whitespace_pattern": " "}}))
+
+
+# Checking a schema takes milliseconds, and an agent sends the same tools at every step.
+_from_schema = functools.lru_cache(maxsize=512)(Grammar.from_json_schema)
 
 
 def quoted(text: str) -> str:

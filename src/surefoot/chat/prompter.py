@@ -105,7 +105,11 @@ class ChatPrompter:
     ) -> ChatFormatterResponse:
         """With the markers that the conversation spells still guarded."""
         arguments = self._guarded(fitted, variables, thorough=False)
-        rendered = dialect.formatter(**arguments)
+        try:
+            rendered = dialect.formatter(**arguments)
+        except ChatTemplateError as error:
+            error.args = (unguarded(str(error)),)
+            raise
         if not isinstance(getattr(rendered, "prompt", None), str):
             raise ChatTemplateError(
                 f"A chat formatter must return a ChatFormatterResponse, not {rendered!r}"

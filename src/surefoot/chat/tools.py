@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from surefoot.chat.lark import one_line_json
 from surefoot.chat.messages import as_list
 from surefoot.errors import GrammarError, InvalidArgumentError, UnsupportedFeatureError
-from surefoot.generation.grammar import Grammar
 
 _DEEPEST = 100  # Well within Python's limit on recursion.
 
@@ -33,7 +33,7 @@ class Tool:
 
     def check_enforceable(self) -> None:
         try:
-            Grammar.from_json_schema(self.schema)
+            one_line_json(self.schema)
         except GrammarError as error:
             raise GrammarError(f"In the parameters of the tool {self.name!r}: {error}") from None
 
