@@ -8,7 +8,6 @@ import importlib as _importlib
 import typing as _typing
 
 from surefoot import errors as errors
-from surefoot.async_llama import AsyncLlama as AsyncLlama
 from surefoot.compat import names as _names
 from surefoot.compat.installing import install_as_llama_cpp as install_as_llama_cpp
 from surefoot.errors import SurefootError as SurefootError
@@ -30,11 +29,15 @@ from surefoot.state.llama_state import LlamaState as LlamaState
 
 __version__ = "0.1.0"
 
-# Type checkers follow the imports above only if they see neither of these.
-if not _typing.TYPE_CHECKING:
-    __all__ = ["__version__", "errors", *_names.exported(globals())]
+if _typing.TYPE_CHECKING:
+    from surefoot.async_llama import AsyncLlama as AsyncLlama
+else:
+    # Type checkers follow the imports above only if they see neither of these.
+    __all__ = ["AsyncLlama", "__version__", "errors", *_names.exported(globals())]
 
     def __getattr__(name):
+        if name == "AsyncLlama":  # asyncio is slow to import.
+            return _importlib.import_module(f"{__name__}.async_llama").AsyncLlama
         if name in _names.MODULES:
             return _importlib.import_module(f"{__name__}.{name}")
         raise _names.missing(__name__, name)

@@ -47,8 +47,11 @@ def prepare(llm: "Llama", options: Mapping[str, Any]) -> Call:
     if not callable(handler):
         raise InvalidArgumentError(f"chat_handler must be a function, not {handler!r}")
     given = dict(options)
-    if not given["chat_template_kwargs"]:  # Handlers written for llama-cpp-python do not know it.
+    # Handlers written for llama-cpp-python do not know these.
+    if not given["chat_template_kwargs"]:
         del given["chat_template_kwargs"]
+    if given["parallel_tool_calls"] is not False:
+        del given["parallel_tool_calls"]
     return HandlerCall(functools.partial(handler, llama=llm, **given))
 
 
@@ -64,7 +67,7 @@ def _prepare_reply(
         tool_choice=options["tool_choice"],
         functions=options["functions"],
         function_call=options["function_call"],
-        parallel_tool_calls=options.get("parallel_tool_calls") is not False,
+        parallel_tool_calls=options["parallel_tool_calls"] is not False,
         response_format=options["response_format"],
         grammar=arguments.grammar_of(options["grammar"]),
         template_kwargs={**llm.chat_template_kwargs, **_template_kwargs(options)},

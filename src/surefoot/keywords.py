@@ -50,4 +50,5 @@ class ChatKeywords(_Shared, total=False):
     response_format: Json | None
     logprobs: bool | None
     top_logprobs: int | None
+    parallel_tool_calls: bool
     chat_template_kwargs: Json | None

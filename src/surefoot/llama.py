@@ -302,6 +302,7 @@ class Llama:
         logprobs: bool | None = None,
         top_logprobs: int | None = None,
         *,
+        parallel_tool_calls: bool = True,
         chat_template_kwargs: Json | None = None,
     ) -> Any:
         """Answers a conversation, formatted by the model's own chat template."""

@@ -186,6 +186,7 @@ print(*sys.modules)
     modules = set(run_python(program, tiny_path).stdout.split())
     assert "jinja2" in modules
     assert not modules & {"huggingface_hub", "gguf", "rich", "torch", "transformers"}
+    assert not modules & {"asyncio", "diskcache", "llguidance"}
 
 
 def test_exit_with_work_in_progress_is_quiet(tiny_path):

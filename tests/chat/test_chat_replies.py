@@ -101,6 +101,11 @@ def test_the_shape_of_parallel_calls(family_model):
     assert answer(llm, CALLS, tools=TOOLS[:2], tool_choice="required") == (message, "tool_calls")
 
 
+def test_parallel_calls_can_be_forbidden(family_model):
+    options = {"tools": TOOLS[:2], "tool_choice": "required", "parallel_tool_calls": False}
+    assert calls_of(answer(family_model("phi3.5"), CALLS, **options)[0]) == [OSLO]
+
+
 def test_a_call_that_is_cut_off_is_not_said_to_be_ready(family_model):
     llm, cut = family_model("phi3.5"), CALLS[: CALLS.index("lo")]
     count = len(llm.tokenize(cut))

@@ -6,6 +6,7 @@ from cli_models import GREEDY, as_printed, chat_reply, continuation
 from cli_process import surefoot
 
 from surefoot import Llama
+from surefoot.cli.reply import Reply
 
 
 def test_only_the_reply_goes_to_stdout(cli_model, cli_llm):
@@ -96,3 +97,10 @@ def test_characters_that_stdout_cannot_encode_are_replaced(cli_model):
 def test_a_top_k_of_minus_one_keeps_all(cli_model):
     hot = [cli_model, "Hello", "--temp", 50, "--seed", 1, "-n", 30, "--top-k"]
     assert surefoot("run", *hot, -1).output == surefoot("run", *hot, 0).output
+
+
+def test_reasoning_goes_to_stderr(llm, capsys):
+    deltas = [{"reasoning_content": "Hm"}, {"reasoning_content": "m."}, {"content": "Yes"}, {}]
+    reply = Reply(llm)
+    reply.stream({"choices": [{"delta": delta, "finish_reason": None}]} for delta in deltas)
+    assert (reply.text, *capsys.readouterr()) == ("Yes", "Yes\n", "Hmm.\n")

@@ -22,7 +22,7 @@ METHODS = [
 # These are keyword-only, so that no existing call can change its meaning.
 OUR_OWN_KEYWORDS = {
     "__init__": {"device", "on_device_error", "chat_template_kwargs"},
-    "create_chat_completion": {"chat_template_kwargs"},
+    "create_chat_completion": {"chat_template_kwargs", "parallel_tool_calls"},
     "from_pretrained": {"revision", "weight_format"},
 }
 OUR_OWN_DEFAULTS = {

@@ -83,10 +83,10 @@ def table(rows: list[tuple[str, ...]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
-def status(text: str) -> None:
+def status(text: str, end: str = "\n") -> None:
     """Dimmed on a terminal, to set it apart from a reply."""
     dim = sys.stderr.isatty() and shows_styles()
-    print(f"\x1b[2m{text}\x1b[0m" if dim else text, file=sys.stderr, flush=True)
+    print(f"\x1b[2m{text}\x1b[0m" if dim else text, end=end, file=sys.stderr, flush=True)
 
 
 def shows_styles() -> bool:

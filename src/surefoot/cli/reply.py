@@ -20,6 +20,7 @@ class Reply:
         self.finish_reason: str | None = None
         self._earlier_tokens = llm.eval_tokens
         self._prompt: list[int] = []
+        self._is_thinking = False
         self._started = 0.0
         self._token_times: list[float] = []
 
@@ -45,13 +46,23 @@ class Reply:
                     choice = chunk["choices"][0]
                     text = choice["text"] if "text" in choice else choice["delta"].get("content")
                     self.finish_reason = choice["finish_reason"]
+                    self._show_thought(choice.get("delta", {}).get("reasoning_content"))
                     if text:
                         self.text += text
                         shown = console.without_controls(text) if to_terminal else text
                         print(shown, end="", flush=True)
         finally:
+            self._show_thought(None)
             if self.text and not self.text.endswith("\n"):
                 print(flush=True)
+
+    def _show_thought(self, text: str | None) -> None:
+        """On stderr, so that stdout holds only the answer."""
+        if text:
+            console.status(console.without_controls(text), end="")
+        elif self._is_thinking:
+            console.status("")
+        self._is_thinking = bool(text)
 
     def describe_speed(self) -> str:
         first, last = self._token_times[0], self._token_times[-1]

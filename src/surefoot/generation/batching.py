@@ -46,7 +46,7 @@ class Batcher:
             tokens = jobs[0].request.tokens(jobs[0].sequence.cached) + guesses
             return [Chunk(jobs[0], tokens, len(tokens), len(guesses))]
         room = max(self._row_budget - sum(job.backlog == 1 for job in jobs), ROW_MULTIPLE)
-        chunks = []
+        chunks: list[Chunk] = []
         for job in jobs:
             count = 1
             if job.is_indivisible:

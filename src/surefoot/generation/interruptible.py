@@ -54,9 +54,9 @@ class _Errand:
         except BaseException:
             self._call_off()
             raise
-        if isinstance(self._outcome[0], BaseException):
-            raise self._outcome.pop()
-        return self._outcome[0]
+        if isinstance(outcome := self._outcome.pop(), BaseException):
+            raise outcome
+        return outcome
 
     def _start(self) -> bool:
         try:

@@ -18,7 +18,7 @@ _CONTINUATION = "##"
 # transformers' name for each role, and GGUF's, which misspells one.
 _ROLES = {"cls": "cls", "sep": "seperator", "unk": "unknown", "pad": "padding", "mask": "mask"}
 # What GGUF has no way to vary.
-_FIXED = {
+_FIXED: dict[str, dict[str, object]] = {
     "model": {"continuing_subword_prefix": _CONTINUATION, "max_input_chars_per_word": 100},
     "normalizer": {"type": "BertNormalizer", "clean_text": True, "handle_chinese_chars": True},
     "pre_tokenizer": {"type": "BertPreTokenizer"},
