@@ -68,6 +68,11 @@ def test_the_flags_mean_what_they_do_for_run(tiny_path):
     assert plan["devices"][0]["weight_bytes"] == llm.placement[0].weight_bytes
 
 
+def test_layers_for_a_gpu_that_is_not_there(tiny_path):
+    message = only_finding(doctor(tiny_path, "--gpu-layers", 1), "warning", "model")
+    assert message.startswith("The model is not where it was wanted: ")
+
+
 def test_a_model_larger_than_memory(giant_path):
     report = doctor(giant_path)
     assert_documented("The model is larger than memory", only_finding(report, "warning", "model"))

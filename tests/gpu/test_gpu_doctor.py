@@ -58,17 +58,17 @@ def keys_in(value):
 
 
 def test_a_good_card_and_an_old_one(simulate, machine, small_model):
-    simulate("--gpus 2 --cc 8.6,5.2 --vram-mb 4096,2048 --driver 13.1")
+    simulate("--gpus 2 --cc 5.2,8.6 --vram-mb 2048,4096 --driver 13.1")
     report = doctor(small_model)
     assert report["driver"] == {"path": str(machine.path), "cuda_version": "13.1"}
     assert re.fullmatch(r"1\d\.\d", report["library"]["build"]["cuda_version"])
     assert "sm_" in report["library"]["build"]["cuda_architectures"]
-    good, old = report["gpus"]
+    old, good = report["gpus"]
     assert (good["name"], good["architecture"]) == ("Simulated GPU (sm_86)", "sm_86")
     assert (good["self_check"], good["memory"], good["free_memory"]) == ("passed", 2**32, 2**32)
     assert (old["self_check"], old["memory"], old["free_memory"]) == ("failed", 2**31, None)
-    assert_documented("is too old: Surefoot needs sm_61", only_finding(report, "error", "cuda:1"))
-    assert [device["device"] for device in report["model"]["plan"]["devices"]] == ["cuda:0"]
+    assert_documented("is too old: Surefoot needs sm_61", only_finding(report, "error", "cuda:0"))
+    assert [device["device"] for device in report["model"]["plan"]["devices"]] == ["cuda:1"]
 
     # This report has every part, so the manual must name exactly its keys.
     manual = (REPOSITORY / "docs/cli.md").read_text().partition("\n### JSON\n")[2]

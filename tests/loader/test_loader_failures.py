@@ -208,6 +208,11 @@ def test_the_cpp_runtime_is_too_old(failure, tmp_path):
     assert newest == re.findall(r"Name: (GLIBCXX_3[\d.]+)", versions)[-1]
 
 
+def test_a_feature_mark_is_not_taken_for_a_version(failure, tmp_path):
+    future = elf_library(tmp_path / "future" / "libstdc++.so.6", version="CXXABI_1.3.99")
+    assert " is CXXABI_1.3." in failure(elf_library(tmp_path / "engine.so", future))
+
+
 def test_an_old_copy_that_conda_loaded_first(failure, tmp_path):
     new = elf_library(tmp_path / "libshadowed.so.1", version="SHADOWED_2")
     old = elf_library(tmp_path / "env" / "lib" / new.name, version="SHADOWED_1")

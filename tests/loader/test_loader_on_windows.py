@@ -170,7 +170,9 @@ def test_the_driver_in_system32(doctor, system_driver):
     report = doctor()
     assert report["driver"]["path"].lower() == "c:\\windows\\system32\\nvcuda.dll"
     assert [(gpu["name"], gpu["architecture"]) for gpu in report["gpus"]] == [("G", "sm_77")]
-    assert "built without CUDA" in report["findings"][0]["message"]
+    [finding] = report["findings"]
+    assert (finding["subject"], report["gpus"][0]["self_check"]) == ("library", "skipped")
+    assert "built without CUDA" in finding["message"]
 
 
 @pytest.mark.parametrize(

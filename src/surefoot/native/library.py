@@ -16,6 +16,8 @@ _FILE_NAME = {"darwin": "libsurefoot.dylib", "win32": "surefoot.dll"}.get(
 
 # LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR and _DEFAULT_DIRS: never PATH or the working folder.
 _SAFE_WINDOWS_SEARCH = 0x100 | 0x1000
+# SEM_FAILCRITICALERRORS. A damaged DLL would otherwise put up a dialog, and wait for a click.
+_NO_ERROR_DIALOGS = 0x1
 
 _EXCEPTIONS: dict[int, type[errors.SurefootError]] = {
     abi.Status.ERROR_ARGUMENT: errors.InvalidArgumentError,
@@ -77,12 +79,23 @@ def engine() -> ctypes.CDLL:
 
 def _open(path: Path) -> ctypes.CDLL:
     try:
-        _require_whole_file(path)
-        return ctypes.CDLL(str(path), winmode=_SAFE_WINDOWS_SEARCH)
+        return _system_load(path)
     except (OSError, UnicodeDecodeError) as error:
         from surefoot.native import diagnosis
 
         raise diagnosis.unloadable_library(path, error) from error
+
+
+def _system_load(path: Path) -> ctypes.CDLL:
+    if sys.platform == "win32":
+        set_error_mode, old_mode = ctypes.WinDLL("kernel32").SetThreadErrorMode, ctypes.c_ulong()
+        set_error_mode(_NO_ERROR_DIALOGS, ctypes.byref(old_mode))
+        try:
+            return ctypes.CDLL(str(path), winmode=_SAFE_WINDOWS_SEARCH)
+        finally:
+            set_error_mode(old_mode, None)
+    _require_whole_file(path)
+    return ctypes.CDLL(str(path))
 
 
 def _require_whole_file(path: Path) -> None:

@@ -9,12 +9,15 @@ from surefoot.cli.doctor.report import Facts, Report, Severity
 from surefoot.native import diagnosis, system
 from surefoot.native.context import ContextSettings, Device
 
+HIDING_ADVICE = ". To do without this GPU, leave it out of CUDA_VISIBLE_DEVICES"
+
 
 class GpuExamination:
     def __init__(self, report: Report, child: Child, settings: ContextSettings) -> None:
         self._report = report
         self._child = child
         self._settings = settings
+        self._has_kernels = bool(report.library and report.library["build"]["cuda_version"])
         self.has_broken_down = False
 
     def run(self) -> None:
@@ -32,6 +35,13 @@ class GpuExamination:
         self._report.gpus = [self._examine(ordinal) for ordinal in range(count)]
         if count == 0:
             self._explain_absence()
+        elif not self._has_kernels:
+            self._report.add(
+                "error",
+                "library",
+                "There is a GPU, but Surefoot was built without CUDA. Install a wheel with CUDA, "
+                'or build from source with CMAKE_ARGS="-DGGML_CUDA=on"',
+            )
         elif self._settings.main_gpu >= count:
             self._report.add(
                 "error",
@@ -45,12 +55,13 @@ class GpuExamination:
         gpu |= dict.fromkeys(("name", "architecture", "memory", "free_memory", "uses_tensor_cores"))
         try:
             gpu |= self._child.ask(system.gpu_info, ordinal)
-            if self._settings.single_gpu and ordinal != self._settings.main_gpu:
+            is_unwanted = self._settings.single_gpu and ordinal != self._settings.main_gpu
+            if is_unwanted or not self._has_kernels:
                 return gpu | {"self_check": "skipped"}
             gpu |= self._child.ask(system.check_gpu, ordinal)
             return gpu | {"self_check": "passed"}
         except ProbeError as error:
-            self._report.add("error", device, error)
+            self._report.add("error", device, f"{error}{HIDING_ADVICE}")
             self._child.close()  # Some errors spoil the process for every GPU.
             return gpu
         except BreakdownError as breakdown:

@@ -1,14 +1,16 @@
 """Whether a model fits, and how."""
 
+import os
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from surefoot.cli import model_options
+from surefoot.cli import console, model_options
 from surefoot.cli.doctor import probes
 from surefoot.cli.doctor.child import BreakdownError, Child, ProbeError
+from surefoot.cli.doctor.gpus import HIDING_ADVICE
 from surefoot.cli.doctor.report import Facts, Report
-from surefoot.errors import SurefootError
+from surefoot.errors import DownloadError, SurefootError
 from surefoot.native.context import ContextSettings, Device
 from surefoot.native.placement import format_bytes
 
@@ -32,25 +34,34 @@ def examine_model(
         return
     for warning in plan.pop("warnings"):
         report.add("warning", "model", warning)
-    # Without a working GPU, the notice would only repeat the reason.
-    has_gpu = any(gpu["self_check"] == "passed" for gpu in report.gpus or ())
-    if (notice := plan.pop("notice")) and has_gpu:
-        report.add("warning", "model", f"The model is not all where it was wanted: {notice}")
+    if news := _news_in(plan.pop("notice"), report):
+        report.add("warning", "model", f"The model is not where it was wanted: {news}")
     report.model["plan"] = plan | {"fits": _judge_fit(report, plan)}
 
 
 def _find(report: Report, arguments: Namespace) -> Path | None:
-    from surefoot.store.downloaded import NotDownloadedError, resolve_downloaded
-
     try:
-        if arguments.download:
+        if arguments.download or os.path.exists(os.path.expanduser(arguments.model)):
             return model_options.find_model(arguments)
+        from surefoot.store.downloaded import resolve_downloaded
+
         return model_options.find_model(arguments, resolve_downloaded)
-    except NotDownloadedError as error:
-        report.add("error", "model", f"{error}. Pass --download to fetch it, or name a file")
     except (SurefootError, OSError) as error:
-        report.add("error", "model", error)
-    return None
+        is_uncached = isinstance(error, DownloadError) and not arguments.download
+        cure = ". Pass --download to fetch it, or name a file" if is_uncached else ""
+        report.add("error", "model", f"{error}{cure}")
+        return None
+
+
+def _news_in(notice: str, report: Report) -> str:
+    """The engine's notice, less the reasons for not using a GPU that have been given already."""
+    reasons = [finding for finding in report.findings if finding.subject not in ("cpu", "model")]
+    if reasons and not any(gpu["self_check"] == "passed" for gpu in report.gpus or ()):
+        return ""
+    notice = console.with_flags(notice)
+    for finding in reasons:
+        notice = notice.replace(finding.message.removesuffix(HIDING_ADVICE), "")
+    return "; ".join(filter(None, notice.split("; ")))
 
 
 def _judge_fit(report: Report, plan: Facts) -> bool:

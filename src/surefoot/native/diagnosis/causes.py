@@ -41,7 +41,10 @@ def missing_library(paths: Sequence[Path]) -> LibraryError:
 def unloadable_library(path: Path, error: OSError | UnicodeDecodeError) -> LibraryError:
     # ctypes takes the system's message for UTF-8, although it quotes a path.
     said = os.fsdecode(error.object) if isinstance(error, UnicodeDecodeError) else str(error)
-    return _cannot_load(path, static_fault(path, this_host(), said) or _refusal(path, error, said))
+    if getattr(error, "winerror", None) in _BLOCKED:
+        cure = "Allow it in your antivirus program, or in this computer's application policy"
+        return _cannot_load(path, f"Windows blocks it ({said}). {cure}")
+    return _cannot_load(path, static_fault(path, this_host(), said) or _refusal(path, said))
 
 
 def wrong_library(path: Path, library: ctypes.CDLL) -> LibraryError:
@@ -133,16 +136,11 @@ def _libc_of(binary: Binary) -> str | None:
     return "musl" if is_musl else None
 
 
-def _refusal(path: Path, error: Exception, said: str) -> str:
+def _refusal(path: Path, said: str) -> str:
     if sys.platform == "linux" and os.statvfs(path).f_flag & os.ST_NOEXEC:
         return (
             "its file system is mounted noexec. Install Surefoot on another, or copy the file to "
             "one and name the copy in SUREFOOT_LIB_PATH"
-        )
-    if getattr(error, "winerror", None) in _BLOCKED:
-        return (
-            f"Windows blocks it ({said}). Allow the file in your antivirus program, or ask whoever "
-            "sets this computer's application policy"
         )
     return f"the system refuses it ({said.removeprefix(f'{path}: ')}). {replacement_advice()}"
 

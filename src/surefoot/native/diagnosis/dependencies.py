@@ -126,4 +126,6 @@ def _too_old(
 
 
 def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)]
+    """Empty for a version such as CXXABI_FLOAT128, which marks a feature and not a release."""
+    release = re.fullmatch(r"(?:[^_]*_)?(\d+(?:\.\d+)*)", version)
+    return [int(number) for number in release[1].split(".")] if release else []
