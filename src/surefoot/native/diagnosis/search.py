@@ -143,21 +143,17 @@ def _on_windows(name: str, engine: Library) -> Search:
         return Search(is_built_in=True)
     # A virtual environment's python.exe only starts the real one.
     python = os.path.dirname(getattr(sys, "_base_executable", sys.executable))
-    search = _in_folders(name, [str(engine.path.parent), python])
-    if not any(map(os.path.isfile, search.candidates)) and _windows_finds(name):
+    own = _in_folders(name, [str(engine.path.parent), python])
+    if not any(map(os.path.isfile, own.candidates)) and _windows_loads(name):
         return Search(is_built_in=True)
-    return Search([*search.places, "the os.add_dll_directory folders", system], search.candidates)
+    places = [*own.places, "the os.add_dll_directory folders", system]
+    return Search(places, [*own.candidates, Path(system, name)])
 
 
-def _windows_finds(name: str) -> bool:
-    """In System32, or where only Windows can tell: among the added folders, or loaded already."""
+def _windows_loads(name: str) -> bool:
+    """Only Windows knows which folders have been added, and what it has loaded already."""
     if sys.platform == "win32":
-        as_data, default_folders = 0x2, 0x1000
-        kernel = ctypes.WinDLL("kernel32")
-        kernel.GetModuleHandleW.restype = kernel.LoadLibraryExW.restype = ctypes.c_void_p
-        if kernel.GetModuleHandleW(name):
-            return True
-        if handle := kernel.LoadLibraryExW(name, None, as_data | default_folders):
-            kernel.FreeLibrary(ctypes.c_void_p(handle))
+        with suppress(OSError):
+            ctypes.CDLL(name)  # Python's default is the safe search.
             return True
     return False
