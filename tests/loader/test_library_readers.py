@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.small_libraries import calling_source, compile_library, elf_library
+from support.small_libraries import calling_source, clang_for, compile_library, elf_library
 from support.troubleshooting import assert_documented
 from surefoot.native import diagnosis, library
 from surefoot.native.diagnosis.binary import DamagedFileError
@@ -20,7 +20,6 @@ from surefoot.native.diagnosis.host import Host, mapped_files
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It uses Linux's tools")
 
 MINGW = "x86_64-w64-mingw32-gcc"
-CLANG = "clang-16 -fuse-ld=lld -nostdlib"
 
 
 def require(*programs):
@@ -90,7 +89,7 @@ def test_elf(tmp_path, target, processor):
     options = {"options": ["-Wl,-rpath,$ORIGIN:/opt/a b"]}
     if target:
         require("clang-16", "ld.lld-16")
-        options["compiler"] = f"{CLANG} --target={target}"
+        options["compiler"] = clang_for(target)
     needed = elf_library(tmp_path / "libneeded.so.2", version="NEEDED_1.5", **options)
     path = elf_library(tmp_path / "libtop.so", needed, version="TOP_1", **options)
     binary = assert_agrees_with_readelf(path)
@@ -104,17 +103,17 @@ def test_elf(tmp_path, target, processor):
     ("compiler", "objdump", "processor"),
     [
         (MINGW, "x86_64-w64-mingw32-objdump", "x86-64"),
-        (f"{CLANG} --target=i686-w64-mingw32", "llvm-objdump-16", "32-bit x86"),
-        (f"{CLANG} --target=aarch64-w64-mingw32", "llvm-objdump-16", "arm64"),
+        (clang_for("i686-w64-mingw32"), "llvm-objdump-16", "32-bit x86"),
+        (clang_for("aarch64-w64-mingw32"), "llvm-objdump-16", "arm64"),
     ],
+    ids=["MinGW", "32-bit", "arm64"],
 )
 def test_pe(tmp_path, compiler, objdump, processor):
     require(compiler.split()[0], objdump, *(["ld.lld-16"] if compiler != MINGW else []))
-    options = [] if compiler == MINGW else ["-Wl,-Xlink=-noentry"]
 
     def dll(name, *needs):
         source = calling_source(tmp_path / name, needs)
-        return compile_library(tmp_path / name, source, *options, *needs, compiler=compiler)
+        return compile_library(tmp_path / name, source, *needs, compiler=compiler)
 
     path = dll("top.dll", dll("first.dll"), dll("Second.dll"))
     binary = read_binary(path, "")
@@ -131,7 +130,7 @@ def dylib(tmp_path):
     def build(name, *needs, processor="arm64", folder="@rpath", options=()):
         path = tmp_path / name
         options = [f"-Wl,-install_name,{folder}/{path.name},-rpath,@loader_path/lib", *options]
-        compiler = f"{CLANG} --target={processor}-apple-macos13.3"
+        compiler = clang_for(f"{processor}-apple-macos13.3")
         return compile_library(
             path, calling_source(path, needs), *options, *needs, compiler=compiler
         )

@@ -7,7 +7,7 @@ import pytest
 
 from support.fake_drivers import CRASH, HANG, fake_driver
 from support.shared_data import REPOSITORY
-from support.small_libraries import calling_source, compile_library, elf_library
+from support.small_libraries import calling_source, clang_for, compile_library, elf_library
 from support.troubleshooting import assert_documented
 from support.wine import COMPILER, PYTHON, engine_build, windows_path
 
@@ -68,8 +68,8 @@ def system_driver(wine):
     path.unlink(missing_ok=True)
 
 
-def dll(path, *needs, compiler=MINGW, options=()):
-    return compile_library(path, calling_source(path, needs), *options, *needs, compiler=compiler)
+def dll(path, *needs, compiler=MINGW):
+    return compile_library(path, calling_source(path, needs), *needs, compiler=compiler)
 
 
 def test_files_that_cannot_be_loaded(failures, folder):
@@ -93,10 +93,7 @@ def test_files_that_cannot_be_loaded(failures, folder):
 def test_a_32_bit_library(failures, folder):
     if not shutil.which("ld.lld-16"):
         pytest.skip("ld.lld-16 is not installed")
-    clang = "clang-16 -fuse-ld=lld -nostdlib --target=i686-w64-mingw32"
-    [message] = failures(
-        dll(folder / "narrow.dll", compiler=clang, options=["-Wl,-Xlink=-noentry"])
-    )
+    [message] = failures(dll(folder / "narrow.dll", compiler=clang_for("i686-w64-mingw32")))
     assert "built for 32-bit x86 Windows, but this Python is for x86-64 Windows" in message
 
 
@@ -111,9 +108,9 @@ def test_the_missing_dependency_is_named(wine, failures, folder, tmp_path):
     first, second = failures(direct, indirect)
     assert (
         f"it needs cudart64_12.dll, which was not found. It was sought in {windows_path(folder)}, "
-        f"{windows_path(PYTHON.resolve().parent)}, the os.add_dll_directory folders, "
+        f"{windows_path(PYTHON.parent)}, the os.add_dll_directory folders, "
         "C:\\windows\\System32. Put it"
-    ) in first.replace(windows_path(PYTHON.parent), windows_path(PYTHON.resolve().parent))
+    ) in first
     assert "it needs direct.dll, which needs cudart64_12.dll, which was not found" in second
     assert "Also" not in first + second
 
@@ -121,7 +118,8 @@ def test_the_missing_dependency_is_named(wine, failures, folder, tmp_path):
 def test_mingws_runtime_is_missing(failures, folder):
     source = '#include <string>\nstd::string f() { return std::string(99, 1) + "x"; }'
     (path := folder / "dynamic.cpp").write_text(source)
-    [message] = failures(compile_library(folder / "dynamic.dll", "", path, compiler=COMPILER))
+    dynamic = compile_library(folder / "dynamic.dll", "", path, "-lstdc++", compiler=COMPILER)
+    [message] = failures(dynamic)
     assert "it needs libstdc++-6.dll, which was not found" in message
     assert "link the engine with -static" in message
 
@@ -176,7 +174,9 @@ def test_the_driver_in_system32(doctor, system_driver):
 
 
 @pytest.mark.parametrize(
-    ("fault", "outcome"), [(CRASH, "crashed ("), (HANG, "did not answer within 10 s")]
+    ("fault", "outcome"),
+    [(CRASH, "crashed ("), (HANG, "did not answer within 10 s")],
+    ids=["crash", "hang"],
 )
 def test_a_broken_driver(doctor, system_driver, fault, outcome):
     system_driver(cuInit=fault)

@@ -7,6 +7,16 @@ from pathlib import Path
 CC = os.environ.get("CC", "cc")
 
 
+def clang_for(target: str) -> str:
+    """A `compiler` for any system, which needs none of that system's files."""
+    linker = "-fuse-ld=lld"
+    if "mingw" in target:
+        linker = "-fuse-ld=lld-16 -Wl,-Xlink=-force:unresolved"  # There is no start-up code.
+    elif "apple" in target:
+        linker += " -Wl,-fixup_chains"  # The older form needs a function of libSystem's.
+    return f"clang-16 -w -nostdlib --target={target} {linker}"
+
+
 def compile_library(path: Path, source: str, *options: object, compiler: str = CC) -> Path:
     """`options` may name libraries to link with."""
     path.parent.mkdir(parents=True, exist_ok=True)
