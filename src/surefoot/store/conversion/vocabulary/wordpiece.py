@@ -37,7 +37,7 @@ def read_wordpiece(checkpoint: Checkpoint, settings: Document, tokenizer: Docume
     _refuse_variants(settings, tokenizer)
     if tokenizer.fields:
         with reading(tokenizer.origin):
-            ids: dict[str, int] = dict(tokenizer.fields["model"]["vocab"])
+            ids = {text: int(index) for text, index in tokenizer.fields["model"]["vocab"].items()}
     else:
         with reading(path := checkpoint.path_of(PLAIN_LIST)):
             lines = read_bytes(path).decode().removesuffix("\n").split("\n")
