@@ -7,7 +7,7 @@ from support.replies import VISIBLE, text_of
 from support.scheduling import load_with_least_cache, record_batches, varied_requests
 from surefoot import Llama
 from surefoot.errors import ContextOverflowError, InvalidArgumentError
-from surefoot.generation import admission
+from surefoot.generation import admission, batching
 from surefoot.llama_grammar import LlamaGrammar
 
 OPTIONS = {"max_tokens": 10, "logit_bias": VISIBLE}
@@ -69,6 +69,23 @@ def test_a_shared_prefix_is_evaluated_once(llm, tiny_path, monkeypatch, max_toke
     batches = record_batches(monkeypatch)
     assert list(map(text_of, llm.batch(prompts, **options))) == expected
     assert sum(map(len, batches)) < 400 + 8 * (max_tokens + 64)
+
+
+@pytest.mark.parametrize("max_tokens", [1, 3])
+@pytest.mark.parametrize("order", ["grouped", "mixed"])
+def test_each_of_several_prefixes_is_evaluated_once(llm, monkeypatch, max_tokens, order):
+    monkeypatch.setattr(batching, "CALL_SECONDS", 1e9)  # A prompt ends in the step that it starts.
+    pairs = [(document, question) for document in range(4) for question in range(1, 7)]
+    pairs.sort(key=lambda pair: pair[order == "mixed"])
+    prompts = [[*random_tokens(300, document), question] for document, question in pairs]
+    options = OPTIONS | {"max_tokens": max_tokens, "seed": 1}
+    expected = [text_of(llm(each, **options)) for each in prompts]
+    llm.reset()
+    batches = record_batches(monkeypatch)
+    assert list(map(text_of, llm.batch(prompts, **options))) == expected
+    assert sum(map(len, batches)) == 4 * 300 + len(prompts) * max_tokens
+    llm.reset()
+    assert llm.placement[0].cache_bytes == 0
 
 
 def test_a_bad_prompt_is_named_before_any_is_run(llm, monkeypatch):

@@ -34,6 +34,12 @@ def best_source(job: Job, default: Sequence, others: list[Job]) -> Sequence:
     return max(sequences, key=lambda sequence: cached_prefix(job, sequence))
 
 
+def is_default_behind(job: Job, default: Sequence, others: list[Job]) -> bool:
+    """Whether a job that a caller waits for has evaluated much more of this one's prompt."""
+    best = best_source(job, default, [other for other in others if other.awaited])
+    return cached_prefix(job, best) >= cached_prefix(job, default) + _PREFIX_WORTH_A_WAIT
+
+
 def has_better_head_start(job: Job, sequence: Sequence) -> bool:
     if (saved := job.head_start) is None or not sequence.can_restore(saved):
         return False

@@ -27,8 +27,8 @@ T = TypeVar("T")
 
 
 class Scheduler:
-    """A job runs on the default sequence unless a caller is waiting for another that does, and then
-    on a fork of whichever sequence shares most with it. Either way it reuses the prefix."""
+    """A lone job runs on the default sequence. One of several may run on a fork of whichever
+    sequence shares most with it. Either way it reuses the prefix."""
 
     def __init__(self, context: Context, failover: Failover, *, logits_all: bool = False) -> None:
         self.context = context
@@ -78,13 +78,21 @@ class Scheduler:
         return cast(T, self._turns.run(action))
 
     def truncate_default(self, length: int) -> None:
-        self.between_steps(lambda: self._take_default().truncate(length))
+        def truncate() -> None:
+            self._retire_jobs()
+            self._take_default().truncate(length)
+
+        self.between_steps(truncate)
 
     def save_default(self) -> SavedSequence:
         return self.between_steps(lambda: self._with_failover(self.default.save))
 
     def restore_default(self, saved: SavedSequence) -> None:
-        self.between_steps(lambda: self._with_failover(lambda: self._take_default().restore(saved)))
+        def restore() -> None:
+            self._retire_jobs()
+            self._with_failover(lambda: self._take_default().restore(saved))
+
+        self.between_steps(restore)
 
     def take_saved(self, job: Job) -> SavedSequence | None:
         """Of a finished job that wanted saving, which happens as it is retired."""
@@ -102,10 +110,10 @@ class Scheduler:
     def _step(self) -> None:
         if self._closed:
             raise StateError("The model is closed")
-        self._retire_jobs()
         has_new_request = bool(self._arrivals)
         try:
             self._admit_jobs()
+            self._retire_jobs()
             if self._failover.is_retry_due(has_new_request=has_new_request):
                 self._move(self._failover.retry_gpu)
             self._run(self._batcher.plan(self._prepared_jobs()))
@@ -113,7 +121,9 @@ class Scheduler:
             for job in self._jobs:
                 job.recover()
             raise
-        self._retire_jobs()
+        # Otherwise the next step does it, once those that waited for a prefix have their copies.
+        if all(job.done for job in self._arrivals.copy()):
+            self._retire_jobs()
 
     def _move(self, move: Callable[[], None]) -> SurefootError | None:
         """If the model cannot go on where it then is, the jobs that want to run fail."""
@@ -236,26 +246,33 @@ class Scheduler:
     def _sequence_for(self, job: Job) -> Sequence:
         if job.is_private:
             return Sequence(self.context, self.context.create_sequence())
-        holder = self._default_holder()
-        if job.interactive or holder is None or not holder.awaited:
+        if job.interactive:
             return self._take_default()
-        return admission.best_source(job, self.default, self._jobs).fork()
+        is_taken = (holder := self._default_holder()) and holder.awaited and not holder.done
+        if is_taken or admission.is_default_behind(job, self.default, self._jobs):
+            return admission.best_source(job, self.default, self._jobs).fork()
+        return self._take_default()
 
     def _is_default_growing(self) -> bool:
         """Whether tokens that were given to `eval` or `generate` have yet to reach it."""
         holder = self._default_holder()
-        return holder is not None and holder.interactive and not holder.request.delivered
+        if holder is None or holder.done:
+            return False
+        return holder.interactive and not holder.request.delivered
 
     def _retire_jobs(self) -> None:
         for job in [job for job in self._jobs if job.done]:
-            if job.wants_saving and job.finish_reason is not None:
-                with suppress(SurefootError):  # The reply is whole, whether or not it is cached.
-                    job.saved = self._with_failover(job.sequence.save)
-            self._jobs.remove(job)
-            if job.sequence is not self.default:
-                job.sequence.free()
-            for other in self._jobs:
-                other.parked = False
+            self._retire(job)
+
+    def _retire(self, job: Job) -> None:
+        if job.wants_saving and job.finish_reason is not None:
+            with suppress(SurefootError):  # The reply is whole, whether or not it is cached.
+                job.saved = self._with_failover(job.sequence.save)
+        self._jobs.remove(job)
+        if job.sequence is not self.default:
+            job.sequence.free()
+        for other in self._jobs:
+            other.parked = False
 
     def _default_holder(self) -> Job | None:
         holders = [job for job in self._jobs if job.sequence is self.default]
@@ -263,7 +280,8 @@ class Scheduler:
 
     def _take_default(self) -> Sequence:
         """A job that was using it carries on undisturbed, on what is now a copy."""
-        self._retire_jobs()
-        if self._default_holder() is not None:
+        if (holder := self._default_holder()) and holder.done:
+            self._retire(holder)
+        elif holder:
             self.default = self.default.fork(take_logits=True)
         return self.default
