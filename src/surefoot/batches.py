@@ -15,16 +15,18 @@ def run(llm: "Llama", prompts: object, shared: Mapping[str, Any], *, raises: boo
     """Every prompt is checked before any is run."""
     if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
         raise InvalidArgumentError(f"prompts must be a list, not a {type(prompts).__name__}")
-    calls: list[Call | Exception] = []
+    calls: list[Any] = []
     for index, prompt in enumerate(prompts):
         try:
             calls.append(_prepare(llm, {**shared, **_own_keywords(prompt)}))
-        except SurefootError as error:
+        except Exception as error:  # Such as an unknown keyword, or a failure in a formatter.
             if raises:
-                error.args = (f"{error} (in prompts[{index}])",)
+                if isinstance(error, SurefootError) or type(error) is TypeError:
+                    error.args = (f"{error} (in prompts[{index}])",)
                 raise
             calls.append(error)
-    return run_together(llm._runner, calls, raises=raises)
+    run_together(llm._runner, calls, raises=raises)
+    return calls
 
 
 def _own_keywords(prompt: object) -> Mapping[str, Any]:

@@ -1,7 +1,7 @@
 """A completion that is checked and ready, and the ways to get its result."""
 
 import abc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,23 +67,27 @@ class JobCall(Call):
         yield from self.responder.closing()
 
 
-def run_together(runner: Runner, calls: Sequence[Call | Exception], *, raises: bool) -> list[Any]:
-    """The results, in order. Unless it `raises`, a failure takes the place of its result."""
-    results: list[Any] = list(calls)
-    batched = {call.job: (at, call) for at, call in enumerate(calls) if isinstance(call, JobCall)}
+def run_together(runner: Runner, calls: list[Any], *, raises: bool) -> None:
+    """Puts each call's result in its place, or its failure unless it `raises`.
+
+    Nothing else may hold on to a call, since its job keeps the logits of a whole step alive.
+    """
+    places: dict[ReplyJob, int] = {}
 
     def settle(at: int, result: Callable[[], Any]) -> None:
         try:
-            results[at] = result()
+            calls[at] = result()
         except Exception as error:
             if raises:
                 raise
-            results[at] = error
+            calls[at] = error
 
     def begun() -> Iterator[ReplyJob]:
-        for _, call in batched.values():
-            call.begin()
-            yield call.job
+        for at, call in enumerate(calls):
+            if isinstance(call, JobCall):
+                call.begin()
+                places[call.job] = at
+                yield call.job
 
     def result_of(call: JobCall) -> Response:
         if call.job.error is not None:
@@ -92,11 +96,10 @@ def run_together(runner: Runner, calls: Sequence[Call | Exception], *, raises: b
         return call.responder.whole()
 
     def ended(job: ReplyJob) -> None:
-        at, call = batched[job]
-        settle(at, lambda: result_of(call))
+        at = places.pop(job)
+        settle(at, lambda: result_of(calls[at]))
 
     runner.run_all(begun(), ended)
     for at, call in enumerate(calls):
         if isinstance(call, HandlerCall):
             settle(at, call.run)
-    return results

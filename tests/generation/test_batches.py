@@ -1,5 +1,7 @@
 """`Llama.batch`."""
 
+import weakref
+
 import pytest
 
 from support.decoding import random_tokens
@@ -9,6 +11,7 @@ from surefoot import Llama
 from surefoot.errors import ContextOverflowError, InvalidArgumentError
 from surefoot.generation import admission, batching
 from surefoot.llama_grammar import LlamaGrammar
+from surefoot.native.context import Context
 
 OPTIONS = {"max_tokens": 10, "logit_bias": VISIBLE}
 CHAT = [{"role": "user", "content": "Hi"}]
@@ -61,6 +64,21 @@ def test_a_long_list_runs_a_window_at_a_time(llm, monkeypatch):
     assert llm.placement[0].cache_bytes == 0
 
 
+def test_finished_prompts_let_go_of_their_logits(llm, monkeypatch):
+    steps, most_alive, decode = [], [], Context.decode
+
+    def watching(context, rows):
+        most_alive.append(sum(logits() is not None for logits in steps))
+        outputs = decode(context, rows)
+        steps.append(weakref.ref(outputs.logits))
+        return outputs
+
+    monkeypatch.setattr(Context, "decode", watching)
+    llm.batch([{"prompt": [1], "max_tokens": count} for count in range(1, 30)], logit_bias=VISIBLE)
+    assert len(steps) == 29
+    assert max(most_alive) <= 4
+
+
 @pytest.mark.parametrize("max_tokens", [1, 10])
 def test_a_shared_prefix_is_evaluated_once(llm, tiny_path, monkeypatch, max_tokens):
     prompts = [[*random_tokens(400), token] for token in range(8)]
@@ -103,6 +121,14 @@ def test_failures(llm):
         llm.batch(prompts[2:], **OPTIONS)
     llm.reset()
     assert llm.placement[0].cache_bytes == 0
+
+
+def test_an_unknown_keyword_is_its_prompts_failure(llm):
+    prompts = ["Hi", {"prompt": "Hi", "max_token": 1}]
+    results = llm.batch(prompts, return_exceptions=True, **OPTIONS)
+    assert list(map(type, results)) == [dict, TypeError]
+    with pytest.raises(TypeError, match=r"'max_token'.* prompts\[1\]"):
+        llm.batch(prompts)
 
 
 @pytest.mark.parametrize(
