@@ -1,5 +1,6 @@
 """Requests that run together give the answers that they give alone."""
 
+import asyncio
 import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -194,6 +195,24 @@ def test_an_exception_in_a_callback_fails_only_its_request(llm, alone, callback)
     with pytest.raises(ZeroDivisionError, match="mine"):
         chunks.extend(stream)
     assert text_of(chunks) == alone(failing | {"max_tokens": 5})
+
+
+@pytest.mark.parametrize("kind", [asyncio.CancelledError, SystemExit])
+def test_a_callback_that_exits_does_not_end_another_threads_call(llm, alone, kind):
+    failing, sound = varied_requests(2)
+
+    def exit_later(ids, _):
+        if len(ids) == len(failing["prompt"]) + 5:
+            raise kind
+
+    stream = llm(**failing, stream=True, stopping_criteria=exit_later)
+    next(stream)
+    with ThreadPoolExecutor(1) as pool:
+        other = pool.submit(llm, **sound)
+        assert other.exception() is None
+    assert text_of(other.result()) == alone(sound)
+    with pytest.raises(kind):
+        list(stream)
 
 
 def test_a_numeric_fault_fails_only_its_request(tmp_path, alone):

@@ -104,7 +104,7 @@ class Driver:
                 self._scheduler.step_until(
                     lambda: not self._inbox.empty() or any(w.can_go() for w in waiters)  # noqa: B023
                 )
-            except BaseException as raised:  # The model is closed, or a callback exits.
+            except BaseException as raised:  # Such as that the model is closed.
                 error = raised
             if not waiters:
                 return

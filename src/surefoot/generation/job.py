@@ -1,5 +1,6 @@
 """A request while it runs, as the scheduler sees it."""
 
+import threading
 from typing import Literal
 
 from surefoot.generation.request import Request
@@ -24,7 +25,7 @@ class Job:
         self.request = request
         self.interactive = interactive
         self.finish_reason: FinishReason | None = None
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
         self.awaited = True  # False while its caller is away, between two reads.
         self.abandoned = False
         self.parked = False  # It gave up its cache, and waits for room.
@@ -76,6 +77,14 @@ class Job:
         self.sequence.record(tokens, outputs)
         if self.backlog == 0:
             self.finish_reason = "length"
+
+    def fail(self, error: BaseException) -> None:
+        """What a callback raises is its own request's alone, whichever thread ran the step. What
+        may have come from a signal is that thread's."""
+        is_main = threading.current_thread() is threading.main_thread()
+        if is_main and isinstance(error, KeyboardInterrupt | SystemExit):
+            raise error
+        self.error = error
 
     def stop_guessing(self) -> None:
         self.guesses = []

@@ -155,8 +155,8 @@ class Scheduler:
         for job in jobs:
             try:
                 job.prepare(is_alone=len(jobs) == 1)
-            except Exception as error:
-                job.error = error
+            except BaseException as error:
+                job.fail(error)
         return [job for job in jobs if job.wants_to_run]
 
     def _run(self, chunks: list[Chunk]) -> None:
@@ -176,8 +176,8 @@ class Scheduler:
             outputs[job.output] = rest[chunk.output_count :]
             try:
                 job.take(chunk.tokens, rest[: chunk.output_count], chunk.guess_count)
-            except Exception as error:  # A callback's failure is its own request's alone.
-                job.error = error
+            except BaseException as error:
+                job.fail(error)
 
     def _handle_failure(self, chunks: list[Chunk], error: SurefootError) -> None:
         if self._closed:
