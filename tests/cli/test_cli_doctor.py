@@ -17,8 +17,9 @@ from support.small_libraries import compile_library, elf_library
 from support.troubleshooting import assert_documented
 from surefoot import __version__
 from surefoot.cli.doctor import surroundings
+from surefoot.errors import DeviceError
 from surefoot.native.library import find_library
-from surefoot.native.system import system_info
+from surefoot.native.system import gpu_count, system_info
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It compiles ELF libraries")
 
@@ -31,8 +32,8 @@ def _plain_environment(monkeypatch):
 
 @pytest.fixture
 def driver(monkeypatch, tmp_path):
-    def install(**options):
-        path = fake_driver(tmp_path / "libcuda.so.1", **options)
+    def install(name="libcuda.so.1", **options):
+        path = fake_driver(tmp_path / name, **options)
         monkeypatch.setenv("SUREFOOT_CUDA_DRIVER", str(path))
         return path
 
@@ -93,6 +94,7 @@ def test_a_missing_library_and_llama_cpps_variable(monkeypatch, tmp_path):
     assert re.search(r"\nLibrary +not found\n", doctor_output()[1])
 
 
+@pytest.mark.full
 def test_a_library_that_crashes_the_loader(monkeypatch, tmp_path):
     source = "__attribute__((constructor)) void start(void) { __builtin_trap(); }"
     monkeypatch.setenv("SUREFOOT_LIB_PATH", str(compile_library(tmp_path / "trap.so", source)))
@@ -132,18 +134,24 @@ def test_a_driver_that_finds_no_gpu(driver, monkeypatch):
     assert_documented("CUDA_VISIBLE_DEVICES hides every GPU", message)
 
 
-def test_drivers_that_refuse(driver):
-    def refusal(**options):
-        path = driver(**options)
-        report = doctor()
-        assert (report["driver"]["path"], report["gpus"]) == (str(path), None)
-        return only_finding(report, "error", "driver")
+def test_the_toolkits_stub(driver):
+    path = driver(**STUB)
+    report = doctor()
+    assert (report["driver"], report["gpus"]) == ({"path": str(path), "cuda_version": None}, None)
+    assert_documented("CUDA error 34", only_finding(report, "error", "driver"))
 
-    assert_documented("CUDA error 34", refusal(**STUB))
-    assert_documented("the NVIDIA driver is too old", refusal(version=11080))
-    assert_documented("CUDA error 803", refusal(cuInit="return 803;"))
-    assert_documented("CUDA error 804", refusal(cuInit="return 804;"))
-    assert_documented("CUDA error 999", refusal(cuInit="return 999;"))
+
+def test_other_refusals_that_the_doctor_passes_on(driver):
+    def refusal(name, **options):
+        driver(name, **options)
+        with pytest.raises(DeviceError) as caught:
+            gpu_count()
+        return str(caught.value)
+
+    assert_documented("the NVIDIA driver is too old", refusal("old.so", version=11080))
+    assert_documented("CUDA error 803", refusal("803.so", cuInit="return 803;"))
+    assert_documented("CUDA error 804", refusal("804.so", cuInit="return 804;"))
+    assert_documented("CUDA error 999", refusal("999.so", cuInit="return 999;"))
 
 
 def test_a_variable_that_names_no_driver(monkeypatch, tmp_path):
@@ -212,6 +220,7 @@ def test_a_driver_that_hangs(driver, tmp_path):
     assert_documented("did not answer within", message)
 
 
+@pytest.mark.full
 def test_ctrl_c_leaves_no_process_in_the_driver(driver, tmp_path):
     pipe = hanging_driver(driver, tmp_path)
     restore = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}

@@ -77,6 +77,7 @@ def test_a_good_card_and_an_old_one(simulate, machine, small_model):
     assert set(re.findall(r"`(\w+)`", table)) == keys_in(report | {"environment": {}})
 
 
+@pytest.mark.full
 def test_the_text_and_a_chosen_card(simulate, small_model):
     simulate("--gpus 2 --cc 5.2,8.6 --vram-mb 4096")
     status, text = doctor_output(small_model, "--device", "cuda:1", "--gpu-layers", 2)
@@ -109,6 +110,7 @@ def test_the_next_card_is_checked_after_a_crash(simulate, first_card_fails):
     assert [gpu["self_check"] for gpu in report["gpus"]] == ["crashed", "passed"]
 
 
+@pytest.mark.full
 def test_a_card_that_never_answers(simulate, first_card_fails):
     simulate("")
     first_card_fails(HANG)
@@ -119,6 +121,7 @@ def test_a_card_that_never_answers(simulate, first_card_fails):
     ]
 
 
+@pytest.mark.full
 def test_a_card_with_too_little_memory(simulate, small_model):
     simulate("--vram-mb 64")
     report = doctor(small_model, "--ctx-size", 2**20, "--gpu-layers", -1)
