@@ -81,7 +81,7 @@ def _examine_cpu(report: Report, child: Child) -> bool:
         cure = (
             "Unset SUREFOOT_CPU"
             if "SUREFOOT_CPU" in report.environment
-            else "The fast ones need AVX2, FMA and F16C, or Arm's dotprod: in a virtual machine, "
+            else "The fast ones need AVX2, FMA and F16C, or an Arm CPU: in a virtual machine, "
             "choose the CPU model 'host'"
         )
         report.add("warning", "cpu", f"The generic CPU kernels are in use, which are slow. {cure}")
