@@ -65,6 +65,13 @@ def test_parallel_calls(syntax, choice):
 
 
 @each_syntax
+def test_without_parallel_calls_only_the_first_counts(syntax):
+    tools = choose_tools(TOOLS, "auto", None, None, parallel=False)
+    reply = parse(parser := ReplyParser(syntax(), Expected(tools)), SAMPLES[syntax])
+    assert (reply.content, reply.loaded_calls, parser.has_whole_calls) == ("", [OSLO], True)
+
+
+@each_syntax
 @pytest.mark.parametrize("choice", ["auto", "required", "none"])
 def test_any_split_of_any_damage_gives_the_same_reply(syntax, choice):
     sample = SAMPLES[syntax]
@@ -195,6 +202,15 @@ def test_a_call_without_valid_arguments_is_content(arguments):
         ({"anyOf": [{"type": "string"}, {"type": "null"}]}, "None", None),
         ({"anyOf": [{"type": "string"}, {"type": "null"}]}, "42", "42"),
         ({"$ref": "#/properties/b"}, "42", "42"),
+        ({"enum": ["1", 2]}, "1", "1"),
+        ({"enum": ["1", 2]}, "2", 2),
+        ({"enum": ["1", True]}, "1", "1"),
+        ({"type": ["string", "integer"], "minimum": 10}, "5", "5"),
+        ({"type": ["string", "integer"], "minimum": 10}, "10", 10),
+        ({"type": ["string", "array"], "items": {"type": "integer"}}, '["a"]', '["a"]'),
+        ({"type": ["string", "array"], "items": {"type": "integer"}}, "[1]", [1]),
+        ({"type": ["string", "object"], "required": ["b"]}, '{"c": 1}', '{"c": 1}'),
+        ({"type": ["string", "object"], "required": ["b"]}, '{"c": 1, "b": 2}', {"b": 2, "c": 1}),
         ({}, "4.5", 4.5),
         ({}, "NaN", "NaN"),
     ],

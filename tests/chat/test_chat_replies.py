@@ -126,18 +126,19 @@ def test_without_tools_a_call_is_content(family_model):
 
 
 @pytest.mark.parametrize(
-    "response_format",
+    "constraint",
     [
         {"type": "json_object"},
         {"type": "json_object", "schema": SCHEMA},
         {"type": "json_schema", "json_schema": {"name": "a", "schema": SCHEMA, "strict": True}},
+        LlamaGrammar.from_json_schema(SCHEMA),
     ],
 )
-def test_json_after_a_thought_is_cut_by_no_stop_string(family_model, response_format):
+def test_json_after_a_thought_is_cut_by_no_stop_string(family_model, constraint):
     content = '{"name": "THE END"}'
     text = f"Hm.\n</think>\n\n{content} and more"
-    reply = answer(family_model("qwen3.5"), text, response_format=response_format, stop="END")
-    message, reason = reply
+    options = {"response_format" if isinstance(constraint, dict) else "grammar": constraint}
+    message, reason = answer(family_model("qwen3.5"), text, stop="END", **options)
     assert (json.loads(message["content"]), reason) == (json.loads(content), "stop")
     assert message["reasoning_content"] == "Hm."
 

@@ -1,6 +1,6 @@
 """Takes a reply apart as it comes."""
 
-from surefoot.chat.deltas import Delta
+from surefoot.chat.deltas import Content, Delta, Reasoning
 from surefoot.chat.reader import Reader
 from surefoot.chat.reply import Reply
 from surefoot.chat.syntaxes.base import Expected, Syntax
@@ -13,6 +13,7 @@ class ReplyParser:
         self._reader = Reader()
         names = [tool.name for tool in expected.tools.callable]
         self._reply = Reply(self._reader, names, streams_calls=syntax.enforces_calls(expected))
+        self._is_parallel = expected.tools.parallel
         self._reading = syntax.read_reply(self._reader, self._reply, expected)
 
     @property
@@ -23,10 +24,18 @@ class ReplyParser:
     def feed(self, text: str) -> list[Delta]:
         self._reader.text += text
         next(self._reading, None)
-        return self._reply.collect()
+        return self._collect()
 
     def finish(self) -> list[Delta]:
         self._reader.ended = True
         next(self._reading, None)
         self._reply.end()
-        return self._reply.collect()
+        return self._collect()
+
+    def _collect(self) -> list[Delta]:
+        """Where no grammar holds it, a model may make more calls than the caller allows."""
+        return [
+            delta
+            for delta in self._reply.collect()
+            if self._is_parallel or isinstance(delta, Content | Reasoning) or delta.index == 0
+        ]

@@ -88,7 +88,7 @@ class ChatPrompter:
             prompt=markers.tokenize(prompt, has_bos=rendered.added_special and not dialect.source),
             # Where a grammar ends the reply, a stop string could only cut it short.
             stop=() if choice.required or answer else tuple(dict.fromkeys(stop)),
-            is_structured=choice.required or answer is not grammar,
+            is_structured=choice.required or (answer is not None and answer.notation == "json"),
             stopping_criteria=criteria,
             grammar=syntax.grammar(Lark(markers), expected),
             end_tokens=end_tokens,

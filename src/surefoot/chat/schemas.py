@@ -1,5 +1,6 @@
 """Looks into the JSON schemas of tools, for syntaxes whose arguments are not written as JSON."""
 
+import operator
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,6 +12,18 @@ TYPES = ("string", "number", "boolean", "null", "array", "object")
 
 # References may run in a circle, or multiply. Choices beyond this many steps are left out.
 _MOST_STEPS = 2000
+
+# Of a number, or of the length of a string or an array.
+_BOUNDS = {
+    "number": {
+        "minimum": operator.ge,
+        "maximum": operator.le,
+        "exclusiveMinimum": operator.gt,
+        "exclusiveMaximum": operator.lt,
+    },
+    "string": {"minLength": operator.ge, "maxLength": operator.le},
+    "array": {"minItems": operator.ge, "maxItems": operator.le},
+}
 
 
 def alternatives(schema: object, root: Schema) -> Iterator[Schema]:
@@ -33,6 +46,11 @@ def alternatives(schema: object, root: Schema) -> Iterator[Schema]:
         else:
             kinds = own.get("type") or ("object" if "properties" in own else TYPES)
             yield from (own | {"type": kind} for kind in listed(kinds) or [kinds])
+
+
+def admits(schema: object, value: Any, root: Schema) -> bool:
+    """As far as types, constants, bounds and keys tell."""
+    return any(_fits(choice, value, root) for choice in alternatives(schema, root))
 
 
 def properties(schema: Schema) -> dict[str, object]:
@@ -68,6 +86,25 @@ def type_of(value: object) -> str:
 
 def listed(value: object) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else []
+
+
+def _fits(choice: Schema, value: Any, root: Schema) -> bool:
+    kind = type_of(value)
+    family = "number" if kind == "integer" else kind
+    if choice["type"] not in (kind, family) or choice.get("const", value) != value:
+        return False
+    size = len(value) if isinstance(value, str | list) else value
+    for keyword, holds in _BOUNDS.get(family, {}).items():
+        if isinstance(bound := choice.get(keyword), int | float) and not holds(size, bound):
+            return False
+    if isinstance(value, list):
+        parts = [*listed(choice.get("prefixItems")), *[choice.get("items")] * len(value)]
+        return all(admits(part, item, root) for part, item in zip(parts, value, strict=False))
+    if isinstance(value, dict):
+        known, other = properties(choice), choice.get("additionalProperties")
+        has_required = value.keys() >= set(required(choice))
+        return has_required and all(admits(known.get(k, other), v, root) for k, v in value.items())
+    return True
 
 
 def _follow(reference: str, root: Schema) -> object:

@@ -42,7 +42,7 @@ class QwenXml(Syntax):
             key = yield from reader.enclosed(">")
             yield from reader.take("\n")
             reply.arguments(f"{separator}{dumped(key)}: ")
-            yield from _read_value(reader, reply, _types(key, root))
+            yield from _read_value(reader, reply, _choices(key, root), root)
             separator = ", "
         reply.arguments("}")
         reply.end_call()
@@ -53,13 +53,13 @@ class QwenXml(Syntax):
         return tagged_calls_rule(lark, functions, expected.tools)
 
 
-def _types(key: str, root: Schema) -> set[str]:
-    return {
-        str(choice["type"])
+def _choices(key: str, root: Schema) -> list[Schema]:
+    return [
+        choice
         for whole in schemas.alternatives(root, root)
         if (part := _parameter(key, whole)) is not False
         for choice in schemas.alternatives(part, root)
-    } or set(schemas.TYPES)
+    ] or list(schemas.alternatives(True, root))
 
 
 def _parameter(key: str, schema: Schema) -> object:
@@ -67,8 +67,8 @@ def _parameter(key: str, schema: Schema) -> object:
     return listed.get(key, schema.get("additionalProperties", not listed))
 
 
-def _read_value(reader: Reader, reply: Reply, types: set[str]) -> Reading[None]:
-    if types == {"string"}:
+def _read_value(reader: Reader, reply: Reply, choices: list[Schema], root: Schema) -> Reading[None]:
+    if all(choice["type"] == "string" for choice in choices):
         reply.arguments('"')
         yield from reader.until(
             "\n" + _END, _END, sink=lambda text: reply.arguments(dumped(text)[1:-1])
@@ -78,16 +78,18 @@ def _read_value(reader: Reader, reply: Reply, types: set[str]) -> Reading[None]:
     else:
         text = yield from reader.until("\n" + _END, _END)
         yield from reader.expect(_END)
-        reply.arguments(_typed(text, types))
+        reply.arguments(_typed(text, choices, root))
 
 
-def _typed(text: str, types: set[str]) -> str:
-    """A value that does not fit its type is passed on as a string, for the caller to judge."""
+def _typed(text: str, choices: list[Schema], root: Schema) -> str:
+    """Text that could be either is a string only if it fits no other choice. Text that is not JSON
+    is a string whatever the choices, for the caller to judge."""
     try:
         value = loaded(_CONSTANTS.get(text.strip(), text))
-        kind = schemas.type_of(value)
-        fits = kind != "string" and (kind in types or (kind == "integer" and "number" in types))
-        return dumped(value if fits or "string" not in types else text)
+        if all(choice["type"] != "string" for choice in choices):
+            return dumped(value)
+        fits = not isinstance(value, str) and schemas.admits({"anyOf": choices}, value, root)
+        return dumped(value if fits else text)
     except MalformedError:
         return dumped(text)
 
