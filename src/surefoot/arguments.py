@@ -136,10 +136,12 @@ def build_request(
     criteria = _callables("stopping_criteria", options.get("stopping_criteria"))
     max_tokens, grammar = options.get("max_tokens"), grammar_of(options.get("grammar"))
     stop = _stop_strings(options.get("stop"))
+    # None is the default, except for the temperature, whose default depends on the method.
+    sampling = {name: options[name] for name in _SAMPLING_KEYWORDS if options[name] is not None}
     return Request(
         prompt,
         max_tokens=0 if max_tokens is None else checked_int("max_tokens", max_tokens),
-        sampling=Sampling(seed, **{name: options[name] for name in _SAMPLING_KEYWORDS}),
+        sampling=Sampling(seed, **sampling | {"temperature": options["temperature"]}),
         penalty_window=penalty_window,
         end_tokens=tokenizer.end_tokens,
         # JSON ends by itself, so a stop string could only leave it invalid.

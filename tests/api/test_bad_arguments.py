@@ -132,6 +132,12 @@ def test_a_bad_setting_fails_where_the_stream_is_made(llm, name, value):
         llm.create_chat_completion(HI, stream=True, **{name: value})
 
 
+def test_none_is_a_samplers_default(llm):
+    unset = dict.fromkeys(["top_k", "top_p", "min_p", "repeat_penalty", "mirostat_mode"])
+    options = {"max_tokens": 8, "seed": 1}
+    assert text_of(llm("Hi", **options, **unset)) == text_of(llm("Hi", **options))
+
+
 def test_numpy_numbers_are_numbers(llm):
     plain = {"temperature": 0.5, "top_k": 9, "seed": 3, "max_tokens": 9}
     from_numpy = {name: np.array(value)[()] for name, value in plain.items()}
