@@ -33,6 +33,10 @@ class LlamaTokenizer(BaseLlamaTokenizer):
 
     def __init__(self, llama: "Llama") -> None:
         self._tokenizer = llama._model.tokenizer
+        self._path = llama._options["model_path"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_ggml_file, (self._path,)
 
     @classmethod
     def from_ggml_file(cls, path: str | os.PathLike[str]) -> "LlamaTokenizer":

@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 
 from support.tiny_gguf import TURN_END
@@ -13,6 +15,11 @@ def test_a_tokenizer_from_a_file(tiny_path):
     assert tokens == [*"é1".encode(), TURN_END]
     assert tokenizer.decode(tokens) == "é1"
     assert tokenizer.detokenize(tokens, special=True) == "é1<|im_end|>".encode()
+
+
+def test_a_model_pickles_with_its_tokenizer(tiny_path):
+    llm = Llama(tiny_path, vocab_only=True, tokenizer=LlamaTokenizer.from_ggml_file(tiny_path))
+    assert pickle.loads(pickle.dumps(llm)).tokenize(TEXT) == llm.tokenize(TEXT)
 
 
 @pytest.mark.full
