@@ -4,8 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from surefoot import arguments, chatting, completing
-from surefoot.calls import Call, run_together
+from surefoot.calls import Call, JobCall, run_together
 from surefoot.errors import InvalidArgumentError, SurefootError
+from surefoot.generation.admission import MOST_RUNNING_JOBS
 
 if TYPE_CHECKING:
     from surefoot.llama import Llama
@@ -25,6 +26,8 @@ def run(llm: "Llama", prompts: object, shared: Mapping[str, Any], *, raises: boo
                     error.args = (f"{error} (in prompts[{index}])",)
                 raise
             calls.append(error)
+        if index >= MOST_RUNNING_JOBS and isinstance(calls[-1], JobCall):
+            calls[-1].job.drop_chooser()
     run_together(llm._runner, calls, raises=raises)
     return calls
 

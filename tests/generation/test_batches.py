@@ -10,6 +10,7 @@ from support.scheduling import load_with_least_cache, record_batches, varied_req
 from surefoot import Llama
 from surefoot.errors import ContextOverflowError, InvalidArgumentError
 from surefoot.generation import admission, batching
+from surefoot.generation.constraints import Constraints
 from surefoot.llama_grammar import LlamaGrammar
 from surefoot.native.context import Context
 
@@ -77,6 +78,20 @@ def test_finished_prompts_let_go_of_their_logits(llm, monkeypatch):
     llm.batch([{"prompt": [1], "max_tokens": count} for count in range(1, 30)], logit_bias=VISIBLE)
     assert len(steps) == 29
     assert max(most_alive) <= 4
+
+
+def test_prompts_that_wait_hold_no_grammar_state(llm, monkeypatch):
+    alive, counts, make = weakref.WeakSet(), [], Constraints.matcher
+
+    def counting(*arguments):
+        alive.add(matcher := make(*arguments))
+        counts.append(len(alive))
+        return matcher
+
+    monkeypatch.setattr(Constraints, "matcher", counting)
+    replies = llm.batch(["Hi"] * 150, grammar=LlamaGrammar.from_string('root ::= "123"'))
+    assert list(map(text_of, replies)) == ["123"] * 150
+    assert max(counts) <= admission.MOST_RUNNING_JOBS + 4
 
 
 @pytest.mark.parametrize("max_tokens", [1, 10])

@@ -44,7 +44,7 @@ class ReplyJob(Job):
         self._tokenizer = tokenizer
         self._constraints = constraints
         self._speculation = drafter and Speculation(drafter, tokenizer)
-        self._chooser = Chooser(request, constraints)
+        self._built_chooser: Chooser | None = Chooser(request, constraints)  # Checks the grammar.
         self._reply = ReplyText(request.stop)
         self._read_chunks = self._read_characters = self._read_tokens = 0
 
@@ -99,6 +99,10 @@ class ReplyJob(Job):
     def stop_guessing(self) -> None:
         self.guesses, self._speculation = [], None
 
+    def drop_chooser(self) -> None:
+        """A grammar's state is large, and is rebuilt from the request when it is next needed."""
+        self._built_chooser = None
+
     def recover(self) -> None:
         if self.done:
             return
@@ -106,10 +110,16 @@ class ReplyJob(Job):
         for token in self.request.delivered:
             reply.push(self._piece(token))
         self._reply = reply
-        self._chooser = Chooser(self.request, self._constraints)
+        self.drop_chooser()
         self.attach(self.sequence)
         if self.request.delivered:
             self._finish_if_complete()
+
+    @property
+    def _chooser(self) -> Chooser:
+        if self._built_chooser is None:
+            self._built_chooser = Chooser(self.request, self._constraints)
+        return self._built_chooser
 
     @property
     def _is_scoring_prompt(self) -> bool:
