@@ -62,7 +62,7 @@ jobs:
           cmake -S vendor/engine -B build/engine -DSUREFOOT_TESTS=ON -DSUREFOOT_CUDA=OFF
           cmake --build build/engine --config Release --parallel 3
           ctest --test-dir build/engine --build-config Release --output-on-failure
-      - name: Build the wheel, and run a model with it
+      - name: Build the wheel
         run: |
           pip install 'cibuildwheel>=4,<5'
           cibuildwheel --output-dir wheelhouse
@@ -72,6 +72,10 @@ jobs:
           set -- wheelhouse/*.whl
           [ "$RUNNER_OS" = macOS ] || set -- "$@" --kernels dist/kernels.fatbin
           python scripts/check_wheel.py "$@"
+      - name: Run a model with it
+        run: |
+          pip install wheelhouse/*.whl
+          python scripts/try_wheel.py
       - uses: actions/upload-artifact@v4
         with:
           name: wheel-${{ matrix.platform }}

@@ -26,7 +26,10 @@ COMPILER = "x86_64-w64-mingw32-g++-posix"
 # NumPy needs functions that Wine's own ucrtbase lacks. The rest would install a browser, .NET and
 # desktop menus.
 _OVERRIDES = "ucrtbase=n,b;mscoree,mshtml,winemenubuilder.exe="
-_HOST_VARIABLE = re.compile("PYTHON|SUREFOOT_|CUDA|VIRTUAL_ENV|PIP_|XDG_|TERM$|DISPLAY|WAYLAND")
+# The last can be more than Windows's sockets take.
+_HOST_VARIABLE = re.compile(
+    "PYTHON|SUREFOOT_|CUDA|VIRTUAL_ENV|PIP_|XDG_|TERM$|DISPLAY|WAYLAND|HF_HUB_ETAG_TIMEOUT"
+)
 
 
 def windows_path(path: Path) -> str:
