@@ -64,7 +64,9 @@ def _linux_problems(library: Path) -> Iterator[str]:
 
 
 def _audit(wheel: Path, platform: str) -> Iterator[str]:
-    report = " ".join(_output(sys.executable, "-m", "auditwheel", "show", wheel).split())
+    command = [sys.executable, "-m", "auditwheel", "show", str(wheel)]
+    shown = subprocess.run(command, capture_output=True, text=True)
+    report = " ".join((shown.stdout + shown.stderr).split())
     pattern = r"manylinux_2_(\d+)_(\w+)"
     allowed = re.search(f'consistent with the following platform tag: "{pattern}"', report)
     claimed = re.search(pattern, platform)

@@ -78,6 +78,7 @@ class Wine:
             "WINEPREFIX": str(self.prefix),
             "WINEDEBUG": "-all",
             "WINEDLLOVERRIDES": _OVERRIDES,
+            "HF_HUB_DISABLE_SYMLINKS": "1",  # Wine 8 reports links made, and makes none.
             **{name: _to_text(value) for name, value in (variables or {}).items()},
         }
 

@@ -98,8 +98,8 @@ def test_it_runs_on_the_oldest_glibc_of_its_tag(
 
     root = tool(f"gcc-{processor}") / f"{processor}-conda-linux-gnu" / "sysroot"
     libraries = f"{root}/lib64:{tool(python)}/lib"
-    loader = [root / "lib64" / "ld-2.17.so", "--library-path", libraries]
-    command = [emulator(processor), "-cpu", cpu, *loader, tool(python) / "bin" / "python3"]
+    system = ["-cpu", cpu, "-L", root, "-E", f"LD_LIBRARY_PATH={libraries}"]
+    command = [emulator(processor), *system, tool(python) / "bin" / "python3"]
     assert run(*command, "-c", "import os; print(os.confstr('CS_GNU_LIBC_VERSION'))") == (
         "glibc 2.17\n"
     )
