@@ -13,7 +13,7 @@ from support.tiny_gguf import SMALL, Shape, Tensor, TinyModel, every_format
 from support.troubleshooting import assert_documented
 from surefoot import Llama
 from surefoot.errors import InvalidArgumentError
-from surefoot.native.context import Context, ContextSettings, Device, Output, Weights
+from surefoot.native.context import Attention, Context, ContextSettings, Device, Output, Weights
 from surefoot.native.forecast import forecast
 from surefoot.native.model_file import ModelFile
 from surefoot.native.system import system_info
@@ -53,8 +53,24 @@ def test_the_forecast_is_what_loading_then_allocates(tmp_path, weights, tied):
     assert planned.streamed_bytes == real.mapped_bytes - table
 
 
+def test_the_forecast_obeys_the_attention_mode(tmp_path):
+    model = TinyModel("F32", replace(SMALL, context_length=16384))
+    settings = ContextSettings(attention=Attention.BOTH_WAYS, device=Device.CPU)
+    with (
+        closing(ModelFile(write_plain(model, tmp_path / "model.gguf"))) as file,
+        closing(Context(file, settings)) as context,
+    ):
+        assert forecast(file, settings).context_length == context.context_length < 16384
+
+
 @pytest.mark.parametrize(
-    "wrong", [{"context_length": -1}, {"main_gpu": -1}, {"tensor_split": (1, float("nan"))}]
+    "wrong",
+    [
+        {"context_length": -1},
+        {"main_gpu": -1},
+        {"tensor_split": (1, float("nan"))},
+        {"threads": 5000},
+    ],
 )
 def test_nonsense_is_refused(tiny_path, wrong):
     with closing(ModelFile(tiny_path)) as file, pytest.raises(InvalidArgumentError):
