@@ -33,7 +33,7 @@ def resolve_model(
     weight_format = checked_format(weight_format)
     path = _local_model(name)
     if path is None:
-        with _as_hub_name(name) as repo_id:
+        with as_hub_name(name) as repo_id:
             return fetch_model(
                 repo_id, filename, weight_format=weight_format, revision=revision, progress=progress
             )
@@ -99,7 +99,7 @@ def convert_model(
             )
         return convert_folder(path, destination, weight_format, progress)
 
-    with _as_hub_name(name) as hub_name:
+    with as_hub_name(name) as hub_name:
         from surefoot.store.fetch import Request, fetch
         from surefoot.store.hub import Repository
 
@@ -125,7 +125,7 @@ def _local_model(name: StrPath) -> Path | None:
 
 
 @contextmanager
-def _as_hub_name(name: StrPath) -> Iterator[str]:
+def as_hub_name(name: StrPath) -> Iterator[str]:
     """A name that is no repository either is reported as llama-cpp-python reports a bad path."""
     missing = f"Model path does not exist: {os.fspath(name)}"
     match = _HUB_NAME.fullmatch(os.fspath(name))
