@@ -1,5 +1,6 @@
 """The ELF, PE and Mach-O readers, against binutils and LLVM on files from real linkers."""
 
+import platform
 import random
 import re
 import shutil
@@ -15,7 +16,7 @@ from support.troubleshooting import assert_documented
 from surefoot.native import diagnosis, library
 from surefoot.native.diagnosis.binary import DamagedFileError
 from surefoot.native.diagnosis.formats import read_binary
-from surefoot.native.diagnosis.host import Host, mapped_files
+from surefoot.native.diagnosis.host import Host, mapped_files, this_host
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It uses Linux's tools")
 
@@ -178,3 +179,10 @@ def test_what_a_mac_would_be_told(dylib, tmp_path):
     assert_documented("macOS is too old", too_old)
     assert "needs 13.3, and this is 12.7.1" in too_old
     assert "built for arm64 macOS, but this Python is for" in diagnosis.static_fault(path)
+
+
+def test_a_macos_that_hides_its_release_is_not_called_too_old(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    for said, release in (("14.5", (14, 5)), ("10.16", ())):
+        monkeypatch.setattr(platform, "mac_ver", lambda said=said: (said, (), ""))
+        assert this_host().macos == release

@@ -29,7 +29,8 @@ def this_host() -> Host:
     processor = _processor(platform.machine())
     if sys.platform == "darwin":
         release = tuple(int(part) for part in platform.mac_ver()[0].split(".") if part.isdigit())
-        return Host("macOS", processor, macos=release)
+        # Every later release calls itself 10.16 to a Python that was built for an earlier one.
+        return Host("macOS", processor, macos=() if release == (10, 16) else release)
     with suppress(ValueError, OSError):
         if release_name := os.confstr("CS_GNU_LIBC_VERSION"):
             return Host("Linux", processor, "glibc", release_name.removeprefix("glibc "))
