@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any
@@ -19,6 +20,8 @@ _PROGRAM = (
 _START_SECONDS = 300
 # A process that is stuck inside a kernel driver does not die even when it is killed.
 _EXIT_SECONDS = 5
+# On Windows, Ctrl-C is noticed only between two waits.
+_WAIT_SECONDS = 0.2
 
 
 class ProbeError(Exception):
@@ -83,7 +86,7 @@ class Child:
 
     def _receive(self, process: "subprocess.Popen[bytes]", seconds: int) -> Any:
         try:
-            line = self._lines.get(timeout=seconds).decode(errors="replace")
+            line = self._next_line(seconds).decode(errors="replace")
             if line.startswith(MARK):
                 return json.loads(line.removeprefix(MARK))
             ending = _ending(process.wait(seconds))
@@ -91,6 +94,13 @@ class Child:
             raise HangError(f"did not answer within {seconds} s") from None
         said = f', after printing "{line[:200]}"' if line else ""
         raise BreakdownError(f"crashed ({ending}{said})")
+
+    def _next_line(self, seconds: int) -> bytes:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            with suppress(queue.Empty):
+                return self._lines.get(timeout=_WAIT_SECONDS)
+        return self._lines.get_nowait()
 
 
 def _read(output: IO[bytes], lines: "queue.SimpleQueue[bytes]") -> None:
