@@ -164,9 +164,27 @@ def test_a_variable_that_names_no_driver(monkeypatch, tmp_path):
     assert_documented("is no driver", only_finding(doctor(), "error", "driver"))
 
 
+def test_a_driver_that_is_there_but_does_not_load(monkeypatch, tmp_path):
+    monkeypatch.delenv("SUREFOOT_CUDA_DRIVER")
+    (path := tmp_path / "libcuda.so.1").touch()
+    result = surefoot("doctor", "--json", LD_LIBRARY_PATH=str(tmp_path))
+    if (report := json.loads(result.output))["driver"]:
+        pytest.skip("This machine has a driver")
+    message = report["findings"][-1]["message"]
+    assert_documented("The NVIDIA driver ... does not load", message)
+    assert f"{path} does not load: it is empty. Reinstall" in message
+
+    path.unlink()
+    path.symlink_to(gone := tmp_path / "libcuda.so.535.104")
+    monkeypatch.setattr(surroundings, "_DRIVER_FOLDERS", [tmp_path])
+    message = only_finding(doctor("--device", "cuda"), "error", "driver")
+    assert f"it is a link to {gone}, which is gone" in message
+
+
 def test_a_card_without_a_driver(monkeypatch, tmp_path):
     monkeypatch.delenv("SUREFOOT_CUDA_DRIVER")
     monkeypatch.setattr(surroundings, "_PCI_DEVICES", tmp_path)
+    monkeypatch.setattr(surroundings, "driver_file", lambda: None)
 
     def add_device(address, vendor, kind):
         (tmp_path / address).mkdir()

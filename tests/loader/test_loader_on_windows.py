@@ -1,6 +1,7 @@
 """The loader and the doctor in CPython for Windows, under Wine."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -171,6 +172,13 @@ def test_the_driver_in_system32(doctor, system_driver):
     [finding] = report["findings"]
     assert (finding["subject"], report["gpus"][0]["self_check"]) == ("library", "skipped")
     assert "built without CUDA" in finding["message"]
+
+
+def test_a_damaged_driver(doctor, system_driver):
+    os.truncate(system_driver(), 2000)
+    [finding] = doctor(SUREFOOT_CUDA_DRIVER="")["findings"]
+    assert "System32\\nvcuda.dll does not load: it is cut off" in finding["message"]
+    assert doctor(SUREFOOT_CUDA_DRIVER="NUL")["findings"] == []
 
 
 @pytest.mark.parametrize(

@@ -9,15 +9,11 @@ from pathlib import Path
 
 from surefoot import errors
 from surefoot.native import abi
+from surefoot.native.windows import load_dll
 
 _FILE_NAME = {"darwin": "libsurefoot.dylib", "win32": "surefoot.dll"}.get(
     sys.platform, "libsurefoot.so"
 )
-
-# LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR and _DEFAULT_DIRS: never PATH or the working folder.
-_SAFE_WINDOWS_SEARCH = 0x100 | 0x1000
-# SEM_FAILCRITICALERRORS. A damaged DLL would otherwise put up a dialog, and wait for a click.
-_NO_ERROR_DIALOGS = 0x1
 
 _EXCEPTIONS: dict[int, type[errors.SurefootError]] = {
     abi.Status.ERROR_ARGUMENT: errors.InvalidArgumentError,
@@ -88,12 +84,7 @@ def _open(path: Path) -> ctypes.CDLL:
 
 def _system_load(path: Path) -> ctypes.CDLL:
     if sys.platform == "win32":
-        set_error_mode, old_mode = ctypes.WinDLL("kernel32").SetThreadErrorMode, ctypes.c_ulong()
-        set_error_mode(_NO_ERROR_DIALOGS, ctypes.byref(old_mode))
-        try:
-            return ctypes.CDLL(str(path), winmode=_SAFE_WINDOWS_SEARCH)
-        finally:
-            set_error_mode(old_mode, None)
+        return load_dll(str(path))
     _require_whole_file(path)
     return ctypes.CDLL(str(path))
 

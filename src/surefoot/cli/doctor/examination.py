@@ -80,7 +80,7 @@ def _examine_cpu(report: Report, child: Child) -> bool:
     if found["cpu_kernels"] == "generic":
         cure = (
             "Unset SUREFOOT_CPU"
-            if "SUREFOOT_CPU" in report.environment
+            if report.environment.get("SUREFOOT_CPU")
             else "The fast ones need AVX2, FMA and F16C, or an Arm CPU: in a virtual machine, "
             "choose the CPU model 'host'"
         )

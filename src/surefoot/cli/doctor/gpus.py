@@ -90,12 +90,16 @@ class GpuExamination:
                 "The NVIDIA driver finds no GPU. If there is one, check nvidia-smi and "
                 "CUDA_VISIBLE_DEVICES; under WSL2, remove any Linux driver"
             )
-        elif chosen and chosen != os.devnull:
-            fault = diagnosis.file_fault(Path(chosen)) if os.path.isabs(chosen) else None
+        elif chosen and os.path.normcase(chosen) != os.devnull:
             severity = "error"
             message = (
-                f"SUREFOOT_CUDA_DRIVER names {chosen}, which does not load"
-                f"{f': {fault}' if fault else ''}. Correct the variable, or unset it"
+                f"SUREFOOT_CUDA_DRIVER names {chosen}, which does not load{_reason(Path(chosen))}. "
+                "Correct the variable, or unset it"
+            )
+        elif not chosen and (path := surroundings.driver_file()):
+            message = (
+                f"The NVIDIA driver {path} does not load{_reason(path)}. Reinstall the driver "
+                "(under WSL2, on Windows), or start the container with --gpus all"
             )
         elif not chosen and surroundings.has_nvidia_card():
             message = (
@@ -109,6 +113,11 @@ class GpuExamination:
         else:
             return
         self._report.add("error" if is_required else severity, "driver", message)
+
+
+def _reason(driver: Path) -> str:
+    fault = diagnosis.file_fault(driver) if driver.is_absolute() else None
+    return f": {fault}" if fault else ""
 
 
 def _gpus_are_hidden() -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import surefoot
 from surefoot.cli.doctor.report import Facts, Report
+from surefoot.native import diagnosis
 
 # By name and not by prefix, since reports get pasted in public and a variable may hold a key.
 _VARIABLES = (
@@ -22,6 +23,8 @@ _VARIABLES = (
     "LD_LIBRARY_PATH",
     "LLAMA_CPP_LIB_PATH",
 )
+# Where the engine looks for the driver, besides the dynamic linker's folders.
+_DRIVER_FOLDERS = ("/usr/lib/wsl/lib", "/usr/local/nvidia/lib64", "/run/opengl-driver/lib")
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 
@@ -57,6 +60,16 @@ def cpu_name() -> str:
         if found := re.search(r"^model name\s*: (.+)", text, re.MULTILINE):
             return found[1].strip()
     return platform.processor() or platform.machine()
+
+
+def driver_file() -> Path | None:
+    """One with the NVIDIA driver's name and place, whether or not it loads."""
+    if sys.platform == "win32":
+        paths = diagnosis.system_candidates("nvcuda.dll")
+    else:
+        paths = [Path(folder, "libcuda.so.1") for folder in _DRIVER_FOLDERS]
+        paths += diagnosis.system_candidates("libcuda.so.1")
+    return next(filter(os.path.lexists, paths), None)
 
 
 def has_nvidia_card() -> bool:

@@ -12,12 +12,14 @@ from surefoot.native.diagnosis.causes import (
     unloadable_library,
     wrong_library,
 )
+from surefoot.native.diagnosis.search import system_candidates
 
 __all__ = [
     "file_fault",
     "missing_library",
     "replacement_advice",
     "static_fault",
+    "system_candidates",
     "unloadable_library",
     "wrong_library",
 ]

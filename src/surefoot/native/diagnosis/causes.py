@@ -85,6 +85,8 @@ def static_fault(path: Path, host: Host | None = None, said: str | None = None) 
 
 def file_fault(path: Path) -> str | None:
     """As `static_fault`, for a library that is not Surefoot's to cure."""
+    if os.path.islink(path) and not os.path.exists(path):
+        return f"it is a link to {os.path.realpath(path)}, which is gone"
     host = this_host()
     try:
         binary = read_binary(path, host.processor)

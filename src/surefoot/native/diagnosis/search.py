@@ -1,6 +1,5 @@
 """Where each system looks for a library's dependencies."""
 
-import ctypes
 import os
 import re
 import sys
@@ -12,7 +11,8 @@ from pathlib import Path
 
 from surefoot.native.diagnosis.binary import Binary, DamagedFileError, Reader
 from surefoot.native.diagnosis.formats import read_binary
-from surefoot.native.diagnosis.host import Host, mapped_files
+from surefoot.native.diagnosis.host import Host, mapped_files, this_host
+from surefoot.native.windows import load_dll
 
 _LINKER_CACHE = Path("/etc/ld.so.cache")
 
@@ -40,6 +40,15 @@ def search_for(name: str, chain: Sequence[Library], host: Host) -> Search:
     return _on_linux(name, chain, host)
 
 
+def system_candidates(name: str) -> list[Path]:
+    """Where Windows or Linux would have a library that belongs to no package."""
+    host = this_host()
+    if host.system == "Windows":
+        return [Path(_system32(), name)]
+    first, last = _in_folders(name, _variable_folders()), _in_folders(name, _system_folders(host))
+    return [*first.candidates, *_in_linker_cache(name), *last.candidates]
+
+
 def library_path_at_start() -> str:
     """The dynamic linker reads LD_LIBRARY_PATH once, and never sees `os.environ`."""
     with suppress(OSError):
@@ -48,6 +57,10 @@ def library_path_at_start() -> str:
         )
         return os.fsdecode(found[1]) if found else ""
     return os.environ.get("LD_LIBRARY_PATH", "")
+
+
+def _variable_folders() -> list[str]:
+    return [folder for folder in re.split("[:;]", library_path_at_start()) if folder]
 
 
 def _in_folders(name: str, folders: Sequence[str]) -> Search:
@@ -63,7 +76,7 @@ def _on_linux(name: str, chain: Sequence[Library], host: Host) -> Search:
     if loaded := _loaded_copy(name, host):
         return Search(candidates=[loaded], is_loaded=True)
 
-    variable = [folder for folder in re.split("[:;]", library_path_at_start()) if folder]
+    variable = _variable_folders()
     if chain[-1].binary.has_runpath:
         folders = [*variable, *_own_folders(chain[-1])]
     else:
@@ -138,7 +151,7 @@ def _on_macos(name: str, chain: Sequence[Library]) -> Search:
 
 
 def _on_windows(name: str, engine: Library) -> Search:
-    system = os.path.join(os.environ.get("SYSTEMROOT", "C:\\Windows"), "System32")
+    system = _system32()
     if name.lower().startswith(("api-ms-", "ext-ms-")):  # Aliases for parts of the system.
         return Search(is_built_in=True)
     # A virtual environment's python.exe only starts the real one.
@@ -150,10 +163,13 @@ def _on_windows(name: str, engine: Library) -> Search:
     return Search(places, [*own.candidates, Path(system, name)])
 
 
+def _system32() -> str:
+    return os.path.join(os.environ.get("SYSTEMROOT", "C:\\Windows"), "System32")
+
+
 def _windows_loads(name: str) -> bool:
     """Only Windows knows which folders have been added, and what it has loaded already."""
-    if sys.platform == "win32":
-        with suppress(OSError):
-            ctypes.CDLL(name)  # Python's default is the safe search.
-            return True
+    with suppress(OSError):
+        load_dll(name)
+        return True
     return False
