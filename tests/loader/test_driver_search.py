@@ -35,6 +35,11 @@ void* dlopen(const char* name, int flags) {{
     }}
     return ((void* (*)(const char*, int))dlsym(RTLD_NEXT, "dlopen"))(name, flags);
 }}
+int lstat(const char* name, void* status) {{
+    char moved[4096];
+    snprintf(moved, sizeof moved, "%s%s", strstr(name, "libcuda.so") ? getenv("ROOT") : "", name);
+    return ((int (*)(const char*, void*))dlsym(RTLD_NEXT, "lstat"))(moved, status);
+}}
 """
 # Without importing the package, which would take most of the time.
 _PRINT_DRIVER = """
@@ -83,6 +88,25 @@ def test_the_choice(built, tmp_path, machine, chosen):
     shutil.copy(built["driver"], tmp_path / LINKER / "libcuda.so")
     found = driver_found(LD_PRELOAD=str(built["redirect"]), ROOT=str(tmp_path))
     assert found == (str(tmp_path / chosen / "libcuda.so.1") if chosen else "")
+
+
+@pytest.mark.parametrize("damage", ["none there", "empty", "a dangling link"])
+def test_a_driver_that_does_not_load_is_not_skipped_in_silence(built, tmp_path, tiny_path, damage):
+    (path := tmp_path / DEBIAN / "libcuda.so.1").parent.mkdir(parents=True)
+    if damage == "empty":
+        path.touch()
+    elif damage == "a dangling link":
+        path.symlink_to("libcuda.so.550.54")
+    machine = {"LD_PRELOAD": str(built["redirect"]), "ROOT": str(tmp_path)}
+    finished = subprocess.run(
+        [sys.executable, "-c", "import sys, surefoot; surefoot.Llama(sys.argv[1])", tiny_path],
+        env=os.environ | machine | {"SUREFOOT_CUDA_DRIVER": "", "CUDA_VISIBLE_DEVICES": "0"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    causes = (f"driver /{DEBIAN}/libcuda.so.1 does not load (", "built without CUDA")
+    assert any(cause in finished.stderr for cause in causes) == (damage != "none there")
 
 
 @pytest.mark.skipif(os.path.exists(f"/{WSL}"), reason="WSL2's driver comes first")
