@@ -23,7 +23,7 @@ def test_the_sdist_holds_what_the_build_needs(environment, tmp_path):
         held = {ROOT / name.partition("/")[2] for name in archive.getnames()}
     needed = {
         *ROOT.glob("build_backend/*.py"),
-        *ENGINE.glob("cmake/*"),
+        *ENGINE.glob("cmake/**/*.*"),
         *ENGINE.glob(f"{KERNELS}/*"),
     }
     assert needed - held == set()
