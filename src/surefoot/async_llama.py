@@ -118,13 +118,13 @@ class AsyncLlama:
         job, responder = call.job, call.responder
         await _if_cached(call, call.begin)
         with self._driver.running(job):
-            await self._driver.wait(job, until=call.has_news)
+            await self._driver.wait(job, until=job.has_news)
             for chunk in responder.opening():
                 yield chunk
-            while call.has_news():
+            while job.has_news():
                 for chunk in responder.chunks(job.read_chunk()):
                     yield chunk
-                await self._driver.wait(job, until=call.has_news)
+                await self._driver.wait(job, until=job.has_news)
         await _if_cached(call, call.end)
         for chunk in responder.closing():
             yield chunk

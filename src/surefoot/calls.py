@@ -51,18 +51,15 @@ class JobCall(Call):
         if self.cache:
             self.cache.keep(self.job)
 
-    def has_news(self) -> bool:
-        return self.job.unread_chunks > 0
-
     def _chunks(self) -> Iterator[Response]:
         job, scheduler = self.job, self.runner.scheduler
         self.begin()
         with scheduler.running(job):
-            scheduler.wait(job, until=self.has_news)
+            scheduler.wait(job, until=job.has_news)
             yield from self.responder.opening()
-            while self.has_news():
+            while job.has_news():
                 yield from self.responder.chunks(job.read_chunk())
-                scheduler.wait(job, until=self.has_news)
+                scheduler.wait(job, until=job.has_news)
         self.end()
         yield from self.responder.closing()
 

@@ -34,8 +34,7 @@ class ReplyParser:
 
     def _collect(self) -> list[Delta]:
         """Where no grammar holds it, a model may make more calls than the caller allows."""
-        return [
-            delta
-            for delta in self._reply.collect()
-            if self._is_parallel or isinstance(delta, Content | Reasoning) or delta.index == 0
-        ]
+        deltas = self._reply.collect()
+        if self._is_parallel:
+            return deltas
+        return [each for each in deltas if isinstance(each, Content | Reasoning) or each.index == 0]

@@ -62,6 +62,9 @@ class Reader:
     def until(self, *markers: str, sink: Sink | None = None) -> Reading[str]:
         """The text before the first marker, or all of it. `sink` gets it as it becomes certain."""
         start = self.at
+        while not markers and not self.ended:  # Most replies, so it is kept short.
+            self._advance(len(self.text), sink)
+            yield
         while True:
             found = [at for marker in markers if (at := self.text.find(marker, self.at)) >= 0]
             end = min(found, default=len(self.text))

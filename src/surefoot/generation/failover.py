@@ -27,6 +27,10 @@ class Failover:
         self._failures = 0
         self._failed_at = -math.inf
 
+    @property
+    def has_fault(self) -> bool:
+        return self._fault is not None
+
     def is_gpu_fault(self, error: SurefootError) -> bool:
         """NaN may be the weights' fault too, but only the CPU can tell."""
         return isinstance(error, DeviceError | NumericError) and self._context.gpu_layers() > 0

@@ -5,7 +5,7 @@ from typing import Literal
 
 from surefoot.generation.request import Request
 from surefoot.generation.sequence import SavedSequence, Sequence, common_prefix
-from surefoot.native.context import Output
+from surefoot.native.context import Output, Row
 from surefoot.native.handles import Floats
 
 FinishReason = Literal["stop", "length"]
@@ -71,6 +71,14 @@ class Job:
 
     def prepare(self, *, is_alone: bool) -> None:
         """Before each step in which it may run."""
+
+    def next_row(self) -> Row | None:
+        """If all that it wants of the next step is the logits of one token."""
+        return None
+
+    def take_next(self, token: int, logits: Floats) -> None:
+        """As `take`, after `next_row`."""
+        self.take([token], logits, 0)
 
     def take(self, tokens: list[int], outputs: Floats, guess_count: int) -> None:
         """After the engine has evaluated `tokens`. `outputs` are those of the last few."""

@@ -11,6 +11,7 @@ from surefoot.generation.job import FinishReason, Job
 from surefoot.generation.logprobs import ScoredToken, score_token
 from surefoot.generation.request import Request
 from surefoot.generation.speculation import Drafter, Speculation
+from surefoot.native.context import Row
 from surefoot.native.handles import Floats
 from surefoot.text.reply import ReplyText
 from surefoot.text.tokenizer import Tokenizer
@@ -65,8 +66,14 @@ class ReplyJob(Job):
     def reusable(self) -> int:
         return len(self.request.scored_prompt) if self._is_scoring_prompt else super().reusable
 
+    def has_news(self) -> bool:
+        return len(self._reply.chunks) > self._read_chunks
+
     def read_chunk(self) -> Piece:
-        return self._read(1, to_end=False)
+        if self.request.top_logprobs is not None:
+            return self._read(1, to_end=False)
+        self._read_chunks += 1
+        return Piece(self._reply.chunks[self._read_chunks - 1], [], [])
 
     def read_rest(self) -> Piece:
         """Once it has finished. Tokens that lie within a stop string are no part of the reply."""
@@ -85,8 +92,20 @@ class ReplyJob(Job):
             )
             self.guesses = self._speculation.guess(request.tokens(), room)
 
+    def next_row(self) -> Row | None:
+        request, sequence = self.request, self.sequence
+        delivered = request.delivered
+        is_next = len(delivered) > request.absorbed and request.length == sequence.cached + 1
+        if is_next and not self.parked and not self._speculation and self.wants_to_run:
+            return sequence.id, delivered[-1], sequence.cached, self.output
+        return None
+
+    def take_next(self, token: int, logits: Floats) -> None:
+        self.sequence.record([token], logits)
+        self._advance(logits[0])
+
     def take(self, tokens: list[int], outputs: Floats, guess_count: int) -> None:
-        known, own = len(tokens) - guess_count, outputs[: len(outputs) - guess_count]
+        known, own = len(tokens) - guess_count, outputs[:-guess_count] if guess_count else outputs
         if self._is_scoring_prompt:
             self._score_prompt(own)
         self.sequence.record(tokens[:known], own)
@@ -108,7 +127,7 @@ class ReplyJob(Job):
             return
         reply = ReplyText(self.request.stop)
         for token in self.request.delivered:
-            reply.push(self._piece(token))
+            reply.push(self._tokenizer.piece(token, special=token in self.request.shown_tokens))
         self._reply = reply
         self.drop_chooser()
         self.attach(self.sequence)
@@ -144,7 +163,9 @@ class ReplyJob(Job):
     def _advance(self, logits: Floats) -> None:
         """Given the logits that follow all of the request's tokens."""
         request = self.request
-        if self._caller_stops(logits):
+        if request.stopping_criteria is not None and request.stopping_criteria(
+            np.array(request.tokens(), np.intc), logits.copy()
+        ):
             self._finish("stop")
             return
         token = self._chooser.choose(logits)
@@ -155,10 +176,10 @@ class ReplyJob(Job):
         if request.top_logprobs is not None:
             scored = score_token(token, logits, request.top_logprobs)
             request.scored[len(request.delivered) :] = [scored]
-        if not is_end:
+        if request.grammar is not None and not is_end:
             self._chooser.accept(token)
         request.delivered.append(token)
-        self._reply.push(self._piece(token))
+        self._reply.push(self._tokenizer.piece(token, special=token in request.shown_tokens))
         self._finish_if_complete()
 
     def _finish_if_complete(self) -> None:
@@ -166,7 +187,7 @@ class ReplyJob(Job):
         if self.interactive:
             if request.grammar is not None and request.delivered[-1] in request.end_tokens:
                 self._finish("stop")
-        elif self._reply.stopped or self._chooser.is_complete:
+        elif self._reply.stopped or (request.grammar is not None and self._chooser.is_complete):
             self._finish("stop")
         elif len(request.delivered) >= request.max_tokens:
             self._finish("length")
@@ -174,14 +195,6 @@ class ReplyJob(Job):
     def _finish(self, reason: FinishReason) -> None:
         self._reply.flush()
         self.finish_reason = "stop" if self._reply.stopped else reason
-
-    def _caller_stops(self, logits: Floats) -> bool:
-        if (criteria := self.request.stopping_criteria) is None:
-            return False
-        return criteria(np.array(self.request.tokens(), np.intc), logits.copy())
-
-    def _piece(self, token: int) -> bytes:
-        return self._tokenizer.piece(token, special=token in self.request.shown_tokens)
 
     def _read(self, chunk_count: int, *, to_end: bool) -> Piece:
         reply, first = self._reply, self._read_tokens

@@ -69,7 +69,8 @@ class Scheduler:
     def wait(self, job: Job, until: Callable[[], bool] = bool) -> None:
         """Returns when the job ends or `until` is true, and raises if the job failed first."""
         job.awaited = True
-        self.step_until(lambda: job.done or until())
+        while not until() and not job.done:
+            self._turns.run(self._step, unless=lambda: job.done or until())
         job.awaited = False
         if job.error is not None and not until():
             raise job.error
@@ -110,8 +111,10 @@ class Scheduler:
     def _step(self) -> None:
         if self._closed:
             raise StateError("The model is closed")
-        has_new_request = bool(self._arrivals)
         try:
+            if self._run_replies():
+                return
+            has_new_request = bool(self._arrivals)
             self._admit_jobs()
             self._retire_jobs()
             if self._failover.is_retry_due(has_new_request=has_new_request):
@@ -124,6 +127,38 @@ class Scheduler:
         # Otherwise the next step does it, once those that waited for a prefix have their copies.
         if all(job.done for job in self._arrivals.copy()):
             self._retire_jobs()
+
+    def _run_replies(self) -> bool:
+        """The usual step, in which every job just wants its next token. False if it is not that.
+
+        It has its own short path because the weights sweep the CPU's caches at every step, after
+        which each Python call costs microseconds.
+        """
+        jobs = self._jobs
+        if self._arrivals or not jobs or self._failover.has_fault:
+            return False
+        rows = []
+        for job in jobs:
+            if (row := job.next_row()) is None:
+                return False
+            rows.append(row)
+        try:
+            logits = self._decoder.decode(rows).logits
+        except SurefootError as error:
+            chunks = [Chunk(job, [row[1]], 1) for job, row in zip(jobs, rows, strict=True)]
+            self._handle_failure(chunks, error)
+            self._retire_jobs()
+            return True
+        is_any_done = False
+        for index, job in enumerate(jobs):
+            try:
+                job.take_next(rows[index][1], logits[index : index + 1])
+            except BaseException as error:
+                job.fail(error)
+            is_any_done = is_any_done or job.done
+        if is_any_done and not self._arrivals:
+            self._retire_jobs()
+        return True
 
     def _move(self, move: Callable[[], None]) -> SurefootError | None:
         """If the model cannot go on where it then is, the jobs that want to run fail."""

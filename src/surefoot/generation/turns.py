@@ -35,15 +35,16 @@ class Turns:
             raise StateError("A model cannot be used from inside one of its own callbacks")
 
     def run(self, action: Callable[[], T], *, unless: Callable[[], bool] = bool) -> T | None:
-        """Runs `action` in this thread's turn, or gives None if `unless` comes true first."""
+        """Runs `action` in this thread's turn, or gives None if `unless` comes true in the wait."""
         self.refuse_reentry()
         me = threading.get_ident()
         try:
             with self._lock:
                 self._line.append(me)
-                self._changed.wait_for(lambda: self._line[0] == me or unless())
-                if unless():
-                    return None
+                if self._line[0] != me:
+                    self._changed.wait_for(lambda: self._line[0] == me or unless())
+                    if unless():
+                        return None
             return action()
         finally:
             try:
@@ -56,7 +57,8 @@ class Turns:
         with self._lock:
             if thread in self._line:
                 self._line.remove(thread)
-            self._changed.notify_all()
+            if self._line:
+                self._changed.notify_all()
 
     def _make_lock(self) -> None:
         # Entered directly: Ctrl-C can land in a Condition's own `with`, and leave the lock held.

@@ -18,6 +18,8 @@ Device = abi.Device
 Output = abi.Output
 Weights = abi.Weights
 
+_LOGITS, _HIDDEN = Output.LOGITS, Output.HIDDEN  # An enum's members are slow to look up.
+
 Row = tuple[int, int, int, Output]  # Sequence, token, position, output.
 
 
@@ -67,6 +69,9 @@ class Context:
         self.is_causal = bool(info.is_causal)
         self.has_logits = bool(info.has_logits)
         self.threads: int = info.threads
+        self._no_outputs = [
+            np.empty((0, size), np.float32) for size in (self.vocab_size, self.width)
+        ]
 
     def close(self) -> None:
         self._handle.close()
@@ -130,17 +135,15 @@ class Context:
 
     def decode(self, rows: Sequence[Row]) -> Outputs:
         kinds = [row[3] for row in rows]
-        logits = np.empty((kinds.count(Output.LOGITS), self.vocab_size), np.float32)
-        hidden = np.empty((kinds.count(Output.HIDDEN), self.width), np.float32)
-        batch = abi.Batch(
-            (abi.Row * len(rows))(*rows),  # type: ignore[misc]  # ctypes takes tuples too.
-            len(rows),
-            float_buffer(logits),
-            logits.size,
-            float_buffer(hidden),
-            hidden.size,
-            self._cancelled,
-        )
+        batch = abi.Batch((abi.Row * len(rows))(*rows), len(rows))  # type: ignore[misc]  # ctypes takes tuples too.
+        batch.cancel = self._cancelled
+        logits, hidden = self._no_outputs
+        if count := kinds.count(_LOGITS):
+            logits = np.empty((count, self.vocab_size), np.float32)
+            batch.logits, batch.logits_capacity = float_buffer(logits), logits.size
+        if count := kinds.count(_HIDDEN):
+            hidden = np.empty((count, self.width), np.float32)
+            batch.hidden, batch.hidden_capacity = float_buffer(hidden), hidden.size
         engine().sf_decode(self._handle.pointer, batch)
         return Outputs(logits, hidden)
 

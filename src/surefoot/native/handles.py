@@ -34,7 +34,7 @@ class Handle:
 
 def float_buffer(values: Floats) -> "Array[c_float]":
     """The same memory, for a `float*` parameter. The array must be contiguous and writable."""
-    return (c_float * values.size).from_buffer(values.data)
+    return (c_float * values.size).from_buffer(values)  # type: ignore[arg-type, unused-ignore]
 
 
 def checked_float(name: str, value: object) -> float:

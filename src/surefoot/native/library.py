@@ -115,5 +115,5 @@ def _declare_functions(library: ctypes.CDLL) -> None:
 
 
 def _check_status(status: abi.StatusCode, *_: object) -> None:
-    if status.value != abi.Status.OK:
+    if status.value:
         raise _EXCEPTIONS[status.value](engine().sf_last_error().decode(errors="replace"))

@@ -43,17 +43,21 @@ class Sampler:
         top_k = min(max(sampling.top_k, 0), 2**31 - 1)
         self._settings = abi.Sampling(**vars(sampling) | {"top_k": top_k})
         self.mu = c_float(2 * sampling.mirostat_tau)  # Mirostat's state, which each draw updates.
+        self._token = c_int32()
+        penalties = sampling.repeat_penalty, sampling.frequency_penalty, sampling.presence_penalty
+        self._has_penalties = penalties != (1, 0, 0)
 
     def sample(self, logits: Floats, recent: Sequence[int], index: int) -> int:
         """Penalties count the tokens in `recent`. `index` is the token's place in its reply."""
+        window = (c_int32 * len(recent))(*recent) if self._has_penalties else None
         engine().sf_sample(
             float_buffer(logits),
             logits.size,
             self._settings,
-            (c_int32 * len(recent))(*recent),
-            len(recent),
+            window,
+            0 if window is None else len(recent),
             index,
             self.mu,
-            token := c_int32(),
+            self._token,
         )
-        return token.value
+        return self._token.value

@@ -16,14 +16,19 @@ class ReplyText:
         self.token_starts: list[int] = []  # For each piece, how many characters came before it.
         self.stopped = False
         self._stop = stop
+        self._first_characters = {string[0] for string in stop}
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
         self._released = 0
         self._held = ""
 
     def push(self, piece: bytes) -> None:
         self.token_starts.append(self._released + len(self._held))
-        self._held += self._decoder.decode(piece)
-        self._release(self._start_of_possible_stop())
+        self._held = text = self._held + self._decoder.decode(piece)
+        if text and self._first_characters.isdisjoint(text):  # Nearly always.
+            self._held, self._released = "", self._released + len(text)
+            self.chunks.append(text)
+        else:
+            self._release(self._start_of_possible_stop())
 
     def flush(self) -> None:
         """At the end of the reply, no unfinished stop string can be completed."""
