@@ -249,3 +249,22 @@ for use in (lambda: llm("Hi"), lambda: llm.eval([1]), llm.reset, llm.close):
 surefoot.Llama(sys.argv[1], device="cpu").eval([1])
 """
     assert run_python(program, tiny_path).stdout.count("forked while another thread") == 4
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="It needs fork")
+def test_a_child_forked_while_another_thread_first_tokenizes_does_not_hang(tiny_path):
+    program = """
+import os, signal, sys, threading, surefoot
+from surefoot.text import tokenizer
+llm = surefoot.Llama(sys.argv[1], device="cpu")
+inside, forked, splitter = threading.Event(), threading.Event(), tokenizer._splitter
+tokenizer._splitter = lambda texts: (inside.set(), forked.wait(), splitter(texts))[2]
+threading.Thread(target=llm.tokenize, args=["Hi"]).start()
+inside.wait()
+child = os.fork()
+signal.alarm(30)
+tokenizer._splitter = splitter
+forked.set() if child else print(llm.tokenize("Hi"))
+sys.exit(child and os.wait()[1] != 0)
+"""
+    assert run_python(program, tiny_path).stdout == "[72, 105]\n"

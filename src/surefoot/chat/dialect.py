@@ -12,6 +12,7 @@ from surefoot.chat.syntaxes import find_syntax
 from surefoot.chat.syntaxes.base import Syntax
 from surefoot.chat.syntaxes.generic import Generic, with_tools
 from surefoot.chat.tools import ToolChoice
+from surefoot.lazy import lazy_property
 
 _QUESTION = {"role": "user", "content": "probe_question"}
 _SYSTEM = {"role": "system", "content": "probe_system"}
@@ -72,19 +73,19 @@ class Dialect:
         shown = tools.shown if tools.shown and self._shows_tools else ()
         return Fitted(messages, [syntax.fit_tool(tool) for tool in shown] or None, syntax)
 
-    @functools.cached_property
+    @lazy_property
     def _native_syntax(self) -> Syntax | None:
         return find_syntax(self._tool_turns, "probe_called")
 
-    @functools.cached_property
+    @lazy_property
     def _tool_turns(self) -> str:
         return self._try([_QUESTION, _CALL, _RESULT], [_TOOL])
 
-    @functools.cached_property
+    @lazy_property
     def _shows_tools(self) -> bool:
         return "probe_listed" in self._try([_QUESTION], [_TOOL])
 
-    @functools.cached_property
+    @lazy_property
     def _lacks_system_role(self) -> bool:
         works = "probe_question" in self._try([_QUESTION])
         return works and "probe_system" not in self._try([_SYSTEM, _QUESTION])

@@ -5,7 +5,6 @@ conversation. Digits pass unchanged through whatever a template does to text, su
 `upper`. Afterwards they come out again, and say where no special token may start.
 """
 
-import functools
 import secrets
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import regex
 
 from surefoot.errors import InvalidArgumentError
+from surefoot.lazy import lazy_property
 from surefoot.text.tokenizer import NO_TOKEN, Tokenizer
 
 _GUARD = str(secrets.randbelow(9 * 10**29) + 10**29)
@@ -91,11 +91,11 @@ class Markers:
         wants_bos = tokenizer.adds_bos or (not tokens and tokenizer.bos != NO_TOKEN)
         return [tokenizer.bos, *tokens] if wants_bos and not has_bos else tokens
 
-    @functools.cached_property
+    @lazy_property
     def _marker(self) -> "regex.Pattern[str]":
         return regex.compile(_any_of(self._tokens))
 
-    @functools.cached_property
+    @lazy_property
     def _first_character(self) -> "regex.Pattern[str]":
         return regex.compile(_any_of({text[0] for text in self._tokens}))
 

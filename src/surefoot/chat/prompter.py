@@ -20,6 +20,7 @@ from surefoot.chat.thinking import find_thinking
 from surefoot.chat.tools import choose_tools
 from surefoot.errors import ChatTemplateError, InvalidArgumentError
 from surefoot.generation.grammar import Grammar
+from surefoot.lazy import lazy_property
 from surefoot.text.tokenizer import Tokenizer
 
 
@@ -96,7 +97,7 @@ class ChatPrompter:
             parser=ReplyParser(syntax, expected),
         )
 
-    @functools.cached_property
+    @lazy_property
     def _markers(self) -> Markers:
         return Markers(self._tokenizer)
 

@@ -1,6 +1,5 @@
 """A model's tokenizer: special tokens and word splitting here, merging in the engine."""
 
-import functools
 import operator
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
@@ -12,6 +11,7 @@ from surefoot.errors import (
     ModelWarning,
     UnsupportedModelError,
 )
+from surefoot.lazy import lazy_property
 from surefoot.native.model_file import ModelFile
 from surefoot.native.vocabulary import TokenType, Vocabulary
 from surefoot.text.pretokenizers import PRE_TOKENIZERS, PreTokenizer
@@ -151,11 +151,11 @@ class Tokenizer:
             else:
                 yield token
 
-    @functools.cached_property
+    @lazy_property
     def _added_splitter(self) -> "regex.Pattern[bytes]":
         return _splitter(self._added)
 
-    @functools.cached_property
+    @lazy_property
     def _special_splitter(self) -> "regex.Pattern[bytes]":
         return _splitter(self._special)
 
