@@ -109,10 +109,10 @@ def test_weights_are_loaded_128_bits_at_a_time(module, kernel):
 def test_generation_keeps_several_runs_in_flight(module):
     """A branch between loading and using a run would make each wait for memory in turn."""
     opcodes = "\n".join(module.kernels["matvec_one"].opcodes)
-    loops = [part for part in re.split(r"BRA|bra", opcodes) if re.search(r"IDP|dp4a", part)]
+    loops = [part for part in re.split(r"BRA|bra", opcodes) if re.search(r"IDP\.4A|dp4a", part)]
     assert loops
     for loop in loops:
-        assert len(re.findall(r"IDP|dp4a", loop)) == 4 * 8  # Four runs of eight.
+        assert len(re.findall(r"IDP\.4A|dp4a", loop)) == 4 * 8  # Four runs of eight.
 
 
 @pytest.mark.parametrize("kernel", [*MATVEC, "matmul_dp4a"])
