@@ -72,6 +72,10 @@ class ModelParams:
     use_mlock: bool
 
 
+def rounded_context(n_ctx: int) -> int:
+    return -(-n_ctx // _CONTEXT_MULTIPLE) * _CONTEXT_MULTIPLE
+
+
 def checked_settings(options: Mapping[str, Any]) -> ContextSettings:
     """Before anything is downloaded or loaded."""
     arguments.refuse(**{name: options.get(name) not in fine for name, fine in _REFUSED.items()})
@@ -92,7 +96,7 @@ def checked_settings(options: Mapping[str, Any]) -> ContextSettings:
     attention = _UNSPECIFIED if options["attention_type"] is None else options["attention_type"]
     n_ctx = arguments.whole_number("n_ctx", options["n_ctx"] or 0, 0, 2**30)
     settings = ContextSettings(
-        context_length=-(-n_ctx // _CONTEXT_MULTIPLE) * _CONTEXT_MULTIPLE,
+        context_length=rounded_context(n_ctx),
         threads=max(0, arguments.whole_number("n_threads", options["n_threads"] or 0, -1, 1024)),
         weights=Weights.AUTO if options["use_mmap"] else Weights.COPY,
         rope_freq_base=checked_float("rope_freq_base", options["rope_freq_base"] or 0),

@@ -8,13 +8,12 @@ from surefoot.cli.doctor.child import BreakdownError, Child, ProbeError
 from surefoot.cli.doctor.gpus import GpuExamination
 from surefoot.cli.doctor.model import examine_model
 from surefoot.cli.doctor.report import Report
+from surefoot.configuring import rounded_context
 from surefoot.devices import with_devices
 from surefoot.errors import LibraryError
 from surefoot.native import diagnosis, system
 from surefoot.native.context import ContextSettings, Device, Weights
 from surefoot.native.library import find_library
-
-_CONTEXT_MULTIPLE = 256
 
 
 def examine(arguments: Namespace) -> Report:
@@ -34,7 +33,7 @@ def examine(arguments: Namespace) -> Report:
 def _settings(arguments: Namespace) -> ContextSettings:
     """Those that `surefoot run` would load with."""
     settings = ContextSettings(
-        context_length=-(-arguments.ctx_size // _CONTEXT_MULTIPLE) * _CONTEXT_MULTIPLE,
+        context_length=rounded_context(arguments.ctx_size),
         threads=max(0, arguments.threads or 0),
         weights=Weights.COPY if arguments.no_mmap else Weights.AUTO,
     )
