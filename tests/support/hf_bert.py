@@ -19,19 +19,11 @@ def make_bert_folder(
 ) -> Path:
     """Save an F32 model of the transformers class `kind`, with tokenizer.json and vocab.txt."""
     path.mkdir(parents=True)
-    trained = tokenizers.BertWordPieceTokenizer(lowercase=lowercase)
-    trained.train_from_iterator(
-        [PROSE, *VARIED], 900, min_frequency=1, special_tokens=_SPECIAL, show_progress=False
-    )
-    trained.save_model(str(path))
-    transformers.BertTokenizer.from_pretrained(path, do_lower_case=lowercase).save_pretrained(path)
-
+    vocab_size = len(save_wordpiece(path, lowercase))
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4}
     torch.manual_seed(0)
     model = getattr(transformers, kind)(
-        transformers.BertConfig(
-            vocab_size=trained.get_vocab_size(), num_hidden_layers=2, **sizes | config
-        )
+        transformers.BertConfig(vocab_size=vocab_size, num_hidden_layers=2, **sizes | config)
     )
     with torch.no_grad():  # Else attention is uniform, norms are all ones and biases all zeros.
         for parameter in model.parameters():
@@ -39,6 +31,17 @@ def make_bert_folder(
     transformers.utils.logging.disable_progress_bar()
     model.save_pretrained(path)
     return path
+
+
+def save_wordpiece(path: Path, lowercase: bool = True) -> transformers.PreTrainedTokenizerBase:
+    trained = tokenizers.BertWordPieceTokenizer(lowercase=lowercase)
+    trained.train_from_iterator(
+        [PROSE, *VARIED], 900, min_frequency=1, special_tokens=_SPECIAL, show_progress=False
+    )
+    trained.save_model(str(path))
+    saved = transformers.BertTokenizer.from_pretrained(path, do_lower_case=lowercase)
+    saved.save_pretrained(path)
+    return saved
 
 
 def add_modules(folder: Path, pooling: dict[str, Any], *after: str) -> None:

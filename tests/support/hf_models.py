@@ -54,13 +54,7 @@ def make_llama_folder(
     """
     path = Path(path)
     path.mkdir(parents=True, exist_ok=True)
-    saved = {"bpe": _byte_level_tokenizer, "spm": _sentencepiece_tokenizer}[tokenizer](path)
-    saved.chat_template = CHAT_TEMPLATE
-    saved.save_pretrained(path)
-    if tokenizer == "spm":
-        # As in GGUF, text after a special token then gets a leading space. Saving drops this.
-        edit_json(path / "tokenizer_config.json", legacy=True)
-
+    saved = save_tokenizer(path, tokenizer)
     special_ids = {"bos_token_id": saved.bos_token_id, "eos_token_id": saved.eos_token_id}
     config = transformers.LlamaConfig(**(_DEFAULT_CONFIG | special_ids | llama_config_overrides))
     model = transformers.LlamaForCausalLM(config)
@@ -68,6 +62,16 @@ def make_llama_folder(
     transformers.utils.logging.disable_progress_bar()
     model.save_pretrained(path)
     return path
+
+
+def save_tokenizer(path: Path, kind: str = "bpe") -> transformers.PreTrainedTokenizerBase:
+    saved = {"bpe": _byte_level_tokenizer, "spm": _sentencepiece_tokenizer}[kind](path)
+    saved.chat_template = CHAT_TEMPLATE
+    saved.save_pretrained(path)
+    if kind == "spm":
+        # As in GGUF, text after a special token then gets a leading space. Saving drops this.
+        edit_json(path / "tokenizer_config.json", legacy=True)
+    return saved
 
 
 def edit_json(path: Path, **changes: Any) -> None:

@@ -1,9 +1,11 @@
-"""Runs llama-cpp-python and llama-quantize, which live outside the test environment."""
+"""Runs llama-cpp-python and llama.cpp's tools, which live outside the test environment."""
 
+import hashlib
 import inspect
 import os
 import pickle
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +21,29 @@ with open(sys.argv[1], "wb") as result:
     pickle.dump({name}(Llama, *arguments), result)
 """
 
+# The converter knows only published tokenizers, by their hashes, and expects each family's own.
+_CONVERT = """
+import os, pickle, sys
+source, destinations, options = pickle.load(sys.stdin.buffer)
+sys.path.insert(0, source)
+import convert_hf_to_gguf as converter
+from conversion.base import TextModel
+
+def class_for_test_tokenizers(*arguments, find=converter.get_model_class, **keywords):
+    found = find(*arguments, **keywords)
+    if "Bert" not in found.__name__:
+        found.set_vocab = TextModel._set_vocab_gpt2
+    return found
+
+converter.get_model_class = class_for_test_tokenizers
+TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
+for folder, destination in destinations.items():
+    draft = f"{destination}.draft"
+    sys.argv[1:] = [str(folder), "--outtype", "f32", "--outfile", draft, *options]
+    converter.main()
+    os.replace(draft, destination)
+"""
+
 
 def in_peer(function: Callable[..., Any], *arguments: object) -> Any:
     """Gives `function(llama_cpp.Llama, *arguments)`. The function can use no global names."""
@@ -32,6 +57,17 @@ def in_peer(function: Callable[..., Any], *arguments: object) -> Any:
 def quantize(source: Path, destination: Path, mix: str, *options: str) -> Path:
     _run([_tool("SUREFOOT_LLAMA_QUANTIZE"), *options, source, destination, mix])
     return destination
+
+
+def convert(destinations: dict[Path, Path], *options: str) -> None:
+    """Converts checkpoints to F32 with llama.cpp's converter. Decoders must have byte-level BPE."""
+    arguments = _tool("SUREFOOT_LLAMA_SOURCE"), destinations, options
+    _run([sys.executable, "-I", "-c", _CONVERT], pickle.dumps(arguments))
+
+
+def converter_version() -> str:
+    sources = sorted(Path(_tool("SUREFOOT_LLAMA_SOURCE"), "conversion").glob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + _CONVERT.encode()).hexdigest()
 
 
 def _tool(variable: str) -> str:
