@@ -18,6 +18,9 @@ from surefoot.store import convert_model, fetch_model, resolve_model
 
 GGUFS = {"m-Q4_K_M.gguf": b"four", "big/m-Q8_0.gguf": b"eight", "README.md": b"read me"}
 
+PARTS = {f"Q8_0/m-Q8_0-0000{number}-of-00003.gguf": b"part %d" % number for number in (1, 2, 3)}
+FIRST, SECOND, THIRD = PARTS
+
 
 @pytest.fixture(autouse=True)
 def hub(tmp_path):
@@ -118,6 +121,47 @@ def test_local_dir_does_not_mistake_another_repositorys_file(hub, tmp_path):
     hub.publish("other/gguf", {"m-Q4_K_M.gguf": b"FOUR"})
     for repo_id, content in [("acme", b"four"), ("other", b"FOUR"), ("acme", b"four")]:
         assert fetch_model(f"{repo_id}/gguf", local_dir=tmp_path / "local").read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        {},
+        {"filename": "*Q8_0*"},
+        {"filename": THIRD},
+        {"filename": FIRST, "additional_files": [SECOND, THIRD]},
+    ],
+)
+@pytest.mark.parametrize("place", ["cache_dir", "local_dir"])
+def test_every_part_of_a_split_model_is_downloaded_once(hub, tmp_path, wanted, place):
+    hub.publish("acme/split", PARTS | {"m-Q2_K.gguf": b"two"})
+    wanted = wanted | {place: tmp_path / "models"}
+    path = fetch_model("acme/split", **wanted)
+    assert path.read_bytes() == b"part 1"
+    assert [each.read_bytes() for each in sorted(path.parent.iterdir())] == list(PARTS.values())
+    assert hub.downloads == list(PARTS)
+    hub.requests.clear()
+    assert fetch_model("acme/split", **wanted) == path
+    assert hub.requests == []
+
+
+def test_a_part_that_the_repository_lacks_is_named_before_any_download(hub):
+    hub.publish("acme/split", {name: PARTS[name] for name in (FIRST, THIRD)})
+    with raises_one_line(ModelNotFoundError, f"acme/split lacks {SECOND}"):
+        resolve_model("acme/split")
+    assert hub.downloads == []
+
+
+def test_a_part_that_the_cache_lacks_is_named_or_fetched(hub):
+    hub.publish("acme/split", PARTS)
+    path = resolve_model("acme/split")
+    (path.parent.parent / SECOND).resolve().unlink()
+    hub.reachable = False
+    with raises_one_line(DownloadError, f"{SECOND} is missing", "check the connection"):
+        resolve_model("acme/split")
+    hub.reachable = True
+    assert resolve_model("acme/split") == path
+    assert hub.downloads == [*PARTS, SECOND]
 
 
 def test_cache_dir(hub, tmp_path):

@@ -1,7 +1,7 @@
 import pytest
 from store_checks import raises_one_line
 
-from surefoot.errors import ModelNotFoundError, UnsupportedModelError
+from surefoot.errors import ModelNotFoundError
 from surefoot.store.selection import choose_gguf
 
 SPLIT = ["Q4_K_M/m-Q4_K_M-00001-of-00002.gguf", "Q4_K_M/m-Q4_K_M-00002-of-00002.gguf"]
@@ -17,6 +17,9 @@ FILES = ["README.md", "m-BF16.gguf", "m-f16.gguf", "mmproj-f16.gguf", "small/m.Q
         (["m-Q4_0.gguf", "m-Q8_0.gguf", "m-f16.gguf"], "m-Q8_0.gguf"),
         (["m-Q4_0_4_4.gguf", "m-IQ4_XS.gguf", "m-bf16.gguf"], "m-bf16.gguf"),
         ([*SPLIT, "m-Q4_0.gguf"], "m-Q4_0.gguf"),
+        ([*SPLIT, "m-Q3_K_M.gguf", "m-Q2_K.gguf"], SPLIT[0]),
+        ([*SPLIT, "m-Q4_K_M.gguf"], "m-Q4_K_M.gguf"),
+        (["m-Q2_K.gguf", "m-IQ4_XS.gguf", "m-IQ1_S.gguf"], "m-IQ4_XS.gguf"),
     ],
 )
 def test_default_choice(files, expected):
@@ -48,7 +51,8 @@ def test_an_exact_name_is_no_glob():
         (FILES, {"pattern": "m-*"}, ["Multiple files", "m-BF16.gguf, m-f16.gguf"]),
         (FILES, {"tag": "Q4_K"}, ["tagged Q4_K", "small/m.Q4_K_S.gguf"]),
         (["1b-Q8_0.gguf", "7b-Q8_0.gguf"], {}, ["Multiple files", "1b-Q8_0.gguf, 7b-Q8_0.gguf"]),
-        (["m-Q2_K.gguf", "m-IQ1_S.gguf"], {}, ["supported format", "m-Q2_K.gguf"]),
+        (["m-Q1_0.gguf", "m-Q4_0_4_4.gguf"], {}, ["supported format", "m-Q1_0.gguf"]),
+        ([*SPLIT, "n-00001-of-00009.gguf"], {"pattern": "*"}, [f"of: {SPLIT[0]}, n-00001"]),
         (["pytorch_model.bin"], {}, ["holds no model", "pytorch_model.bin"]),
     ],
 )
@@ -57,7 +61,9 @@ def test_no_single_answer_lists_the_files(files, wanted, phrases):
         choose_gguf(files, "repo", **wanted)
 
 
-@pytest.mark.parametrize("wanted", [{}, {"tag": "Q4_K_M"}, {"pattern": "*00001-of*"}])
-def test_split_models_are_refused(wanted):
-    with raises_one_line(UnsupportedModelError, "split model", SPLIT[0]):
-        choose_gguf(SPLIT, "repo", **wanted)
+@pytest.mark.parametrize(
+    "wanted",
+    [{}, {"tag": "Q4_K_M"}, {"pattern": "*00001-of*"}, {"pattern": "*"}, {"pattern": SPLIT[1]}],
+)
+def test_a_split_model_is_one_choice(wanted):
+    assert choose_gguf(SPLIT, "repo", **wanted) == SPLIT[0]

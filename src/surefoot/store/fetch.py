@@ -5,29 +5,30 @@ import re
 import shutil
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from surefoot.errors import (
-    DownloadError,
-    ModelNotFoundError,
-    ModelWarning,
-    UnsupportedModelError,
-)
+from surefoot.errors import DownloadError, ModelNotFoundError, ModelWarning
 from surefoot.store.atomic import atomic_write
 from surefoot.store.cache import converted_path
 from surefoot.store.checkpoint import Checkpoint, holds_checkpoint, is_safetensors
 from surefoot.store.formats import DEFAULT_FORMAT, WEIGHT_FORMATS
 from surefoot.store.hub import Repository
 from surefoot.store.listings import Listing, remember, remembered
+from surefoot.store.parts import first_part, parts_of
 from surefoot.store.selection import choose_gguf, matching_files, no_model_error
 
 _DEFAULT_BRANCH = "main"
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 
 PathOf = Callable[[str], Path]
+
+
+class _MissingPartError(ModelNotFoundError):
+    def __init__(self, name: str, origin: str) -> None:
+        super().__init__(f"{origin} lacks {name}, a part of the split model: choose another file")
+        self.name = name
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,16 @@ def fetch(request: Request) -> Path:
     known = remembered(repo_id, revision)
     # Naming a branch or tag is how a user asks what it holds now.
     refreshing = bool(request.revision) and not _COMMIT.fullmatch(revision)
-    if not refreshing and (path := _from_disk(request, known)):
+    if not refreshing and isinstance(path := _from_disk(request, known), Path):
         return path
 
     try:
         listing = repository.list_files(revision)
-    except DownloadError:
+    except DownloadError as error:
         downloaded = repository.list_downloaded(revision)
         path = _from_disk(request, [*known, downloaded] if downloaded else known)
+        if isinstance(path, _MissingPartError):
+            raise DownloadError(f"The part {path.name} is missing. {error}") from error
         if path is None:
             raise
         if refreshing:
@@ -73,15 +76,22 @@ def fetch(request: Request) -> Path:
     return path
 
 
-def _from_disk(request: Request, listings: list[Listing]) -> Path | None:
+def _from_disk(request: Request, listings: list[Listing]) -> Path | _MissingPartError | None:
+    missing = None
     for listing in listings:
-        with suppress(ModelNotFoundError):
+        try:
             return _obtain(request, listing, partial(_downloaded, request.repository, listing))
-    return None
+        except _MissingPartError as error:
+            missing = error
+        except ModelNotFoundError:
+            pass
+    return missing
 
 
 def _downloaded(repository: Repository, listing: Listing, name: str) -> Path:
     path = repository.find_downloaded(listing.commit, name)
+    if path is None and name != first_part(name):
+        raise _MissingPartError(name, repository.repo_id)
     if path is None:
         raise ModelNotFoundError(f"{name} of {repository.repo_id} has not been downloaded")
     return path
@@ -92,11 +102,14 @@ def _obtain(request: Request, listing: Listing, path_of: PathOf) -> Path:
     gguf_file = _choose(request, listing)
     # All patterns are checked before the first download starts.
     extras = [matching_files(listing.files, extra, origin) for extra in request.additional_files]
-    path = path_of(gguf_file) if gguf_file else _convert(request, listing, path_of)
+    parts = parts_of(gguf_file) if gguf_file else []
+    if missing := [name for name in parts if name not in listing.files]:
+        raise _MissingPartError(missing[0], origin)
+    paths = [path_of(name) for name in parts] or [_convert(request, listing, path_of)]
     for names in extras:
         for name in names:
             path_of(name)
-    return path
+    return paths[0]
 
 
 def _choose(request: Request, listing: Listing) -> str | None:
@@ -115,7 +128,7 @@ def _choose(request: Request, listing: Listing) -> str | None:
         return None
     try:
         return choose_gguf(files, origin, tag=request.tag)
-    except (ModelNotFoundError, UnsupportedModelError) as error:
+    except ModelNotFoundError as error:
         if not convertible:
             raise
         if _conversion_format(request) not in WEIGHT_FORMATS:

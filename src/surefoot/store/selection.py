@@ -1,23 +1,32 @@
-"""Picking one GGUF file from the files of a repository or folder."""
+"""Picking one GGUF model from the files of a repository or folder.
+
+A split model goes by the name of its first part.
+"""
 
 import re
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 
-from surefoot.errors import ModelNotFoundError, UnsupportedModelError
+from surefoot.errors import ModelNotFoundError
+from surefoot.store.parts import first_part, is_part
 
-# The formats that the engine runs. Q4_K_M is what other tools pick, and Q8_0 is nearly lossless.
+# Q4_K_M is what other tools pick, and Q8_0 is nearly lossless.
 _PREFERENCE = (
     *("Q4_K_M", "Q8_0", "Q5_K_M", "Q6_K", "Q5_K_S", "Q4_K_S", "Q4_K_L", "Q5_K_L", "Q4_K", "Q5_K"),
     *("Q5_0", "Q4_0", "F16", "FP16", "BF16", "F32", "FP32"),
 )
-_SPLIT_PART = re.compile(r"-\d{5}-of-\d{5}\.gguf$", re.IGNORECASE)
+_LAST_RESORTS = (
+    *("MXFP4", "MXFP4_MOE", "NVFP4", "Q4_K_XL", "IQ4_XS", "IQ4_NL", "Q5_1", "Q4_1"),
+    *("Q3_K_XL", "Q3_K_L", "Q3_K_M", "Q3_K", "IQ3_M", "IQ3_S", "Q3_K_S", "IQ3_XS", "IQ3_XXS"),
+    *("Q2_K_XL", "Q2_K", "IQ2_M", "Q2_K_S", "IQ2_S", "IQ2_XS", "IQ2_XXS", "TQ2_0", "TQ1_0"),
+    *("IQ1_M", "IQ1_S"),
+)
 _MOST_LISTED = 40
 
 
 def gguf_models(files: Iterable[str]) -> list[str]:
     """Vision projectors are GGUF files too, but no models."""
-    return sorted(f for f in files if f.lower().endswith(".gguf") and not _is_projector(f))
+    return _models(f for f in files if f.lower().endswith(".gguf") and not _is_projector(f))
 
 
 def matching_files(files: Collection[str], pattern: str, origin: str) -> list[str]:
@@ -37,7 +46,7 @@ def choose_gguf(
     models = gguf_models(files)
     if pattern is not None:
         matches = matching_files(files, pattern, origin)
-        return _only(gguf_models(matches) or matches, origin, pattern)
+        return _only(gguf_models(matches) or _models(matches), origin, pattern)
     if not models:
         raise no_model_error(files, origin)
     if tag is not None:
@@ -48,8 +57,9 @@ def choose_gguf(
         )
     if len(models) == 1:
         return _only(models, origin, "*.gguf")
-    for candidates in (_whole(models), models):
-        for preferred in _PREFERENCE:
+    searches = [(_whole(models), _PREFERENCE), (models, _PREFERENCE + _LAST_RESORTS)]
+    for candidates, formats in searches:
+        for preferred in formats:
             if matches := _tagged(candidates, preferred):
                 return _only(matches, origin, preferred)
     raise ModelNotFoundError(
@@ -66,17 +76,13 @@ def no_model_error(
 
 
 def _only(matches: list[str], origin: str, wanted: str) -> str:
-    whole = _whole(matches)
-    if not whole:
-        raise UnsupportedModelError(
-            f"{min(matches)} in {origin} is part of a split model, which is not supported; choose "
-            "a single file, or join the parts with `llama-gguf-split --merge`"
-        )
-    if len(whole) > 1:
+    """Some repositories hold a model both whole and split."""
+    models = _whole(matches) or matches
+    if len(models) > 1:
         raise ModelNotFoundError(
-            f"Multiple files found in {origin} matching {wanted}; name one of: {_listed(whole)}"
+            f"Multiple files found in {origin} matching {wanted}; name one of: {_listed(models)}"
         )
-    return whole[0]
+    return models[0]
 
 
 def _tagged(models: list[str], tag: str) -> list[str]:
@@ -85,8 +91,12 @@ def _tagged(models: list[str], tag: str) -> list[str]:
     return [name for name in models if word.search(name)]
 
 
+def _models(files: Iterable[str]) -> list[str]:
+    return sorted(set(map(first_part, files)))
+
+
 def _whole(files: list[str]) -> list[str]:
-    return [name for name in files if not _SPLIT_PART.search(name)]
+    return [name for name in files if not is_part(name)]
 
 
 def _is_projector(name: str) -> bool:
