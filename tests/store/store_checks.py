@@ -10,24 +10,33 @@ import safetensors.numpy
 from surefoot.store import convert_model
 
 
-class Converted:
-    """A folder's conversion, as the `gguf` package reads it."""
+class Contents:
+    """A file, as the `gguf` package reads it."""
 
-    def __init__(self, folder, weight_format="f32"):
-        self.path = convert_model(folder, weight_format=weight_format, progress=False)
+    def __init__(self, path):
+        self.path = path
         reader = gguf.GGUFReader(self.path)
         self.metadata = {key: field.contents() for key, field in reader.fields.items()}
+        self.metadata_types = {key: field.types for key, field in reader.fields.items()}
         self.types = {tensor.name: tensor.tensor_type.name for tensor in reader.tensors}
         self.tensors = {
             tensor.name: gguf.dequantize(tensor.data, tensor.tensor_type).copy()
             for tensor in reader.tensors
         }
-        prefix = "tokenizer.ggml."
-        self.vocabulary = {
+        self.vocabulary = self._under("tokenizer.ggml.")
+        self.settings = self._under(self.metadata["general.architecture"] + ".")
+
+    def _under(self, prefix):
+        return {
             key.removeprefix(prefix): value
             for key, value in self.metadata.items()
             if key.startswith(prefix)
         }
+
+
+class Converted(Contents):
+    def __init__(self, folder, weight_format="f32"):
+        super().__init__(convert_model(folder, weight_format=weight_format, progress=False))
 
 
 @contextmanager

@@ -145,7 +145,7 @@ def test_damaged_modules_are_named(folder):
     [
         ("config.json", {"hidden_act": "relu"}, "relu"),
         ("config.json", {"position_embedding_type": "relative_key"}, "relative_key"),
-        ("config.json", {"architectures": ["BertForSequenceClassification"]}, "whose head"),
+        ("config.json", {"architectures": ["BertForTokenClassification"]}, "whose head"),
         ("tokenizer.json", {"normalizer": {"type": "NFKC"}}, "NFKC"),
         ("tokenizer.json", {"pre_tokenizer": {"type": "Whitespace"}}, "Whitespace"),
         ("tokenizer_config.json", {"tokenize_chinese_chars": False}, "tokenize_chinese_chars"),

@@ -197,7 +197,7 @@ def test_overflow(folder, weight_format, value):
     [
         ({"model_type": "rwkv"}, UnsupportedModelError, "rwkv"),
         ({"quantization_config": {"quant_method": "awq"}}, UnsupportedModelError, "awq"),
-        ({"rope_scaling": {"rope_type": "yarn", "factor": 2}}, UnsupportedModelError, "yarn"),
+        ({"rope_scaling": {"rope_type": "axial"}}, UnsupportedModelError, "axial"),
         ({"partial_rotary_factor": 0.5}, UnsupportedModelError, "partial_rotary_factor"),
         ({"hidden_act": "gelu"}, UnsupportedModelError, "gelu"),
         ({"architectures": ["LlamaForTokenClassification"]}, UnsupportedModelError, "TokenClass"),

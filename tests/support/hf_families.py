@@ -218,7 +218,14 @@ FAMILIES = {
     ),
     "qwen35moe": replace(
         _wrapped(
-            _decoder("qwen35moe", "", _QWEN35, _QWEN_EXPERTS, shared_expert_intermediate_size=96),
+            _decoder(
+                "qwen35moe",
+                "",
+                _QWEN35,
+                _QWEN_EXPERTS,
+                shared_expert_intermediate_size=96,
+                intermediate_size=None,
+            ),
             "Qwen3_5MoeForConditionalGeneration",
             vision_config=_QWEN35_VISION | {"out_hidden_size": 64},
         ),

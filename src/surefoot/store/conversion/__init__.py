@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from surefoot.store.checkpoint import CONFIG, Checkpoint
-from surefoot.store.conversion.architectures import describe_model
+from surefoot.store.conversion.architectures import describe_model, text_config
 from surefoot.store.conversion.documents import read_json
 from surefoot.store.conversion.layout import match_tensors
 from surefoot.store.conversion.pooling import pooling_metadata
+from surefoot.store.conversion.quantized import join_scales, refuse_other_quantizations
 from surefoot.store.conversion.safetensors import read_tensor_index
 from surefoot.store.conversion.vocabulary import vocabulary_metadata
 from surefoot.store.conversion.writer import write_gguf
@@ -18,9 +19,12 @@ def convert_checkpoint(
     # The small files come first, so that a model is refused before its weights are downloaded.
     config = read_json(checkpoint, CONFIG)
     layout = describe_model(config)
+    refuse_other_quantizations(config)
     settings = layout.metadata | pooling_metadata(checkpoint)
-    vocabulary = vocabulary_metadata(checkpoint, config, layout.vocab_size)
-    tensors = match_tensors(layout, read_tensor_index(checkpoint), checkpoint.origin)
+    vocabulary = vocabulary_metadata(checkpoint, text_config(config), layout.vocab_size)
+    stored = read_tensor_index(checkpoint)
+    wanted = {name: stored[name] for name in stored if layout.usual_name(name) is not None}
+    tensors = match_tensors(layout, join_scales(wanted, config), checkpoint.origin)
     metadata = {
         "general.name": checkpoint.title,
         **{f"{layout.architecture}.{key}": value for key, value in settings.items()},

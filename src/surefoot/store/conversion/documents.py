@@ -1,7 +1,7 @@
 """Reading a checkpoint's small files, with errors that name the file and the field."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from surefoot.errors import ModelFileError, SurefootError
+from surefoot.errors import ModelFileError, SurefootError, UnsupportedModelError
 from surefoot.store.checkpoint import Checkpoint
 
 T = TypeVar("T")
@@ -36,17 +36,49 @@ class Document:
     def section(self, key: str) -> "Document":
         return Document(f"{key} of {self.origin}", self.optional(key, dict) or {})
 
-    def count(self, key: str, default: int | None = None) -> int:
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "Document":
+        """As in transformers, a null field does not take the default."""
+        return Document(self.origin, {**defaults, **self.fields})
+
+    def spelling(self, *keys: str) -> str:
+        """The one of a field's names that is in use, or else the first."""
+        return next((key for key in keys if self.fields.get(key) is not None), keys[0])
+
+    def require(self, key: str, *supported: object) -> None:
+        value = self.fields.get(key)
+        if value is not None and value not in supported:
+            choices = " or ".join(json.dumps(choice) for choice in supported)
+            raise UnsupportedModelError(
+                f"{self.origin} sets {key} to {json.dumps(value)[:60]}; only {choices} is supported"
+            )
+
+    def count(
+        self, key: str, default: int | None = None, least: int = 1, most: int = _LARGEST_COUNT
+    ) -> int:
         value = self._value(key, default)
-        if type(value) is not int or not 0 < value <= _LARGEST_COUNT:
-            raise self._invalid(key, "a positive integer")
+        if type(value) is not int or not least <= value <= most:
+            raise self._invalid(key, f"an integer from {least} to {most}")
         return value
+
+    def counts(
+        self, key: str, length: int, default: list[int] | None = None, least: int = 1
+    ) -> list[int]:
+        return [item.count(key, least=least) for item in self._items(key, length, default)]
+
+    def numbers(self, key: str, length: int) -> list[float]:
+        return [item.number(key) for item in self._items(key, length, None)]
 
     def number(self, key: str, default: float | None = None) -> float:
         value = self._value(key, default)
         if type(value) not in (int, float) or not 0 < value <= _LARGEST_NUMBER:
             raise self._invalid(key, "a positive number")
         return float(value)
+
+    def _items(self, key: str, length: int, default: object) -> list["Document"]:
+        values = self._value(key, default)
+        if not isinstance(values, list) or len(values) != length:
+            raise self._invalid(key, f"a list of {length} numbers")
+        return [Document(self.origin, {key: value}) for value in values]
 
     def _value(self, key: str, default: object) -> Any:
         value = self.fields.get(key)

@@ -8,7 +8,8 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 from gguf.quants import dequantize, quantize
 
 from surefoot.errors import ModelFileError, UnsupportedModelError
-from surefoot.store.conversion.layout import Floats, OutputTensor
+from surefoot.store.conversion.layout import OutputTensor
+from surefoot.store.conversion.tensors import ALL_COLUMNS, Tensor, matrix_shape
 
 # 4 MB as F32: large enough to hide the cost of a read, and no burden with its temporaries.
 _SLICE_VALUES = 1 << 20
@@ -16,29 +17,36 @@ _LARGEST_F16 = float(np.finfo(np.float16).max)
 
 
 def storage_type(tensor: OutputTensor, weight_format: str) -> GGMLQuantizationType:
-    if len(tensor.shape) == 1:  # Norms and biases are tiny, and readers expect them in F32.
+    shape = tensor.values.shape
+    if tensor.values.packed is not None:
+        return tensor.values.packed
+    # Norms and biases are tiny, and readers expect them in F32.
+    if len(shape) == 1 or not tensor.name.endswith(".weight"):
         return GGMLQuantizationType.F32
     wanted = GGMLQuantizationType[tensor.substitutes.get(weight_format, weight_format).upper()]
     block_values, _ = GGML_QUANT_SIZES[wanted]
-    return GGMLQuantizationType.F16 if tensor.shape[-1] % block_values else wanted
+    return GGMLQuantizationType.F16 if shape[-1] % block_values else wanted
 
 
-def encoded_size(tensor: OutputTensor, kind: GGMLQuantizationType) -> int:
+def encoded_size(tensor: Tensor, kind: GGMLQuantizationType) -> int:
     block_values, block_bytes = GGML_QUANT_SIZES[kind]
     return math.prod(tensor.shape) // block_values * block_bytes
 
 
-def encoded_slices(tensor: OutputTensor, kind: GGMLQuantizationType) -> Iterator[bytes]:
-    group_values = tensor.row_group * math.prod(tensor.shape[1:])
-    step = tensor.row_group * max(1, _SLICE_VALUES // group_values)
-    for start in range(0, tensor.shape[0], step):
-        rows = tensor.read_rows(start, min(start + step, tensor.shape[0]))
-        yield _encode(rows, kind, tensor.source)
+def encoded_slices(tensor: Tensor, kind: GGMLQuantizationType) -> Iterator[bytes]:
+    height, width = matrix_shape(tensor.shape)
+    step = max(1, _SLICE_VALUES // width)
+    for start in range(0, height, step):
+        yield _encode(tensor, start, min(start + step, height), kind)
 
 
-def _encode(rows: Floats, kind: GGMLQuantizationType, name: str) -> bytes:
+def _encode(tensor: Tensor, start: int, stop: int, kind: GGMLQuantizationType) -> bytes:
+    name = tensor.source
     # Overflow is judged here by its result, so NumPy's warnings about it would be noise.
     with np.errstate(all="ignore"):
+        rows = tensor.read(start, stop, ALL_COLUMNS)
+        if tensor.packed is not None:
+            return rows.tobytes()
         peak = float(np.abs(rows).max())
         if not math.isfinite(peak):
             raise ModelFileError(

@@ -1,30 +1,39 @@
 """What an architecture says about a model, and holding a checkpoint's tensors against it."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from surefoot.errors import ModelFileError, UnsupportedModelError
-from surefoot.store.conversion.safetensors import StoredTensor
+from surefoot.store.conversion.tensors import Floats, Shape, Tensor, from_vector, stacked
+from surefoot.store.formats import WEIGHT_FORMATS
 
-Floats = NDArray[np.float32]
-Metadata = dict[str, bool | int | float | str | list[int] | list[float] | list[str]]
+Metadata = dict[str, bool | int | float | str | list[bool] | list[int] | list[float] | list[str]]
+View = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class TensorRule:
-    """How one GGUF tensor is made from one of the checkpoint's."""
+    """How one GGUF tensor is made from the checkpoint's. `{}` in a name is the block's index."""
 
     target: str
     source: str
-    shape: tuple[int, ...]
+    shape: Shape  # Of the source.
     optional: bool = False
-    fallback: str | None = None  # Another name under which the source may be stored.
-    transform: Callable[[Floats], Floats] | None = None  # Keeps the shape.
-    row_group: int = 1  # `transform` is given whole groups of this many rows.
+    parts: Sequence[object] = ()  # Sources to stack: each of these stands in turn for `{part}`.
+    views: tuple[View, ...] = ()
+    fallback: "TensorRule | None" = None  # For checkpoints that store the tensor another way.
     substitutes: Mapping[str, str] = field(default_factory=dict)  # For weight formats unfit for it.
+
+    def viewed(self, view: View) -> "TensorRule":
+        return replace(self, views=(*self.views, view))
+
+    def in_f32(self) -> "TensorRule":
+        return replace(self, substitutes=dict.fromkeys(WEIGHT_FORMATS, "f32"))
+
+    def bias(self) -> "TensorRule":
+        """The rule for this weight's bias."""
+        target, source = (n.removesuffix("weight") + "bias" for n in (self.target, self.source))
+        return TensorRule(target, source, self.shape[:1], views=self.views)
 
 
 @dataclass(frozen=True)
@@ -34,7 +43,7 @@ class ModelLayout:
     metadata: Metadata  # Keys lack the architecture's prefix.
     model_rules: list[TensorRule]
     block_count: int
-    block_rules: list[TensorRule]  # `{}` in a name stands for the block's index.
+    block_rules: Callable[[int], Iterable[TensorRule]]
     computed: Mapping[str, Floats] = field(default_factory=dict)
     # The name that the rules know a stored tensor by. None leaves it out on purpose.
     usual_name: Callable[[str], str | None] = str
@@ -44,42 +53,32 @@ class ModelLayout:
 @dataclass(frozen=True)
 class OutputTensor:
     name: str
-    source: str
-    shape: tuple[int, ...]
-    read_rows: Callable[[int, int], Floats]
-    row_group: int = 1
+    values: Tensor
     substitutes: Mapping[str, str] = field(default_factory=dict)
 
 
+def weight(target: str, source: str, *shape: int) -> TensorRule:
+    return TensorRule(f"{target}.weight", f"{source}.weight", shape)
+
+
+def with_biases(*weights: TensorRule) -> list[TensorRule]:
+    return [rule for one in weights for rule in (one, one.bias())]
+
+
 def match_tensors(
-    layout: ModelLayout, stored: Mapping[str, StoredTensor], origin: str
+    layout: ModelLayout, stored: Mapping[str, Tensor], origin: str
 ) -> list[OutputTensor]:
     """Every rule must find its tensor, and every tensor its rule."""
-    tensors = [_computed_tensor(name, values) for name, values in layout.computed.items()]
-    wanted = [(layout.usual_name(name), tensor) for name, tensor in stored.items()]
-    by_name = {name: tensor for name, tensor in wanted if name is not None}
-    for tensor in by_name.values():
-        tensor.require_floats()
-    for rule, block in _all_rules(layout):
-        name = rule.source.format(block)
-        source = by_name.get(name) or by_name.get(rule.fallback or name)
-        if source is None:
-            if rule.optional:
-                continue
-            raise ModelFileError(
-                f"{origin} lacks tensor {name}, which its config.json calls for; "
-                "download the whole model again"
-            )
-        if source.shape != rule.shape:
-            raise ModelFileError(
-                f"Tensor {source.name} in {origin} has shape {source.shape} where config.json "
-                f"calls for {rule.shape}; take both files from the same model"
-            )
-        tensors.append(_converted_tensor(rule, block, source))
+    sources = _Sources({layout.usual_name(name): t for name, t in stored.items()}, origin)
+    tensors = [OutputTensor(name, from_vector(name, v)) for name, v in layout.computed.items()]
+    for first_choice, block in _all_rules(layout):
+        rule = sources.choose(first_choice, block)
+        if rule or not first_choice.optional:
+            rule = rule or first_choice
+            values = sources.take(rule, block)
+            tensors.append(OutputTensor(rule.target.format(block), values, rule.substitutes))
 
-    unused = stored.keys() - {tensor.source for tensor in tensors}
-    unknown = sorted(name for name in unused if layout.usual_name(name) is not None)
-    if unknown:
+    if unknown := sorted(stored.keys() - sources.taken):
         others = f" and {len(unknown) - 1} more" if len(unknown) > 1 else ""
         raise UnsupportedModelError(
             f"{origin} holds tensor {unknown[0]}{others}, unknown to the {layout.architecture} "
@@ -92,20 +91,42 @@ def _all_rules(layout: ModelLayout) -> Iterator[tuple[TensorRule, int | None]]:
     for rule in layout.model_rules:
         yield rule, None
     for block in range(layout.block_count):
-        for rule in layout.block_rules:
+        for rule in layout.block_rules(block):
             yield rule, block
 
 
-def _computed_tensor(name: str, values: Floats) -> OutputTensor:
-    return OutputTensor(name, name, values.shape, lambda start, stop: values[start:stop])
+@dataclass
+class _Sources:
+    by_name: Mapping[str | None, Tensor]
+    origin: str
+    taken: set[str] = field(default_factory=set)
 
+    def choose(self, rule: TensorRule, block: int | None) -> TensorRule | None:
+        if next(self._names(rule, block)) in self.by_name:
+            return rule
+        return self.choose(rule.fallback, block) if rule.fallback else None
 
-def _converted_tensor(rule: TensorRule, block: int | None, source: StoredTensor) -> OutputTensor:
-    def read_rows(start: int, stop: int) -> Floats:
-        rows = source.read_rows(start, stop)
-        return rule.transform(rows) if rule.transform else rows
+    def take(self, rule: TensorRule, block: int | None) -> Tensor:
+        found = [self._checked(name, rule.shape) for name in self._names(rule, block)]
+        tensor = stacked(found) if rule.parts else found[0]
+        for view in rule.views:
+            tensor = view(tensor)
+        return tensor
 
-    name = rule.target.format(block)
-    return OutputTensor(
-        name, source.name, source.shape, read_rows, rule.row_group, rule.substitutes
-    )
+    def _names(self, rule: TensorRule, block: int | None) -> Iterator[str]:
+        return (rule.source.format(block, part=part) for part in rule.parts or [None])
+
+    def _checked(self, name: str, shape: Shape) -> Tensor:
+        if name not in self.by_name:
+            raise ModelFileError(
+                f"{self.origin} lacks tensor {name}, which its config.json calls for; "
+                "download the whole model again"
+            )
+        tensor = self.by_name[name]
+        if tensor.shape != shape:
+            raise ModelFileError(
+                f"Tensor {tensor.source} in {self.origin} has shape {tensor.shape} where "
+                f"config.json calls for {shape}; take both files from the same model"
+            )
+        self.taken.add(tensor.source)
+        return tensor

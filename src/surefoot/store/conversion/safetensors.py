@@ -11,17 +11,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from surefoot.errors import ModelFileError, UnsupportedModelError
 from surefoot.store.checkpoint import Checkpoint, top_level_safetensors
 from surefoot.store.conversion.documents import read_json, reading, refuse_lfs_pointer
+from surefoot.store.conversion.tensors import Floats, Rows, matrix_shape
 
 _WHOLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
 _LENGTH_BYTES = 8
 _LARGEST_HEADER = 100_000_000  # The format's own limit.
-_ITEM_BYTES = {"F32": 4, "F16": 2, "BF16": 2}
+_FLOATS = ("F32", "F16", "BF16")
+_ITEM_BYTES = {"F32": 4, "F16": 2, "BF16": 2, "F8_E4M3": 1, "U8": 1}
 
 
 @dataclass(frozen=True)
@@ -33,20 +34,28 @@ class StoredTensor:
     offset: int
 
     def require_floats(self) -> None:
-        if self.dtype not in _ITEM_BYTES:
+        if self.dtype not in _FLOATS:
             raise UnsupportedModelError(
                 f"Tensor {self.name} in {self.path} is {self.dtype}, and only "
-                f"{', '.join(_ITEM_BYTES)} can be converted; use the unquantized model or a GGUF "
+                f"{', '.join(_FLOATS)} can be converted; use the unquantized model or a GGUF "
                 "file of it"
             )
 
-    def read_rows(self, start: int, stop: int) -> NDArray[np.float32]:
-        """Return `tensor[start:stop]`."""
-        row_bytes = math.prod(self.shape[1:]) * _ITEM_BYTES[self.dtype]
+    def read_rows(self, start: int, stop: int, columns: slice) -> Rows:
+        """Gives `matrix[start:stop, columns]`: bytes as they are, and all else as F32."""
+        item_bytes, (_, width) = _ITEM_BYTES[self.dtype], matrix_shape(self.shape)
+        first, last, _ = columns.indices(width)
         with reading(self.path), self.path.open("rb") as file:
-            file.seek(self.offset + start * row_bytes)
-            data = file.read((stop - start) * row_bytes)
-            return _widen(data, self.dtype).reshape(stop - start, *self.shape[1:])
+
+            def read(item: int, count: int) -> bytes:
+                file.seek(self.offset + item * item_bytes)
+                return file.read(count * item_bytes)
+
+            if last - first == width:
+                data = read(start * width, (stop - start) * width)
+            else:
+                data = b"".join(read(r * width + first, last - first) for r in range(start, stop))
+            return _decode(data, self.dtype).reshape(stop - start, last - first)
 
 
 def read_tensor_index(checkpoint: Checkpoint) -> dict[str, StoredTensor]:
@@ -119,7 +128,19 @@ def _stored_tensor(name: str, entry: dict[str, Any], path: Path, data_start: int
     return StoredTensor(name, shape, dtype, path, data_start + begin)
 
 
-def _widen(data: bytes, dtype: str) -> NDArray[np.float32]:
+def _e4m3_values() -> Floats:
+    """A sign, four bits of exponent and three of mantissa. All ones are NaN; none is infinite."""
+    exponent, mantissa = np.divmod(np.arange(128), 8)
+    sizes = np.where(exponent, 8 + mantissa, 2 * mantissa) * 2.0 ** (exponent - 10)
+    sizes[-1] = np.nan
+    return np.concatenate([sizes, -sizes]).astype(np.float32)
+
+
+def _decode(data: bytes, dtype: str) -> Rows:
+    if dtype == "U8":
+        return np.frombuffer(data, np.uint8)
+    if dtype == "F8_E4M3":
+        return _e4m3_values()[np.frombuffer(data, np.uint8)]
     if dtype == "BF16":  # The upper half of an F32. NumPy has no such type.
         return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
     return np.frombuffer(data, "<f2" if dtype == "F16" else "<f4").astype(np.float32, copy=False)

@@ -27,8 +27,8 @@ def write_gguf(
     kinds = [storage_type(tensor, weight_format) for tensor in tensors]
     total_bytes = 0
     for tensor, kind in zip(tensors, kinds, strict=True):
-        size = encoded_size(tensor, kind)
-        writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), size, kind)
+        size = encoded_size(tensor.values, kind)
+        writer.add_tensor_info(tensor.name, tensor.values.shape, np.dtype(np.float32), size, kind)
         total_bytes += size
 
     label = f"Converting to {weight_format.upper()}"
@@ -41,7 +41,7 @@ def write_gguf(
         with draft.open("ab") as file:
             writer.write_padding(file, file.tell())
             for tensor, kind in zip(tensors, kinds, strict=True):
-                for data in encoded_slices(tensor, kind):
+                for data in encoded_slices(tensor.values, kind):
                     advance(file.write(data))
                 writer.write_padding(file, file.tell())
 

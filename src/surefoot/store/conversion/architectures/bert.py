@@ -1,29 +1,25 @@
-"""BERT, and the embedding models made from it."""
+"""BERT, and the embedding models and rerankers made from it."""
 
 import re
+from dataclasses import replace
 
-from surefoot.errors import UnsupportedModelError
+from gguf import PoolingType
+
+from surefoot.store.conversion.architectures.decoder import LONGEST_LIST, require_class
 from surefoot.store.conversion.documents import Document
-from surefoot.store.conversion.layout import ModelLayout, TensorRule
-from surefoot.store.formats import WEIGHT_FORMATS
+from surefoot.store.conversion.layout import ModelLayout, TensorRule, weight, with_biases
 
 # The heads of these serve only training, so the encoder is the whole model.
-_ENCODER_CLASSES = ("Model", "ForMaskedLM", "ForPreTraining")
-_SKIPPED = re.compile(r"(pooler|cls)\..*|embeddings\.(position_ids|token_type_ids)")
+ENCODER_CLASSES = ("Model", "ForMaskedLM", "ForPreTraining")
+_CLASSIFIER = "ForSequenceClassification"
+_SKIPPED = re.compile(r"cls\..*|embeddings\.(position_ids|token_type_ids)|.*rotary_emb\.inv_freq")
 _OLD_NORM_NAMES = {"gamma": "weight", "beta": "bias"}
-
-_SUBSTITUTES = {
-    # llama.cpp adds these as they are stored.
-    "token_types.weight": dict.fromkeys(WEIGHT_FORMATS, "f32"),
-    "position_embd.weight": dict.fromkeys(WEIGHT_FORMATS, "f32"),
-    # In all-MiniLM-L6-v2, these two would make three quarters of Q8_0's error.
-    "blk.{}.attn_v.weight": {"q8_0": "f16"},
-    "blk.{}.ffn_up.weight": {"q8_0": "f16"},
-}
 
 
 def describe_bert(config: Document) -> ModelLayout:
-    _refuse_variants(config)
+    require_class(config, *ENCODER_CLASSES, _CLASSIFIER)
+    config.require("hidden_act", "gelu")
+    config.require("position_embedding_type", "absolute")
     vocab_size = config.count("vocab_size")
     width = config.count("hidden_size")
     ffn_width = config.count("intermediate_size")
@@ -31,13 +27,22 @@ def describe_bert(config: Document) -> ModelLayout:
     positions = config.count("max_position_embeddings", 512)
     types = config.count("type_vocab_size", 2)
 
-    def table(target: str, source: str, rows: int) -> TensorRule:
-        return _weight(target, f"embeddings.{source}_embeddings", rows, width)
+    def part(target: str, source: str, *shape: int) -> TensorRule:
+        return weight(f"blk.{{}}.{target}", f"encoder.layer.{{}}.{source}", *shape)
 
-    def block(target: str, source: str, *shape: int) -> list[TensorRule]:
-        return _with_bias(f"blk.{{}}.{target}", f"encoder.layer.{{}}.{source}", *shape)
-
-    return ModelLayout(
+    # In all-MiniLM-L6-v2, these two would make three quarters of Q8_0's error.
+    finer = {"q8_0": "f16"}
+    block = with_biases(
+        part("attn_q", "attention.self.query", width, width),
+        part("attn_k", "attention.self.key", width, width),
+        replace(part("attn_v", "attention.self.value", width, width), substitutes=finer),
+        part("attn_output", "attention.output.dense", width, width),
+        part("attn_output_norm", "attention.output.LayerNorm", width),
+        replace(part("ffn_up", "intermediate.dense", ffn_width, width), substitutes=finer),
+        part("ffn_down", "output.dense", width, ffn_width),
+        part("layer_output_norm", "output.LayerNorm", width),
+    )
+    encoder = ModelLayout(
         architecture="bert",
         vocab_size=vocab_size,
         metadata={
@@ -50,54 +55,56 @@ def describe_bert(config: Document) -> ModelLayout:
             "attention.causal": bool(config.optional("is_decoder", bool)),
         },
         model_rules=[
-            table("token_embd", "word", vocab_size),
-            table("token_types", "token_type", types),
-            table("position_embd", "position", positions),
-            *_with_bias("token_embd_norm", "embeddings.LayerNorm", width),
+            *token_tables(vocab_size, types, width),
+            weight("position_embd", "embeddings.position_embeddings", positions, width).in_f32(),
+            *with_biases(weight("token_embd_norm", "embeddings.LayerNorm", width)),
         ],
         block_count=blocks,
-        block_rules=[
-            *block("attn_q", "attention.self.query", width, width),
-            *block("attn_k", "attention.self.key", width, width),
-            *block("attn_v", "attention.self.value", width, width),
-            *block("attn_output", "attention.output.dense", width, width),
-            *block("attn_output_norm", "attention.output.LayerNorm", width),
-            *block("ffn_up", "intermediate.dense", ffn_width, width),
-            *block("ffn_down", "output.dense", width, ffn_width),
-            *block("layer_output_norm", "output.LayerNorm", width),
-        ],
-        usual_name=_usual_name,
+        block_rules=lambda _: block,
+        usual_name=encoder_name,
         tokenizer_metadata={"token_type_count": types},
     )
+    if any(
+        str(name).endswith(_CLASSIFIER) for name in config.optional("architectures", list) or []
+    ):
+        return _with_classifier(encoder, config, width)
+    return encoder
 
 
-def _weight(target: str, source: str, *shape: int) -> TensorRule:
-    name = f"{target}.weight"
-    return TensorRule(name, f"{source}.weight", shape, substitutes=_SUBSTITUTES.get(name, {}))
-
-
-def _with_bias(target: str, source: str, *shape: int) -> list[TensorRule]:
+def token_tables(vocab_size: int, types: int, width: int) -> list[TensorRule]:
     return [
-        _weight(target, source, *shape),
-        TensorRule(f"{target}.bias", f"{source}.bias", shape[:1]),
+        weight("token_embd", "embeddings.word_embeddings", vocab_size, width),
+        # llama.cpp adds this table, and that of positions, as they are stored.
+        weight("token_types", "embeddings.token_type_embeddings", types, width).in_f32(),
     ]
 
 
-def _usual_name(stored: str) -> str | None:
+def encoder_name(stored: str) -> str | None:
+    name = _classifier_name(stored)
+    return None if name is None or name.startswith("pooler.") else name
+
+
+def _classifier_name(stored: str) -> str | None:
     name = stored.removeprefix("bert.")
     module, dot, kind = name.rpartition(".")
     return None if _SKIPPED.fullmatch(name) else module + dot + _OLD_NORM_NAMES.get(kind, kind)
 
 
-def _refuse_variants(config: Document) -> None:
-    for key, supported in (("hidden_act", "gelu"), ("position_embedding_type", "absolute")):
-        if (value := config.optional(key, str)) not in (None, supported):
-            raise UnsupportedModelError(
-                f"{config.origin} sets {key} to {value!r}; only {supported} is supported"
-            )
-    classes = config.optional("architectures", list)
-    if classes and not any(str(name).endswith(_ENCODER_CLASSES) for name in classes):
-        raise UnsupportedModelError(
-            f"{config.origin} describes a {classes[0]}, whose head is not supported; "
-            "use an embedding model"
-        )
+def _with_classifier(encoder: ModelLayout, config: Document, width: int) -> ModelLayout:
+    named = config.section("id2label")
+    count = len(named.fields) or config.count("num_labels", 2, most=LONGEST_LIST)
+    labels = [named.optional(str(index), str) or f"LABEL_{index}" for index in range(count)]
+    head = with_biases(
+        weight("cls", "pooler.dense", width, width).in_f32(),
+        weight("cls.output", "classifier", count, width).in_f32(),
+    )
+    return replace(
+        encoder,
+        metadata={
+            **encoder.metadata,
+            "pooling_type": int(PoolingType.RANK),
+            "classifier.output_labels": labels,
+        },
+        model_rules=encoder.model_rules + head,
+        usual_name=_classifier_name,
+    )
