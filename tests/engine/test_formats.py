@@ -1,15 +1,20 @@
 """Reading a file gives what the `gguf` package gives."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import gguf
 import numpy as np
 import pytest
 
 from support.decoding import assert_same_bits
-from support.tiny_gguf import FORMATS, Tensor, TinyModel, every_format, write_gguf
+from support.tiny_gguf import ALL_FORMATS, BLOCKS, Tensor, TinyModel, every_format, write_gguf
 from surefoot.errors import UnsupportedModelError
 from surefoot.native.model_file import ArrayValue, ModelFile
 
 Type = gguf.GGUFValueType
+ROOT = Path(__file__).parents[2]
 
 
 def decoded(tmp_path, tensor):
@@ -18,12 +23,49 @@ def decoded(tmp_path, tensor):
 
 
 @pytest.mark.parametrize("spread", [1e-4, 0.05, 300])  # The first makes scales subnormal.
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", ALL_FORMATS)
 def test_decodes_as_the_gguf_package_does(tmp_path, format, spread):
     tensor = Tensor.random(np.random.default_rng(1), 37, 768, format, spread)
     assert np.isfinite(tensor.values()).all()
     assert tensor.values().any()
     np.testing.assert_array_equal(decoded(tmp_path, tensor), tensor.values(), strict=True)
+
+
+@pytest.mark.parametrize("format", ALL_FORMATS)
+def test_any_bytes_decode_to_the_same_bits(tmp_path, format):
+    """Enough of them to meet every point of the largest grid, and scales of every kind."""
+    data = np.random.default_rng(2).integers(0, 256, (64, 48 * BLOCKS[format].bytes), "u1")
+    tensor = Tensor(format, data)
+    with np.errstate(all="ignore"):
+        actual, expected = decoded(tmp_path, tensor), tensor.values()
+    if format.startswith("TQ"):
+        # These are decoded as scale * code - scale, which loses the sign of a zero, and gives NaN
+        # where an infinite scale would give infinity.
+        expected = np.where(np.isinf(expected), np.nan, expected + 0)
+    is_nan = np.isnan(expected)
+    assert np.isnan(actual[is_nan]).all()
+    assert_same_bits(actual[~is_nan], expected[~is_nan])
+
+
+def test_every_type_that_the_gguf_package_decodes_is_tested():
+    def has_decoder(kind):
+        try:
+            gguf.dequantize(np.zeros(gguf.GGML_QUANT_SIZES[kind][1], np.uint8), kind)
+        except NotImplementedError:
+            return False
+        return True
+
+    theirs = {
+        kind.name: (kind.value, *gguf.GGML_QUANT_SIZES[kind])
+        for kind in filter(has_decoder, gguf.GGMLQuantizationType)
+    }
+    assert {name: blocks[:3] for name, blocks in BLOCKS.items()} == theirs
+
+
+def test_the_codebooks_are_as_their_script_writes_them():
+    script = ROOT / "scripts/generate_codebooks.py"
+    written = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert (ROOT / "vendor/engine/src/formats/codebooks.h").read_text() == written.stdout
 
 
 @pytest.mark.parametrize("format", ["F16", "BF16"])
@@ -36,11 +78,11 @@ def test_every_16_bit_pattern_decodes(tmp_path, format):
 
 
 def test_a_format_without_a_decoder_is_listed_but_refused(tmp_path):
-    tensor = Tensor("IQ2_XXS", np.zeros((2, 66), np.uint8))
+    tensor = Tensor("Q1_0", np.zeros((2, 36), np.uint8))
     file = ModelFile(write_gguf(tmp_path / "one.gguf", {}, {"only": tensor}))
     [info] = file.tensors()
-    assert (info.format, info.shape, info.bytes) == ("IQ2_XXS", (256, 2), 132)
-    with pytest.raises(UnsupportedModelError, match="IQ2_XXS"):
+    assert (info.format, info.shape, info.bytes) == ("Q1_0", (256, 2), 72)
+    with pytest.raises(UnsupportedModelError, match="Q1_0"):
         file.decode(info)
 
 

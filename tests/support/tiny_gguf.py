@@ -8,7 +8,7 @@ The `gguf` package is imported only where it is used, since the GPU tests must r
 
 import itertools
 import string
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ class Blocks(NamedTuple):
     id: int  # GGUF's tensor type.
     size: int
     bytes: int
-    scale_offset: int = 0  # Where the F16 scale is.
+    scale_offset: int = 0  # Where the scale is.
     spread: float = 1.0  # The standard deviation of weights made of random bytes, at a scale of 1.
 
 
@@ -37,9 +37,31 @@ BLOCKS = {
     "Q5_K": Blocks(13, 256, 176, 0, 530),
     "Q6_K": Blocks(14, 256, 210, 208, 1370),
 }
-# These formats subtract a minimum with a second scale. At the middle code, weights average zero.
-_MIDDLE_CODES = {"Q4_K": 7.5, "Q5_K": 15.5}
+# The formats of most files, and of tests that are about something else.
 FORMATS = tuple(BLOCKS)
+BLOCKS |= {
+    "Q4_1": Blocks(3, 32, 20, 0, 4.6),
+    "Q5_1": Blocks(7, 32, 24, 0, 9.3),
+    "Q2_K": Blocks(10, 256, 84, 80, 14),
+    "Q3_K": Blocks(11, 256, 110, 108, 43),
+    "IQ4_NL": Blocks(20, 32, 18, 0, 67),
+    "IQ4_XS": Blocks(23, 256, 136, 0, 1250),
+    "IQ3_S": Blocks(21, 256, 110, 0, 140),
+    "IQ3_XXS": Blocks(18, 256, 98, 0, 143),
+    "IQ2_S": Blocks(22, 256, 82, 0, 56),
+    "IQ2_XS": Blocks(17, 256, 74, 0, 56),
+    "IQ2_XXS": Blocks(16, 256, 66, 0, 53),
+    "IQ1_M": Blocks(29, 256, 56, 48, 7.2),
+    "IQ1_S": Blocks(19, 256, 50, 0, 7.2),
+    "MXFP4": Blocks(39, 32, 17, 0, 2.9),
+    "NVFP4": Blocks(40, 64, 36, 0, 2.9),
+    "TQ2_0": Blocks(35, 256, 66, 64, 1.2),
+    "TQ1_0": Blocks(34, 256, 54, 52, 0.8),
+}
+ALL_FORMATS = tuple(BLOCKS)
+OTHER_FORMATS = ALL_FORMATS[len(FORMATS) :]
+# These formats have a second scale, for a minimum. At this multiple, weights average zero.
+MIN_SCALE_RATIOS = {"Q4_K": 7.5, "Q5_K": 15.5, "Q2_K": 1.5, "Q4_1": -7.5, "Q5_1": -15.5}
 
 # Token ids below 256 are the bytes themselves. After these come pairs of letters.
 END_OF_TEXT, TURN_START, TURN_END = 256, 257, 258
@@ -81,7 +103,7 @@ class Tensor:
 
     @classmethod
     def of(cls, values: np.ndarray, format: str = "F32") -> "Tensor":
-        """The `gguf` package encodes all but the K formats."""
+        """The `gguf` package encodes all but the K and IQ formats."""
         floats = np.asarray(values, np.float32)
         if format == "BF16":
             encoded = (floats.view(np.uint32) >> 16).astype(np.uint16)
@@ -105,10 +127,11 @@ class Tensor:
         tensor = cls(
             format, rng.integers(0, 256, (rows, columns // block_size * block_bytes), "u1")
         )
-        shape = tensor._scales().shape[:2]
-        scales = rng.uniform(0.5, 1.5, shape) * rng.choice([-1, 1], shape)
-        factors = [1, _MIDDLE_CODES[format]] if format in _MIDDLE_CODES else [1]
-        tensor._scales()[:] = scales[..., None] * factors * (spread / unit_spread)
+        blocks = tensor._blocks()
+        scales = rng.uniform(0.5, 1.5, blocks.shape[:2]) * rng.choice([-1, 1], blocks.shape[:2])
+        _set_scales(format, blocks, scales * (spread / unit_spread))
+        if ratio := MIN_SCALE_RATIOS.get(format):
+            _set_scales(format, blocks, scales * ratio * (spread / unit_spread), which=1)
         return tensor
 
     def values(self) -> np.ndarray:
@@ -126,13 +149,27 @@ class Tensor:
             encoded = Tensor.of(np.array([value]), self.format).data
             np.atleast_2d(self.data)[row, -encoded.size :] = encoded
         else:
-            self._scales()[row, -1, scale] = value
+            assert self.format != "NVFP4", "Its scales are all finite"
+            _set_scales(self.format, self._blocks()[row, -1], np.array(value), scale)
 
-    def _scales(self) -> np.ndarray:
-        """A writable view: [row, block, scale]."""
-        blocks = self.data.reshape(len(self.data), -1, BLOCKS[self.format].bytes)
-        start = BLOCKS[self.format].scale_offset
-        return blocks[..., start : start + (4 if self.format in _MIDDLE_CODES else 2)].view("f2")
+    def _blocks(self) -> np.ndarray:
+        """A writable view: [row, block, byte]."""
+        return self.data.reshape(len(self.data), -1, BLOCKS[self.format].bytes)
+
+
+def _set_scales(format: str, blocks: np.ndarray, scales: np.ndarray, which: int = 0) -> None:
+    fields = blocks[..., BLOCKS[format].scale_offset + 2 * which :]
+    scales = scales[..., None]
+    if format == "MXFP4":  # A float's exponent alone, which is all ones for NaN.
+        fields[..., :1] = (scales * 2**0.5).astype("f4").view("u4") >> 23 & 0xFF
+    elif format == "NVFP4":  # Four floats of seven bits, whose mantissas stay random.
+        exponents = np.clip(np.log2(abs(scales)) + 7, 0, 14).astype("u1")
+        fields[..., :4] = fields[..., :4] & 7 | exponents << 3
+    elif format == "IQ1_M":  # An F16, in the top nibbles of four words.
+        nibbles = scales.astype("f2").view("u2") >> np.arange(0, 16, 4) & 15
+        fields[..., 1::2] = fields[..., 1::2] & 15 | nibbles << 4
+    else:
+        fields[..., :2].view("f2")[:] = scales
 
 
 class TinyModel:
@@ -159,9 +196,9 @@ class TinyModel:
         return write_gguf(path, self.metadata, self.tensors)
 
 
-def every_format(start: int = 0) -> Callable[[str], str]:
+def every_format(start: int = 0, among: Sequence[str] = FORMATS) -> Callable[[str], str]:
     """A `format` for TinyModel that gives each matrix the next format in turn."""
-    formats = itertools.islice(itertools.cycle(FORMATS), start, None)
+    formats = itertools.islice(itertools.cycle(among), start, None)
     return lambda _: next(formats)
 
 
