@@ -1,6 +1,7 @@
 """WordPiece and BERT's normalizer, against `tokenizers` and llama.cpp's public cases."""
 
 import functools
+import re
 import sys
 import unicodedata
 from pathlib import Path
@@ -19,7 +20,7 @@ from surefoot.errors import ModelFileError
 from surefoot.store.checkpoint import Checkpoint
 from surefoot.store.conversion.documents import Document
 from surefoot.store.conversion.vocabulary import vocabulary_metadata
-from surefoot.text.wordpiece import BertSplitter
+from surefoot.text.wordpiece import BertNormalizer
 
 REPOS = {True: "sentence-transformers/all-MiniLM-L6-v2", False: "google-bert/bert-base-cased"}
 
@@ -58,7 +59,7 @@ def test_against_tokenizers(published, tmp_path):
         assert ours.tokenize(text, special=True) == theirs.encode(text).ids
 
     edges = ["é" * 100, "é" * 101, "ΟΔΟΣ", "a[MASK]b [mask] [unused1]", "##ing \u2581a a\u2581"]
-    for text in [*VARIED, PROSE, *edges]:
+    for text in [*VARIED, PROSE, *edges, "a".join(map(chr, range(128)))]:
         check(text)
     parts = strategies.sampled_from(settled_characters()) | strategies.sampled_from(
         [" ", "\n", "un", "ing", "The", "é", "\u0301", ".", "#", "[SEP]"]
@@ -77,7 +78,8 @@ def test_every_character_is_split_as_in_tokenizers(is_uncased):
     text = " ".join(f"a{character}b" for character in settled_characters())
     normalized = tokenizers.normalizers.BertNormalizer(lowercase=is_uncased).normalize_str(text)
     theirs = tokenizers.pre_tokenizers.BertPreTokenizer().pre_tokenize_str(normalized)
-    ours = BertSplitter(lowercases=is_uncased, strips_accents=is_uncased).words(text.encode())
+    ours = BertNormalizer(lowercases=is_uncased, strips_accents=is_uncased).normalize(text.encode())
+    ours = re.findall(rb"[!-/:-@[-`{-~]|[^ -/:-@[-`{-~]+", ours)  # The engine's part.
     assert b" ".join(ours).decode().split(" a") == " ".join(word for word, _ in theirs).split(" a")
 
 

@@ -5,21 +5,21 @@ conversation. Digits pass unchanged through whatever a template does to text, su
 `upper`. Afterwards they come out again, and say where no special token may start.
 """
 
+import re
 import secrets
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import regex
-
 from surefoot.errors import InvalidArgumentError
 from surefoot.lazy import lazy_property
+from surefoot.text.alternatives import any_of
 from surefoot.text.tokenizer import NO_TOKEN, Tokenizer
 
 _GUARD = str(secrets.randbelow(9 * 10**29) + 10**29)
 
 # Other user-defined tokens are ordinary text: runs of spaces, words, and Gemma's HTML tags.
-_BRACKETED = regex.compile(r"<.+>|\[.+\]|◁.+▷")
-_HTML_TAG = regex.compile(
+_BRACKETED = re.compile(r"<.+>|\[.+\]|◁.+▷")
+_HTML_TAG = re.compile(
     r"</?(a|b|blockquote|body|caption|code|div|em|footer|h[1-6]|html|i|iframe|img|li|s|span|strong"
     r"|sub|sup|table|tbody|td|tfoot|th|thead|tr|u|ul)>"
 )
@@ -62,7 +62,7 @@ class Markers:
         user-defined tokens such as `<think>`, so with `is_reply` those stay tokens.
         """
 
-        def guarded(start: "regex.Match[str]") -> str:
+        def guarded(start: re.Match[str]) -> str:
             marker = self._marker.match(start.string, start.start())
             needs_guard = not (is_reply and marker[0] in self._visible) if marker else thorough
             return start[0] + _GUARD if needs_guard else start[0]
@@ -92,12 +92,12 @@ class Markers:
         return [tokenizer.bos, *tokens] if wants_bos and not has_bos else tokens
 
     @lazy_property
-    def _marker(self) -> "regex.Pattern[str]":
-        return regex.compile(_any_of(self._tokens))
+    def _marker(self) -> re.Pattern[str]:
+        return re.compile(any_of(self._tokens))
 
     @lazy_property
-    def _first_character(self) -> "regex.Pattern[str]":
-        return regex.compile(_any_of({text[0] for text in self._tokens}))
+    def _first_character(self) -> re.Pattern[str]:
+        return re.compile(any_of({text[0] for text in self._tokens}))
 
     def _text_of(self, token: int) -> str:
         piece = b"" if token == NO_TOKEN else self._tokenizer.piece(token, special=True)
@@ -106,10 +106,6 @@ class Markers:
 
 def unguarded(text: str) -> str:
     return text.replace(_GUARD, "")
-
-
-def _any_of(texts: Iterable[str]) -> str:
-    return "|".join(map(regex.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
 
 
 def _size(text: str) -> int:

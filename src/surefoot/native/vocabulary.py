@@ -1,8 +1,9 @@
 """The engine's vocabulary: words to tokens, and the bytes that each token stands for."""
 
+import struct
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from ctypes import c_int32, c_int64, c_void_p, string_at
+from ctypes import byref, c_int32, c_int64, c_void_p, string_at
 
 import numpy as np
 
@@ -13,12 +14,20 @@ from surefoot.native.model_file import ModelFile
 
 TokenType = abi.Token
 
+# By the bit length of a count. Making a new type for each length takes longer than a short text.
+_ARRAYS = [(c_int32 * 2**bits, c_int64(2**bits)) for bits in range(40)]
+_ONE = c_int64(1)
+_pack_size = struct.Struct("q").pack
+
 
 class Vocabulary:
     def __init__(self, file: ModelFile) -> None:
         pointer = c_void_p()
         engine().sf_vocab_load(file.handle.pointer, pointer)
         self._handle = Handle(pointer, engine().sf_vocab_free)
+        self._pointer = pointer
+        # Without its prototype, whose conversions also take longer than a short text.
+        self._bare_encode = engine()["sf_vocab_encode"]
         info = abi.VocabInfo()
         engine().sf_vocab_get_info(pointer, info)
         self.size: int = info.size
@@ -43,19 +52,23 @@ class Vocabulary:
         ).tolist()
         return found
 
-    def encode(self, words: Sequence[bytes], *, whole_words: bool = False) -> list[int]:
-        text = b"".join(words)
-        sizes = np.fromiter(map(len, words), np.int64, len(words))
-        tokens = (c_int32 * (3 * len(text)))()
+    def encode(
+        self, text: bytes, word_sizes: Sequence[int] | None = None, whole_words: bool = False
+    ) -> list[int]:
+        """The words lie end to end in `text`. Without sizes, it is one word."""
+        if word_sizes is None:
+            words, sizes = _ONE, _pack_size(len(text))
+        else:
+            words, sizes = c_int64(len(word_sizes)), struct.pack(f"{len(word_sizes)}q", *word_sizes)
         count = c_int64()
-        engine().sf_vocab_encode(
-            self._handle.pointer,
-            text,
-            (c_int64 * len(words)).from_buffer(sizes.data),
-            len(words),
-            whole_words,
-            tokens,
-            len(tokens),
-            count,
-        )
+        array_type, room = _ARRAYS[len(text).bit_length()]  # Seldom more tokens than bytes.
+        tokens = array_type()
+        arguments = self._pointer, text, sizes, words, whole_words, tokens, room, byref(count)
+        if self._bare_encode(*arguments):
+            # Again, with as much room as it asked for, or to raise its error.
+            tokens = (c_int32 * count.value)()
+            typed = (c_int64 * words.value).from_buffer_copy(sizes)
+            engine().sf_vocab_encode(
+                self._pointer, text, typed, words, whole_words, tokens, len(tokens), count
+            )
         return tokens[: count.value]

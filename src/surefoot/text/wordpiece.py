@@ -1,6 +1,6 @@
-"""BERT's way of normalizing text and cutting it into words, before WordPiece."""
+"""BERT's normalizing, before WordPiece, which cuts it at spaces and ASCII punctuation."""
 
-import string
+import re
 import unicodedata
 
 _IDEOGRAPHS = (
@@ -14,17 +14,26 @@ _IDEOGRAPHS = (
 )
 _DROPPED_CATEGORIES = ("Cc", "Cf", "Co")
 
+_ASCII_CONTROLS = bytes([*range(0x20), 0x7F]).translate(None, b"\t\n\r")
+_BEYOND_ASCII = re.compile("[^\0-\x7f][^A-Za-z]*")
 
-class BertSplitter(dict[int, str]):
+
+class BertNormalizer(dict[int, str]):
     """Each character is rewritten on its own, so this is a table for `str.translate`, filled as
     characters turn up. Normalizing whole strings would be quadratic in a run of accents."""
 
     def __init__(self, *, lowercases: bool, strips_accents: bool) -> None:
         self._lowercases = lowercases
         self._strips_accents = strips_accents
+        spaced = bytes.maketrans(b"\t\n\r", b"   ")
+        self._ascii_table = spaced.lower() if lowercases else spaced
 
-    def words(self, text: bytes) -> list[bytes]:
-        return text.decode(errors="ignore").translate(self).encode().split()
+    def normalize(self, text: bytes) -> bytes:
+        # A table of bytes is many times faster, so this one gets only the stretches that need it.
+        if not text.isascii():
+            characters = text.decode(errors="ignore")
+            text = _BEYOND_ASCII.sub(lambda run: run[0].translate(self), characters).encode()
+        return text.translate(self._ascii_table, _ASCII_CONTROLS)
 
     def __missing__(self, code: int) -> str:
         self[code] = rewritten = self._rewrite(chr(code))
@@ -48,4 +57,4 @@ class BertSplitter(dict[int, str]):
 
 
 def _is_punctuation(character: str) -> bool:
-    return character in string.punctuation or unicodedata.category(character).startswith("P")
+    return unicodedata.category(character).startswith("P")
