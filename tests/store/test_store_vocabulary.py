@@ -73,7 +73,8 @@ def test_byte_level(bpe):
     ("pre_tokenizer", "ignore_merges", "name"),
     [
         (then_bytes(split(LLAMA3)), True, "llama-bpe"),
-        (then_bytes(split(LLAMA3)), False, "llama-bpe"),
+        (then_bytes(split(LLAMA3)), None, "llama-bpe"),
+        (then_bytes(split(LLAMA3)), False, "dbrx"),
         (then_bytes(split(QWEN2)), False, "qwen2"),
         (
             {
@@ -102,8 +103,8 @@ def test_pre_tokenizers_are_recognized(bpe, pre_tokenizer, ignore_merges, name):
         ({"pre_tokenizer": BYTES_ONLY | {"add_prefix_space": True}}, "add_prefix_space"),
         ({"pre_tokenizer": {"type": "Whitespace"}}, "Whitespace"),
         ({"normalizer": {"type": "Lowercase"}}, "Lowercase"),
-        ({"post_processor": {"type": "RobertaProcessing"}}, "RobertaProcessing"),
-        ({"model": {"type": "Unigram"}}, "Unigram"),
+        ({"post_processor": {"type": "Shuffle"}}, "Shuffle"),
+        ({"model": {"type": "WordLevel"}}, "WordLevel"),
     ],
 )
 def test_unknown_tokenizers_are_refused(bpe, changes, phrase):
@@ -174,8 +175,9 @@ def test_sentencepiece(spm):
     kinds = [TokenType.UNKNOWN] + [TokenType.CONTROL] * 2 + [TokenType.BYTE] * 256
     assert Converted(spm).vocabulary == {
         "model": "llama",
+        "pre": "default",
         "tokens": [*reference.id_to_piece(pieces), "<|im_start|>", "<|im_end|>"],
-        "scores": [*reference.get_score(pieces), 0, 0],
+        "scores": [*reference.get_score(pieces), -1000, -1000],
         "token_type": kinds + [TokenType.NORMAL] * 251 + [TokenType.CONTROL] * 2,
         "unknown_token_id": 0,
         "bos_token_id": 1,

@@ -1,54 +1,70 @@
 """Turning a checkpoint's tokenizer files into GGUF's `tokenizer.*` metadata."""
 
-import warnings
+from collections.abc import Collection
 from dataclasses import replace
 
 from gguf import TokenType
 
-from surefoot.errors import ModelFileError, ModelWarning
+from surefoot.errors import ModelFileError
 from surefoot.store.checkpoint import Checkpoint
 from surefoot.store.conversion.documents import Document, read_json, reading
 from surefoot.store.conversion.layout import Metadata
+from surefoot.store.conversion.vocabulary.added_tokens import (
+    read_added_tokens,
+    stripping_metadata,
+    with_added,
+)
+from surefoot.store.conversion.vocabulary.byte_level import PLAIN_FILES, read_plain_files
 from surefoot.store.conversion.vocabulary.chat_templates import chat_template_metadata
 from surefoot.store.conversion.vocabulary.sentencepiece_model import read_sentencepiece_model
 from surefoot.store.conversion.vocabulary.special_tokens import special_token_metadata
+from surefoot.store.conversion.vocabulary.tekken import TEKKEN, read_tekken
 from surefoot.store.conversion.vocabulary.tokenizer_json import read_tokenizer_json
-from surefoot.store.conversion.vocabulary.tokens import SPACE_MARK, Token, Vocabulary
+from surefoot.store.conversion.vocabulary.tokens import MOST_TOKENS, Token, Vocabulary
 from surefoot.store.conversion.vocabulary.wordpiece import is_wordpiece, read_wordpiece
 
 _JSON = "tokenizer.json"
 _SENTENCEPIECE = "tokenizer.model"
-# Far beyond any real vocabulary, and it keeps a damaged config from sizing a huge table.
-_MOST_ROWS = 1 << 22
+_PADDING_SCORE = -10000.0
 
 
 def vocabulary_metadata(checkpoint: Checkpoint, config: Document, rows: int) -> Metadata:
     """Describe exactly `rows` tokens: one for each row of the embedding."""
     settings = read_json(checkpoint, "tokenizer_config.json")
     tokenizer = read_json(checkpoint, _JSON)
-    vocabulary = _read_base(checkpoint, settings, tokenizer)
-    if rows > _MOST_ROWS or not all(i in range(rows) for i in vocabulary.tokens):
+    added = read_added_tokens(checkpoint, settings, tokenizer)
+    vocabulary = _read_base(checkpoint, config, settings, tokenizer, added)
+    if rows > MOST_TOKENS or not all(i in range(rows) for i in vocabulary.tokens):
         raise ModelFileError(
             f"The {len(vocabulary.tokens)} tokens of {checkpoint.origin} do not suit its "
             f"vocab_size of {rows}; take the tokenizer and config.json from the same model"
         )
-    tokens = _with_added(vocabulary, _added_tokens(checkpoint, settings, tokenizer), rows)
+    tokens = with_added(vocabulary, added, rows)
     special: Metadata = {}
-    if not vocabulary.is_wordpiece:  # Its special tokens have other roles, and come with it.
-        special = special_token_metadata(checkpoint, config, settings, tokenizer, tokens)
+    if vocabulary.kind != "bert":  # Its special tokens have other roles, and come with it.
+        special = special_token_metadata(
+            checkpoint, config, settings, tokenizer, replace(vocabulary, tokens=tokens)
+        )
     # tokenizer.json may list <unk> as just another special token. Some configs name EOS for it.
     unknown = special.get("unknown_token_id")
-    if vocabulary.is_sentencepiece and isinstance(unknown, int) and tokens[unknown].text == "<unk>":
+    if vocabulary.kind == "llama" and isinstance(unknown, int) and tokens[unknown].text == "<unk>":
         tokens[unknown] = replace(tokens[unknown], kind=TokenType.UNKNOWN)
-    table = [tokens.get(i) or Token(f"[PAD{i}]", TokenType.UNUSED) for i in range(rows)]
+    table = [
+        tokens.get(i) or Token(f"[PAD{i}]", TokenType.UNUSED, _PADDING_SCORE) for i in range(rows)
+    ]
 
-    metadata = vocabulary.metadata | {
+    # Phi-3's tokens strip by default, which only its tokenizer.json can deny.
+    denies = _family(config).startswith("phi") and vocabulary.kind == "llama" and tokenizer.fields
+    metadata: Metadata = {
+        **special,
+        **vocabulary.metadata,
         "tokens": [token.text for token in table],
         "token_type": [int(token.kind) for token in table],
-        **special,
+        **stripping_metadata(tokens, has_default=bool(denies)),
     }
-    if vocabulary.is_sentencepiece:
+    if vocabulary.has_scores:
         metadata["scores"] = [token.score for token in table]
+    if vocabulary.kind == "llama":
         # Only transformers' Llama classes let this setting overrule the tokenizer's own file.
         adds_space = settings.optional("add_prefix_space", bool)
         if adds_space is not None and "Llama" in (settings.optional("tokenizer_class", str) or ""):
@@ -57,66 +73,44 @@ def vocabulary_metadata(checkpoint: Checkpoint, config: Document, rows: int) -> 
     return prefixed | chat_template_metadata(checkpoint, settings)
 
 
-def _read_base(checkpoint: Checkpoint, settings: Document, tokenizer: Document) -> Vocabulary:
+def _family(config: Document) -> str:
+    return config.optional("model_type", str) or ""
+
+
+def _read_base(
+    checkpoint: Checkpoint,
+    config: Document,
+    settings: Document,
+    tokenizer: Document,
+    added: Collection[int],
+) -> Vocabulary:
     if is_wordpiece(checkpoint, tokenizer):
         return read_wordpiece(checkpoint, settings, tokenizer)
-    has_model = _SENTENCEPIECE in checkpoint.files
     if _JSON not in checkpoint.files:
-        if has_model:
-            return read_sentencepiece_model(checkpoint.path_of(_SENTENCEPIECE))
-        raise ModelFileError(
-            f"{checkpoint.origin} has no tokenizer; add the model's {_JSON} or {_SENTENCEPIECE}"
-        )
+        return _read_without_json(checkpoint, config, settings)
     with reading(tokenizer.origin):
-        vocabulary = read_tokenizer_json(tokenizer)
-    if vocabulary.is_sentencepiece and has_model:
+        vocabulary = read_tokenizer_json(tokenizer, is_gemma4=_family(config).startswith("gemma4"))
+    if vocabulary.kind == "llama" and _SENTENCEPIECE in checkpoint.files:
         # The original has the true scores and types, unless the JSON has been extended since.
         original = read_sentencepiece_model(checkpoint.path_of(_SENTENCEPIECE))
-        if _texts(original) == _texts(vocabulary):
+        # Gemma's JSON renames some added tokens, and spells the byte token of a tab as a tab.
+        bytes_ = {index for index, token in original.tokens.items() if token.kind == TokenType.BYTE}
+        if _texts(original, bytes_.union(added)) == _texts(vocabulary, bytes_.union(added)):
             return replace(vocabulary, tokens=original.tokens)
     return vocabulary
 
 
-def _texts(vocabulary: Vocabulary) -> dict[int, str]:
-    return {index: token.text for index, token in vocabulary.tokens.items()}
+def _read_without_json(checkpoint: Checkpoint, config: Document, settings: Document) -> Vocabulary:
+    if _SENTENCEPIECE in checkpoint.files:
+        return read_sentencepiece_model(checkpoint.path_of(_SENTENCEPIECE))
+    if TEKKEN in checkpoint.files:
+        return read_tekken(read_json(checkpoint, TEKKEN))
+    if all(name in checkpoint.files for name in PLAIN_FILES):
+        return read_plain_files(checkpoint, config, settings)
+    raise ModelFileError(
+        f"{checkpoint.origin} has no tokenizer; add the model's {_JSON} or {_SENTENCEPIECE}"
+    )
 
 
-def _added_tokens(
-    checkpoint: Checkpoint, settings: Document, tokenizer: Document
-) -> dict[int, Token]:
-    """Each generation of transformers keeps them in another file; later files here win."""
-    oldest = read_json(checkpoint, "added_tokens.json")
-    with reading(oldest.origin):
-        added = {int(i): _added_token({"content": text}) for text, i in oldest.fields.items()}
-    with reading(tokenizer.origin):
-        for entry in tokenizer.optional("added_tokens", list) or []:
-            added[int(entry["id"])] = _added_token(entry)
-    with reading(settings.origin):
-        for index, entry in settings.section("added_tokens_decoder").fields.items():
-            added[int(index)] = _added_token(entry)
-    return added
-
-
-def _added_token(entry: dict[str, object]) -> Token:
-    text = entry["content"]
-    if not isinstance(text, str):
-        raise TypeError("an added token is no string")
-    return Token(text, TokenType.CONTROL if entry.get("special") else TokenType.USER_DEFINED)
-
-
-def _with_added(vocabulary: Vocabulary, added: dict[int, Token], rows: int) -> dict[int, Token]:
-    tokens = dict(vocabulary.tokens)
-    for index, token in added.items():
-        if index not in range(rows):
-            message = f"The added token {token.text!r} has no embedding and is left out"
-            warnings.warn(message, ModelWarning, stacklevel=2)
-        elif index in tokens and tokens[index].kind in (TokenType.UNKNOWN, TokenType.CONTROL):
-            tokens[index] = replace(tokens[index], text=token.text)
-        else:
-            tokens[index] = token
-    if vocabulary.is_sentencepiece:
-        # Readers match and print user-defined tokens as they are spelled.
-        for index, token in tokens.items():
-            if token.kind == TokenType.USER_DEFINED:
-                tokens[index] = replace(token, text=token.text.replace(SPACE_MARK, " "))
-    return tokens
+def _texts(vocabulary: Vocabulary, but: Collection[int]) -> dict[int, str]:
+    return {index: token.text for index, token in vocabulary.tokens.items() if index not in but}

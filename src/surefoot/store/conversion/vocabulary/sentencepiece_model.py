@@ -9,7 +9,7 @@ from gguf import TokenType
 
 from surefoot.errors import UnsupportedModelError
 from surefoot.store.conversion.documents import read_bytes, reading
-from surefoot.store.conversion.vocabulary.tokens import Token, Vocabulary
+from surefoot.store.conversion.vocabulary.tokens import Token, Vocabulary, sentencepiece_vocabulary
 
 # Field numbers in SentencePiece's ModelProto and the messages inside it.
 _PIECES, _TRAINER_SPEC, _NORMALIZER_SPEC = 1, 2, 3
@@ -34,10 +34,11 @@ def read_sentencepiece_model(path: Path) -> Vocabulary:
         normalizer = dict(_fields(sections.get(_NORMALIZER_SPEC, b"")))
     if trainer.get(_TRAINER_MODEL_TYPE) != _BPE_MODEL:
         raise UnsupportedModelError(
-            f"{path} is a Unigram, word or character model; only BPE SentencePiece is supported"
+            f"{path} is a Unigram, word or character model; only BPE is read from this file, and "
+            "Unigram from a tokenizer.json"
         )
     adds_space = normalizer.get(_NORMALIZER_ADD_DUMMY_PREFIX) != b"\x00"
-    return Vocabulary(dict(enumerate(pieces)), {"model": "llama", "add_space_prefix": adds_space})
+    return sentencepiece_vocabulary(dict(enumerate(pieces)), adds_space=adds_space)
 
 
 def _piece(message: bytes) -> Token:

@@ -7,10 +7,10 @@ from surefoot.store.checkpoint import Checkpoint
 from surefoot.store.conversion.documents import Document, read_json, reading
 from surefoot.store.conversion.layout import Metadata
 from surefoot.store.conversion.vocabulary.tokenizer_json import framing_tokens
-from surefoot.store.conversion.vocabulary.tokens import Token
+from surefoot.store.conversion.vocabulary.tokens import Token, Vocabulary
 
 # transformers' name for each role, and GGUF's.
-_ROLES = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding"}
+_ROLES = {"bos": "bos", "eos": "eos", "unk": "unknown", "pad": "padding", "mask": "mask"}
 _SENTENCEPIECE_NAMES = {"bos": "<s>", "eos": "</s>", "unk": "<unk>"}
 
 
@@ -19,9 +19,10 @@ def special_token_metadata(
     config: Document,
     settings: Document,
     tokenizer: Document,
-    tokens: Mapping[int, Token],
+    vocabulary: Vocabulary,
 ) -> Metadata:
     """Keys lack the `tokenizer.ggml.` prefix."""
+    tokens = vocabulary.tokens
     configs = [read_json(checkpoint, "generation_config.json"), config]
     namings = [settings, read_json(checkpoint, "special_tokens_map.json")]
     ids_by_text = {token.text: index for index, token in tokens.items()}
@@ -31,7 +32,7 @@ def special_token_metadata(
         # Names come first, as a chat template means the tokenizer's own bos_token and eos_token.
         candidates = [ids_by_text.get(_named_token(naming, role)) for naming in namings]
         candidates += _configured_ids(configs, role)
-        if not tokenizer.fields:
+        if not tokenizer.fields and vocabulary.adds_bos:
             candidates.append(ids_by_text.get(_SENTENCEPIECE_NAMES.get(role, "")))
         if valid := _valid_ids(candidates, tokens):
             ids[role] = valid[0]
@@ -44,12 +45,15 @@ def special_token_metadata(
         ids.update(zip(["eos"], after, strict=False))
         adds_bos, adds_eos = bool(before), bool(after)
     else:
-        adds_bos = settings.optional("add_bos_token", bool) is not False
+        asked = settings.optional("add_bos_token", bool)
+        adds_bos = vocabulary.adds_bos if asked is None else asked
         adds_eos = settings.optional("add_eos_token", bool) is True
 
     metadata: Metadata = {f"{_ROLES[role]}_token_id": index for role, index in ids.items()}
     metadata["add_bos_token"] = adds_bos and "bos" in ids
     metadata["add_eos_token"] = adds_eos and "eos" in ids
+    if vocabulary.kind == "t5" and adds_eos:
+        metadata |= {"seperator_token_id": ids["eos"], "add_sep_token": True}  # Sic.
     if other_ends := [index for index in ends if index != ids["eos"]]:
         # Every reader stops at these two as well; the list is for any beyond them.
         metadata.update(zip(["eot_token_id", "eom_token_id"], other_ends, strict=False))

@@ -1,15 +1,25 @@
-"""Reading tokenizer.json: byte-level BPE, or SentencePiece's BPE restated as merges."""
+"""Reading tokenizer.json: byte-level BPE, SentencePiece's BPE restated as merges, or Unigram."""
 
-import json
+import base64
 import re
 from typing import Any
 
 from gguf import TokenType
 
-from surefoot.errors import UnsupportedModelError
 from surefoot.store.conversion.documents import Document
-from surefoot.store.conversion.vocabulary.tokens import SPACE_MARK, Token, Vocabulary
-from surefoot.text.pretokenizers import DIGIT, GPT2, PRE_TOKENIZERS
+from surefoot.store.conversion.vocabulary.byte_level import (
+    byte_level_vocabulary,
+    pre_tokenizer_name,
+)
+from surefoot.store.conversion.vocabulary.tokens import (
+    SPACE_MARK,
+    STOCK_SCORE,
+    Token,
+    Vocabulary,
+    sentencepiece_vocabulary,
+    unsupported,
+)
+from surefoot.text.pretokenizers import DIGIT, GAPLESS, GPT2
 
 Step = dict[str, Any]
 
@@ -18,16 +28,21 @@ _MARK_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": SPACE_
 _PREPEND_MARK = {"type": "Prepend", "prepend": SPACE_MARK}
 
 
-def read_tokenizer_json(tokenizer: Document) -> Vocabulary:
+def read_tokenizer_json(tokenizer: Document, *, is_gemma4: bool) -> Vocabulary:
     model = tokenizer.fields["model"]
-    if model.get("type", "BPE") != "BPE":
-        raise unsupported(tokenizer, "model", model["type"])
+    kind = model.get("type", "Unigram" if "unk_id" in model else "BPE")  # Old files do not say.
+    if kind == "Unigram":
+        return _unigram(tokenizer)
+    if kind != "BPE":
+        raise unsupported(tokenizer, "model", kind)
     for affix in ("continuing_subword_prefix", "end_of_word_suffix"):
         if model.get(affix):
             raise unsupported(tokenizer, affix, model[affix])
     merges = [merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"]]
     if any(step["type"] == "ByteLevel" for step in _steps(tokenizer, "pre_tokenizer")):
         return _byte_level(tokenizer, merges)
+    if is_gemma4 and not _adds_space(tokenizer):
+        return _gemma4(tokenizer, merges)
     return _sentencepiece(tokenizer, merges)
 
 
@@ -38,7 +53,7 @@ def framing_tokens(tokenizer: Document) -> tuple[list[int], list[int]]:
     for step in _steps(tokenizer, "post_processor"):
         if step["type"] == "ByteLevel":  # It adjusts only offsets.
             continue
-        if step["type"] == "BertProcessing":
+        if step["type"] in ("BertProcessing", "RobertaProcessing"):
             before.append(step["cls"][1])
             after.append(step["sep"][1])
             continue
@@ -60,29 +75,11 @@ def _byte_level(tokenizer: Document, merges: list[list[str]]) -> Vocabulary:
         # GGUF cannot record NFC, but nearly all text is in that form already.
         if step["type"] != "NFC":
             raise unsupported(tokenizer, "normalizer", step)
-    vocab = tokenizer.fields["model"]["vocab"]
-    return Vocabulary(
-        {index: Token(text) for text, index in vocab.items()},
-        {
-            "model": "gpt2",
-            "pre": _pre_tokenizer_name(tokenizer),
-            "merges": [f"{left} {right}" for left, right in merges],
-            "add_space_prefix": False,
-        },
-    )
-
-
-def _pre_tokenizer_name(tokenizer: Document) -> str:
-    steps = _steps(tokenizer, "pre_tokenizer")
-    patterns = tuple(pattern for step in steps for pattern in _patterns(tokenizer, step))
-    whole_words = bool(tokenizer.fields["model"].get("ignore_merges"))
-    # Saving with an old `tokenizers` drops ignore_merges, so its absence rules nothing out.
-    for wanted in (whole_words, True):
-        for name, known in PRE_TOKENIZERS.items():
-            if known.patterns == patterns and known.whole_words == wanted:
-                return name
-    found = {"patterns": patterns, "ignore_merges": whole_words}
-    raise unsupported(tokenizer, "pre-tokenizer", found)
+    model, steps = tokenizer.fields["model"], _steps(tokenizer, "pre_tokenizer")
+    patterns = [pattern for step in steps for pattern in _patterns(tokenizer, step)]
+    name = pre_tokenizer_name(tokenizer, patterns, model.get("ignore_merges"))
+    tokens = {index: Token(text) for text, index in model["vocab"].items()}
+    return byte_level_vocabulary(tokens, merges, name)
 
 
 def _patterns(tokenizer: Document, step: Step) -> list[str]:
@@ -93,6 +90,15 @@ def _patterns(tokenizer: Document, step: Step) -> list[str]:
             return [DIGIT if individual else f"{DIGIT}+"]
         case {"type": "Split", "pattern": {"Regex": str(pattern)}, "behavior": "Isolated"}:
             return [pattern]
+        # This drops the gaps between matches.
+        case {
+            "type": "Split",
+            "pattern": {"Regex": pattern},
+            "behavior": "Removed",
+            "invert": True,
+        }:
+            if pattern in GAPLESS:
+                return [pattern]
     raise unsupported(tokenizer, "pre-tokenizer", step)
 
 
@@ -110,17 +116,77 @@ def _sentencepiece(tokenizer: Document, merges: list[list[str]]) -> Vocabulary:
             tokens[index] = Token(text, TokenType.BYTE)
         else:
             tokens[index] = Token(text, score=-float(ranks.get(text, len(ranks))))
-    return Vocabulary(tokens, {"model": "llama", "add_space_prefix": _adds_space(tokenizer)})
+    return sentencepiece_vocabulary(tokens, adds_space=_adds_space(tokenizer))
+
+
+def _gemma4(tokenizer: Document, merges: list[list[str]]) -> Vocabulary:
+    tokens = {
+        index: Token(
+            text, TokenType.BYTE if _BYTE_TOKEN.fullmatch(text) else TokenType.NORMAL, STOCK_SCORE
+        )
+        for text, index in tokenizer.fields["model"]["vocab"].items()
+    }
+    lines = [f"{left} {right}" for left, right in merges]
+    return Vocabulary(
+        tokens,
+        {"model": "gemma4", "merges": lines, "add_space_prefix": False, "add_bos_token": True},
+    )
+
+
+def _unigram(tokenizer: Document) -> Vocabulary:
+    """As XLM-RoBERTa's, for which a run of spaces is one space."""
+    table, squeezes = b"", False
+    for step in _steps(tokenizer, "normalizer"):
+        match step:
+            case {"type": "Precompiled", "precompiled_charsmap": encoded}:
+                table = base64.b64decode(encoded or "")
+            case {"type": "Replace", "pattern": {"Regex": " {2,}"}, "content": " " | "\u2581"}:
+                squeezes = True
+            case {"type": "Strip"}:
+                pass
+            case _:
+                raise unsupported(tokenizer, "Unigram normalizer", step)
+    match steps := _steps(tokenizer, "pre_tokenizer"):
+        case [{"type": "WhitespaceSplit"}, {"type": "Metaspace"} as step]:
+            squeezes = True
+        case [{"type": "Metaspace"} as step]:
+            pass
+        case _:
+            raise unsupported(tokenizer, "Unigram pre-tokenizer", steps)
+    model = tokenizer.fields["model"]
+    if model.get("byte_fallback") or model["unk_id"] is None:
+        raise unsupported(tokenizer, "Unigram model", "it does not use an unknown token")
+    tokens = {i: Token(text, score=float(score)) for i, (text, score) in enumerate(model["vocab"])}
+    tokens[model["unk_id"]] = Token(tokens[model["unk_id"]].text, TokenType.UNKNOWN)
+    return Vocabulary(
+        tokens,
+        {
+            "model": "t5",
+            "pre": "default",
+            "unknown_token_id": model["unk_id"],
+            "add_space_prefix": _prepends(step),
+            "remove_extra_whitespaces": squeezes,
+            **({"precompiled_charsmap": table} if table else {}),
+        },
+    )
 
 
 def _adds_space(tokenizer: Document) -> bool:
     normalizers, splitters = _steps(tokenizer, "normalizer"), _steps(tokenizer, "pre_tokenizer")
     match normalizers, splitters:
         case [], [{"type": "Metaspace"} as step] if step["replacement"] == SPACE_MARK:
-            return bool(step.get("add_prefix_space", step.get("prepend_scheme") != "never"))
-        case _, [] if normalizers in ([_MARK_SPACES], [_PREPEND_MARK, _MARK_SPACES]):
+            return _prepends(step)
+        # Gemma's cuts at spaces, after they have all become marks.
+        case _, [] | [{"type": "Split", "pattern": {"String": " "}}] if normalizers in (
+            [_MARK_SPACES],
+            [_PREPEND_MARK, _MARK_SPACES],
+        ):
             return _PREPEND_MARK in normalizers
     raise unsupported(tokenizer, "normalizer or pre-tokenizer", normalizers + splitters)
+
+
+def _prepends(metaspace: Step) -> bool:
+    return bool(metaspace.get("add_prefix_space", metaspace.get("prepend_scheme") != "never"))
 
 
 def _steps(tokenizer: Document, stage: str) -> list[Step]:
@@ -134,10 +200,3 @@ def _flatten(step: Step | None) -> list[Step]:
         return [step]
     children = step.get("normalizers") or step.get("pretokenizers") or step.get("processors") or []
     return [leaf for child in children for leaf in _flatten(child)]
-
-
-def unsupported(tokenizer: Document, part: str, found: object) -> UnsupportedModelError:
-    return UnsupportedModelError(
-        f"{tokenizer.origin} has an unsupported {part}, so text would be tokenized wrongly: "
-        f"{json.dumps(found)[:300]}"
-    )

@@ -9,8 +9,8 @@ from surefoot.errors import ModelFileError
 from surefoot.store.checkpoint import Checkpoint
 from surefoot.store.conversion.documents import Document, read_bytes, read_json, reading
 from surefoot.store.conversion.layout import Metadata
-from surefoot.store.conversion.vocabulary.tokenizer_json import framing_tokens, unsupported
-from surefoot.store.conversion.vocabulary.tokens import SPACE_MARK, Token, Vocabulary
+from surefoot.store.conversion.vocabulary.tokenizer_json import framing_tokens
+from surefoot.store.conversion.vocabulary.tokens import SPACE_MARK, Token, Vocabulary, unsupported
 
 PLAIN_LIST = "vocab.txt"
 
@@ -57,6 +57,7 @@ def read_wordpiece(checkpoint: Checkpoint, settings: Document, tokenizer: Docume
         },
         {
             "model": "bert",
+            "pre": "bert-bge",
             **_normalizer_metadata(checkpoint, settings, tokenizer),
             **{f"{_ROLES[role]}_token_id": index for role, index in special.items()},
             "bos_token_id": special["cls"],
