@@ -1,12 +1,15 @@
 """Helpers shared by the store's tests."""
 
+import json
 import re
+import shutil
 from contextlib import contextmanager
 
 import gguf
 import pytest
 import safetensors.numpy
 
+from support.hf_families import FAMILIES
 from surefoot.store import convert_model
 
 
@@ -44,6 +47,18 @@ def raises_one_line(error, *phrases):
     with pytest.raises(error, match="".join(f"(?=.*{re.escape(p)})" for p in phrases)) as caught:
         yield
     assert "\n" not in str(caught.value)
+
+
+def copy_of(name, tmp_path, **changes):
+    """A family's checkpoint, with changes to its text model's config. `...` removes a field."""
+    folder = shutil.copytree(FAMILIES[name].folder(), tmp_path / name)
+    config = json.loads((folder / "config.json").read_text())
+    text = config.get("text_config", config)
+    text |= changes
+    for key in [key for key, value in changes.items() if value is ...]:
+        del text[key]
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
 
 
 def load_weights(folder):

@@ -16,6 +16,8 @@ from surefoot import Llama
 from surefoot.errors import ModelFileError, UnsupportedModelError
 from surefoot.store import convert_model
 
+pytestmark = pytest.mark.usefixtures("own_cache")
+
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
@@ -25,11 +27,6 @@ def original(tmp_path_factory):
 @pytest.fixture
 def folder(original, tmp_path):
     return shutil.copytree(original, tmp_path / "bert")
-
-
-@pytest.fixture(autouse=True)
-def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("SUREFOOT_CACHE", str(tmp_path / "cache"))
 
 
 def tokens_of(folder, texts):

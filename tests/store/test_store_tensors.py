@@ -13,6 +13,8 @@ from surefoot.errors import ModelFileError, ModelWarning, UnsupportedModelError
 from surefoot.store import WEIGHT_FORMATS, convert_model
 from surefoot.store.conversion import encoding
 
+pytestmark = pytest.mark.usefixtures("own_cache")
+
 UP = "model.layers.1.mlp.up_proj.weight"
 LLAMA3_ROPE = {
     "rope_type": "llama3",
@@ -21,11 +23,6 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("SUREFOOT_CACHE", str(tmp_path / "cache"))
 
 
 @pytest.fixture

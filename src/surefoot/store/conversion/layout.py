@@ -7,7 +7,8 @@ from surefoot.errors import ModelFileError, UnsupportedModelError
 from surefoot.store.conversion.tensors import Floats, Shape, Tensor, from_vector, stacked
 from surefoot.store.formats import WEIGHT_FORMATS
 
-Metadata = dict[str, bool | int | float | str | list[bool] | list[int] | list[float] | list[str]]
+_Array = bytes | list[bool] | list[int] | list[float] | list[str]
+Metadata = dict[str, bool | int | float | str | _Array]
 View = Callable[[Tensor], Tensor]
 
 

@@ -9,7 +9,14 @@ from gguf import GGMLQuantizationType
 from surefoot.errors import ModelFileError, UnsupportedModelError
 from surefoot.store.conversion.documents import Document
 from surefoot.store.conversion.safetensors import StoredTensor
-from surefoot.store.conversion.tensors import ALL_COLUMNS, Indices, Rows, Tensor, picked_rows
+from surefoot.store.conversion.tensors import (
+    ALL_COLUMNS,
+    Indices,
+    Rows,
+    Tensor,
+    matrix_shape,
+    picked_rows,
+)
 
 _MXFP4_VALUES = 32  # In a block, which has one byte for its scale and one for every two values.
 _MXFP4_NAN = 255
@@ -55,7 +62,7 @@ def _fp8(codes: StoredTensor, scales: Tensor, config: Document) -> Tensor:
         raise _unfit_scales(codes)
     *outer, height, width = codes.shape
     tile = [height, width]
-    if math.prod(scales.shape) != math.prod(outer):
+    if matrix_shape(scales.shape) != (math.prod(outer), 1):
         tile = config.section("quantization_config").counts("weight_block_size", 2, [128, 128])
         if scales.shape != (*outer, math.ceil(height / tile[0]), math.ceil(width / tile[1])):
             raise _unfit_scales(codes)

@@ -86,12 +86,15 @@ class Decoder:
             settings.require("partial_rotary_factor", 1)
         return describe_rope(settings, int(self.head_size * fraction), scalings)
 
+    def all_but_every(self, period: int) -> list[bool]:
+        blocks = self.config.count("num_hidden_layers", most=LONGEST_LIST)
+        return [(block + 1) % period != 0 for block in range(blocks)]
+
     def layers_that_are(self, kind: str, period: int) -> list[bool]:
         """The others have full attention. Unless the config lists them, those end each period."""
-        self.config.count("num_hidden_layers", most=LONGEST_LIST)
         kinds = self.config.optional("layer_types", list)
         if kinds is None:
-            return [(block + 1) % period != 0 for block in range(self.blocks)]
+            return self.all_but_every(period)
         if len(kinds) != self.blocks:
             raise ModelFileError(
                 f"layer_types in {self.config.origin} has {len(kinds)} entries; it must have one "
@@ -103,16 +106,16 @@ class Decoder:
             )
         return [one == kind for one in kinds]
 
-    def add_window(self, period: int) -> list[bool]:
-        """Readers assume `period`, so only another pattern is recorded. Gives the pattern."""
-        config = self.config
-        sliding = self.layers_that_are(
-            "sliding_attention", config.count("sliding_window_pattern", period)
-        )
-        self.metadata["attention.sliding_window"] = config.count("sliding_window", self.context)
-        if sliding != [(block + 1) % period != 0 for block in range(self.blocks)]:
+    def sliding_layers(self, period: int) -> list[bool]:
+        period = self.config.count("sliding_window_pattern", period)
+        return self.layers_that_are("sliding_attention", period)
+
+    def add_window(self, period: int) -> None:
+        """Readers assume `period`, so only another pattern is recorded."""
+        window = self.config.count("sliding_window", self.context)
+        self.metadata["attention.sliding_window"] = window
+        if (sliding := self.sliding_layers(period)) != self.all_but_every(period):
             self.metadata["attention.sliding_window_pattern"] = sliding
-        return sliding
 
     def cut_context_to_window(self) -> None:
         """For architectures in which GGUF has no window."""

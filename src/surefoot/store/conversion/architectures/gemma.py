@@ -17,6 +17,7 @@ _GEMMA = {
     "tie_word_embeddings": True,
 }
 _GEMMA2 = _GEMMA | {
+    "vocab_size": 256_000,
     "hidden_size": 2304,
     "intermediate_size": 9216,
     "num_hidden_layers": 26,
@@ -49,7 +50,8 @@ def describe_gemma2(config: Document) -> ModelLayout:
 def describe_gemma3(config: Document) -> ModelLayout:
     decoder = gemma_decoder(config, _GEMMA3)
     config.require("attn_logit_softcapping", None)
-    decoder.add_window(period=6)
+    if any(decoder.sliding_layers(period=6)):
+        decoder.add_window(period=6)
     add_local_rope_and_softcap(decoder)
     query_norm, key_norm = map(plus_one, decoder.head_norms())
     block = [

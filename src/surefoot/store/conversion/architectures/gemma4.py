@@ -44,11 +44,12 @@ def describe_gemma4(config: Document) -> ModelLayout:
     decoder = gemma_decoder(config, _DEFAULTS)
     config, blocks = decoder.config, decoder.blocks
     # As in transformers, the last layer sees everything whatever the config says.
-    sliding = [*decoder.add_window(period=6)[:-1], False]
+    sliding = [*decoder.sliding_layers(period=6)[:-1], False]
     add_local_rope_and_softcap(decoder)
     full_size, full_kv_heads = _full_layer_heads(decoder, sliding)
     shared = config.count("num_kv_shared_layers", 0, least=0, most=blocks - 1)
     decoder.metadata |= {
+        "attention.sliding_window": config.count("sliding_window"),
         "attention.sliding_window_pattern": sliding,
         "attention.shared_kv_layers": shared,
         "attention.key_length": full_size,

@@ -21,6 +21,8 @@ _DEFAULTS = {
     "rope_parameters": {
         "rope_type": "yarn",
         "factor": 32,
+        "beta_fast": 32,
+        "beta_slow": 1,
         "original_max_position_embeddings": 4096,
     },
 }

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from surefoot.store.conversion.architectures.decoder import LONGEST_LIST, Decoder
+from surefoot.store.conversion.architectures.decoder import Decoder
 from surefoot.store.conversion.architectures.rope import LLAMA_SCALINGS
 from surefoot.store.conversion.documents import Document
 from surefoot.store.conversion.layout import ModelLayout, TensorRule
@@ -34,9 +34,8 @@ def describe_granite(config: Document) -> ModelLayout:
 
 def describe_smollm3(config: Document) -> ModelLayout:
     decoder = Decoder(config, _SMOLLM3)
-    blocks = range(config.count("num_hidden_layers", most=LONGEST_LIST))
     config.require("no_rope_layer_interval", _SMOLLM3_PERIOD)
-    config.require("no_rope_layers", [int((b + 1) % _SMOLLM3_PERIOD != 0) for b in blocks])
+    config.require("no_rope_layers", [*map(int, decoder.all_but_every(_SMOLLM3_PERIOD))])
     if config.optional("use_sliding_window", bool):
         decoder.cut_context_to_window()
     block = decoder.block(decoder.paired_attention(), decoder.feed_forward())

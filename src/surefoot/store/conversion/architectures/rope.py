@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from surefoot.store.conversion.tensors import Floats, Tensor, picked_rows, swapp
 _LARGEST_HEAD = 1 << 16
 # Dividing a frequency by this stops its pair from turning.
 _STILL = 1e30
+_APART_FROM_SCALING = ("rope_theta", "partial_rotary_factor", "mrope_section")
 
 
 @dataclass
@@ -43,12 +45,16 @@ Scalings = Mapping[str, Callable[[Rope], None]]
 
 def rope_settings(config: Document, layer_type: str | None = None) -> Document:
     """transformers 5 gathers in rope_parameters what was rope_scaling and fields beside it."""
-    section = config.section(
-        "rope_scaling" if config.fields.get("rope_scaling") else "rope_parameters"
-    )
-    if layer_type and {"full_attention", "sliding_attention"} & section.fields.keys():
-        section = section.section(layer_type)
-    fields = dict(section.fields)
+
+    def section(key: str) -> dict[str, Any]:
+        found = config.section(key)
+        is_by_layer = {"full_attention", "sliding_attention"} & found.fields.keys()
+        return (found.section(layer_type) if layer_type and is_by_layer else found).fields
+
+    # People add rope_scaling by hand to stretch a context, also beside the newer spelling.
+    fields, scaling = dict(section("rope_parameters")), section("rope_scaling")
+    if scaling:
+        fields = {key: fields[key] for key in fields.keys() & _APART_FROM_SCALING} | scaling
     for key in ("rope_theta", "partial_rotary_factor", "max_position_embeddings"):
         if fields.get(key) is None:
             fields[key] = config.fields.get(key)
