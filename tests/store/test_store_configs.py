@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import warnings
 
 import numpy as np
@@ -179,6 +180,8 @@ def test_a_classifiers_labels_keep_their_order(tmp_path):
         ("gemma4", "per_layer_config", {"4": {"head_dim": 64}}),
         ("gemma4-moe", "per_layer_config", {"1": {"intermediate_size": 64}}),
         ("gpt-oss", "swiglu_limit", 5),
+        ("gpt-oss", "rope_scaling", {"rope_type": "yarn", "truncate": True}),
+        ("qwen3", "rope_scaling", {"rope_type": "yarn", "truncate": False}),
         ("mistral3", "model_type", "mistral4"),
         ("smollm3", "no_rope_layers", [1, 0, 1, 0, 1]),
         ("gpt2", "activation_function", "relu"),
@@ -190,8 +193,8 @@ def test_a_classifiers_labels_keep_their_order(tmp_path):
 def test_unsupported_settings_are_named_before_the_weights_are_read(name, key, value, tmp_path):
     folder = copy_of(name, tmp_path, **{key: value})
     (folder / "model.safetensors").write_bytes(b"")
-    phrase = {"rope_scaling": "llama3", "quantization_config": "mxfp4"}.get(key, key)
-    with raises_one_line(UnsupportedModelError, "config.json", phrase):
+    inner = re.search("llama3|mxfp4|truncate", str(value))
+    with raises_one_line(UnsupportedModelError, "config.json", inner[0] if inner else key):
         convert_model(folder)
 
 

@@ -105,8 +105,7 @@ def llama3(rope: Rope) -> None:
 def yarn(rope: Rope, rounds_ramp: bool = True, has_log_multiplier: bool = False) -> None:
     """The flags say how readers treat the architecture."""
     settings, factor = rope.settings, rope.factor
-    if rounds_ramp:
-        settings.require("truncate", True)
+    settings.require("truncate", rounds_ramp)
     rope.metadata |= {
         "rope.scaling.type": "yarn",
         "rope.scaling.factor": factor,
