@@ -74,6 +74,19 @@ class Attention(IntEnum):
     BOTH_WAYS = 2
 
 
+class Rope(IntEnum):
+    MODEL = 0
+    NONE = 1
+    LINEAR = 2
+    YARN = 3
+    LONGROPE = 4
+
+
+class Cache(IntEnum):
+    F16 = 0
+    Q8_0 = 1
+
+
 class Output(IntEnum):
     NONE = 0
     LOGITS = 1
@@ -173,6 +186,19 @@ class ContextParams(Structure):
         ("single_gpu", c_int32),
         ("tensor_split_count", c_int32),
         ("tensor_split", POINTER(c_float)),
+        ("cpu_expert_layers", c_int32),
+        ("key_format", c_int32),
+        ("value_format", c_int32),
+        ("keeps_whole_windows", c_int32),
+        ("rope_scaling", c_int32),
+        ("has_yarn_ext_factor", c_int32),
+        ("yarn_ext_factor", c_float),
+        ("yarn_attn_factor", c_float),
+        ("yarn_beta_fast", c_float),
+        ("yarn_beta_slow", c_float),
+        ("yarn_original_context", c_int32),
+        ("adapter_scale", c_float),
+        ("adapter", c_void_p),
     )
 
 
@@ -184,6 +210,8 @@ class ContextInfo(Structure):
         ("width", c_int32),
         ("is_causal", c_int32),
         ("has_logits", c_int32),
+        ("is_recurrent", c_int32),
+        ("frees_windows", c_int32),
         ("threads", c_int32),
         ("device_count", c_int32),
         ("cache_positions", c_int64),
@@ -202,6 +230,7 @@ class DeviceInfo(Structure):
         ("mapped_bytes", c_int64),
         ("cache_bytes", c_int64),
         ("scratch_bytes", c_int64),
+        ("guest_layer_count", c_int32),
     )
 
 
@@ -224,6 +253,7 @@ class DeviceForecast(Structure):
         ("weight_bytes", c_int64),
         ("streamed_bytes", c_int64),
         ("cache_bytes", c_int64),
+        ("guest_layer_count", c_int32),
     )
 
 
@@ -233,6 +263,7 @@ class Row(Structure):
         ("token", c_int32),
         ("position", c_int32),
         ("output", c_int32),
+        ("segment", c_int32),
     )
 
 
@@ -285,7 +316,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "sf_gpu_count": (StatusCode, _Int32s),
     "sf_gpu_get_info": (StatusCode, c_int32, POINTER(GpuInfo)),
     "sf_gpu_check": (StatusCode, c_int32, POINTER(GpuHealth)),
-    "sf_model_open": (StatusCode, c_char_p, _NewHandle),
+    "sf_model_open": (StatusCode, c_char_p, POINTER(MetadataEntry), c_int64, _NewHandle),
     "sf_model_free": (None, _Handle),
     "sf_model_get_info": (StatusCode, _Handle, POINTER(ModelInfo)),
     "sf_model_get_metadata": (StatusCode, _Handle, c_int64, POINTER(MetadataEntry)),
@@ -312,6 +343,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "sf_sequence_free": (StatusCode, _Handle, c_int64),
     "sf_sequence_length": (StatusCode, _Handle, c_int64, _Int32s),
     "sf_sequence_truncate": (StatusCode, _Handle, c_int64, c_int32, _Int32s),
+    "sf_sequence_reach": (StatusCode, _Handle, c_int64, c_int32, _Int32s),
+    "sf_sequence_checkpoint": (StatusCode, _Handle, c_int64),
     "sf_sequence_export": (StatusCode, _Handle, c_int64, c_void_p, c_int64, _Int64s),
     "sf_sequence_import": (StatusCode, _Handle, c_void_p, c_int64, _Int64s),
     "sf_decode": (StatusCode, _Handle, POINTER(Batch)),

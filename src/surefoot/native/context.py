@@ -14,13 +14,16 @@ from surefoot.native.model_file import ModelFile
 from surefoot.native.placement import DevicePlacement, Placement
 
 Attention = abi.Attention
+Cache = abi.Cache
 Device = abi.Device
 Output = abi.Output
+Rope = abi.Rope
 Weights = abi.Weights
 
 _LOGITS, _HIDDEN = Output.LOGITS, Output.HIDDEN  # An enum's members are slow to look up.
 
-Row = tuple[int, int, int, Output]  # Sequence, token, position, output.
+# Sequence, token, position, output, and perhaps segment.
+Row = tuple[int, int, int, Output] | tuple[int, int, int, Output, int]
 
 
 class Outputs(NamedTuple):
@@ -46,11 +49,29 @@ class ContextSettings:
     main_gpu: int = 0
     single_gpu: bool = False
     tensor_split: tuple[float, ...] = ()
+    cpu_expert_layers: int = 0
+    key_format: Cache = Cache.F16
+    value_format: Cache = Cache.F16
+    keeps_whole_windows: bool = False
+    rope_scaling: Rope = Rope.MODEL
+    yarn_ext_factor: float | None = None
+    yarn_attn_factor: float = 0.0
+    yarn_beta_fast: float = 0.0
+    yarn_beta_slow: float = 0.0
+    yarn_original_context: int = 0
+    adapter_scale: float = 1.0
+    adapter: ModelFile | None = None  # Must stay open for as long as the settings are used.
 
     def _params(self) -> abi.ContextParams:
         shares = (c_float * len(self.tensor_split))(*self.tensor_split)
-        split = {"tensor_split": shares, "tensor_split_count": len(shares)}
-        return abi.ContextParams(**vars(self) | split)
+        converted = {
+            "tensor_split": shares,
+            "tensor_split_count": len(shares),
+            "has_yarn_ext_factor": self.yarn_ext_factor is not None,
+            "yarn_ext_factor": self.yarn_ext_factor or 0.0,
+            "adapter": None if self.adapter is None else self.adapter.handle.pointer,
+        }
+        return abi.ContextParams(**vars(self) | converted)
 
 
 class Context:
@@ -68,6 +89,8 @@ class Context:
         self.width: int = info.width
         self.is_causal = bool(info.is_causal)
         self.has_logits = bool(info.has_logits)
+        self.is_recurrent = bool(info.is_recurrent)
+        self.frees_windows = bool(info.frees_windows)
         self.threads: int = info.threads
         self._no_outputs = [
             np.empty((0, size), np.float32) for size in (self.vocab_size, self.width)
@@ -123,6 +146,14 @@ class Context:
         engine().sf_sequence_truncate(self._handle.pointer, sequence, length, kept := c_int32())
         return kept.value
 
+    def sequence_reach(self, sequence: int, length: int) -> int:
+        """What `truncate_sequence` would keep."""
+        engine().sf_sequence_reach(self._handle.pointer, sequence, length, kept := c_int32())
+        return kept.value
+
+    def checkpoint_sequence(self, sequence: int) -> None:
+        engine().sf_sequence_checkpoint(self._handle.pointer, sequence)
+
     def export_sequence(self, sequence: int) -> bytes:
         engine().sf_sequence_export(self._handle.pointer, sequence, None, 0, size := c_int64())
         state = create_string_buffer(size.value)
@@ -153,12 +184,14 @@ class Context:
 
     def _device(self, index: int) -> DevicePlacement:
         engine().sf_context_get_device(self._handle.pointer, index, info := abi.DeviceInfo())
+        end = info.first_layer + info.layer_count
         return DevicePlacement(
             device=str(info.name),
             kernels=str(info.kernels),
-            layers=range(info.first_layer, info.first_layer + info.layer_count),
+            layers=range(info.first_layer, end),
             weight_bytes=info.weight_bytes,
             mapped_bytes=info.mapped_bytes,
             cache_bytes=info.cache_bytes,
             scratch_bytes=info.scratch_bytes,
+            expert_layers=range(end, end + info.guest_layer_count),
         )

@@ -43,7 +43,7 @@ class TensorInfo:
 class ModelFile:
     def __init__(self, path: Path) -> None:
         pointer = c_void_p()
-        engine().sf_model_open(os.fsencode(path), pointer)
+        engine().sf_model_open(os.fsencode(path), None, 0, pointer)
         self.handle = Handle(pointer, engine().sf_model_free)
         info = abi.ModelInfo()
         engine().sf_model_get_info(pointer, info)
