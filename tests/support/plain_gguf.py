@@ -25,7 +25,7 @@ def write_plain(model: TinyModel, path: Path) -> Path:
             size += tensor.data.nbytes + -tensor.data.nbytes % _ALIGNMENT
         blocks = BLOCKS[tensor.format]
         *rows, row_bytes = tensor.data.shape
-        shape = [row_bytes // blocks.bytes * blocks.size, *rows]
+        shape = [row_bytes // blocks.bytes * blocks.size, *reversed(rows)]
         layout = f"<I{len(shape)}QIQ"
         header += _encode(name) + struct.pack(
             layout, len(shape), *shape, blocks.id, offsets[id(tensor)]
