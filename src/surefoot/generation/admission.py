@@ -18,20 +18,31 @@ def must_wait(job: Job, running: list[Job]) -> bool:
     if job.is_private or job.reusable < _PREFIX_WORTH_A_WAIT:
         return False
     tokens = job.request.prompt[: job.reusable]
-    return any(
-        common_prefix(tokens, other.request.prompt) >= other.sequence.cached + _PREFIX_WORTH_A_WAIT
-        for other in running
-        if other.backlog >= _PREFIX_WORTH_A_WAIT and not other.parked and not other.is_private
-    )
+    for other in running:
+        if other.backlog < _PREFIX_WORTH_A_WAIT or other.parked or other.is_private:
+            continue
+        shared = common_prefix(tokens, other.request.prompt)
+        if shared >= other.sequence.cached + _PREFIX_WORTH_A_WAIT:
+            other.sequence.want_checkpoint(shared)  # It will have gone past by the next step.
+            return True
+    return False
+
+
+def shared_prefix(job: Job, tokens: list[int]) -> int:
+    return min(common_prefix(job.request.prompt, tokens), job.reusable)
 
 
 def cached_prefix(job: Job, sequence: Sequence) -> int:
-    return min(common_prefix(job.request.prompt, sequence.tokens), sequence.cached, job.reusable)
+    return sequence.reach(shared_prefix(job, sequence.tokens))
 
 
 def best_source(job: Job, default: Sequence, others: list[Job]) -> Sequence:
     sequences = [default, *(other.sequence for other in others if not other.is_private)]
-    return max(sequences, key=lambda sequence: cached_prefix(job, sequence))
+    # Among equals, the one that shows best where a checkpoint is missing.
+    shared = {sequence: shared_prefix(job, sequence.tokens) for sequence in sequences}
+    return max(
+        sequences, key=lambda each: (each.reach(shared[each]), min(shared[each], each.cached))
+    )
 
 
 def is_default_behind(job: Job, default: Sequence, others: list[Job]) -> bool:
@@ -40,8 +51,10 @@ def is_default_behind(job: Job, default: Sequence, others: list[Job]) -> bool:
     return cached_prefix(job, best) >= cached_prefix(job, default) + _PREFIX_WORTH_A_WAIT
 
 
-def has_better_head_start(job: Job, sequence: Sequence) -> bool:
+def take_head_start(job: Job, sequence: Sequence) -> None:
+    """Restores the job's saved sequence, if that spares more of its prompt."""
     if (saved := job.head_start) is None or not sequence.can_restore(saved):
-        return False
-    shared = min(common_prefix(job.request.prompt, saved.tokens), saved.valid, job.reusable)
-    return shared > cached_prefix(job, sequence)
+        return
+    own, offered = shared_prefix(job, sequence.tokens), shared_prefix(job, saved.tokens)
+    if min(offered, saved.valid) > sequence.reach(own):
+        sequence.restore(saved, to_reuse=(own, offered))

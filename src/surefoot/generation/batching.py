@@ -29,10 +29,13 @@ class Chunk:
     def rows(self) -> list[Row]:
         sequence, output = self.job.sequence, self.job.output
         first_output = len(self.tokens) - self.output_count
-        return [
+        rows = [
             (sequence.id, token, sequence.cached + i, output if i >= first_output else Output.NONE)
             for i, token in enumerate(self.tokens)
         ]
+        if (second := self.job.second_segment) is None:
+            return [*rows]
+        return [(*row, int(row[2] >= second)) for row in rows]
 
 
 class Batcher:
@@ -57,8 +60,9 @@ class Batcher:
                 if room <= 0:
                     continue
                 is_wide = job.wants_every_output and job.output == Output.LOGITS
-                count = _even_share(job.backlog, min(room, MOST_LOGIT_ROWS) if is_wide else room)
-                room = room - count if count == job.backlog and not is_wide else 0
+                wanted = min(job.backlog, job.sequence.until_checkpoint())
+                count = _even_share(wanted, min(room, MOST_LOGIT_ROWS) if is_wide else room)
+                room = room - count if count == wanted and not is_wide else 0
             tokens = job.request.tokens(job.sequence.cached)[:count]
             output_count = count if job.wants_every_output else int(count == job.backlog)
             chunks.append(Chunk(job, tokens, output_count))

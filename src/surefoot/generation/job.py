@@ -19,6 +19,8 @@ class Job:
     is_private = False
     # Whether all its tokens must be in one call, as they attend to each other both ways.
     is_indivisible = False
+    # Where the second text of a pair begins, whose tokens are of another type.
+    second_segment: int | None = None
 
     def __init__(self, request: Request, *, interactive: bool = False) -> None:
         """An `interactive` job takes over the default sequence, whoever is using it."""
@@ -62,12 +64,15 @@ class Job:
         """Keeps what the sequence shares with the request."""
         self.sequence = sequence
         request = self.request
-        if request.appends:
+        is_appending = request.appends
+        if is_appending:
             request.prompt, request.appends = sequence.tokens + request.prompt, False
             shared = len(sequence.tokens)
         else:
             shared = common_prefix(sequence.tokens, request.tokens())
         sequence.truncate(min(shared, self.reusable))
+        if not self.is_private:
+            sequence.plan_checkpoints(len(request.prompt), is_appending=is_appending)
 
     def prepare(self, *, is_alone: bool) -> None:
         """Before each step in which it may run."""

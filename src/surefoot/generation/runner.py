@@ -51,7 +51,7 @@ class Runner:
         check_length(request.length, self._context_length, spare=1)
         room = self._context_length - request.length
         request.max_tokens = min(request.max_tokens, room) if request.max_tokens > 0 else room
-        return ReplyJob(request, self._tokenizer, self._constraints, drafter)
+        return self._reply_job(request, drafter)
 
     def run(self, job: Job) -> None:
         with self.scheduler.running(job):
@@ -83,9 +83,7 @@ class Runner:
         earlier = len(self.scheduler.default.tokens) if request.appends else 0
         check_length(earlier + request.length, self._context_length)
         request.max_tokens = sys.maxsize
-        return self._tokens_of(
-            ReplyJob(request, self._tokenizer, self._constraints, drafter, interactive=True)
-        )
+        return self._tokens_of(self._reply_job(request, drafter, interactive=True))
 
     def evaluate(self, tokens: list[int]) -> None:
         """Appends to the default sequence."""
@@ -119,6 +117,15 @@ class Runner:
         request = Request(tokens, count, greedy, end_tokens=self._tokenizer.end_tokens)
         self.run(self.reply_job(request))
         return request.delivered
+
+    def _reply_job(
+        self, request: Request, drafter: Drafter | None, *, interactive: bool = False
+    ) -> ReplyJob:
+        if self.scheduler.context.is_recurrent:  # A wrong guess could not be taken back.
+            drafter = None
+        return ReplyJob(
+            request, self._tokenizer, self._constraints, drafter, interactive=interactive
+        )
 
     def _logits_at(self, index: int | None) -> tuple[list[int], Floats]:
         def look() -> tuple[list[int], Floats]:

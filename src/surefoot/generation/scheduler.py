@@ -271,9 +271,9 @@ class Scheduler:
                 job.error = error
                 return
         sequence = self._sequence_for(job)
-        if (saved := job.head_start) and admission.has_better_head_start(job, sequence):
+        if job.head_start:
             with suppress(SurefootError):  # Then it starts without.
-                self._with_failover(lambda: sequence.restore(saved))
+                self._with_failover(lambda: admission.take_head_start(job, sequence))
         job.head_start = None
         job.attach(sequence)
         self._jobs.append(job)

@@ -16,6 +16,11 @@ from surefoot.native.handles import Floats
 # Python names it only from 3.13.
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 
+# Fewer tokens are evaluated again as quickly as a call is cut in two for their sake.
+_WORTH_A_CHECKPOINT = 16
+# Covers what templates put after the last message, such as an empty block of reasoning.
+_CHANGING_ENDING = 12
+
 
 def common_prefix(a: Tokens[int], b: Tokens[int]) -> int:
     differences = itertools.compress(itertools.count(), map(operator.ne, a, b))
@@ -34,6 +39,7 @@ class Sequence:
     """The engine holds the first `cached` of `tokens`; the rest are evaluated again on demand.
 
     Beyond those it may hold guesses, which `confirm` takes up one by one and `truncate` drops.
+    With recurrent layers or sliding windows, it can go far back only to a checkpoint.
     """
 
     def __init__(self, context: Context, id: int, *, keeps_all_logits: bool = False) -> None:
@@ -45,6 +51,7 @@ class Sequence:
         self._last_logits: Floats | None = None
         self._all_logits: Floats = np.zeros((0, context.vocab_size), np.float32)
         self._guesses: list[tuple[int, Floats]] = []
+        self._stops: set[int] = set()  # The lengths at which it takes a checkpoint.
 
     @property
     def has_guesses(self) -> bool:
@@ -75,6 +82,35 @@ class Sequence:
         self._guesses = []
         self.cached = self._context.truncate_sequence(self.id, min(length, self.cached))
 
+    def reach(self, length: int) -> int:
+        """How many tokens would stay cached after `truncate`."""
+        length = min(length, self.cached)
+        return self._context.sequence_reach(self.id, length) if self._uses_checkpoints else length
+
+    def plan_checkpoints(self, prompt_length: int, *, is_appending: bool) -> None:
+        """For a new prompt, once it has been truncated to what it shares with that."""
+        self._stops = set()
+        # One prompt has left another here, as after a system message, so more will.
+        if len(self.tokens) >= self.cached + _WORTH_A_CHECKPOINT:
+            self.want_checkpoint(len(self.tokens))
+        # The next turn of a chat keeps this prompt, but often not its ending or its reply.
+        end = prompt_length - (_CHANGING_ENDING if self._context.is_recurrent else 0)
+        if end >= self.cached + _WORTH_A_CHECKPOINT:
+            self.want_checkpoint(end)
+        elif self._uses_checkpoints and not is_appending:
+            self._context.checkpoint_sequence(self.id)
+
+    def want_checkpoint(self, length: int) -> None:
+        """Or one a little earlier, which serves as well."""
+        nearby = {stop for stop in self._stops if abs(stop - length) < _WORTH_A_CHECKPOINT}
+        if self._uses_checkpoints and length > self.cached:
+            self._stops = self._stops - nearby | {min([length, *nearby])}
+
+    def until_checkpoint(self) -> int:
+        """The most tokens that the next call may evaluate."""
+        stops = [stop for stop in self._stops if stop > self.cached]
+        return min(stops, default=self.capacity) - self.cached
+
     def evict(self) -> None:
         """Frees the cache, but remembers the tokens."""
         self._guesses = []
@@ -90,6 +126,8 @@ class Sequence:
             self._last_logits = logits[-1] if len(logits) else None
         self.tokens[self.cached :] = tokens
         self.cached = end
+        if end in self._stops:
+            self._context.checkpoint_sequence(self.id)
 
     def record_guesses(self, tokens: list[int], logits: Floats) -> None:
         self._guesses = list(zip(tokens, logits, strict=True))
@@ -119,8 +157,12 @@ class Sequence:
         has_logits = not self.keeps_all_logits or len(saved.logits) == len(saved.tokens)
         return has_logits and len(saved.tokens) <= self.capacity
 
-    def restore(self, saved: SavedSequence) -> None:
-        """A failure leaves the tokens and the logits as they were."""
+    def restore(self, saved: SavedSequence, *, to_reuse: tuple[int, int] | None = None) -> None:
+        """A failure leaves the tokens and the logits as they were.
+
+        `to_reuse` is how many tokens of this one and of the saved one are wanted. The saved one
+        then takes its place only if it can go back to more of them.
+        """
         tokens, all_logits, last_logits = saved.tokens.copy(), self._all_logits, None
         if self.keeps_all_logits:
             all_logits = _lazy_zeros(*saved.logits.shape)
@@ -129,6 +171,9 @@ class Sequence:
             last_logits = saved.logits[-1].copy()
         old, new = self.id, self._import(saved.cache)
         cached = self._context.truncate_sequence(new, saved.valid)
+        if to_reuse and self._context.sequence_reach(new, to_reuse[1]) <= self.reach(to_reuse[0]):
+            self._context.free_sequence(new)
+            return
         # No call comes between these, so no interrupt can.
         self.id, self.tokens, self.cached, self._guesses = new, tokens, cached, []
         self._all_logits, self._last_logits = all_logits, last_logits
@@ -142,6 +187,10 @@ class Sequence:
         if (last := self._last_logits) is not None:
             scores[-1:] = last
         return scores
+
+    @property
+    def _uses_checkpoints(self) -> bool:
+        return self._context.is_recurrent or self._context.frees_windows
 
     def _import(self, cache: bytes | memoryview) -> int:
         """Where there is no room, the new sequence is empty, and is evaluated when needed."""

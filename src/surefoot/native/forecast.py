@@ -21,6 +21,7 @@ class DeviceForecast:
     weight_bytes: int
     streamed_bytes: int
     cache_bytes: int
+    guest_layer_count: int
 
 
 @dataclass(frozen=True)
@@ -55,4 +56,5 @@ def _device(found: abi.DeviceForecast) -> DeviceForecast:
         found.weight_bytes,
         found.streamed_bytes,
         found.cache_bytes,
+        found.guest_layer_count,
     )

@@ -30,6 +30,9 @@ class PromptCache:
             self.scheduler.default,
         )
         known = min(common_prefix(prompt, default.tokens), default.cached)
+        context = self.scheduler.context
+        if known < default.cached and (context.is_recurrent or context.frees_windows):
+            known = 0  # It may not be able to go back that far.
         try:
             if known < job.reusable and (state := self.cache._lookup(prompt, identity, known)):
                 job.head_start = sequence_of(state, identity, self.tokenizer)
