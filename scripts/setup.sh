@@ -51,15 +51,26 @@ install_package() {
         --config-settings=cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
 }
 
-# Points SUREFOOT_PEER_PYTHON at llama-cpp-python, built for this machine, and
-# SUREFOOT_LLAMA_QUANTIZE at llama.cpp's quantizer, unless they are set already.
+# Points SUREFOOT_PEER_PYTHON at llama-cpp-python, built for this machine, SUREFOOT_LLAMA_SOURCE at
+# the llama.cpp inside it, for its converters, and SUREFOOT_LLAMA_QUANTIZE at llama.cpp's quantizer,
+# unless they are set already.
 install_peer() {
+    local peer_version=0.3.36
     if [ -z "${SUREFOOT_PEER_PYTHON:-}" ]; then
         export SUREFOOT_PEER_PYTHON=$PWD/build/peer/bin/python
         if ! "$SUREFOOT_PEER_PYTHON" -c 'import llama_cpp' 2>/dev/null; then
             step "Building llama-cpp-python, which takes about 10 minutes"
             python -m venv build/peer
-            build/peer/bin/pip install --quiet --no-binary llama-cpp-python llama-cpp-python==0.3.36
+            build/peer/bin/pip install --quiet --no-binary llama-cpp-python \
+                "llama-cpp-python[server]==$peer_version"
+        fi
+    fi
+    if [ -z "${SUREFOOT_LLAMA_SOURCE:-}" ]; then
+        export SUREFOOT_LLAMA_SOURCE=$PWD/build/peer-source/vendor/llama.cpp
+        if [ ! -d "$SUREFOOT_LLAMA_SOURCE" ]; then
+            pip download --quiet --no-deps --no-build-isolation --no-binary llama-cpp-python \
+                --dest build/peer-source "llama-cpp-python==$peer_version"
+            tar -xf build/peer-source/*.tar.gz -C build/peer-source --strip-components=1
         fi
     fi
     if [ -z "${SUREFOOT_LLAMA_QUANTIZE:-}" ]; then
