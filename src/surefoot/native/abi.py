@@ -146,6 +146,7 @@ class MetadataEntry(Structure):
     _fields_ = (
         ("key", Text),
         ("kind", c_int32),
+        ("is_unread", c_int32),
         ("integer", c_int64),
         ("real", c_double),
         ("text", Text),

@@ -2,7 +2,8 @@
 
 import math
 import os
-from ctypes import c_int64, c_void_p
+from collections.abc import Iterator, Mapping
+from ctypes import c_int64, c_void_p, create_string_buffer
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +25,8 @@ class ArrayValue:
         return f"[{self.length} x {self.element_type}]"
 
 
-MetadataValue = int | bool | float | str | ArrayValue
+Override = int | bool | float | str
+MetadataValue = Override | ArrayValue
 
 
 @dataclass(frozen=True)
@@ -41,16 +43,18 @@ class TensorInfo:
 
 
 class ModelFile:
-    def __init__(self, path: Path) -> None:
-        pointer = c_void_p()
-        engine().sf_model_open(os.fsencode(path), None, 0, pointer)
+    def __init__(self, path: Path, overrides: Mapping[str, Override] | None = None) -> None:
+        """`path` may be any part of a split model."""
+        entries = [_override(key, value) for key, value in (overrides or {}).items()]
+        array, pointer = (abi.MetadataEntry * len(entries))(*entries), c_void_p()
+        engine().sf_model_open(os.fsencode(path), array, len(array), pointer)
         self.handle = Handle(pointer, engine().sf_model_free)
         info = abi.ModelInfo()
         engine().sf_model_get_info(pointer, info)
         self.gguf_version: int = info.gguf_version
         self.size: int = info.file_bytes
-        self.metadata = dict(map(self._entry, range(info.metadata_count)))
-        self._tensor_count = info.tensor_count
+        self._entry_count, self._tensor_count = info.metadata_count, info.tensor_count
+        self.metadata = {str(each.key): _value(each) for each in self._entries()}
 
     def close(self) -> None:
         """Contexts and vocabularies made from the file live on."""
@@ -64,6 +68,10 @@ class ModelFile:
             engine().sf_model_get_integers(self.handle.pointer, key.encode(), values, len(values))
         return list(values)
 
+    def unread_overrides(self) -> list[str]:
+        """The keys that overrides added, and that the engine has not asked for."""
+        return [str(entry.key) for entry in self._entries() if entry.is_unread]
+
     def tensors(self) -> list[TensorInfo]:
         return [self._tensor(index) for index in range(self._tensor_count)]
 
@@ -74,21 +82,39 @@ class ModelFile:
         )
         return values
 
-    def _entry(self, index: int) -> tuple[str, MetadataValue]:
-        entry = abi.MetadataEntry()
-        engine().sf_model_get_metadata(self.handle.pointer, index, entry)
-        values: dict[int, MetadataValue] = {
-            abi.Value.SIGNED: entry.integer,
-            abi.Value.UNSIGNED: entry.integer % 2**64,
-            abi.Value.BOOL: bool(entry.integer),
-            abi.Value.REAL: entry.real,
-            abi.Value.STRING: (text := str(entry.text)),
-            abi.Value.ARRAY: ArrayValue(text, entry.integer),
-        }
-        return str(entry.key), values[entry.kind]
+    def _entries(self) -> Iterator[abi.MetadataEntry]:
+        for index in range(self._entry_count):
+            engine().sf_model_get_metadata(self.handle.pointer, index, entry := abi.MetadataEntry())
+            yield entry
 
     def _tensor(self, index: int) -> TensorInfo:
         info = abi.TensorInfo()
         engine().sf_model_get_tensor(self.handle.pointer, index, info)
         shape = tuple(info.shape[: info.rank])
         return TensorInfo(index, str(info.name), str(info.format), shape, info.bytes)
+
+
+def _value(entry: abi.MetadataEntry) -> MetadataValue:
+    values: dict[int, MetadataValue] = {
+        abi.Value.SIGNED: entry.integer,
+        abi.Value.UNSIGNED: entry.integer % 2**64,
+        abi.Value.BOOL: bool(entry.integer),
+        abi.Value.REAL: entry.real,
+        abi.Value.STRING: (text := str(entry.text)),
+        abi.Value.ARRAY: ArrayValue(text, entry.integer),
+    }
+    return values[entry.kind]
+
+
+def _override(key: str, value: Override) -> abi.MetadataEntry:
+    if isinstance(value, str):
+        return abi.MetadataEntry(key=_text(key), kind=abi.Value.STRING, text=_text(value))
+    if isinstance(value, float):
+        return abi.MetadataEntry(key=_text(key), kind=abi.Value.REAL, real=value)
+    kind = abi.Value.BOOL if isinstance(value, bool) else abi.Value.SIGNED
+    return abi.MetadataEntry(key=_text(key), kind=kind, integer=value)
+
+
+def _text(text: str) -> abi.Text:
+    """It keeps its bytes alive."""
+    return abi.Text(create_string_buffer(data := text.encode()), len(data))
