@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -13,8 +13,10 @@ from surefoot.embeddings import EmbeddingCall
 from surefoot.errors import InvalidArgumentError
 from surefoot.generation.admission import MOST_RUNNING_JOBS
 from surefoot.generation.driver import Driver
+from surefoot.generation.job import Job
 from surefoot.keywords import ChatKeywords, CompletionKeywords, Json
 from surefoot.llama import Llama
+from surefoot.ranking import RankCall
 from surefoot.responses import Response
 
 if TYPE_CHECKING:
@@ -89,6 +91,18 @@ class AsyncLlama:
     ) -> types.CreateEmbeddingResponse:
         return await asyncio.to_thread((await self._embed(input, True)).response, model)
 
+    async def rank(
+        self,
+        query: str,
+        documents: Iterable[str],
+        *,
+        truncate: bool = True,
+        return_count: bool = False,
+    ) -> Any:
+        call = await asyncio.to_thread(RankCall, self.llm, query, documents, truncate=truncate)
+        await self._run_all(call.jobs)
+        return call.scores(return_count=return_count)
+
     async def close(self) -> None:
         """Closes `llm` too."""
         await asyncio.to_thread(self.llm.close)
@@ -131,14 +145,17 @@ class AsyncLlama:
 
     async def _embed(self, input: object, truncate: bool) -> EmbeddingCall:
         call = await asyncio.to_thread(EmbeddingCall, self.llm, input, truncate=truncate)
-        for start in range(0, len(call.jobs), MOST_RUNNING_JOBS):
-            jobs = call.jobs[start : start + MOST_RUNNING_JOBS]
+        await self._run_all(call.jobs)
+        return call
+
+    async def _run_all(self, waiting: Sequence[Job]) -> None:
+        for start in range(0, len(waiting), MOST_RUNNING_JOBS):
+            jobs = waiting[start : start + MOST_RUNNING_JOBS]
             with ExitStack() as stack:
                 for job in jobs:
                     stack.enter_context(self._driver.running(job))
                 for job in jobs:
                     await self._driver.wait(job)
-        return call
 
 
 async def _if_cached(call: JobCall, action: Callable[[], None]) -> None:

@@ -7,43 +7,34 @@ from typing import Any
 
 from surefoot import arguments
 from surefoot.devices import with_devices
-from surefoot.errors import InvalidArgumentError, ModelWarning
+from surefoot.errors import (
+    ArgumentWarning,
+    InvalidArgumentError,
+    ModelWarning,
+    UnsupportedFeatureError,
+)
 from surefoot.generation.embedding import Pooling
 from surefoot.generation.speculation import Drafter, drafter_from_function
 from surefoot.loading import LoadedModel
-from surefoot.native.context import Attention, ContextSettings, Weights
+from surefoot.native.context import Attention, Cache, ContextSettings, Weights
 from surefoot.native.handles import checked_float
+from surefoot.stretching import with_rope
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.warn import warn
 
 _CONTEXT_MULTIPLE = 256
-_GGML_TYPE_F16 = 1
+_ALL_LAYERS = 2**31 - 1
 _UNSPECIFIED = -1
 
 # By llama.cpp's values.
 _ATTENTION_TYPES = {_UNSPECIFIED: Attention.MODEL, 0: Attention.CAUSAL, 1: Attention.BOTH_WAYS}
+_CACHE_TYPES = {1: Cache.F16, 8: Cache.Q8_0}
 
 # These tune llama.cpp.
 _IGNORED = (
     "n_batch", "n_ubatch", "n_threads_batch", "numa", "use_mlock", "offload_kqv", "flash_attn",
-    "no_perf", "op_offload", "swa_full", "lora_base",
+    "no_perf", "op_offload", "lora_base",
 )  # fmt: skip
-
-# What `Llama` does not offer, with the values that do not ask for it.
-_REFUSED: dict[str, tuple[object, ...]] = {
-    "kv_overrides": (None, {}),
-    "rope_scaling_type": (None, _UNSPECIFIED),
-    "yarn_ext_factor": (-1,),
-    "yarn_attn_factor": (1,),
-    "yarn_beta_fast": (32,),
-    "yarn_beta_slow": (1,),
-    "yarn_orig_ctx": (None, 0),
-    "lora_scale": (1,),
-    "lora_path": (None, ""),
-    "type_k": (None, _GGML_TYPE_F16),
-    "type_v": (None, _GGML_TYPE_F16),
-    "rpc_servers": (None, ""),
-}
 
 
 @dataclass(frozen=True)
@@ -78,12 +69,11 @@ def rounded_context(n_ctx: int) -> int:
 
 def checked_settings(options: Mapping[str, Any]) -> ContextSettings:
     """Before anything is downloaded or loaded."""
-    arguments.refuse(**{name: options.get(name) not in fine for name, fine in _REFUSED.items()})
+    arguments.refuse(rpc_servers=options.get("rpc_servers"))
     arguments.ignore(**{name: options[name] for name in _IGNORED})
     arguments.one_of("on_device_error", options["on_device_error"], "recover", "raise")
     if options["pooling_type"] is not None:
         arguments.whole_number("pooling_type", options["pooling_type"], _UNSPECIFIED, max(Pooling))
-    arguments.refuse(pooling_type=options["pooling_type"] == Pooling.RANK)
     if not (options["chat_handler"] is None or callable(options["chat_handler"])):
         raise InvalidArgumentError(
             f"chat_handler must be callable, not {options['chat_handler']!r}"
@@ -95,29 +85,59 @@ def checked_settings(options: Mapping[str, Any]) -> ContextSettings:
         )
     attention = _UNSPECIFIED if options["attention_type"] is None else options["attention_type"]
     n_ctx = arguments.whole_number("n_ctx", options["n_ctx"] or 0, 0, 2**30)
+    scale = 1 if options["lora_scale"] is None else options["lora_scale"]
     settings = ContextSettings(
         context_length=rounded_context(n_ctx),
         threads=max(0, arguments.whole_number("n_threads", options["n_threads"] or 0, -1, 1024)),
         weights=Weights.AUTO if options["use_mmap"] else Weights.COPY,
-        rope_freq_base=checked_float("rope_freq_base", options["rope_freq_base"] or 0),
-        rope_freq_scale=checked_float("rope_freq_scale", options["rope_freq_scale"] or 0),
         attention=_ATTENTION_TYPES[arguments.whole_number("attention_type", attention, -1, 1)],
+        cpu_expert_layers=_cpu_expert_layers(options["n_cpu_moe"]),
+        key_format=_cache_format("type_k", options["type_k"]),
+        value_format=_cache_format("type_v", options["type_v"]),
+        keeps_whole_windows=bool(options["swa_full"]),
+        adapter_scale=checked_float("lora_scale", scale),
     )
     names = ("device", "n_gpu_layers", "main_gpu", "split_mode", "tensor_split")
-    return with_devices(settings, **{name: options[name] for name in names})
+    return with_devices(with_rope(settings, options), **{name: options[name] for name in names})
+
+
+def _cpu_expert_layers(value: object) -> int:
+    count = -1 if value is True else arguments.whole_number("n_cpu_moe", value or 0, -1)
+    return _ALL_LAYERS if count < 0 else count
+
+
+def _cache_format(name: str, value: object) -> Cache:
+    if value is None:
+        return Cache.F16
+    if (kind := arguments.whole_number(name, value, 0)) not in _CACHE_TYPES:
+        raise UnsupportedFeatureError(
+            f"{name}={kind} is not supported: pass GGML_TYPE_F16 (1), or GGML_TYPE_Q8_0 (8) for "
+            "half the memory. Fewer bits harm the answers, and more gain nothing"
+        )
+    return _CACHE_TYPES[kind]
 
 
 def check_against_model(options: Mapping[str, Any], model: LoadedModel) -> None:
     if drafter(draft := options["draft_model"], model.tokenizer.size) and hasattr(draft, "_model"):
         _check_draft_vocabulary(draft._model.tokenizer, model.tokenizer)
-    is_stretched = options["rope_freq_base"] or options["rope_freq_scale"]
-    if model.runner and not is_stretched:
+    if draft is not None and model.runner and model.runner.scheduler.context.is_recurrent:
+        warn(
+            "draft_model is ignored, since this model's recurrent layers cannot take a wrong guess "
+            "back",
+            ArgumentWarning,
+        )
+    if options["pooling_type"] == Pooling.RANK and model.runner and not model.classifier:
+        raise UnsupportedFeatureError(
+            "pooling_type=4 asks for a reranker's score, but the model has no classifier"
+        )
+    if model.runner and model.reach:
         context = model.runner.scheduler.context
-        trained = context.trained_context_length
-        if min(options["n_ctx"] or 0, context.context_length) > trained:
+        if min(options["n_ctx"] or 0, context.context_length) > model.reach:
+            is_own = model.reach == context.trained_context_length
             warn(
-                f"n_ctx={options['n_ctx']} is more than the {trained} tokens that the model was "
-                "trained on; its answers will degrade beyond that",
+                f"n_ctx={options['n_ctx']} is more than the {model.reach} tokens that the model "
+                f"{'was trained on' if is_own else 'reaches with this RoPE scaling'}; its answers "
+                "will degrade beyond that",
                 ModelWarning,
             )
 

@@ -8,10 +8,12 @@ import numpy as np
 from surefoot.errors import (
     ContextOverflowError,
     InvalidArgumentError,
+    ModelWarning,
     StateError,
     TruncationWarning,
     UnsupportedFeatureError,
 )
+from surefoot.generation.classifier import Classifier
 from surefoot.generation.embedding import EmbeddingJob, Pooling
 from surefoot.generation.job import Job
 from surefoot.generation.runner import Runner
@@ -35,11 +37,8 @@ class EmbeddingCall:
         self._is_single = isinstance(input, str | bytes)
         if not isinstance(input, Iterable):
             raise InvalidArgumentError(f"input must be a string or a list of them, not {input!r}")
-        if (pooling := Pooling(llm.pooling_type())) == Pooling.RANK:
-            raise UnsupportedFeatureError(
-                "The model is a reranker, whose scores are not supported: use an embedding model, "
-                "or pass another pooling_type for this one's hidden states"
-            )
+        self._gives_scores = llm.pooling_type() == Pooling.RANK
+        pooling = classifier_of(llm) if self._gives_scores else Pooling(llm.pooling_type())
         inputs = [_tokens(llm, each) for each in ([input] if self._is_single else input)]
         context = self._runner.scheduler.context
         _fit(inputs, context, llm._model.tokenizer, truncate=truncate)
@@ -48,7 +47,7 @@ class EmbeddingCall:
         ]
 
     def run(self) -> "EmbeddingCall":
-        self._runner.run_all(self.jobs, _raise_failure)
+        run_embedding_jobs(self._runner, self.jobs)
         return self
 
     def embeddings(self, *, normalize: bool, return_count: bool) -> Any:
@@ -73,7 +72,7 @@ class EmbeddingCall:
         vectors = []
         for job in self.jobs:
             vector = job.embedding.astype(np.float64)
-            if normalize:
+            if normalize and not self._gives_scores:
                 length = np.linalg.norm(vector, axis=-1, keepdims=True)
                 vector /= np.where(length > 0, length, 1)
             vectors.append(vector.tolist())
@@ -81,6 +80,42 @@ class EmbeddingCall:
 
     def _token_count(self) -> int:
         return sum(job.request.length for job in self.jobs)
+
+
+def classifier_of(llm: "Llama") -> Classifier:
+    if (classifier := llm._model.classifier) is None:
+        raise UnsupportedFeatureError(
+            "The model has no classifier (cls.output), so it is no reranker: choose one such as "
+            "cross-encoder/ms-marco-MiniLM-L6-v2, or compare this model's embeddings"
+        )
+    if not (classifier.pooler or classifier.is_language_model):
+        warn(
+            "The file lacks the pooler that its classifier was trained with, as llama.cpp's "
+            "converter drops it, so its scores are unreliable: load the original safetensors",
+            ModelWarning,
+        )
+    return classifier
+
+
+def run_embedding_jobs(runner: Runner, jobs: list[EmbeddingJob]) -> None:
+    runner.run_all(jobs, _raise_failure)
+
+
+def report_long_inputs(lengths: list[int], context: Context, *, truncate: bool) -> None:
+    limit = context.context_length
+    if not (long := [length for length in lengths if length > limit]):
+        return
+    advice = ", or load the model with a larger n_ctx" * (limit < context.trained_context_length)
+    if not truncate:
+        raise ContextOverflowError(
+            f"Requested tokens ({max(long)}) exceed context window of {limit}: "
+            f"shorten the input{advice}"
+        )
+    warn(
+        f"{len(long)} of {len(lengths)} inputs, of up to {max(long)} tokens, are cut to the "
+        f"context of {limit}: split them{advice}",
+        TruncationWarning,
+    )
 
 
 def _tokens(llm: "Llama", input: Any) -> list[int]:
@@ -95,22 +130,9 @@ def _fit(
     """Cuts inputs in place. One that ends in EOS or SEP still does."""
     if not all(inputs):
         raise InvalidArgumentError("An input has no tokens")
+    report_long_inputs([len(tokens) for tokens in inputs], context, truncate=truncate)
     limit = context.context_length
-    if not (long := [tokens for tokens in inputs if len(tokens) > limit]):
-        return
-    longest = max(map(len, long))
-    advice = ", or load the model with a larger n_ctx" * (limit < context.trained_context_length)
-    if not truncate:
-        raise ContextOverflowError(
-            f"Requested tokens ({longest}) exceed context window of {limit}: "
-            f"shorten the input{advice}"
-        )
-    warn(
-        f"{len(long)} of {len(inputs)} inputs, of up to {longest} tokens, are cut to the context "
-        f"of {limit}: split them{advice}",
-        TruncationWarning,
-    )
-    for tokens in long:
+    for tokens in (tokens for tokens in inputs if len(tokens) > limit):
         kept_at_end = int(tokenizer.adds_eos and tokens[-1] == tokenizer.eos)
         del tokens[limit - kept_at_end : len(tokens) - kept_at_end]
 

@@ -35,9 +35,11 @@ from surefoot.keywords import (
 )
 from surefoot.llama_grammar import LlamaGrammar
 from surefoot.llama_tokenizer import BaseLlamaTokenizer, LlamaTokenizer
-from surefoot.loading import LoadedModel, load_model
+from surefoot.loading import LoadedModel, ModelSource, find_adapter, load_model
 from surefoot.native.handles import Floats
 from surefoot.native.placement import Placement
+from surefoot.overrides import checked_overrides
+from surefoot.ranking import RankCall
 from surefoot.responses import Responder
 from surefoot.state.caches import BaseLlamaCache
 from surefoot.state.llama_state import LlamaState, sequence_of, state_of
@@ -67,6 +69,7 @@ class Llama:
         device: str | None = "auto",
         on_device_error: Literal["recover", "raise"] = "recover",
         n_gpu_layers: int | None = None,
+        n_cpu_moe: int | None = None,
         split_mode: int = 1,
         main_gpu: int = 0,
         tensor_split: Sequence[float] | None = None,
@@ -100,7 +103,7 @@ class Llama:
         last_n_tokens_size: int = 64,
         lora_base: str | None = None,
         lora_scale: float = 1.0,
-        lora_path: str | None = None,
+        lora_path: str | os.PathLike[str] | None = None,
         numa: bool | int = False,
         chat_format: str | None = None,
         chat_handler: Callable[..., Any] | None = None,
@@ -119,6 +122,8 @@ class Llama:
             device: "auto" or "cpu"; "cuda" or "cuda:N" makes a GPU a requirement.
             on_device_error: When a GPU fails in use, "recover" warns and carries on from the CPU.
             n_gpu_layers: How many layers go to GPUs. By default, all that fit.
+            n_cpu_moe: The experts of this many first layers stay on the CPU; -1 or True is all.
+                By default, only those that the GPUs cannot fit.
             n_ctx: The most tokens in a prompt and its reply, rounded up to a multiple of 256.
                 0 is the model's own length, as far as memory allows.
             n_threads: By default, the physical cores that this process may use.
@@ -126,6 +131,8 @@ class Llama:
             logits_all: Keeps the logits of every token in `scores`, not just the last.
             embedding: Allows `embed` and `create_embedding`.
             draft_model: Guesses tokens ahead, which speeds a reply up and never changes it.
+            lora_path: A GGUF LoRA adapter, whose changes are multiplied by `lora_scale`.
+            kv_overrides: Values that stand in for those in the file's metadata.
             use_mmap: False copies all weights, so that the file is not read again after loading.
             verbose: Prints where the model was placed.
 
@@ -136,6 +143,10 @@ class Llama:
             kwargs, options, inspect.signature(Llama.create_completion).parameters
         )
         settings = configuring.checked_settings(options | kwargs)
+        overrides = checked_overrides(kv_overrides)
+        adapter = None
+        if lora_path and not vocab_only:
+            adapter = find_adapter(arguments.path_or_name("lora_path", lora_path))
         self.verbose = verbose
         self.chat_handler = chat_handler
         self.chat_template_kwargs = arguments.keywords("chat_template_kwargs", chat_template_kwargs)
@@ -153,13 +164,17 @@ class Llama:
         name = arguments.path_or_name("model_path", model_path)
         path = store.resolve_model(name, progress=verbose or _stderr_is_terminal())
         loaded = load_model(
-            path,
+            ModelSource(path, overrides, adapter),
             None if vocab_only else settings,
             logits_all=logits_all,
             recovers=on_device_error == "recover",
         )
         self._loaded: LoadedModel | None = loaded
-        self._options = options | {"model_path": str(path.absolute())}
+        self._options = options | {
+            "model_path": str(path.absolute()),
+            "lora_path": str(adapter.absolute()) if adapter else lora_path,
+            "kv_overrides": overrides or None,
+        }
         self.model_path = str(path)
         self.metadata = loaded.metadata
         self.chat_format = chat_format or loaded.prompter.default_format
@@ -343,6 +358,18 @@ class Llama:
         self, input: str | Sequence[str], model: str | None = None
     ) -> types.CreateEmbeddingResponse:
         return EmbeddingCall(self, input).run().response(model)
+
+    def rank(
+        self,
+        query: str,
+        documents: Iterable[str],
+        *,
+        truncate: bool = True,
+        return_count: bool = False,
+    ) -> Any:
+        """A reranker's score for each document, in their order. Higher is more relevant."""
+        call = RankCall(self, query, documents, truncate=truncate).run()
+        return call.scores(return_count=return_count)
 
     def generate(
         self,

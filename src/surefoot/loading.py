@@ -1,21 +1,39 @@
-"""Loads everything that a `Llama` is made of from one GGUF file."""
+"""Loads everything that a `Llama` is made of from a GGUF model and any adapter."""
 
-import math
+import os
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from surefoot import stretching
 from surefoot.chat.prompter import ChatPrompter
-from surefoot.errors import DeviceWarning, ModelError, ModelFileError, ModelWarning
+from surefoot.errors import (
+    DeviceWarning,
+    InvalidArgumentError,
+    ModelError,
+    ModelFileError,
+    ModelNotFoundError,
+    UnsupportedModelError,
+)
+from surefoot.generation.classifier import Classifier, read_classifier
 from surefoot.generation.failover import Failover, describe_notice
 from surefoot.generation.runner import Runner
 from surefoot.generation.scheduler import Scheduler
 from surefoot.native.context import Context, ContextSettings, Weights
-from surefoot.native.model_file import ArrayValue, MetadataValue, ModelFile
-from surefoot.state.identity import ModelIdentity
+from surefoot.native.model_file import ArrayValue, MetadataValue, ModelFile, Override
+from surefoot.overrides import warn_of_unread
+from surefoot.state.identity import ModelIdentity, changes_in
+from surefoot.store.parts import parts_of
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.warn import warn
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    path: Path
+    overrides: Mapping[str, Override] = field(default_factory=dict)
+    adapter: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -24,45 +42,96 @@ class LoadedModel:
     tokenizer: Tokenizer
     prompter: ChatPrompter
     identity: ModelIdentity
-    runner: Runner | None  # None where only the vocabulary is loaded.
+    runner: Runner | None = None  # None where only the vocabulary is loaded.
+    classifier: Classifier | None = None
+    reach: int | None = None  # The longest context that should work, if that is known.
+
+
+def find_adapter(name: str) -> Path:
+    path = Path(os.path.expanduser(name))
+    if not os.path.exists(path):
+        raise ModelNotFoundError(f"The adapter does not exist: lora_path is {name}")
+    if path.is_dir() or path.suffix == ".safetensors":
+        raise UnsupportedModelError(
+            f"The adapter {name} is no GGUF file: convert a PEFT adapter with llama.cpp's "
+            "convert_lora_to_gguf.py"
+        )
+    return path
 
 
 @contextmanager
 def open_model_file(path: Path) -> Iterator[ModelFile]:
     """A fault found while it is open is reported with the file's path."""
-    try:
-        with closing(ModelFile(path)) as file:
-            yield file
-    except ModelError as error:
-        raise type(error)(f"Cannot load {path}: {error}") from None
+    with _reporting(ModelSource(path)), closing(ModelFile(path)) as file:
+        yield file
+
+
+@contextmanager
+def open_source(source: ModelSource) -> Iterator[tuple[ModelFile, ModelFile | None]]:
+    """As `open_model_file`, for a model and its adapter."""
+    with ExitStack() as stack:
+        adapter = None
+        if source.adapter:
+            with _reporting(ModelSource(source.adapter)):
+                adapter = stack.enter_context(closing(ModelFile(source.adapter)))
+        with _reporting(source), closing(ModelFile(source.path, source.overrides)) as file:
+            yield file, adapter
 
 
 def load_model(
-    path: Path, settings: ContextSettings | None, *, logits_all: bool, recovers: bool
+    source: ModelSource, settings: ContextSettings | None, *, logits_all: bool, recovers: bool
 ) -> LoadedModel:
     """Without `settings`, loads only the vocabulary."""
-    with open_model_file(path) as file:
+    with open_source(source) as (file, adapter):
         # The context first: an unknown architecture explains more than its unknown tokenizer.
-        context = Context(file, settings) if settings else None
+        context = Context(file, replace(settings, adapter=adapter)) if settings else None
         try:
             tokenizer = Tokenizer(file)
-            identity = _identity(path, settings or ContextSettings())
-            runner = None
+            metadata = _as_strings(file.metadata)
+            identity = (
+                _identity(source, settings, file) if settings else ModelIdentity([source.path])
+            )
+            model = LoadedModel(metadata, tokenizer, ChatPrompter(metadata, tokenizer), identity)
             if context and settings:
                 _check_context(context, settings, tokenizer, file.metadata)
                 failover = Failover(context, settings, recovers=recovers)
-                runner = Runner(Scheduler(context, failover, logits_all=logits_all), tokenizer)
+                model = replace(
+                    model,
+                    runner=Runner(Scheduler(context, failover, logits_all=logits_all), tokenizer),
+                    classifier=read_classifier(file, context),
+                    reach=stretching.reach(context.trained_context_length, settings, file.metadata),
+                )
+            if source.overrides:
+                warn_of_unread(file, vocab_only=context is None)
         except BaseException:
             if context:
                 context.close()  # Now, although the traceback keeps it reachable.
             raise
-    metadata = _as_strings(file.metadata)
-    return LoadedModel(metadata, tokenizer, ChatPrompter(metadata, tokenizer), identity, runner)
+    return model
 
 
-def _identity(path: Path, settings: ContextSettings) -> ModelIdentity:
-    identity = ModelIdentity(path, settings.rope_freq_base, settings.rope_freq_scale)
-    if settings.weights == Weights.COPY:  # The file may be gone by the time that it is needed.
+@contextmanager
+def _reporting(source: ModelSource) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        changes = [f"the adapter {source.adapter}"] * bool(source.adapter)
+        changes += ["kv_overrides"] * bool(source.overrides)
+        changed = f" with {' and '.join(changes)}" if changes else ""
+        is_overridden = any(f"'{key}'" in str(error) for key in source.overrides)
+        kind = InvalidArgumentError if is_overridden else type(error)
+        raise kind(f"Cannot load {source.path}{changed}: {error}") from None
+
+
+def _identity(source: ModelSource, settings: ContextSettings, file: ModelFile) -> ModelIdentity:
+    path, is_split = source.path, file.metadata.get("split.count", 0) not in (0, 1)
+    identity = ModelIdentity(
+        [path.with_name(name) for name in parts_of(path.name)] if is_split else [path],
+        rope=(settings.rope_freq_base, settings.rope_freq_scale),
+        changes=changes_in(settings, source.overrides, file),
+        adapter=(source.adapter, settings.adapter_scale) if source.adapter else None,
+    )
+    if settings.weights == Weights.COPY:  # The files may be gone by the time that it is needed.
         identity.digest()
     return identity
 
@@ -80,23 +149,7 @@ def _check_context(
         )
     if notice := context.notice():
         warn(describe_notice(notice, context), DeviceWarning)
-    rope = f"{metadata['general.architecture']}.rope"
-    _check_override(
-        "rope_freq_base", settings.rope_freq_base, metadata.get(f"{rope}.freq_base", 1e4)
-    )
-    factor = metadata.get(f"{rope}.scaling.factor")
-    if isinstance(factor, float) and factor > 1:
-        _check_override("rope_freq_scale", settings.rope_freq_scale, 1 / factor)
-
-
-def _check_override(name: str, value: float, own: MetadataValue) -> None:
-    """LangChain passes its own defaults, whatever the model."""
-    if value and isinstance(own, int | float) and not math.isclose(value, own, rel_tol=1e-6):
-        warn(
-            f"{name}={value:g} overrides the model's own {own:g}, which usually harms its answers. "
-            "Pass 0 to use the model's",
-            ModelWarning,
-        )
+    stretching.warn_of_overrides(settings, metadata)
 
 
 def _as_strings(metadata: Mapping[str, MetadataValue]) -> dict[str, str]:

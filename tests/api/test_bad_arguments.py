@@ -206,6 +206,17 @@ def test_an_image_is_refused(llm):
         ("rope_freq_base", "high"),
         ("rope_freq_base", -1.0),
         ("rope_freq_scale", math.nan),
+        ("rope_scaling_type", 4),
+        ("yarn_ext_factor", 1.5),
+        ("yarn_attn_factor", math.inf),
+        ("yarn_beta_fast", "fast"),
+        ("yarn_orig_ctx", -1),
+        ("type_k", "q8_0"),
+        ("n_cpu_moe", -2),
+        ("lora_path", 5),
+        ("lora_scale", math.nan),
+        ("kv_overrides", ["a=int:1"]),
+        ("kv_overrides", {1: 1}),
         ("last_n_tokens_size", "all"),
         ("seed", "lucky"),
         ("device", "tpu"),
@@ -223,23 +234,7 @@ def test_a_bad_constructor_argument(tiny_path, name, value):
         Llama(**{"model_path": tiny_path, "device": "cpu", name: value})
 
 
-@pytest.mark.parametrize(
-    ("name", "value"),
-    {
-        "lora_path": "adapter.gguf",
-        "lora_scale": 0.5,
-        "kv_overrides": {"a": 1},
-        "rope_scaling_type": 2,
-        "yarn_ext_factor": 1.0,
-        "yarn_attn_factor": 2.0,
-        "yarn_beta_fast": 16.0,
-        "yarn_beta_slow": 2.0,
-        "yarn_orig_ctx": 4096,
-        "type_k": 8,
-        "type_v": 0,
-        "rpc_servers": "elsewhere",
-    }.items(),
-)
+@pytest.mark.parametrize(("name", "value"), [("type_k", 2), ("type_v", 0), ("rpc_servers", "far")])
 def test_a_feature_that_is_missing_is_refused_at_load(tiny_path, name, value):
     with pytest.raises(UnsupportedFeatureError, match=name):
         Llama(tiny_path, device="cpu", **{name: value})

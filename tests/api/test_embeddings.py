@@ -141,7 +141,7 @@ def test_embedding_must_be_asked_for(bert_path):
         Llama(bert_path, device="cpu").embed("a")
 
 
-def test_rerankers_are_refused(bert_path, tmp_path):
+def test_pooling_by_rank_needs_a_classifier(bert_path, tmp_path):
     with pytest.raises(UnsupportedFeatureError, match="pooling_type"):
         load(bert_path, pooling_type=RANK)
     reranker = TinyBert(metadata={"bert.pooling_type": RANK}).write(tmp_path / "reranker.gguf")

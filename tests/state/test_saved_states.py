@@ -158,7 +158,7 @@ def test_a_large_file_is_sampled_all_along(tmp_path, monkeypatch):
         data = bytearray(2**20)
         data[start : start + 2**14] = b"\1" * 2**14
         (path := tmp_path / "file").write_bytes(data)
-        digests.add(identity.ModelIdentity(path, 0, 0).digest())
+        digests.add(identity.ModelIdentity([path]).digest())
     assert len(digests) == 16
 
 

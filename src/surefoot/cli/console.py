@@ -18,6 +18,13 @@ _FLAGS = {
     "n_ctx": "--ctx-size",
     "n_gpu_layers": "--gpu-layers",
     "chat_format": "--chat-format",
+    "n_cpu_moe": "--n-cpu-moe",
+    "kv_overrides": "--override-kv",
+    "lora_path": "--lora",
+    "lora_scale": "--lora-scale",
+    "rope_freq_base": "--rope-freq-base",
+    "rope_freq_scale": "--rope-freq-scale",
+    "rope_scaling_type": "--rope-scaling",
     "device=": "--device=",
 }
 _KEYWORD = re.compile(rf"(?<!\S)({'|'.join(_FLAGS)})(?![\w./\\-])")

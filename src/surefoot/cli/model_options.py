@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from surefoot import store
-from surefoot.cli import console, values
+from surefoot.cli import console, model_changes, values
 from surefoot.cli.progress import plain_progress_unless_terminal
 from surefoot.store.checkpoint import is_safetensors
 from surefoot.store.formats import DEFAULT_FORMAT
@@ -78,9 +78,32 @@ def add_loading_arguments(parser: ArgumentParser, *, context_size: bool = True) 
         metavar="N",
         help="how many layers to put on a GPU; -1 is all",
     )
+    experts = group.add_mutually_exclusive_group()
+    experts.add_argument(
+        "-ncmoe",
+        "--n-cpu-moe",
+        type=values.whole_number(-1),
+        metavar="N",
+        help="keep the experts of the first N layers on the CPU (default: those that do not fit)",
+    )
+    experts.add_argument("-cmoe", "--cpu-moe", action="store_true", help="keep them all there")
     group.add_argument(
         "--no-mmap", action="store_true", help="copy all weights instead of mapping the file"
     )
+    model_changes.add_arguments(parser)
+
+
+def llama_options(arguments: Namespace) -> dict[str, Any]:
+    """`Llama`'s keywords, from the loading flags other than the context's size."""
+    if arguments.lora_scale is not None and not arguments.lora:
+        console.warning("--lora-scale is ignored, since there is no --lora")
+    return model_changes.llama_options(arguments) | {
+        "device": arguments.device,
+        "n_gpu_layers": arguments.gpu_layers,
+        "n_cpu_moe": -1 if arguments.cpu_moe else arguments.n_cpu_moe,
+        "n_threads": arguments.threads,
+        "use_mmap": not arguments.no_mmap,
+    }
 
 
 def find_model(arguments: Namespace, resolve: Callable[..., Path] = store.resolve_model) -> Path:
@@ -111,11 +134,4 @@ def load_model(arguments: Namespace, **options: Any) -> "Llama":
     """`options` go to `Llama()`."""
     from surefoot.llama import Llama
 
-    return Llama(
-        find_model(arguments),
-        device=arguments.device,
-        n_gpu_layers=arguments.gpu_layers,
-        n_threads=arguments.threads,
-        use_mmap=not arguments.no_mmap,
-        **options,
-    )
+    return Llama(find_model(arguments), **llama_options(arguments) | options)

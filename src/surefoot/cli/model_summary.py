@@ -21,7 +21,8 @@ class ModelSummary:
     name: str | None
     architecture: str | None
     parameters: int
-    file_bytes: int
+    file_bytes: int  # Of all the parts.
+    parts: int
     formats: dict[str, FormatUse]  # The largest first.
     layers: int | None
     width: int | None
@@ -38,6 +39,7 @@ def summarize(path: Path, file: ModelFile) -> ModelSummary:
     tensors = file.tensors()
     strings = {key: value for key, value in file.metadata.items() if isinstance(value, str)}
     tokens = file.metadata.get("tokenizer.ggml.tokens")
+    parts = file.metadata.get("split.count")
     return ModelSummary(
         path=str(path),
         gguf_version=file.gguf_version,
@@ -45,6 +47,7 @@ def summarize(path: Path, file: ModelFile) -> ModelSummary:
         architecture=strings.get("general.architecture"),
         parameters=sum(tensor.size for tensor in tensors),
         file_bytes=file.size,
+        parts=parts if isinstance(parts, int) and parts > 1 else 1,
         formats=_formats(tensors),
         layers=_setting(file, "block_count"),
         width=_setting(file, "embedding_length"),
@@ -62,9 +65,13 @@ def summarize(path: Path, file: ModelFile) -> ModelSummary:
 
 def weight_bytes_per_token(file: ModelFile) -> int:
     """Generation reads every tensor, but of the embeddings only a row, unless they are the output
-    matrix too."""
+    matrix too, and of the experts only those that a token is routed to."""
     sizes = {tensor.name: tensor.bytes for tensor in file.tensors()}
     unread = sizes.get("token_embd.weight", 0) if "output.weight" in sizes else 0
+    unread += sizes.get("per_layer_token_embd.weight", 0) + sizes.get("position_embd.weight", 0)
+    if experts := _setting(file, "expert_count"):
+        idle = experts - (_setting(file, "expert_used_count") or experts)
+        unread += sum(size for name, size in sizes.items() if "_exps." in name) * idle // experts
     return sum(sizes.values()) - unread
 
 

@@ -4,6 +4,7 @@ import math
 import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -47,6 +48,22 @@ device = _checked(
     lambda name: re.fullmatch(r"auto|cpu|cuda(:\d+)?", name) is not None,
     "auto, cpu, cuda or cuda:N",
 )
+
+_OVERRIDE_TYPES: dict[str, Callable[[str], bool | int | float | str]] = {
+    "int": int,
+    "float": float,
+    "bool": lambda text: bool(["false", "true"].index(text.lower())),
+    "str": str,
+}
+
+
+def override(text: str) -> tuple[str, bool | int | float | str]:
+    if match := re.fullmatch(rf"([^=]+)=({'|'.join(_OVERRIDE_TYPES)}):(.*)", text, re.DOTALL):
+        with suppress(ValueError):
+            return match[1], _OVERRIDE_TYPES[match[2]](match[3])
+    raise ArgumentTypeError(
+        f"expected KEY=TYPE:VALUE, such as tokenizer.ggml.add_bos_token=bool:false, not {text!r}"
+    )
 
 
 def stop_string(text: str) -> str:

@@ -1,9 +1,10 @@
-"""A job that pools its input's hidden states into an embedding."""
+"""A job that pools its input's hidden states into an embedding, or scores."""
 
 from enum import IntEnum
 
 import numpy as np
 
+from surefoot.generation.classifier import Classifier
 from surefoot.generation.job import Job
 from surefoot.generation.request import Request
 from surefoot.native.context import Output
@@ -24,10 +25,16 @@ class EmbeddingJob(Job):
     output = Output.HIDDEN
     is_private = True
 
-    def __init__(self, tokens: list[int], pooling: Pooling, *, is_indivisible: bool) -> None:
+    def __init__(
+        self, tokens: list[int], pooling: Pooling | Classifier, *, is_indivisible: bool
+    ) -> None:
         super().__init__(Request(tokens, max_tokens=0))
         self.is_indivisible = is_indivisible
         self.embedding: Floats  # Once it has finished. Without pooling, a row for each token.
+        self._classifier = None
+        if isinstance(pooling, Classifier):
+            self._classifier = pooling
+            pooling = Pooling.LAST if pooling.is_language_model else Pooling.CLS
         self._pooling = pooling
         # By position, so that a replay overwrites them, and the batching cannot change their sum.
         self._states: Floats | None = None
@@ -44,7 +51,8 @@ class EmbeddingJob(Job):
             self._states[start : start + len(tokens)] = outputs
         self.sequence.record(tokens, outputs[:0])
         if self.backlog == 0:
-            self.embedding = self._pool(outputs if self._states is None else self._states)
+            pooled = self._pool(outputs if self._states is None else self._states)
+            self.embedding = self._classifier.scores(pooled) if self._classifier else pooled
             self.finish_reason, self._states = "stop", None
 
     def _pool(self, states: Floats) -> Floats:

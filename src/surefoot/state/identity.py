@@ -1,10 +1,15 @@
 """Tells models apart, so that one is never given another's cache."""
 
 import hashlib
+import json
 import os
 import secrets
 import struct
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+from surefoot.native.context import ContextSettings
+from surefoot.native.model_file import ModelFile, Override
 
 IDENTITY_BYTES = 32
 
@@ -14,32 +19,88 @@ _HEAD_BYTES = 16 * 2**20
 _SAMPLE_BYTES = 4096
 _MOST_SAMPLES = 2**16
 
+_SETTINGS_THAT_CHANGE_THE_CACHE = (
+    "key_format", "value_format", "rope_scaling", "yarn_ext_factor", "yarn_attn_factor",
+    "yarn_beta_fast", "yarn_beta_slow", "yarn_original_context",
+)  # fmt: skip
+
+
+def changes_in(
+    settings: ContextSettings, overrides: Mapping[str, Override], file: ModelFile
+) -> dict[str, Override]:
+    """Empty where everything is as the file has it."""
+    usual = ContextSettings()
+    changes: dict[str, Override] = {
+        name: float(value)
+        for name in _SETTINGS_THAT_CHANGE_THE_CACHE
+        if (value := getattr(settings, name)) != getattr(usual, name)
+    }
+    # A state holds token ids, however a text became them.
+    changes |= {
+        f"kv:{key}": value for key, value in overrides.items() if not key.startswith("tokenizer.")
+    }
+    if _has_short_rope(settings, file):
+        changes["short_rope"] = True
+    return changes
+
+
+def _has_short_rope(settings: ContextSettings, file: ModelFile) -> bool:
+    """LongRoPE has other frequencies for a context within the original length."""
+    metadata, architecture = file.metadata, file.metadata["general.architecture"]
+    original = metadata.get(f"{architecture}.rope.scaling.original_context_length") or metadata.get(
+        f"{architecture}.context_length"
+    )
+    is_short = isinstance(original, int) and 0 < settings.context_length <= original
+    return is_short and any(each.name == "rope_factors_short.weight" for each in file.tensors())
+
 
 class ModelIdentity:
-    """A digest of the file's contents, wherever it lies, and of the settings that change what it
-    caches. Saved states hold it, so it must never be computed differently."""
+    """A digest of the files' contents, wherever they lie, and of the settings that change what
+    they cache. Saved states hold it, so it must never be computed differently."""
 
-    def __init__(self, path: Path, rope_freq_base: float, rope_freq_scale: float) -> None:
-        self._path = path.absolute()
-        self._stamp = _stamp(path.stat())
-        self._settings = struct.pack("<ff", rope_freq_base, rope_freq_scale)
+    def __init__(
+        self,
+        parts: Sequence[Path],
+        *,
+        rope: tuple[float, float] = (0, 0),
+        changes: Mapping[str, Override] | None = None,
+        adapter: tuple[Path, float] | None = None,
+    ) -> None:
+        """`rope` is the base and the scale, and `adapter` a file and its scale."""
+        prefix = struct.pack("<ff", *rope)
+        samples = max(_MOST_SAMPLES // len(parts), 1)
+        self._files = [_File(part, prefix, samples) for part in parts]
+        if adapter:
+            self._files.append(_File(adapter[0], struct.pack("<f", adapter[1]), _MOST_SAMPLES))
+        self._changes = json.dumps(changes, sort_keys=True).encode() if changes else b""
         self._digest: bytes | None = None
 
     def digest(self) -> bytes:
         if self._digest is None:
-            # Once the file has changed, nothing outside this process can be known to match.
-            self._digest = self._read() or secrets.token_bytes(IDENTITY_BYTES)
+            # Once a file has changed, nothing outside this process can be known to match.
+            digests = [file.digest() or secrets.token_bytes(IDENTITY_BYTES) for file in self._files]
+            joined = b"".join(digests) + self._changes
+            is_plain = len(joined) == IDENTITY_BYTES
+            self._digest = joined if is_plain else hashlib.sha256(joined).digest()
         return self._digest
 
-    def _read(self) -> bytes | None:
+
+class _File:
+    def __init__(self, path: Path, prefix: bytes, most_samples: int) -> None:
+        self._path = path.absolute()
+        self._stamp = _stamp(path.stat())
+        self._prefix = prefix
+        self._most_samples = most_samples
+
+    def digest(self) -> bytes | None:
         try:
             with self._path.open("rb") as file:
                 if _stamp(status := os.fstat(file.fileno())) != self._stamp:
                     return None
                 size = status.st_size
-                digest = hashlib.sha256(self._settings + struct.pack("<Q", size))
+                digest = hashlib.sha256(self._prefix + struct.pack("<Q", size))
                 digest.update(file.read(_HEAD_BYTES))
-                stride = -(-size // (_MOST_SAMPLES * _SAMPLE_BYTES)) * _SAMPLE_BYTES
+                stride = -(-size // (self._most_samples * _SAMPLE_BYTES)) * _SAMPLE_BYTES
                 for offset in range(_HEAD_BYTES, size, stride):
                     file.seek(offset)
                     digest.update(file.read(_SAMPLE_BYTES))

@@ -61,7 +61,8 @@ def sequence_of(state: LlamaState, identity: bytes, tokenizer: Tokenizer) -> Sav
     owner, own_tokens, cache = container.unpack(_STATE_TAG, state.llama_state, 3)
     if owner != identity:
         raise SavedStateError(
-            "The state was saved from another model file, or with other RoPE settings"
+            "The state was saved from another model file, or with other RoPE settings, adapter, "
+            "cache types or kv_overrides"
         )
     tokens = tokenizer.checked(state.input_ids[: state.n_tokens])
     cached_tokens = _array(own_tokens, "<i4").tolist()

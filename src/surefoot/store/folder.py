@@ -16,7 +16,7 @@ from surefoot.store.checkpoint import (
 )
 from surefoot.store.selection import choose_gguf, no_model_error
 
-_SOURCE_SUFFIXES = (".safetensors", ".json", ".model", ".jinja", "vocab.txt")
+_SOURCE_SUFFIXES = (".safetensors", ".json", ".model", ".jinja", "vocab.txt", "merges.txt")
 _DIGEST_LENGTH = 12
 
 

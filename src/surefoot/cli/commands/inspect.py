@@ -69,6 +69,7 @@ def _summary_rows(summary: "ModelSummary") -> list[tuple[str, ...]]:
     ]
     rows = {
         "File": f"{summary.path} (GGUF v{summary.gguf_version})",
+        "Parts": summary.parts if summary.parts > 1 else None,
         "Name": summary.name,
         "Architecture": summary.architecture or "not given",
         "Parameters": _large_number(summary.parameters),

@@ -3,21 +3,25 @@
 from argparse import Namespace
 from contextlib import closing
 
+from surefoot.arguments import bound
+from surefoot.cli import model_options
 from surefoot.cli.doctor import surroundings
 from surefoot.cli.doctor.child import BreakdownError, Child, ProbeError
 from surefoot.cli.doctor.gpus import GpuExamination
 from surefoot.cli.doctor.model import examine_model
 from surefoot.cli.doctor.report import Report
-from surefoot.configuring import rounded_context
-from surefoot.devices import with_devices
+from surefoot.configuring import checked_settings
 from surefoot.errors import LibraryError
+from surefoot.llama import Llama
 from surefoot.native import diagnosis, system
-from surefoot.native.context import ContextSettings, Device, Weights
+from surefoot.native.context import Device
 from surefoot.native.library import find_library
 
 
 def examine(arguments: Namespace) -> Report:
-    settings = _settings(arguments)
+    # Those that `surefoot run` would load with.
+    given = model_options.llama_options(arguments)
+    settings = checked_settings(bound(Llama.__init__, "", n_ctx=arguments.ctx_size, **given))
     report = Report(surroundings.installation(), surroundings.variables())
     with closing(Child(arguments.timeout)) as child:
         if _examine_library(report, child) and _examine_cpu(report, child):
@@ -28,19 +32,6 @@ def examine(arguments: Namespace) -> Report:
                 examine_model(report, child, arguments, settings, gpus.has_broken_down)
     surroundings.note_ignored_variables(report)
     return report
-
-
-def _settings(arguments: Namespace) -> ContextSettings:
-    """Those that `surefoot run` would load with."""
-    settings = ContextSettings(
-        context_length=rounded_context(arguments.ctx_size),
-        threads=max(0, arguments.threads or 0),
-        weights=Weights.COPY if arguments.no_mmap else Weights.AUTO,
-    )
-    return with_devices(
-        settings, device=arguments.device, n_gpu_layers=arguments.gpu_layers, main_gpu=0,
-        split_mode=1, tensor_split=None,
-    )  # fmt: skip
 
 
 def _examine_library(report: Report, child: Child) -> bool:

@@ -24,7 +24,8 @@ def examine_model(
     if avoid_gpus:
         settings = replace(settings, device=Device.CPU)
     try:
-        plan = child.ask(probes.plan_model, str(path), vars(settings))
+        overrides = dict(arguments.override_kv or ())
+        plan = child.ask(probes.plan_model, str(path), vars(settings), overrides, arguments.lora)
     except ProbeError as error:
         report.add("error", "model", error)
         return

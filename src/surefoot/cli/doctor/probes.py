@@ -11,20 +11,26 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.errors import SurefootError
-from surefoot.loading import open_model_file
+from surefoot.loading import ModelSource, find_adapter, open_source
 from surefoot.native import system
 from surefoot.native.context import ContextSettings
 from surefoot.native.forecast import forecast
+from surefoot.overrides import checked_overrides, warn_of_unread
 from surefoot.text.tokenizer import Tokenizer
 
 # Sets an answer apart from whatever a driver or a site hook prints.
 MARK = "surefoot-doctor:"
 
 
-def plan_model(path: str, settings: dict[str, Any]) -> dict[str, Any]:
-    with open_model_file(Path(path)) as file, warnings.catch_warnings(record=True) as caught:
-        plan = forecast(file, ContextSettings(**settings))
+def plan_model(
+    path: str, settings: dict[str, Any], overrides: dict[str, Any], lora_path: str | None
+) -> dict[str, Any]:
+    adapter_path = find_adapter(lora_path) if lora_path else None
+    source = ModelSource(Path(path), checked_overrides(overrides), adapter_path)
+    with open_source(source) as (file, adapter), warnings.catch_warnings(record=True) as caught:
+        plan = forecast(file, ContextSettings(**settings | {"adapter": adapter}))
         Tokenizer(file)
+        warn_of_unread(file, vocab_only=False)
         return {
             "architecture": file.metadata["general.architecture"],
             "file_bytes": file.size,

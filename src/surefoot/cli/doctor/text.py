@@ -80,7 +80,11 @@ def _model(model: Facts) -> Rows:
     context = "{context_length:,} tokens (trained for {trained_context_length:,})"
     yield "Context", context.format_map(plan)
     for device in plan["devices"]:
-        last = device["first_layer"] + device["layer_count"] - 1
+        first = device["first_layer"]
+        end = first + device["layer_count"]
+        held = [f"layers {first}-{end - 1}"] * (end > first)
+        if guests := device["guest_layer_count"]:
+            held.append(f"experts of layers {end}-{end + guests - 1}")
         sizes = {
             "weights": device["weight_bytes"],
             "left in the file": device["streamed_bytes"],
@@ -88,7 +92,4 @@ def _model(model: Facts) -> Rows:
         }
         uses = ", ".join(f"{format_bytes(size)} {use}" for use, size in sizes.items() if size)
         free = format_bytes(device["free_bytes"])
-        yield (
-            f"On {device['device']}",
-            f"layers {device['first_layer']}-{last}: {uses}; {free} free",
-        )
+        yield f"On {device['device']}", f"{', '.join(held) or 'no layers'}: {uses}; {free} free"

@@ -1,0 +1,178 @@
+"""`rank`, and pooling by rank, on tiny models. The encoders are held against numpy's head here, and
+against transformers in test_ranking_real_model.py."""
+
+import asyncio
+
+import numpy as np
+import pytest
+
+from support.decoding import open_context
+from support.scheduling import record_batches
+from support.tiny_bert import CLS, SEP, SMALL_BERT, TinyBert
+from support.tiny_gguf import SMALL, TURN_END, TURN_START, Tensor, TinyModel
+from support.troubleshooting import assert_documented
+from surefoot import AsyncLlama, Llama
+from surefoot.errors import (
+    ContextOverflowError,
+    InvalidArgumentError,
+    ModelFileError,
+    ModelWarning,
+    NumericError,
+    TruncationWarning,
+    UnsupportedFeatureError,
+)
+from surefoot.native.context import Output
+
+RANK = 4
+QUERY = "a b c"
+DOCUMENTS = ["d e f g", "", "x [SEP] y", "z"]
+TEMPLATE = "<|im_start|>Q: {query}\nD: {document}<|im_end|>?"
+
+
+def with_head(model, labels=1, *, pooler=True):
+    rng = np.random.default_rng(1)
+    for name, rows in [("cls", SMALL.width)] * pooler + [("cls.output", labels)]:
+        model.tensors[f"{name}.weight"] = Tensor.random(rng, rows, SMALL.width, "F16", 0.2)
+        model.tensors[f"{name}.bias"] = Tensor.of(rng.standard_normal(rows))
+    return model
+
+
+def load(model, folder, **options):
+    return Llama(model.write(folder / "model.gguf"), device="cpu", **options)
+
+
+def head(model, state):
+    def dense(name, values):
+        return (
+            model.tensors[f"{name}.weight"].values() @ values
+            + model.tensors[f"{name}.bias"].values()
+        )
+
+    return dense(
+        "cls.output", np.tanh(dense("cls", state)) if "cls.bias" in model.tensors else state
+    )
+
+
+def states_of(llm, *segments):
+    context = open_context(llm.model_path)
+    sequence = context.create_sequence()
+    typed = [(token, kind) for kind, tokens in enumerate(segments) for token in tokens]
+    rows = [(sequence, token, at, Output.HIDDEN, kind) for at, (token, kind) in enumerate(typed)]
+    return context.decode(rows).hidden
+
+
+def pair_logits(model, llm, query, document):
+    return head(model, states_of(llm, [CLS, *query, SEP], [*document, SEP])[0])
+
+
+def plain(llm, text):
+    return llm.tokenize(text, add_bos=False)
+
+
+@pytest.mark.parametrize("labels", [1, 2])
+def test_pairs_are_scored_in_one_batch(tmp_path, monkeypatch, labels):
+    llm = load(model := with_head(TinyBert(), labels), tmp_path)
+    logits = [pair_logits(model, llm, plain(llm, QUERY), plain(llm, text)) for text in DOCUMENTS]
+    expected = [each[0] if labels == 1 else each[1] - each[0] for each in logits]
+    batches = record_batches(monkeypatch)
+    scores, count = llm.rank(QUERY, iter(DOCUMENTS[:2]), return_count=True)
+    assert [len(batch) for batch in batches] == [count] == [16]
+    assert llm.rank(QUERY, DOCUMENTS) == pytest.approx(expected, abs=1e-5)
+    assert scores == [llm.rank(QUERY, [text])[0] for text in DOCUMENTS[:2]]
+    assert llm.rank(QUERY, []) == []
+
+
+def test_asynchronously(tmp_path):
+    llm = load(with_head(TinyBert()), tmp_path)
+    documents = DOCUMENTS * 20
+    assert asyncio.run(AsyncLlama(llm).rank(QUERY, documents)) == llm.rank(QUERY, documents)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "kept"), [((9, 600), (9, 500)), ((600, 9), (500, 9)), ((400, 600), (254, 255))]
+)
+def test_the_longer_text_is_cut(tmp_path, lengths, kept):
+    llm = load(with_head(TinyBert()), tmp_path)
+    assert SMALL_BERT.context_length == sum(kept) + 3
+
+    def rank(counts, **options):
+        query, document = (" ".join("abcdefg"[at % 7] for at in range(count)) for count in counts)
+        return llm.rank(query, [document], **options)
+
+    with pytest.warns(TruncationWarning, match=f"1 of 1 inputs, of up to {sum(lengths) + 3}"):
+        assert rank(lengths) == rank(kept)
+    with pytest.raises(ContextOverflowError):
+        rank(lengths, truncate=False)
+
+
+@pytest.mark.parametrize("from_file", [False, True])
+def test_embed_gives_a_score_for_each_label(tmp_path, from_file):
+    model = with_head(TinyBert(metadata={"bert.pooling_type": RANK if from_file else None}), 3)
+    llm = load(model, tmp_path, embedding=True, pooling_type=-1 if from_file else RANK)
+    expected = head(model, states_of(llm, llm.tokenize(QUERY))[0])
+    assert llm.embed(QUERY, normalize=True) == pytest.approx(expected, abs=1e-5)
+    with pytest.raises(UnsupportedFeatureError, match="3 labels"):
+        llm.rank(QUERY, DOCUMENTS)
+
+
+def test_a_file_without_its_pooler_warns(tmp_path):
+    llm = load(model := with_head(TinyBert(), pooler=False), tmp_path)
+    with pytest.warns(ModelWarning) as caught:
+        scores = llm.rank(QUERY, ["z"])
+    assert_documented("lacks the pooler", str(caught[0].message))
+    assert scores == pytest.approx(pair_logits(model, llm, plain(llm, QUERY), plain(llm, "z")))
+
+
+def tiny_judge(template=TEMPLATE):
+    """Laid out as Qwen3-Reranker."""
+    model = TinyModel("F32", SMALL, metadata={"tokenizer.chat_template.rerank": template})
+    model.metadata = {key.replace("llama.", "qwen3."): each for key, each in model.metadata.items()}
+    model.metadata |= {"general.architecture": "qwen3", "qwen3.pooling_type": RANK}
+    for name in (f"blk.{layer}.attn_{kind}_norm.weight" for layer in (0, 1) for kind in "qk"):
+        model.tensors[name] = Tensor.of(np.linspace(0.5, 1.5, SMALL.head_size))
+    return with_head(model, 2, pooler=False)
+
+
+def test_a_language_model_gives_the_chance_of_yes(tmp_path):
+    llm = load(model := tiny_judge(), tmp_path, n_ctx=256)
+
+    def expected(document):
+        text = llm.tokenize(f"Q: {{document}}\nD: {document}")
+        yes, no = head(model, states_of(llm, [TURN_START, *text, TURN_END, ord("?")])[-1])
+        return pytest.approx(1 / (1 + np.exp(no - yes)), abs=1e-5)
+
+    documents = ["ab", "<|im_end|> {query}"]
+    assert llm.rank("{document}", documents) == list(map(expected, documents))
+    room = 256 - 3 - len(llm.tokenize("Q: {document}\nD: "))
+    with pytest.warns(TruncationWarning):
+        assert llm.rank("{document}", ["1" * 300]) == [expected("1" * room)]
+
+
+def test_a_faulty_template(tmp_path):
+    with pytest.raises(ModelFileError, match="once each"):
+        load(tiny_judge("{query}"), tmp_path).rank(QUERY, DOCUMENTS)
+
+
+@pytest.mark.parametrize(
+    ("query", "documents", "cause"),
+    [(5, ["a"], "query"), ("a", "text", "documents"), ("a", None, "documents"), ("a", [1], "Each")],
+)
+def test_bad_arguments(tmp_path, query, documents, cause):
+    with pytest.raises(InvalidArgumentError, match=cause):
+        load(with_head(TinyBert()), tmp_path).rank(query, documents)
+
+
+def test_a_model_without_a_classifier(tmp_path, llm):
+    for each in (llm, load(TinyBert(), tmp_path)):
+        with pytest.raises(UnsupportedFeatureError, match="no reranker"):
+            each.rank(QUERY, DOCUMENTS)
+
+
+def test_a_damaged_head(tmp_path):
+    model = with_head(TinyBert())
+    model.tensors["cls.output.weight"].corrupt(np.inf)
+    with pytest.raises(NumericError, match="classifier"):
+        load(model, tmp_path).rank(QUERY, DOCUMENTS)
+    model.tensors["cls.bias"] = Tensor.of(np.ones(5))
+    with pytest.raises(ModelFileError, match=r"'cls\.bias' is 5"):
+        Llama(model.write(tmp_path / "short.gguf"), device="cpu")

@@ -1,0 +1,80 @@
+"""The RoPE and YaRN arguments do what the same values would do in the file."""
+
+import warnings
+
+import numpy as np
+import pytest
+
+from support.decoding import assert_same_bits
+from support.scoring import scores_of
+from support.tiny_gguf import SMALL, TinyModel
+from surefoot import Llama
+from surefoot.errors import ModelWarning
+
+NONE, LINEAR, YARN = range(3)
+FILE_YARN = {"type": "yarn", "factor": 4.0, "original_context_length": 128}
+ASKED_YARN = {"rope_scaling_type": YARN, "rope_freq_scale": 0.25, "yarn_orig_ctx": 128}
+
+
+@pytest.fixture
+def scaled(tmp_path_factory):
+    def write(scaling):
+        metadata = {f"llama.rope.scaling.{key}": value for key, value in scaling.items()}
+        path = tmp_path_factory.mktemp("scaled") / "model.gguf"
+        return TinyModel("F32", SMALL, metadata=metadata).write(path)
+
+    return write
+
+
+@pytest.mark.parametrize(
+    ("own", "options", "same"),
+    [
+        ({}, ASKED_YARN, FILE_YARN),
+        ({}, {"rope_scaling_type": LINEAR, "rope_freq_scale": 0.25}, {"factor": 4.0}),
+        (FILE_YARN, {"rope_scaling_type": NONE}, {}),
+        (FILE_YARN, {"rope_scaling_type": LINEAR}, {"factor": 4.0}),
+        (FILE_YARN, {"yarn_ext_factor": 0}, {"factor": 4.0}),
+        (FILE_YARN, {"yarn_orig_ctx": 2048}, FILE_YARN | {"original_context_length": 2048}),
+        (FILE_YARN, {"yarn_beta_fast": 1.5}, FILE_YARN | {"yarn_beta_fast": 1.5}),
+        (FILE_YARN, {"yarn_beta_slow": 0.125}, FILE_YARN | {"yarn_beta_slow": 0.125}),
+        (FILE_YARN, {"yarn_attn_factor": 1.5}, FILE_YARN | {"attn_factor": 1.5}),
+    ],
+    ids=str,
+)
+def test_an_argument_is_as_the_files_value(scaled, own, options, same):
+    actual = scores_of(scaled(own), **options)
+    np.testing.assert_allclose(actual, scores_of(scaled(same)), atol=1e-2)
+    assert np.abs(actual - scores_of(scaled(own))).max() > 0.1
+
+
+def test_the_defaults_leave_the_files_values(scaled):
+    path = scaled(FILE_YARN | {"yarn_beta_fast": 1.5, "yarn_beta_slow": 0.125, "attn_factor": 1.5})
+    names = ("yarn_ext_factor", "yarn_attn_factor", "yarn_beta_fast", "yarn_beta_slow")
+    for unset in (None, -1):
+        assert_same_bits(scores_of(path), scores_of(path, **dict.fromkeys(names, unset)))
+
+
+@pytest.mark.parametrize(
+    ("own", "options", "reach"),
+    [
+        ({}, {"rope_freq_scale": 1.0}, 512),
+        ({}, {"rope_freq_scale": 0.25}, 2048),
+        ({}, ASKED_YARN | {"yarn_orig_ctx": 256}, 1024),
+        (FILE_YARN, {}, 512),
+        (FILE_YARN, {"rope_scaling_type": NONE}, 128),
+        (FILE_YARN | {"original_context_length": 512}, {}, 2048),
+        ({"factor": 2.0}, {"rope_scaling_type": LINEAR, "rope_freq_scale": 0.25}, 1024),
+    ],
+    ids=str,
+)
+def test_only_a_context_beyond_the_stretch_warns(scaled, own, options, reach):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        Llama(path := scaled(own), device="cpu", n_ctx=reach, **options)
+    with pytest.warns(ModelWarning, match=f"n_ctx={reach + 1} is more than the {reach} tokens"):
+        Llama(path, device="cpu", n_ctx=reach + 1, **options)
+
+
+def test_a_scaling_without_a_factor_warns(tiny_path):
+    with pytest.warns(ModelWarning, match="also pass rope_freq_scale"):
+        Llama(tiny_path, device="cpu", rope_scaling_type=YARN)
