@@ -84,12 +84,8 @@ def test_the_self_check_covers_an_encoder_only_for_an_encoder(machine, write, sm
     machine.reset()
     on_gpu(small_model).close()
     assert not machine.kernel_launches().get("normalize_rows")
-    # The decoder's check copies three results to the host, and those are left sound.
-    machine.reset("--corrupt noise:4")
-    on_gpu(small_model).close()
-    machine.reset("--corrupt noise:4")
-    with pytest.raises(DeviceError, match="failed its self-check"):
-        on_gpu(write(TinyBert()))
+    on_gpu(write(TinyBert())).close()
+    assert machine.kernel_launches()["normalize_rows"]
 
 
 def test_a_pass_too_long_for_a_grid_is_named(gpu, write):

@@ -166,8 +166,8 @@ def test_layers_that_do_not_fit_are_not_skipped_in_silence(machine, large_model)
 
 
 def test_heads_too_large_for_the_kernels_are_named(machine, write):
-    path = write(TinyModel("F32", Shape(width=32, hidden=32, heads=1, kv_heads=1, head_size=264)))
-    with pytest.warns(DeviceWarning, match="CPU, because the model's attention heads have 264"):
+    path = write(TinyModel("F32", Shape(width=32, hidden=32, heads=1, kv_heads=1, head_size=520)))
+    with pytest.warns(DeviceWarning, match="CPU, because the model's attention heads have 520"):
         Llama(path).close()
 
 

@@ -34,6 +34,7 @@ struct Launch {
 struct Outcome {
     int code = 0;
     std::string message;
+    uint64_t loaded_bytes = 0;
 };
 
 struct Twin {

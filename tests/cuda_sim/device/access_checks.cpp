@@ -223,6 +223,7 @@ template <size_t Bytes>
             if (!is_before(record->write, progress.launch_start)) fail_stale_load(offset);
         }
     }
+    progress.loaded_bytes += Bytes;
     Loaded loaded = {};
     std::memcpy(&loaded, pointer, Bytes);
     return loaded;

@@ -168,6 +168,7 @@ Outcome run_launch(const Launch& launch) {
     grid_extent = launch.grid;
     block_extent = launch.block;
     outcome = {};
+    progress.loaded_bytes = 0;
     chance.seed(launch.seed * 0x9E3779B97F4A7C15U >> 33);
 
     const int threads = static_cast<int>(launch.block.count());
@@ -183,6 +184,7 @@ Outcome run_launch(const Launch& launch) {
         block_index = index_in(launch.grid, block);
         if (!run_block(threads)) break;
     }
+    outcome.loaded_bytes = progress.loaded_bytes;
     return outcome;
 }
 

@@ -53,6 +53,7 @@ struct Object {
     X(peer_copies);     \
     X(memsets);         \
     X(allocs);          \
+    X(loaded_bytes);    \
     X(calls);           \
     X(faults);          \
     X(reclaimed);       \
