@@ -54,7 +54,7 @@ class RankCall:
             if len(tokens) > context.context_length:
                 tokens, second_segment = pairs.cut(text, context.context_length)
             job = EmbeddingJob(tokens, self._classifier, is_indivisible=not context.is_causal)
-            job.second_segment = second_segment
+            job.second_segment = second_segment if self._classifier.has_token_types else None
             self.jobs.append(job)
 
     def run(self) -> "RankCall":

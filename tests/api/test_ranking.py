@@ -1,15 +1,16 @@
-"""`rank`, and pooling by rank, on tiny models. The encoders are held against numpy's head here, and
-against transformers in test_ranking_real_model.py."""
+"""`rank`, and pooling by rank, on tiny models."""
 
 import asyncio
 
 import numpy as np
 import pytest
 
+from support import hf_families
 from support.decoding import open_context
 from support.scheduling import record_batches
 from support.tiny_bert import CLS, SEP, SMALL_BERT, TinyBert
-from support.tiny_gguf import SMALL, TURN_END, TURN_START, Tensor, TinyModel
+from support.tiny_gguf import TURN_END, TURN_START, Tensor
+from support.tiny_rerankers import tiny_judge, with_head
 from support.troubleshooting import assert_documented
 from surefoot import AsyncLlama, Llama
 from surefoot.errors import (
@@ -26,15 +27,6 @@ from surefoot.native.context import Output
 RANK = 4
 QUERY = "a b c"
 DOCUMENTS = ["d e f g", "", "x [SEP] y", "z"]
-TEMPLATE = "<|im_start|>Q: {query}\nD: {document}<|im_end|>?"
-
-
-def with_head(model, labels=1, *, pooler=True):
-    rng = np.random.default_rng(1)
-    for name, rows in [("cls", SMALL.width)] * pooler + [("cls.output", labels)]:
-        model.tensors[f"{name}.weight"] = Tensor.random(rng, rows, SMALL.width, "F16", 0.2)
-        model.tensors[f"{name}.bias"] = Tensor.of(rng.standard_normal(rows))
-    return model
 
 
 def load(model, folder, **options):
@@ -42,15 +34,10 @@ def load(model, folder, **options):
 
 
 def head(model, state):
-    def dense(name, values):
-        return (
-            model.tensors[f"{name}.weight"].values() @ values
-            + model.tensors[f"{name}.bias"].values()
-        )
-
-    return dense(
-        "cls.output", np.tanh(dense("cls", state)) if "cls.bias" in model.tensors else state
-    )
+    weights = {name: tensor.values() for name, tensor in model.tensors.items()}
+    if "cls.weight" in weights:
+        state = np.tanh(weights["cls.weight"] @ state + weights["cls.bias"])
+    return weights["cls.output.weight"] @ state + weights.get("cls.output.bias", 0)
 
 
 def states_of(llm, *segments):
@@ -80,6 +67,21 @@ def test_pairs_are_scored_in_one_batch(tmp_path, monkeypatch, labels):
     assert llm.rank(QUERY, DOCUMENTS) == pytest.approx(expected, abs=1e-5)
     assert scores == [llm.rank(QUERY, [text])[0] for text in DOCUMENTS[:2]]
     assert llm.rank(QUERY, []) == []
+
+
+def test_against_transformers(tmp_path):
+    family = hf_families.FAMILIES["bert-reranker"]
+    llm = Llama(family.gguf(tmp_path), device="cpu")
+    scores = llm.rank(hf_families.QUERY, hf_families.DOCUMENTS)
+    assert scores == pytest.approx(family.expected().ravel(), abs=2e-3)
+
+
+def test_a_model_with_one_token_type(tmp_path):
+    model = with_head(TinyBert())
+    model.tensors["token_types.weight"].data = model.tensors["token_types.weight"].data[0]
+    llm = load(model, tmp_path)
+    tokens = [CLS, *plain(llm, QUERY), SEP, *plain(llm, "z"), SEP]
+    assert llm.rank(QUERY, ["z"]) == pytest.approx(head(model, states_of(llm, tokens)[0]), abs=1e-5)
 
 
 def test_asynchronously(tmp_path):
@@ -121,16 +123,6 @@ def test_a_file_without_its_pooler_warns(tmp_path):
         scores = llm.rank(QUERY, ["z"])
     assert_documented("lacks the pooler", str(caught[0].message))
     assert scores == pytest.approx(pair_logits(model, llm, plain(llm, QUERY), plain(llm, "z")))
-
-
-def tiny_judge(template=TEMPLATE):
-    """Laid out as Qwen3-Reranker."""
-    model = TinyModel("F32", SMALL, metadata={"tokenizer.chat_template.rerank": template})
-    model.metadata = {key.replace("llama.", "qwen3."): each for key, each in model.metadata.items()}
-    model.metadata |= {"general.architecture": "qwen3", "qwen3.pooling_type": RANK}
-    for name in (f"blk.{layer}.attn_{kind}_norm.weight" for layer in (0, 1) for kind in "qk"):
-        model.tensors[name] = Tensor.of(np.linspace(0.5, 1.5, SMALL.head_size))
-    return with_head(model, 2, pooler=False)
 
 
 def test_a_language_model_gives_the_chance_of_yes(tmp_path):

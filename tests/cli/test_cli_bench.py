@@ -7,7 +7,10 @@ import gguf
 import pytest
 from cli_process import surefoot
 
+from support.hf_families import FAMILIES
 from surefoot.cli.commands.bench import _time_run
+from surefoot.cli.model_summary import weight_bytes_per_token
+from surefoot.loading import open_model_file
 from surefoot.native.context import Context
 
 
@@ -22,6 +25,15 @@ def test_json_reports_the_best_run(cli_model):
     assert report["weight_bytes_per_token"] == read
     rate = read * report["generation_tokens_per_second"] / 1e9
     assert report["weight_gb_per_second"] == pytest.approx(rate)
+
+
+def test_only_routed_experts_count_as_read(tmp_path):
+    family = FAMILIES["mixtral"]
+    tensors = gguf.GGUFReader(path := family.gguf(tmp_path)).tensors
+    experts = sum(t.n_bytes for t in tensors if "exps" in t.name)
+    others = sum(t.n_bytes for t in tensors if "exps" not in t.name and "embd" not in t.name)
+    with open_model_file(path) as file:
+        assert weight_bytes_per_token(file) == others + experts // 2  # Two of four.
 
 
 def test_text_names_the_kernels_and_a_run_may_fill_the_context(cli_model):

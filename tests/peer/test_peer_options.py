@@ -1,17 +1,23 @@
 """llama.cpp's split files load, and its adapters, overrides, YaRN and rerankers mean the same."""
 
+import json
 import os
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from support.decoding import assert_same_bits
+from support.hf_families import FAMILIES
 from support.peer import in_peer
 from support.scoring import TOKENS, scores_of
 from support.tiny_adapter import TinyAdapter
 from support.tiny_gguf import TinyModel
+from support.tiny_rerankers import tiny_judge
 from surefoot import Llama
 from surefoot.store import convert_model
 
@@ -74,13 +80,65 @@ def test_options_mean_the_same(path, tmp_path):
         assert np.abs(usual - theirs).max() > 0.5, options
 
 
+_CONVERT_ADAPTERS = """
+import runpy, sys
+source, *folders = sys.argv[1:]
+sys.path.insert(0, source)
+for folder in folders:
+    sys.argv[1:] = [f"{folder}/peft", "--base", f"{folder}/merged", "--outtype", "f32"]
+    sys.argv += ["--outfile", f"{folder}/adapter.gguf"]
+    runpy.run_path(f"{source}/convert_lora_to_gguf.py", run_name="__main__")
+"""
+
+
+def write_peft_adapter(family, folder, rank=4, alpha=8):
+    """As PEFT saves one, beside a checkpoint into which it is merged."""
+    file = shutil.copytree(family.folder(), folder / "merged") / "model.safetensors"
+    weights, adapter = safetensors.numpy.load(file.read_bytes()), {}
+    rng = np.random.default_rng(0)
+    for name, weight in weights.items():
+        module = f"base_model.model.{name.removesuffix('.weight')}"
+        is_embedding = "embed_tokens" in name and "lm_head.weight" in weights
+        if is_embedding or name.endswith(("_proj.weight", "lm_head.weight")):
+            rows, columns = weight.T.shape if is_embedding else weight.shape
+            down = rng.standard_normal((rank, columns), np.float32)
+            up = 0.1 * weight.std() * rng.standard_normal((rows, rank), np.float32)
+            key = f"{module}.lora_embedding_%s" if is_embedding else f"{module}.lora_%s.weight"
+            adapter |= {key % "A": down, key % "B": up}
+            weights[name] = weight + alpha / rank * (down.T @ up.T if is_embedding else up @ down)
+    safetensors.numpy.save_file(weights, file)
+    (folder / "peft").mkdir()
+    safetensors.numpy.save_file(adapter, folder / "peft" / "adapter_model.safetensors")
+    (folder / "peft" / "adapter_config.json").write_text(json.dumps({"lora_alpha": alpha}))
+
+
+def test_adapters_that_llama_cpp_converted(tmp_path):
+    source = os.environ.get("SUREFOOT_LLAMA_SOURCE") or pytest.skip("It needs llama.cpp's source")
+    folders = [tmp_path / name for name in ("llama", "qwen3-yarn", "gemma3", "phi3", "granite")]
+    for folder in folders:
+        write_peft_adapter(FAMILIES[folder.name], folder)
+    subprocess.run([sys.executable, "-I", "-c", _CONVERT_ADAPTERS, source, *folders], check=True)
+    for folder in folders:
+        base = FAMILIES[folder.name].gguf(folder)
+        merged = convert_model(folder / "merged", folder / "merged.gguf", weight_format="f32")
+        error = scores_of(base, lora_path=folder / "adapter.gguf") - scores_of(merged)
+        assert np.abs(error).max() < 0.01 * np.abs(scores_of(base) - scores_of(merged)).max(), (
+            folder
+        )
+
+
 def rank_scores(Llama, path, texts):
     llm = Llama(str(path), embedding=True, pooling_type=4, verbose=False, n_threads_batch=1)
     return [llm.embed(text)[0] for text in texts]
 
 
-def test_pooling_by_rank():
-    path = convert_model("cross-encoder/ms-marco-MiniLM-L6-v2", weight_format="f16", progress=False)
+@pytest.mark.parametrize(("kind", "tolerance"), [("bert", 0.02), ("qwen3", 0.001)])
+def test_pooling_by_rank(tmp_path, kind, tolerance):
+    path = tmp_path / "model.gguf"
+    if kind == "bert":
+        convert_model("cross-encoder/ms-marco-MiniLM-L6-v2", path, weight_format="f16")
+    else:
+        tiny_judge().write(path)
     texts = ["What is a goat? A goat is an animal.", "What is a goat? Simmer the soup."]
     ours, theirs = rank_scores(Llama, path, texts), in_peer(rank_scores, path, texts)
-    assert ours == pytest.approx(theirs, abs=0.02)
+    assert ours == pytest.approx(theirs, abs=tolerance)

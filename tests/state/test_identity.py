@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from support.hf_families import FAMILIES
 from support.split_gguf import write_parts
 from support.tiny_adapter import TinyAdapter
 from support.tiny_gguf import SMALL, TinyModel
@@ -57,6 +58,14 @@ def test_options_that_change_no_cached_value(tiny_path):
     options = {"type_k": 1, "lora_scale": 0.5, "n_cpu_moe": 1, "yarn_beta_fast": 32, "n_ctx": 256}
     overrides = {"tokenizer.ggml.add_bos_token": True}
     assert fits(state_of(tiny_path), tiny_path, kv_overrides=overrides, **options)
+
+
+def test_longrope_has_other_keys_in_a_short_context(tmp_path):
+    path = FAMILIES["phi3-longrope"].gguf(tmp_path)
+    options = {"kv_overrides": {"phi3.rope.scaling.original_context_length": 256}}
+    state = state_of(path, **options)
+    assert fits(state, path, n_ctx=512, **options)
+    assert not fits(state, path, n_ctx=256, **options)
 
 
 def test_an_adapter_is_known_by_its_contents(tiny_path, tmp_path):

@@ -29,6 +29,7 @@ class Classifier:
     output: _Dense
     # A language model answers "yes" or "no" after its last token. An encoder's is its first.
     is_language_model: bool
+    has_token_types: bool  # RoBERTa's kind has only one, for both texts of a pair.
 
     @property
     def label_count(self) -> int:
@@ -53,8 +54,8 @@ class Classifier:
 
 
 def read_classifier(file: ModelFile, context: Context) -> Classifier | None:
-    width, is_language_model = context.width, context.has_logits
-    tensors = {tensor.name: tensor for tensor in file.tensors() if tensor.name.startswith("cls.")}
+    width = context.width
+    tensors = {tensor.name: tensor for tensor in file.tensors()}
 
     def decoded(tensor: TensorInfo, rows: int, columns: int) -> _Doubles:
         if not rows or tensor.size != rows * columns or tensor.shape[:1] != (columns,):
@@ -71,7 +72,10 @@ def read_classifier(file: ModelFile, context: Context) -> Classifier | None:
     first, last = tensors.get("cls.weight"), tensors.get("cls.output.weight")
     if last:
         pooler = dense("cls", width) if first else None
-        return Classifier(pooler, dense("cls.output", last.size // width), is_language_model)
-    if first and first.size != width * width:  # A classifier, stored under the pooler's name.
-        return Classifier(None, dense("cls", first.size // width), is_language_model)
-    return None
+        output = dense("cls.output", last.size // width)
+    elif first and first.size != width * width:  # A classifier, stored under the pooler's name.
+        pooler, output = None, dense("cls", first.size // width)
+    else:
+        return None
+    types = tensors.get("token_types.weight")
+    return Classifier(pooler, output, context.has_logits, bool(types and types.size > width))

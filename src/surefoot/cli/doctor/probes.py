@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict, is_dataclass
+from dataclasses import asdict, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ def plan_model(
     adapter_path = find_adapter(lora_path) if lora_path else None
     source = ModelSource(Path(path), checked_overrides(overrides), adapter_path)
     with open_source(source) as (file, adapter), warnings.catch_warnings(record=True) as caught:
-        plan = forecast(file, ContextSettings(**settings | {"adapter": adapter}))
+        plan = forecast(file, replace(ContextSettings(**settings), adapter=adapter))
         Tokenizer(file)
         warn_of_unread(file, vocab_only=False)
         return {
