@@ -43,12 +43,7 @@ _GPT4O = rf"{_cased_words(f'{_CONTRACTION}?')}|{_DIGITS}|{_SYMBOLS}[\r\n/]*|{_SP
 _KIMI_WORDS = _cased_words(f"{_CONTRACTION}?", but=r"&&[^\p{Han}]")
 _KIMI = rf"[\p{{Han}}]+|{_KIMI_WORDS}|{_DIGITS}|{_SYMBOLS}[\r\n]*|{_SPACES}"
 _SEED = rf"{_CONTRACTION}|{_BEFORE_WORD}\p{{L}}+|\p{{N}}{{1}}| ?[^\s\p{{L}}\p{{N}}\r\n]+|{_SPACES}"
-_EXAONE_MOE = (
-    rf"{_CONTRACTION}|{_BEFORE_WORD}(?:\p{{L}}\p{{M}}*(?: \p{{L}}\p{{M}}*)*)+|{DIGIT}"
-    rf"|{_SYMBOLS}[\r\n/]?|\s*[\r\n]|\s+(?!\S)|\s+"
-)
 _BLOOM = " ?[^(\\s|.,!?\u2026\u3002\uff0c\u3001\u0964\u06d4\u060c)]+"
-_THOUSANDS = r"\d{1,3}(?=(?:\d{3})*\b)"
 
 _LINE_BREAK = r"[\r\n]"
 _LAST_SPACES = r"\s+$"
@@ -76,13 +71,12 @@ _DEEPSEEK_V3 = (
 )
 
 # These match every character, so there are no gaps to look for.
-GAPLESS = frozenset({GPT2, LLAMA3, QWEN2, _QWEN35, _TEKKEN, _GPT4O, _KIMI, _SEED, _EXAONE_MOE})
+GAPLESS = frozenset({GPT2, LLAMA3, QWEN2, _QWEN35, _TEKKEN, _GPT4O, _KIMI, _SEED})
 
 # What runs in place of a published pattern, and finds the same words.
 RESPELLED = {
-    # These two start again at every character of a long run, which is quadratic.
+    # This starts again at every character of a long run, which is quadratic.
     _LAST_SPACES: r"(?<!\s)\s++$",
-    _THOUSANDS: r"\G(?<=\d)\d{3}|(?<!\d)\d{1,3}(?=(?:\d{3})*+\b)",
     # Only the newer syntax of `regex` has intersections.
     _KIMI: f"(?V1){_KIMI}",
     # Alternatives are tried in turn, so the commonest word goes first.
@@ -109,7 +103,6 @@ _NAMES = {
     "tekken": PreTokenizer((_TEKKEN,), whole_words=True, adds_bos=True),
     "gpt-4o llama4": PreTokenizer((_GPT4O,), whole_words=True),
     "minimax-m2 kanana2 talkie": PreTokenizer((_GPT4O,)),
-    "tiny_aya cohere2moe": PreTokenizer((_THOUSANDS, _GPT4O)),
     "kimi-k2": PreTokenizer((_KIMI,)),
     "deepseek-llm": PreTokenizer(
         (
@@ -127,7 +120,6 @@ _NAMES = {
     "deepseek-v3 hunyuan-dense joyai-llm hy_v4": PreTokenizer(_DEEPSEEK_V3),
     "minicpm5": PreTokenizer((_DIGITS, LLAMA3.replace(_DIGITS, rf"{DIGIT}+")), whole_words=True),
     "seed-coder": PreTokenizer((_SEED,)),
-    "exaone-moe": PreTokenizer((_EXAONE_MOE,)),
     "laguna": PreTokenizer((r"[^\n]+|\n+", QWEN2)),
     "bloom poro-chat gpt3-finnish": PreTokenizer((_BLOOM,)),
     "viking": PreTokenizer((_BLOOM, DIGIT)),

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from surefoot.errors import InvalidArgumentError
 from surefoot.lazy import lazy_property
@@ -17,8 +17,13 @@ from surefoot.text.words import PatternSplitter
 
 __all__ = ["NO_TOKEN", "Tokenizer"]
 
+Encode = Callable[[bytes], list[int]]
+
 # Unicode's. Python's own also has four control characters.
-_WHITESPACE = "".join(filter(str.isspace, map(chr, [*range(0x1C), *range(0x20, 0x3001)])))
+_WHITESPACE = (
+    "\t\n\v\f\r \x85\xa0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a"
+    "\u2028\u2029\u202f\u205f\u3000"
+)
 
 
 class Tokenizer:
@@ -48,20 +53,16 @@ class Tokenizer:
     ) -> list[int]:
         """`add_bos` adds whichever of BOS and EOS the model expects. `special` lets text spell
         control tokens. No control or user-defined token starts at a byte offset in `literal`."""
-        tokens = [self.bos] if add_bos and self.adds_bos else []
         splitter = self._special_splitter if special else self._added_splitter
         data = text if type(text) is bytes else _to_bytes(text)
-        parts = _split_around(splitter, data, literal) if literal else splitter.split(data)
-        if len(parts) > 1 and (self._roles.strips_left or self._roles.strips_right):
-            self._strip_beside_special(parts)
-        is_special = False
-        for part in parts:
-            if is_special:
-                tokens.append(self._special[part])
-            elif part:
-                plain = self._encode(part)
-                tokens += self._spelled_out(plain) if literal else plain
-            is_special = not is_special
+        if literal:
+            tokens = self._encode_parts(_split_around(splitter, data, literal), self._spell_out)
+        elif splitter.search(data):
+            tokens = self._encode_parts(splitter.split(data), self._encode)
+        else:
+            tokens = self._encode(data) if data else []
+        if add_bos and self.adds_bos:
+            tokens.insert(0, self.bos)
         if add_bos and self.adds_eos:
             tokens.append(self.eos)
         return tokens
@@ -102,24 +103,34 @@ class Tokenizer:
                 )
         return ids
 
-    def _strip_beside_special(self, parts: list[bytes]) -> None:
-        for index in range(1, len(parts), 2):
-            token = self._special[parts[index]]
-            if token in self._roles.strips_left:
-                parts[index - 1] = _to_bytes(_to_str(parts[index - 1]).rstrip(_WHITESPACE))
-            if token in self._roles.strips_right:
-                parts[index + 1] = _to_bytes(_to_str(parts[index + 1]).lstrip(_WHITESPACE))
+    def _encode_parts(self, parts: list[bytes], encode: Encode) -> list[int]:
+        """Special tokens are at the odd places, and plain text between them."""
+        tokens: list[int] = []
+        before = NO_TOKEN
+        specials = [self._special[part] for part in parts[1::2]]
+        for text, after in zip(parts[::2], [*specials, NO_TOKEN], strict=True):
+            if before in self._roles.strips_right:
+                text = _to_bytes(_to_str(text).lstrip(_WHITESPACE))
+            if after in self._roles.strips_left:
+                text = _to_bytes(_to_str(text).rstrip(_WHITESPACE))
+            if text:
+                tokens += encode(text)
+            tokens.append(before := after)
+        tokens.pop()
+        return tokens
 
-    def _spelled_out(self, tokens: list[int]) -> Iterator[int]:
+    def _spell_out(self, text: bytes) -> list[int]:
         """Merging can arrive at a user-defined token too, which is then taken apart again."""
-        for token in tokens:
+        tokens = []
+        for token in self._encode(text):
             piece = self._vocabulary.piece(token)
             is_unknown = self._vocabulary.types[token] == TokenType.UNKNOWN
             if self._special.get(piece) == token and not is_unknown and not piece.isspace():
                 sizes = [len(_to_bytes(character)) for character in _to_str(piece)]
-                yield from self._vocabulary.encode(piece, sizes)
+                tokens += self._vocabulary.encode(piece, sizes)
             else:
-                yield token
+                tokens.append(token)
+        return tokens
 
     @lazy_property
     def _added_splitter(self) -> re.Pattern[bytes]:
@@ -129,7 +140,7 @@ class Tokenizer:
     def _special_splitter(self) -> re.Pattern[bytes]:
         return _splitter(self._special)
 
-    def _encoder(self, settings: Settings, pre: PreTokenizer) -> Callable[[bytes], list[int]]:
+    def _encoder(self, settings: Settings, pre: PreTokenizer) -> Encode:
         """For text without special tokens."""
         encode = self._vocabulary.encode
         if pre.patterns:
