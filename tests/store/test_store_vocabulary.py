@@ -128,6 +128,7 @@ def test_framing_is_what_transformers_does(bpe, adds_bos, adds_eos):
 
 def test_special_ids(bpe):
     edit_json(bpe / "generation_config.json", eos_token_id=[0, 1, 2, 7, 9999], pad_token_id=-1)
+    edit_json(bpe / "generation_config.json", suppress_tokens=[5, 9999])
     (bpe / "special_tokens_map.json").write_text('{"unk_token": {"content": "<|im_start|>"}}')
     vocabulary = Converted(bpe).vocabulary
     assert {key: value for key, value in vocabulary.items() if "_token_id" in key} == {
@@ -138,6 +139,7 @@ def test_special_ids(bpe):
         "eom_token_id": 1,
         "eos_token_ids": [2, 0, 1, 7],
     }
+    assert vocabulary["suppress_tokens"] == [5]
 
 
 def test_added_tokens(bpe):

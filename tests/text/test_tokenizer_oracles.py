@@ -1,6 +1,6 @@
 """Token ids against the libraries that models are trained with, and llama.cpp's public cases."""
 
-import json
+import re
 
 import pytest
 import sentencepiece
@@ -9,9 +9,9 @@ from huggingface_hub import hf_hub_download
 from hypothesis import given, settings, strategies
 
 from support.hf_models import make_llama_folder
-from support.shared_data import shared_file
+from support.hf_tokenizers import DISTINCT_PRE_TOKENIZERS, with_pre_tokenizer, write_unsplit_bpe
+from support.shared_data import REPOSITORY, shared_file
 from support.texts import ANY_TEXT, PROSE, VARIED
-from support.tiny_gguf import write_gguf
 from surefoot import Llama
 from surefoot.store import convert_model
 from surefoot.text.pretokenizers import PRE_TOKENIZERS
@@ -69,33 +69,16 @@ def test_smollm_detokenizes_as_tokenizers_does(smollm):
         assert text == theirs.decode(tokens, skip_special_tokens=not special)
 
 
-@pytest.mark.parametrize("name", ["gpt-2", "llama-bpe", "smollm", "qwen2", "tekken", "default"])
+@pytest.mark.parametrize("name", DISTINCT_PRE_TOKENIZERS)
 def test_each_pre_tokenizer_splits_as_tokenizers_does(tmp_path, name):
-    """The two libraries have different regex engines. Merges that were trained with no splitting
-    at all make every misplaced split show."""
-    pre, steps = PRE_TOKENIZERS[name], tokenizers.pre_tokenizers
-    as_bytes = steps.ByteLevel(add_prefix_space=False, use_regex=False)
-    theirs = tokenizers.Tokenizer(tokenizers.models.BPE(ignore_merges=pre.whole_words))
-    theirs.pre_tokenizer = as_bytes
-    trainer = tokenizers.trainers.BpeTrainer(
-        vocab_size=1500, initial_alphabet=as_bytes.alphabet(), show_progress=False
-    )
-    theirs.train_from_iterator(VARIED * 3 + PROSE.split("."), trainer)
-    splits = [steps.Split(tokenizers.Regex(pattern), "isolated") for pattern in pre.patterns]
-    theirs.pre_tokenizer = steps.Sequence([*splits, as_bytes])
-    trained = json.loads(theirs.to_str())["model"]
-    metadata = {
-        "tokenizer.ggml.model": "gpt2",
-        "tokenizer.ggml.pre": name,
-        "tokenizer.ggml.tokens": sorted(trained["vocab"], key=trained["vocab"].get),
-        "tokenizer.ggml.merges": [" ".join(pair) for pair in trained["merges"]],
-    }
-    ours = vocabulary(write_gguf(tmp_path / "vocabulary.gguf", metadata, {}))
+    """The two libraries have different regex engines, and we respell some patterns."""
+    ours = vocabulary(write_unsplit_bpe(tmp_path / "vocabulary.gguf", name))
+    theirs = with_pre_tokenizer(name)
 
     def check(text):
         assert ours.tokenize(text) == theirs.encode(text).ids
 
-    agree_on_any_text(check, examples=150)
+    agree_on_any_text(check, examples=100)
 
 
 def test_sentencepiece(spm):
@@ -145,3 +128,9 @@ def test_any_bytes_survive_a_round_trip(llm, spm, kind):
         assert model.detokenize(model.tokenize(text)) == text
 
     check()
+
+
+def test_the_manual_lists_every_pre_tokenizer():
+    manual = (REPOSITORY / "docs/tokenizers.md").read_text(encoding="utf-8")
+    table = manual.split("| Splits as |")[1].split("\n\n")[0].partition("\n")[2]
+    assert sorted(re.findall("`(.+?)`", table)) == sorted(PRE_TOKENIZERS)

@@ -1,9 +1,10 @@
 """The engine's vocabulary: words to tokens, and the bytes that each token stands for."""
 
+import functools
 import struct
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from ctypes import byref, c_int32, c_int64, c_void_p, string_at
+from ctypes import Array, byref, c_int32, c_int64, c_void_p, string_at
 
 import numpy as np
 
@@ -14,8 +15,6 @@ from surefoot.native.model_file import ModelFile
 
 TokenType = abi.Token
 
-# By the bit length of a count. Making a new type for each length takes longer than a short text.
-_ARRAYS = [(c_int32 * 2**bits, c_int64(2**bits)) for bits in range(40)]
 _ONE = c_int64(1)
 _pack_size = struct.Struct("q").pack
 
@@ -61,7 +60,7 @@ class Vocabulary:
         else:
             words, sizes = c_int64(len(word_sizes)), struct.pack(f"{len(word_sizes)}q", *word_sizes)
         count = c_int64()
-        array_type, room = _ARRAYS[len(text).bit_length()]  # Seldom more tokens than bytes.
+        array_type, room = _token_array(len(text).bit_length())  # Seldom more tokens than bytes.
         tokens = array_type()
         arguments = self._pointer, text, sizes, words, whole_words, tokens, room, byref(count)
         if self._bare_encode(*arguments):
@@ -72,3 +71,9 @@ class Vocabulary:
                 self._pointer, text, typed, words, whole_words, tokens, len(tokens), count
             )
         return tokens[: count.value]
+
+
+@functools.cache
+def _token_array(bits: int) -> "tuple[type[Array[c_int32]], c_int64]":
+    """A type and its length. Making one for each length would take longer than a short text."""
+    return c_int32 * (1 << bits), c_int64(1 << bits)

@@ -54,6 +54,8 @@ def special_token_metadata(
     metadata["add_eos_token"] = adds_eos and "eos" in ids
     if vocabulary.kind == "t5" and adds_eos:
         metadata |= {"seperator_token_id": ids["eos"], "add_sep_token": True}  # Sic.
+    if suppressed := _valid_ids(configs[0].optional("suppress_tokens", list) or [], tokens):
+        metadata["suppress_tokens"] = suppressed
     if other_ends := [index for index in ends if index != ids["eos"]]:
         # Every reader stops at these two as well; the list is for any beyond them.
         metadata.update(zip(["eot_token_id", "eom_token_id"], other_ends, strict=False))
