@@ -1,120 +1,164 @@
 """Runs Surefoot and llama-cpp-python in turns on the same files, and prints Markdown tables.
 
-Exits with 1 if Surefoot is slower in any case, or exceeds its memory bound.
+Every run is saved as its case ends, for report.py and chart.py. Exits with 1 if a case falls short.
 """
 
 import argparse
 import json
 import os
+import platform
+import random
+import re
 import subprocess
 import sys
-from dataclasses import dataclass
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from pydoc_data.topics import topics
 
+from cases import CROWDING, SYNTAX, Case, chosen_cases
 from models import model_file
+from report import print_report, print_table
+from results import DEFAULT_PATH, Figures, Results, Row
+from surefoot.cli.bandwidth import read_bandwidth
+from surefoot.cli.model_summary import weight_bytes_per_token
+from surefoot.cli.values import whole_number
+from surefoot.loading import open_model_file
 from surefoot.native.system import system_info
 
-DEFAULT_CASES = ["135m:Q8_0:256", "1b:Q4_K_M:256"]
-GENERATED_TOKENS = 48
-MEGABYTE = 10**6
-MEMORY_ALLOWANCE = 200 * MEGABYTE  # Beyond the file and the KV cache in use.
+__all__ = ["print_table"]  # For the other benchmarks.
 
-Figures = dict[str, float]
+EMBEDDED_TEXTS = 132
 
-
-@dataclass(frozen=True)
-class Result:
-    case: str
-    file_bytes: int
-    ours: Figures
-    peer: Figures
-
-    def ratio(self, phase: str) -> float:
-        return self.ours[phase] / self.peer[phase]
-
-    @property
-    def memory_bound(self) -> float:
-        return self.file_bytes + self.ours["cache_bytes"] + MEMORY_ALLOWANCE
-
-    @property
-    def holds(self) -> bool:
-        is_level = min(self.ratio("prompt"), self.ratio("generation")) >= 1
-        return is_level and self.ours["peak_bytes"] <= self.memory_bound
+# It ends with its parent, however that ends.
+_NEIGHBOUR = "import os, sys\nwhile os.getppid() == int(sys.argv[1]): sum(range(10**6))"
 
 
-def measure(python: str, engine: str, *arguments: object) -> Figures:
-    command = [python, Path(__file__).with_name("measure.py"), engine, *map(str, arguments)]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+def machine() -> str:
+    names = re.findall(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    return f"{names[0] if names else platform.machine()} ({system_info().cpu_kernels} kernels)"
 
 
-def summarize(runs: list[Figures]) -> Figures:
-    """The best times, since a noisy neighbour only ever slows a run, and the worst memory."""
-    return {
-        name: (min if name == "load_seconds" else max)(run[name] for run in runs)
-        for name in runs[0]
+def passages() -> list[str]:
+    """Paragraphs of Python's manual, of the lengths that a search index holds."""
+    paragraphs = {" ".join(each.split()) for text in topics.values() for each in text.split("\n\n")}
+    prose = sorted(each for each in paragraphs if 100 <= len(each) <= 800 and each.endswith("."))
+    return random.Random(0).sample(prose, EMBEDDED_TEXTS)
+
+
+@contextmanager
+def busy_neighbour() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", _NEIGHBOUR, str(os.getpid())]) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def read_into_page_cache(path: Path) -> None:
+    """Or the side that goes first would wait for the disk."""
+    buffer = bytearray(2**20)
+    with path.open("rb", buffering=0) as file:
+        while file.readinto(buffer):
+            pass
+
+
+def bytes_read_per_token(case: Case, path: Path) -> int:
+    if not case.prompt_tokens:
+        return 0
+    with open_model_file(path) as file:
+        return weight_bytes_per_token(file)
+
+
+def measure(python: str, engine: str, job: dict[str, object]) -> Figures:
+    # All processes share the monotonic clock.
+    job = job | {"engine": engine, "started": time.monotonic()}
+    command = [python, Path(__file__).with_name("measure.py")]
+    finished = subprocess.run(command, input=json.dumps(job), stdout=subprocess.PIPE, text=True)
+    if finished.returncode:
+        sys.exit(f"{engine} failed on {job['model']}, with status {finished.returncode}")
+    return json.loads(finished.stdout)
+
+
+def run_case(case: Case, path: Path, options: argparse.Namespace) -> Row:
+    job = {
+        "model": str(path),
+        "threads": options.threads * (CROWDING if case.condition == "crowded" else 1),
+        "prompt_tokens": case.prompt_tokens,
+        "texts": None if case.prompt_tokens else passages(),
     }
+    row = Row(str(case), path.stat().st_size, bytes_read_per_token(case, path), [], [])
+    read_into_page_cache(path)
+    with busy_neighbour() if case.condition == "neighbour" else nullcontext():
+        for run in range(options.runs):
+            row.our_runs.append(measure(sys.executable, "surefoot", job))
+            if not options.ours_only:
+                row.peer_runs.append(measure(options.peer_python, "llama_cpp", job))
+            last = row.our_runs[-1:] + row.peer_runs[-1:]
+            speeds = [
+                f"{phase} {' / '.join(f'{side[phase]:.1f}' for side in last)}"
+                for phase in case.targets
+            ]
+            print(f"{case}, run {run + 1} of {options.runs}:", *speeds, sep="  ", file=sys.stderr)
+    return row
 
 
-def run_case(case: str, options: argparse.Namespace) -> Result:
-    name, quantization, prompt_length = case.split(":")
-    path = model_file(name, quantization, options.models, options.llama_quantize)
-    arguments = (path, prompt_length, GENERATED_TOKENS, options.threads)
-    ours, peer = [], []
-    for run in range(options.runs):
-        print(f"{case}: run {run + 1} of {options.runs}", file=sys.stderr)
-        ours.append(measure(sys.executable, "surefoot", *arguments))
-        peer.append(measure(options.peer_python, "llama_cpp", *arguments))
-    return Result(case, path.stat().st_size, summarize(ours), summarize(peer))
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    count = whole_number(1, 1024)
+    parser.add_argument("cases", nargs="*", help=f"{SYNTAX} (default: every group)")
+    parser.add_argument("--runs", type=count, default=6)
+    parser.add_argument("--threads", type=count, default=system_info().usable_cores)
+    parser.add_argument("--ours-only", action="store_true", help="leave llama-cpp-python out")
+    parser.add_argument(
+        "--results",
+        type=Path,
+        help=f"default: {DEFAULT_PATH}, with '-ours' in its name under --ours-only",
+    )
+    parser.add_argument("--update", action="store_true", help="keep the results' other cases")
+    parser.add_argument("--models", type=Path, default=Path("build/benchmark-models"))
+    parser.add_argument("--peer-python", default=os.environ.get("SUREFOOT_PEER_PYTHON"))
+    parser.add_argument("--llama-quantize", default=os.environ.get("SUREFOOT_LLAMA_QUANTIZE"))
+    options = parser.parse_args()
+    if not options.llama_quantize or not (options.peer_python or options.ours_only):
+        parser.error("give --peer-python and --llama-quantize, or run scripts/benchmark")
+    try:
+        options.cases = chosen_cases(options.cases)
+    except ValueError as error:
+        parser.error(str(error))
+    suffix = "-ours" if options.ours_only else ""
+    options.results = options.results or DEFAULT_PATH.with_stem(DEFAULT_PATH.stem + suffix)
+    return options
 
 
-def print_table(headings: list[str], rows: list[list[str]]) -> None:
-    for cells in (headings, ["---"] * len(headings), *rows):
-        print(f"| {' | '.join(cells)} |")
-    print()
-
-
-def speed_row(result: Result) -> list[str]:
-    cells = [result.case]
-    for phase in ("prompt", "generation"):
-        cells += [f"{result.ours[phase]:.1f} / {result.peer[phase]:.1f}"]
-        cells += [f"{result.ratio(phase):.2f}x"]
-    return cells
-
-
-def cost_row(result: Result) -> list[str]:
-    ours, peer = result.ours, result.peer
-    return [
-        result.case,
-        f"{ours['peak_bytes'] / MEGABYTE:.0f} / {peer['peak_bytes'] / MEGABYTE:.0f}",
-        f"{result.memory_bound / MEGABYTE:.0f}",
-        f"{ours['load_seconds']:.2f} / {peer['load_seconds']:.2f}",
-    ]
+def starting_results(options: argparse.Namespace) -> Results:
+    fresh = Results(machine(), options.threads)
+    if not (options.update and options.results.exists()):
+        return fresh
+    kept = Results.read(options.results)
+    if (kept.machine, kept.threads) != (fresh.machine, fresh.threads):
+        sys.exit(
+            f"{options.results} is of {kept.threads} threads on {kept.machine}. "
+            "Leave out --update, or give other --results."
+        )
+    return kept
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "cases", nargs="*", default=DEFAULT_CASES, help="MODEL:FORMAT:PROMPT_TOKENS"
-    )
-    parser.add_argument("--runs", type=int, default=6)
-    parser.add_argument("--threads", type=int, default=system_info().usable_cores)
-    parser.add_argument("--models", type=Path, default=Path("build/benchmark-models"))
-    for flag in ("peer-python", "llama-quantize"):
-        default = os.environ.get("SUREFOOT_" + flag.upper().replace("-", "_"))
-        parser.add_argument(f"--{flag}", default=default, required=default is None)
-    options = parser.parse_args()
-
-    results = [run_case(case, options) for case in options.cases]
-    print(f"Surefoot / llama-cpp-python, {options.threads} threads, best of {options.runs}\n")
-    print_table(
-        ["Case", "Prompt, tokens/s", "Ratio", "Generation, tokens/s", "Ratio"],
-        [speed_row(result) for result in results],
-    )
-    print_table(
-        ["Case", "Peak memory, MB", "Our bound, MB", "Import and load, s"],
-        [cost_row(result) for result in results],
-    )
-    return 0 if all(result.holds for result in results) else 1
+    options = parse_arguments()
+    results = starting_results(options)
+    paths = {
+        case: model_file(case.model, case.format, options.models, options.llama_quantize)
+        for case in options.cases
+    }
+    for case, path in paths.items():
+        # As many chances at a quiet moment as the engines have.
+        results.bandwidth = max(results.bandwidth, read_bandwidth(options.threads))
+        results.add(run_case(case, path, options))
+        results.write(options.results)
+    print_report(results)
+    return 1 if any(map(results.shortfalls, results.rows)) else 0
 
 
 if __name__ == "__main__":
