@@ -123,14 +123,17 @@ class ReplyJob(Job):
         self._built_chooser = None
 
     def recover(self) -> None:
-        if self.done:
-            return
+        if not self.done:
+            self.attach(self.sequence)
+            self.rebuild()
+
+    def rebuild(self) -> None:
+        """From the tokens that the request has delivered, here or in another process."""
         reply = ReplyText(self.request.stop)
         for token in self.request.delivered:
             reply.push(self._tokenizer.piece(token, special=token in self.request.shown_tokens))
         self._reply = reply
         self.drop_chooser()
-        self.attach(self.sequence)
         if self.request.delivered:
             self._finish_if_complete()
 
