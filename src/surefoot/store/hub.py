@@ -1,11 +1,13 @@
 """The Hugging Face hub and its download cache. All use of huggingface_hub is here."""
 
 import errno
+import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.hf_api import HfApi
@@ -14,6 +16,7 @@ from huggingface_hub.utils.tqdm import (
     disable_progress_bars,
     enable_progress_bars,
 )
+from tqdm import tqdm
 
 from surefoot.errors import DownloadError, ModelNotFoundError, StorageError, SurefootError
 from surefoot.store.checkpoint import is_safetensors
@@ -27,6 +30,10 @@ _DISK_ERRORS = {
 }
 
 
+# Is told a file's name, how many of its bytes have come, and its size. Raising ends the download.
+Watcher = Callable[[str, int, int], None]
+
+
 class RepositoryNotFoundError(ModelNotFoundError):
     """The hub has no such repository, or hides it from this user."""
 
@@ -36,6 +43,7 @@ class Repository:
     repo_id: str
     local_dir: Path | None = None
     cache_dir: Path | None = None
+    on_download: Watcher | None = None
 
     def list_files(self, revision: str) -> Listing:
         with self._typed_errors():
@@ -47,6 +55,9 @@ class Repository:
         return Listing(info.sha, tuple(file.rfilename for file in info.siblings or ()))
 
     def download(self, commit: str, name: str, progress: bool) -> Path:
+        options: dict[str, Any] = {}
+        if self.on_download:
+            options["tqdm_class"] = _bar_that_tells(self.on_download, name)
         with self._typed_errors(), _progress_bars(progress):
             path = hf_hub_download(
                 self.repo_id,
@@ -54,6 +65,7 @@ class Repository:
                 revision=commit,
                 local_dir=self.local_dir,
                 cache_dir=self.cache_dir,
+                **options,
             )
         return Path(path)
 
@@ -120,6 +132,24 @@ class Repository:
             f"{self.repo_id} is not cached and cannot be downloaded ({cause}); "
             "check the connection and try again"
         )
+
+
+def _bar_that_tells(watcher: Watcher, name: str) -> type:
+    furthest = 0  # One file may have a bar for the network and another for the disk.
+
+    class Bar(tqdm):  # type: ignore[type-arg]
+        def __init__(self, **options: Any) -> None:
+            options.pop("name", None)
+            options.update(file=io.StringIO(), disable=False, delay=1e9)  # It draws nothing.
+            super().__init__(**options)
+
+        def update(self, n: float | None = 1) -> None:
+            nonlocal furthest
+            super().update(n)
+            furthest = max(furthest, int(self.n))
+            watcher(name, furthest, max(int(self.total or 0), furthest))
+
+    return Bar
 
 
 def _first_line(path: Path) -> str | None:

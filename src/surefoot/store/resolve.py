@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -50,6 +50,7 @@ def fetch_model(
     weight_format: str = DEFAULT_FORMAT,
     revision: str | None = None,
     progress: bool = True,
+    on_download: Callable[[str, int, int], None] | None = None,
 ) -> Path:
     """Return the GGUF file for a hub repository, downloading and converting what is missing.
 
@@ -66,6 +67,7 @@ def fetch_model(
         repo_id,
         local_dir=None if local_dir is None else _expanded(local_dir).resolve(),
         cache_dir=None if cache_dir is None else _expanded(cache_dir).resolve(),
+        on_download=on_download,
     )
     return fetch(
         Request(
