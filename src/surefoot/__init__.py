@@ -1,7 +1,7 @@
 """Run GGUF language models from Python.
 
-The public interface is the names in `__all__`, the modules `errors` and `llama_*`, and the
-`surefoot` command. Every other module is internal.
+The public interface is the names in `__all__`, the modules `errors` and `llama_*`, the names that
+`server` lists, and the `surefoot` command. Every other module is internal.
 """
 
 import importlib as _importlib

@@ -53,11 +53,10 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
             help=module.SUMMARY,
             description=module.__doc__,
         )
-        module.add_arguments(command)
-        command.set_defaults(execute=module.execute)
-
-    if words and words[0] in COMMANDS:
-        return _parse_intermixed(commands.choices[words[0]], list(words[1:]))
+        if words and words[0] == name:
+            module.add_arguments(command)
+            command.set_defaults(execute=module.execute)
+            return _parse_intermixed(command, list(words[1:]))
     return parser.parse_args(words or ["--help"])
 
 

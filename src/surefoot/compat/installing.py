@@ -5,7 +5,7 @@ import importlib.machinery
 import importlib.util
 import sys
 
-from surefoot.compat import names
+from surefoot.compat import llama_cpp_path, names
 from surefoot.errors import StateError
 
 _PACKAGE = "llama_cpp"
@@ -34,6 +34,7 @@ def install_as_llama_cpp() -> None:
     package = importlib.util.module_from_spec(
         importlib.machinery.ModuleSpec(_PACKAGE, None, origin=_ORIGIN, is_package=True)
     )
+    package.__path__.extend(llama_cpp_path.__path__)
     exported = {name: getattr(surefoot, name) for name in surefoot.__all__} | modules
     vars(package).update(exported, __version__=names.LLAMA_CPP_PYTHON_VERSION, __getattr__=explain)
     sys.modules.update({f"{_PACKAGE}.{name}": module for name, module in modules.items()})

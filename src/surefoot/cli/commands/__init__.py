@@ -1,15 +1,17 @@
 """One module for each command.
 
 Each has a docstring for its `--help`, a `SUMMARY`, its `OPERANDS`, `add_arguments(parser)` and
-`execute(arguments)`. All are imported for every command line, so slow imports wait until `execute`.
+`execute(arguments)`. All are imported for every command line, so slow imports wait until one of
+those is called.
 """
 
 from types import ModuleType
 
-from surefoot.cli.commands import bench, convert, doctor, inspect, run
+from surefoot.cli.commands import bench, convert, doctor, inspect, run, serve
 
 COMMANDS: dict[str, ModuleType] = {
     "run": run,
+    "serve": serve,
     "convert": convert,
     "inspect": inspect,
     "bench": bench,

@@ -1,0 +1,89 @@
+"""Serve models to OpenAI and Ollama clients. Those in Ollama's store are served too.
+
+It takes every flag of `python -m llama_cpp.server`, with underscores or dashes.
+
+examples:
+  surefoot serve HuggingFaceTB/SmolLM2-360M-Instruct
+  surefoot serve model.gguf --model_alias llama3:8b --port 11434
+"""
+
+import logging
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from typing import Any
+
+from surefoot.cli.extras import require_extra
+from surefoot.cli.progress import plain_progress_unless_terminal
+
+SUMMARY = "serve OpenAI's and Ollama's APIs"
+OPERANDS = "[MODEL ...]"
+
+# As the other commands spell them.
+_OTHER_SPELLINGS = {
+    "n_ctx": ["-c", "--ctx-size"],
+    "n_threads": ["-t", "--threads"],
+    "n_gpu_layers": ["-ngl", "--gpu-layers"],
+    "lora_path": ["--lora"],
+    "kv_overrides": ["--override-kv"],
+}
+_LISTS = ("allowed_hosts", "cors_origins", "kv_overrides", "tensor_split")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    require_extra("server")
+    from surefoot.server.settings import ModelSettings, ServerSettings
+
+    parser.add_argument(
+        "models",
+        nargs="*",
+        metavar="MODEL",
+        help="a GGUF file, a folder, or a Hugging Face repository; the first is loaded at once",
+    )
+    parser.add_argument(
+        "--config_file",
+        "--config-file",
+        metavar="FILE",
+        help="JSON or YAML: the server's keys, and a list of `models` with theirs",
+    )
+    for title, settings in (("the server", ServerSettings), ("the models", ModelSettings)):
+        group = parser.add_argument_group(title)
+        for key, field in settings.model_fields.items():
+            options = _flag_options(key, field.annotation)
+            help = _help(field.description, field.default)
+            group.add_argument(f"--{key}", help=help, **options)
+            others = [f"--{key.replace('_', '-')}"] if "_" in key else []
+            if others := others + _OTHER_SPELLINGS.get(key, []):
+                group.add_argument(*others, help=SUPPRESS, **options)
+
+
+def execute(arguments: Namespace) -> None:
+    from surefoot.server.configuration import configure
+    from surefoot.server.listening import listening_sockets, serve
+    from surefoot.server.service import Service
+
+    flags = {key: value for key, value in vars(arguments).items() if value is not None}
+    del flags["execute"]
+    models = [{"model": name} for name in flags.pop("models")]
+    configuration = configure(flags, models)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    for name in ("surefoot.server", "uvicorn.access"):
+        logging.getLogger(name).setLevel(logging.INFO)
+    # The port comes first, so that one in use is found before a download. Early clients wait.
+    with listening_sockets(configuration.server) as sockets:
+        with plain_progress_unless_terminal():
+            service = Service.of(configuration, progress=True)
+        serve(service, sockets)
+
+
+def _flag_options(key: str, annotation: Any) -> dict[str, Any]:
+    """Values stay text, for the settings to check as they do a variable's."""
+    if annotation in (bool, bool | None):
+        return {"dest": key, "metavar": "BOOL", "nargs": "?", "const": "true"}
+    if key in _LISTS:
+        return {"dest": key, "metavar": "ITEM ...", "nargs": "+", "action": "extend"}
+    return {"dest": key, "metavar": "VALUE"}
+
+
+def _help(description: str | None, default: object) -> str:
+    is_worth_saying = default and isinstance(default, int | str)
+    suffix = f" (default: {str(default).lower()})" if is_worth_saying else ""
+    return description + suffix if description else SUPPRESS

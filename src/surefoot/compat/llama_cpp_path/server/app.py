@@ -1,0 +1,3 @@
+"""`llama_cpp.server.app`."""
+
+from surefoot.server.app import *  # noqa: F403

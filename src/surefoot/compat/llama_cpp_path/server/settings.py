@@ -1,0 +1,3 @@
+"""`llama_cpp.server.settings`."""
+
+from surefoot.server.settings import *  # noqa: F403

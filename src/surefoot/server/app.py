@@ -1,0 +1,76 @@
+"""The ASGI application."""
+
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import NoReturn
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.middleware.cors import CORSMiddleware
+from starlette.exceptions import HTTPException
+
+import surefoot
+from surefoot.errors import InvalidArgumentError
+from surefoot.server.bodies import refusal_of
+from surefoot.server.configuration import Configuration, configure
+from surefoot.server.ollama.routes import router as ollama_router
+from surefoot.server.openai.routes import router as openai_router
+from surefoot.server.refusals import RefusalError
+from surefoot.server.service import Service
+from surefoot.server.settings import ModelSettings, ServerSettings, Settings
+from surefoot.server.web.gate import Gate
+from surefoot.server.web.monitoring import router as monitoring_router
+
+__all__ = ["create_app"]
+
+
+def create_app(
+    settings: Settings | None = None,
+    server_settings: ServerSettings | None = None,
+    model_settings: Sequence[ModelSettings] | None = None,
+) -> FastAPI:
+    """From `settings`, from the other two together, or else from the environment."""
+    if (server_settings is None) != (model_settings is None):
+        raise InvalidArgumentError("server_settings and model_settings must be given together")
+    if server_settings is None and settings is not None:
+        server_settings, model_settings = settings, [settings]
+    configuration = configure({})
+    if server_settings is not None and not os.environ.get("CONFIG_FILE"):
+        found_models = configuration.found_models
+        configuration = Configuration(server_settings, model_settings or [], found_models)
+    return application(Service.of(configuration))
+
+
+def application(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        try:
+            await service.start()
+            yield
+        finally:
+            await service.pool.close()
+
+    app = FastAPI(
+        title="Surefoot",
+        version=surefoot.__version__,
+        redoc_url=None,
+        lifespan=lifespan,
+        exception_handlers={HTTPException: _refuse, RequestValidationError: _refuse},
+    )
+    app.state.service = service
+    for router in (openai_router, ollama_router, monitoring_router):
+        app.include_router(router)
+    app.add_middleware(Gate, service=service)
+    if origins := service.settings.cors_origins:
+        app.add_middleware(
+            CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]
+        )
+    return app
+
+
+async def _refuse(request: Request, error: HTTPException | RequestValidationError) -> NoReturn:
+    """Leaves the answer to the gate, which knows each protocol's shape."""
+    if isinstance(error, RequestValidationError):
+        raise refusal_of(error.errors())
+    raise RefusalError(error.status_code, f"{request.method} {request.url.path}: {error.detail}")

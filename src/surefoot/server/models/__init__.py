@@ -1,0 +1,1 @@
+"""Which models there are, and the supervision of their workers."""

@@ -1,0 +1,157 @@
+"""Loads models on demand, bounds their queues, and unloads them when idle or short of memory."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from surefoot.generation.seeds import Seeds
+from surefoot.server.metrics import Metrics
+from surefoot.server.models.entry import Entry
+from surefoot.server.models.process import WorkerProcess
+from surefoot.server.models.run import Run
+from surefoot.server.models.supervisor import Supervisor
+from surefoot.server.refusals import RefusalError
+from surefoot.server.settings import ServerSettings
+from surefoot.server.tasks import Generate, Task
+from surefoot.server.worker.messages import Load, NoRoom, Status
+
+_DEFAULT_KEEP_ALIVE = 300
+# A load says nothing until it ends, so it is given this many times a worker's usual time.
+_LOAD_PATIENCE = 5
+
+_logger = logging.getLogger("surefoot.server")
+
+
+@dataclass
+class Resident:
+    """A model that has been asked for."""
+
+    supervisor: Supervisor
+    seeds: Seeds
+    keep_alive: float = math.inf
+    task_count: int = 0  # Running, or waiting for room or for the model.
+    idle_since: float = 0
+    expiry: asyncio.TimerHandle | None = None
+
+    @property
+    def seconds_left(self) -> float:
+        return self.keep_alive - (0 if self.task_count else time.monotonic() - self.idle_since)
+
+
+class Pool:
+    def __init__(self, settings: ServerSettings) -> None:
+        self.metrics = Metrics()
+        self.residents: dict[tuple[str, Path], Resident] = {}
+        self._settings = settings
+        self._loading = asyncio.Lock()  # Two loads at once would count on the same free memory.
+
+    @asynccontextmanager
+    async def running(
+        self, entry: Entry, tasks: Sequence[Task], keep_alive: float | None = None
+    ) -> AsyncIterator[Run]:
+        """Loads the model if need be. Leaving the block ends whichever tasks have not."""
+        resident, weight = self._resident(entry), max(len(tasks), 1)
+        self._check_room(resident, weight)
+        run = Run([_with_seed(task, resident.seeds) for task in tasks])
+        self._hold(resident, weight, keep_alive)
+        try:
+            await resident.supervisor.load()
+            run.loaded_at = time.monotonic()
+            for ticket in run.tickets:
+                resident.supervisor.start(ticket)
+            yield run
+        finally:
+            for ticket in run.tickets:
+                resident.supervisor.cancel(ticket)
+            self._release(resident, weight)
+
+    async def answer(self, entry: Entry, task: Task, keep_alive: float | None = None) -> Any:
+        async with self.running(entry, [task], keep_alive) as run:
+            return (await run.results())[0]
+
+    async def load(self, entry: Entry, keep_alive: float | None = None) -> None:
+        async with self.running(entry, [], keep_alive):
+            pass
+
+    async def unload(self, entry: Entry) -> None:
+        """A busy model goes when its requests have ended."""
+        resident = self._resident(entry)
+        resident.keep_alive = 0
+        if not resident.task_count:
+            await resident.supervisor.unload()
+
+    async def close(self) -> None:
+        await asyncio.gather(*(each.supervisor.unload() for each in self.residents.values()))
+
+    def _resident(self, entry: Entry) -> Resident:
+        if (key := (entry.name, entry.path)) not in self.residents:
+            supervisor = Supervisor(entry, self._load, self._settings.worker_timeout, self.metrics)
+            self.residents[key] = Resident(supervisor, Seeds(entry.settings.seed))
+        return self.residents[key]
+
+    def _check_room(self, resident: Resident, weight: int) -> None:
+        limit = self._settings.max_queue
+        if weight > limit:
+            raise RefusalError(400, f"The request asks for {weight} replies; max_queue is {limit}")
+        if resident.task_count + weight > limit:
+            message = (
+                f"{resident.supervisor.entry.name} has {resident.task_count} requests in hand, and "
+                f"max_queue is {limit}: try again shortly"
+            )
+            raise RefusalError(429, message, code="queue_full")
+
+    def _hold(self, resident: Resident, weight: int, keep_alive: float | None) -> None:
+        """A request's `keep_alive` lasts until another gives one, or the model is unloaded."""
+        if resident.supervisor.state == "unloaded":
+            usual = resident.supervisor.entry.settings.keep_alive
+            resident.keep_alive = _DEFAULT_KEEP_ALIVE if usual is None else usual
+        if keep_alive is not None:
+            resident.keep_alive = keep_alive
+        resident.task_count += weight
+        if resident.expiry:
+            resident.expiry.cancel()
+
+    def _release(self, resident: Resident, weight: int) -> None:
+        resident.task_count -= weight
+        resident.idle_since = time.monotonic()
+        if resident.task_count == 0 and resident.keep_alive == 0:
+            resident.supervisor.unload()
+        elif resident.task_count == 0 and resident.keep_alive < math.inf:
+            loop = asyncio.get_running_loop()
+            resident.expiry = loop.call_later(resident.keep_alive, resident.supervisor.unload)
+
+    async def _load(
+        self, supervisor: Supervisor, worker: WorkerProcess, changes: dict[str, object]
+    ) -> Status:
+        """The worker judges the room, since only it may ask a GPU."""
+        entry = supervisor.entry
+        settings = entry.settings.model_dump() | changes
+        async with self._loading:
+            worker.patience = _LOAD_PATIENCE * self._settings.worker_timeout
+            while True:
+                worker.send(Load(entry.path, settings, must_fit=self._idlest() is not None))
+                answer = await worker.receive()
+                if isinstance(answer, Status):
+                    return answer
+                if not isinstance(answer, NoRoom):
+                    raise answer
+                if idlest := self._idlest():
+                    _logger.info("%s: unloaded to make room for %s", idlest.entry.name, entry.name)
+                    await idlest.unload()
+
+    def _idlest(self) -> Supervisor | None:
+        idle = [r for r in self.residents.values() if r.supervisor.worker and not r.task_count]
+        return min(idle, key=lambda each: each.idle_since).supervisor if idle else None
+
+
+def _with_seed(task: Task, seeds: Seeds) -> Task:
+    """Fixed here, so that every worker would draw the same tokens."""
+    if not isinstance(task, Generate):
+        return task
+    return replace(task, options=task.options | {"seed": seeds.next(task.options.get("seed"))})

@@ -1,0 +1,39 @@
+"""Remembers the models that clients have pulled, so that they outlast the server."""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from surefoot.server.models.entry import Entry, normal_name
+from surefoot.server.settings import ModelSettings
+from surefoot.store.atomic import atomic_write
+from surefoot.store.cache import cache_root
+
+
+class PulledModels:
+    def __init__(self, settings: ModelSettings) -> None:
+        self._settings = settings
+        self._folder = cache_root() / "pulled"
+
+    def remember(self, name: str, path: Path) -> None:
+        with atomic_write(self._record(normal_name(name))) as draft:
+            draft.write_text(json.dumps({"name": name, "path": str(path.absolute())}), "utf-8")
+
+    def find(self, key: str) -> Entry | None:
+        return self._read(self._record(key))
+
+    def entries(self) -> list[Entry]:
+        entries = filter(None, map(self._read, self._folder.glob("*.json")))
+        return sorted(entries, key=lambda entry: entry.name)
+
+    def _record(self, key: str) -> Path:
+        digest = hashlib.sha256(key.encode(errors="replace")).hexdigest()
+        return self._folder / f"{digest[:32]}.json"
+
+    def _read(self, record: Path) -> Entry | None:
+        with suppress(OSError, ValueError, KeyError, TypeError):  # It can be pulled again.
+            fields = json.loads(record.read_bytes())
+            if (path := Path(fields["path"])).is_file():
+                return Entry(str(fields["name"]), path, self._settings)
+        return None

@@ -1,0 +1,81 @@
+"""The tasks of one request, and what has come of them."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from surefoot.responses import Response
+from surefoot.server.tasks import Progress, Task
+from surefoot.server.worker.messages import Report
+
+_ids = itertools.count()
+
+
+@dataclass(eq=False)
+class Ticket:
+    """The server's record of a task, which outlives any worker."""
+
+    run: "Run"
+    index: int  # Among the tasks of its run.
+    task: Task
+    id: int = field(default_factory=_ids.__next__)
+    progress: Progress = field(default_factory=Progress)
+    is_accepted: bool = False
+    is_done: bool = False
+    result: Any = None
+    first_token_at: float | None = None
+    strikes: int = 0  # Workers lost since it last gained a token.
+
+
+class Run:
+    """Whatever waits for it raises if any of its tasks has failed."""
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self.tickets = [Ticket(self, index, task) for index, task in enumerate(tasks)]
+        self.started_at = self.loaded_at = time.monotonic()
+        self._unread: list[tuple[int, Response]] = []
+        self._error: Exception | None = None
+        self._changed = asyncio.Event()
+
+    async def accepted(self) -> None:
+        """Until each task has been checked, after which a bad request is no longer to be feared."""
+        await self._until(lambda: all(ticket.is_accepted for ticket in self.tickets))
+
+    async def results(self) -> list[Any]:
+        await self._until(self._is_done)
+        return [ticket.result for ticket in self.tickets]
+
+    async def chunks(self) -> AsyncIterator[list[tuple[int, Response]]]:
+        """Gives all that have come since the last time, each with the index of its task."""
+        while self._unread or not self._is_done():
+            await self._until(lambda: bool(self._unread) or self._is_done())
+            unread, self._unread = self._unread, []
+            yield unread
+
+    def take(self, ticket: Ticket, report: Report) -> None:
+        if report.error is not None:
+            self.fail(report.error)
+            return
+        if report.chunks or report.is_last or not ticket.is_accepted:
+            self._changed.set()
+        if report.gain:
+            ticket.progress.add(report.gain)
+        self._unread += [(ticket.index, chunk) for chunk in report.chunks]
+        ticket.is_accepted, ticket.is_done, ticket.result = True, report.is_last, report.result
+
+    def fail(self, error: Exception) -> None:
+        self._error = self._error or error
+        self._changed.set()
+
+    def _is_done(self) -> bool:
+        return all(ticket.is_done for ticket in self.tickets)
+
+    async def _until(self, is_ready: Callable[[], bool]) -> None:
+        while not is_ready():
+            if self._error is not None:
+                raise self._error
+            self._changed.clear()
+            await self._changed.wait()

@@ -1,0 +1,1 @@
+"""OpenAI's protocol, with llama-cpp-python's additions."""

@@ -1,0 +1,36 @@
+"""Embeddings and reranking."""
+
+import base64
+
+from surefoot.server.bodies import Json
+from surefoot.server.models.entry import Entry
+from surefoot.server.models.pool import Pool
+from surefoot.server.openai.bodies import EmbeddingBody, RerankBody
+from surefoot.server.tasks import Embed, Rank
+from surefoot.server.vectors import shaped
+
+
+async def embeddings(pool: Pool, entry: Entry, body: EmbeddingBody) -> Json:
+    vectors, token_count = await pool.answer(entry, Embed(body.input, truncate=False))
+    encoded = [
+        base64.b64encode(vector.astype("<f4").tobytes()).decode()
+        if body.encoding_format == "base64"
+        else vector.tolist()
+        for vector in shaped(vectors, body.dimensions, normalize=body.normalize)
+    ]
+    data = [{"object": "embedding", "embedding": v, "index": i} for i, v in enumerate(encoded)]
+    return {"object": "list", "data": data} | _summary(body.model or entry.name, token_count)
+
+
+async def rerank(pool: Pool, entry: Entry, body: RerankBody) -> Json:
+    """OpenAI has no such route. This is the shape that Jina, Cohere and llama.cpp share."""
+    scores, token_count = await pool.answer(entry, Rank(body.query, body.documents, body.truncate))
+    results = []
+    for index in sorted(range(len(scores)), key=lambda at: -scores[at])[: body.top_n]:
+        document = {"document": {"text": body.documents[index]}} if body.return_documents else {}
+        results.append({"index": index, "relevance_score": float(scores[index]), **document})
+    return {"object": "list", "results": results} | _summary(body.model or entry.name, token_count)
+
+
+def _summary(model: str, token_count: int) -> Json:
+    return {"model": model, "usage": {"prompt_tokens": token_count, "total_tokens": token_count}}

@@ -1,0 +1,25 @@
+"""All that the routes of one server share."""
+
+from dataclasses import dataclass
+
+from surefoot.server.configuration import Configuration
+from surefoot.server.models.catalog import Catalog
+from surefoot.server.models.pool import Pool
+from surefoot.server.settings import ServerSettings
+
+
+@dataclass(frozen=True)
+class Service:
+    settings: ServerSettings
+    catalog: Catalog
+    pool: Pool
+
+    @classmethod
+    def of(cls, configuration: Configuration, *, progress: bool = False) -> "Service":
+        catalog = Catalog.resolve(configuration, progress=progress)
+        return cls(configuration.server, catalog, Pool(configuration.server))
+
+    async def start(self) -> None:
+        """Loads the first model, so that a fault in it shows before any client waits."""
+        for entry in self.catalog.configured[:1]:
+            await self.pool.load(entry)

@@ -1,0 +1,1 @@
+"""What HTTP needs, whichever the protocol."""

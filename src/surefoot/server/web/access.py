@@ -1,0 +1,64 @@
+"""Who may call the server."""
+
+import ipaddress
+import secrets
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.types import Scope
+
+from surefoot.server.refusals import RefusalError
+from surefoot.server.settings import ServerSettings
+
+# No web site can make these point anywhere. Docker Desktop's reaches the host's loopback.
+_LOCAL_NAMES = ("localhost", "host.docker.internal")
+
+
+def check_access(settings: ServerSettings, scope: Scope, *, needs_key: bool) -> None:
+    headers = Headers(scope=scope)
+    host = headers.get("host", "")
+    # Under another ASGI server the settings do not say what is bound, so the connection must agree.
+    local_address = (scope.get("server") or [""])[0]
+    if _is_loopback(settings.host) and _is_loopback(local_address):
+        _check_host(settings, host)
+    if (origin := headers.get("origin")) is not None:
+        _check_origin(settings, origin, host)
+    if needs_key and settings.api_key is not None:
+        scheme, _, key = headers.get("authorization", "").partition(" ")
+        is_right = secrets.compare_digest(key.strip().encode("latin-1"), settings.api_key.encode())
+        if scheme.lower() != "bearer" or not is_right:
+            raise RefusalError(401, "Invalid API key", code="invalid_api_key")
+
+
+def _check_host(settings: ServerSettings, host: str) -> None:
+    """A page whose name has been rebound to loopback still sends that name."""
+    name = "?"
+    with suppress(ValueError):
+        name = (urlsplit(f"//{host}").hostname or "localhost").removesuffix(".")
+    allowed = {*_LOCAL_NAMES, *(each.lower() for each in settings.allowed_hosts)}
+    if not (name in allowed or "*" in allowed or name.endswith(".localhost") or _address(name)):
+        raise RefusalError(
+            403, f"The server is on loopback, and is not named {host!r}: add it to --allowed_hosts"
+        )
+
+
+def _check_origin(settings: ServerSettings, origin: str, host: str) -> None:
+    """Browsers send some requests without asking first, and only hide the answer from the page."""
+    is_own = origin.partition("://")[2] == host
+    if not is_own and not {origin, "*"} & {*settings.cors_origins}:
+        raise RefusalError(
+            403, f"Pages from {origin!r} may not call the server: add it to --cors_origins"
+        )
+
+
+def _is_loopback(host: str) -> bool:
+    address = _address(host.strip("[]"))
+    return address.is_loopback if address else host.lower() == "localhost"
+
+
+def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(name)
+    except ValueError:
+        return None

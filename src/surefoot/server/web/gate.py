@@ -1,0 +1,97 @@
+"""What every request passes through: access, the body's limit, disconnects, errors and metrics."""
+
+import asyncio
+import time
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from surefoot.server.ollama.errors import error_body as ollama_error
+from surefoot.server.openai.errors import error_body as openai_error
+from surefoot.server.refusals import RefusalError
+from surefoot.server.service import Service
+from surefoot.server.web.access import check_access
+from surefoot.server.web.responses import json_response
+
+_LIVENESS = "/"
+_CLIENT_LEFT = 499  # nginx's status for it.
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app = app
+        self._settings = service.settings
+        self._metrics = service.pool.metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        started, status, is_whole = time.monotonic(), None, False
+        root = scope["root_path"] = self._settings.root_path or scope.get("root_path", "")
+        is_under_root = f"{scope['path']}/".startswith(f"{root}/")
+        path = scope["path"].removeprefix(root if is_under_root else "") or "/"
+
+        async def watched_send(message: Message) -> None:
+            nonlocal status, is_whole
+            status = message.get("status", status)
+            is_whole = message["type"] == "http.response.body" and not message.get("more_body")
+            await send(message)
+
+        try:
+            check_access(self._settings, scope, needs_key=path != _LIVENESS)
+            body = await self._read_body(Request(scope, receive))
+            await self._while_connected(scope, body, receive, watched_send)
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            if status is not None:
+                raise
+            refusal = RefusalError.of(error)
+            shape = ollama_error if path.startswith("/api/") else openai_error
+            response = json_response(shape(refusal), refusal.status, _HEADERS.get(refusal.status))
+            await response(scope, receive, watched_send)
+        finally:
+            route = getattr(scope.get("route"), "path", "none")
+            self._metrics.requests.labels(route, status if is_whole else _CLIENT_LEFT).inc()
+            self._metrics.request_seconds.labels(route).observe(time.monotonic() - started)
+
+    async def _read_body(self, request: Request) -> bytes:
+        limit, declared = self._settings.max_body_bytes, request.headers.get("content-length", "")
+        too_large = RefusalError(413, f"The body is larger than max_body_bytes, which is {limit}")
+        if declared.isdecimal() and int(declared) > limit:
+            raise too_large
+        body = bytearray()
+        async for part in request.stream():
+            body += part
+            if len(body) > limit:
+                raise too_large
+        return bytes(body)
+
+    async def _while_connected(
+        self, scope: Scope, body: bytes, receive: Receive, send: Send
+    ) -> None:
+        """Cancels the route as soon as its client has gone, whatever it is waiting for."""
+        unread = [body]
+
+        async def replay() -> Message:
+            if not unread:
+                await asyncio.Future()
+            return {"type": "http.request", "body": unread.pop()}
+
+        # Ollama's examples use `curl -d`, which calls JSON a form.
+        headers = Headers(scope=scope).mutablecopy()
+        headers["content-type"] = "application/json"
+        scope["headers"] = headers.raw
+        route = asyncio.ensure_future(self._app(scope, replay, send))
+        disconnect = asyncio.ensure_future(receive())
+        try:
+            await asyncio.wait([route, disconnect], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            disconnect.cancel()
+            route.cancel()
+            await asyncio.wait([route])
+        if not route.cancelled():
+            route.result()

@@ -1,0 +1,63 @@
+"""Liveness, health and metrics."""
+
+from typing import Any
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from surefoot.server.models.pool import Resident
+from surefoot.server.service import Service
+from surefoot.server.web.responses import CurrentService, json_response
+
+router = APIRouter(tags=["Monitoring"])
+
+
+@router.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
+async def liveness() -> Response:
+    return Response("Ollama is running", media_type="text/plain")  # Some apps look for these words.
+
+
+@router.get("/health")
+async def health(service: CurrentService) -> Response:
+    models = [_health_of(resident) for resident in _watched(service)]
+    status = "degraded" if any(model["problem"] for model in models) else "ok"
+    return json_response({"status": status, "models": models})
+
+
+@router.get("/metrics")
+async def metrics(service: CurrentService) -> Response:
+    counts = service.pool.metrics
+    for resident in sorted(service.pool.residents.values(), key=lambda each: each.idle_since):
+        supervisor = resident.supervisor
+        name, status = supervisor.entry.name, supervisor.status
+        counts.tasks.labels(name).set(max(resident.task_count, status.task_count if status else 0))
+        counts.cached_positions.labels(name).set(status.cached_positions if status else 0)
+        counts.loaded.labels(name).set(status is not None)
+        counts.on_gpu.labels(name).set(bool(status and status.is_on_gpu))
+        counts.degraded.labels(name).set(bool(supervisor.problem) and resident in _watched(service))
+    return Response(generate_latest(counts.registry), media_type=CONTENT_TYPE_LATEST)
+
+
+def _watched(service: Service) -> list[Resident]:
+    """That a client once asked for a model that cannot run is no fault of the server's."""
+    return [
+        resident
+        for resident in service.pool.residents.values()
+        if resident.supervisor.state != "unloaded"
+        or resident.supervisor.entry in service.catalog.configured
+    ]
+
+
+def _health_of(resident: Resident) -> dict[str, Any]:
+    supervisor = resident.supervisor
+    status, worker = supervisor.status, supervisor.worker
+    return {
+        "name": supervisor.entry.name,
+        "state": supervisor.state,
+        "problem": supervisor.problem,
+        "devices": [each.device for each in status.placement] if status else [],
+        "pid": worker.pid if worker else None,
+        "tasks": resident.task_count,
+        "failures": supervisor.recovery.failure_count,
+        "last_failure": supervisor.recovery.last_failure,
+    }

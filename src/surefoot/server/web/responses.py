@@ -1,0 +1,89 @@
+"""Whole and streamed answers."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Depends, Request, Response
+from starlette.types import Receive, Scope, Send
+
+from surefoot.server.refusals import RefusalError
+from surefoot.server.service import Service
+
+# Proxies and clients give up on a stream that is silent for long, as one is in a queue.
+_PING_SECONDS = 15
+
+# Gives lists of objects to send. Its first list comes once the request is known to be good.
+Batches = AsyncGenerator[list[Any], None]
+
+# ASCII, since a request may hold half a surrogate pair, which an error may quote.
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+CurrentService = Annotated[Service, Depends(_service)]
+
+
+def json_response(
+    content: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    return Response(_encode(content), status, headers, "application/json")
+
+
+@dataclass(frozen=True)
+class Framing:
+    media_type: str
+    line: str  # With a place for an object's JSON.
+    error: Callable[[RefusalError], object]
+    ending: str = ""  # Only of a stream that is whole.
+    ping: str = ""
+
+
+class Streamed(Response):
+    """A failure before the first batch has its own status. A later one is the last line."""
+
+    def __init__(self, batches: Batches, framing: Framing) -> None:
+        self.background = None
+        self.status_code, self.media_type = 200, framing.media_type
+        self.init_headers({"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
+        self._batches = batches
+        self._framing = framing
+        self._is_quiet = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with aclosing(self._batches) as batches:
+            first = await anext(batches)
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            pings = asyncio.create_task(self._ping(send))
+            try:
+                await self._write(send, self._lines(first))
+                async for batch in batches:
+                    await self._write(send, self._lines(batch))
+                ending = self._framing.ending
+            except Exception as error:
+                ending = self._lines([self._framing.error(RefusalError.of(error))])
+            finally:
+                pings.cancel()
+        await send({"type": "http.response.body", "body": ending.encode()})
+
+    def _lines(self, batch: list[Any]) -> str:
+        return "".join(self._framing.line % _encode(each) for each in batch)
+
+    async def _write(self, send: Send, text: str) -> None:
+        if text:
+            self._is_quiet = False
+            await send({"type": "http.response.body", "body": text.encode(), "more_body": True})
+
+    async def _ping(self, send: Send) -> None:
+        while self._framing.ping:
+            self._is_quiet = True
+            await asyncio.sleep(_PING_SECONDS)
+            if self._is_quiet:
+                await self._write(send, self._framing.ping)

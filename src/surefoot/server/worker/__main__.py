@@ -1,0 +1,54 @@
+"""`python -m surefoot.server.worker NAME`, which only the server runs."""
+
+import logging
+import os
+import signal
+import sys
+import warnings
+
+from surefoot.errors import DeviceError
+from surefoot.llama import Llama
+from surefoot.server.worker import loading
+from surefoot.server.worker.channel import Channel
+from surefoot.server.worker.failures import portable
+from surefoot.server.worker.loop import Loop
+from surefoot.server.worker.messages import Load, NoRoom
+
+# A step gives up the GIL for each native call, and waits this long for it while a prompt is made.
+_SWITCH_SECONDS = 0.0005
+
+_logger = logging.getLogger("surefoot.server")
+
+
+def main(name: str) -> None:
+    # A terminal or a service manager signals every process, but the server must drain first.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    logging.basicConfig(format=f"%(asctime)s %(levelname)s {name.replace('%', '%%')}: %(message)s")
+    warnings.showwarning = lambda message, *_, **__: _logger.warning("%s", message)
+
+    channel = Channel()
+    try:
+        llm = _load(channel)
+    except Exception as error:
+        channel.send(portable(error))
+        return
+    try:
+        Loop(llm, channel).run()
+    except DeviceError as error:
+        channel.send(portable(error))
+
+
+def _load(channel: Channel) -> Llama:
+    while True:
+        order = channel.inbox.get()
+        assert isinstance(order, Load)
+        if not order.must_fit or loading.fits(order.path, order.settings):
+            return loading.load(order.path, order.settings)
+        channel.send(NoRoom())
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
+    os._exit(1)  # Freeing what a failed GPU holds may never return.

@@ -1,0 +1,39 @@
+"""The worker's end of its pipes."""
+
+import os
+import pickle
+import queue
+import threading
+from concurrent.futures import Future
+from typing import Any
+
+from surefoot.server.worker.messages import GREETING, HEADER, Order, framed
+
+
+class Channel:
+    """Ends the process when the server closes the pipes, as it does however it dies."""
+
+    def __init__(self) -> None:
+        self.inbox: queue.SimpleQueue[Order | Future[Any]] = queue.SimpleQueue()
+        self._input, self._output = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+        os.dup2(2, 1)  # What a library prints must not be taken for a message.
+        self._write(GREETING)
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def send(self, message: object) -> None:
+        self._write(framed(message))
+
+    def _write(self, data: bytes) -> None:
+        try:
+            self._output.write(data)
+            self._output.flush()
+        except OSError:
+            os._exit(0)
+
+    def _listen(self) -> None:
+        try:
+            while True:
+                (size,) = HEADER.unpack(self._input.read(HEADER.size))
+                self.inbox.put(pickle.loads(self._input.read(size)))
+        finally:
+            os._exit(0)  # At once, whatever the engine is doing.

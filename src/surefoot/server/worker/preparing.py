@@ -1,0 +1,142 @@
+"""Checks a task, and turns it into the library's calls."""
+
+import bisect
+import functools
+import logging
+from typing import Any
+
+import numpy as np
+
+from surefoot import arguments, chatting, completing
+from surefoot.calls import JobCall
+from surefoot.embeddings import EmbeddingCall
+from surefoot.errors import ContextOverflowError
+from surefoot.generation.grammar import Grammar
+from surefoot.generation.request import LogitsProcessor, Request, check_length
+from surefoot.llama import Llama
+from surefoot.ranking import RankCall
+from surefoot.server.tasks import Embed, Generate, Measured, Progress, Rank, Tokenize
+from surefoot.server.worker.activities import Activity, Computing, Replying
+from surefoot.server.worker.messages import Start
+
+# What a conversation that had to be shortened may fill. The rest is for the reply.
+_SHORTENED_SHARE = 0.75
+
+_logger = logging.getLogger("surefoot.server")
+
+
+def prepare(llm: Llama, order: Start) -> Activity:
+    task, scheduler = order.task, llm._runner.scheduler
+    if isinstance(task, Generate):
+        return Replying(order.id, _reply_call(llm, task, order.progress), order.progress)
+    if isinstance(task, Embed):
+        call = EmbeddingCall(llm, task.inputs, truncate=task.truncate)
+        vectors = functools.partial(call.embeddings, normalize=False, return_count=True)
+        return Computing(order.id, scheduler, call.jobs, lambda: _measured(*vectors()))
+    if isinstance(task, Rank):
+        ranking = RankCall(llm, task.query, task.documents, truncate=task.truncate)
+        scores = functools.partial(ranking.scores, return_count=True)
+        return Computing(order.id, scheduler, ranking.jobs, lambda: _measured(*scores()))
+    result: object
+    if isinstance(task, Tokenize):
+        result = llm.tokenize(task.text, special=True)
+    else:
+        result = llm.detokenize(task.tokens).decode(errors="replace")
+    return Computing(order.id, scheduler, [], lambda: result)
+
+
+def _measured(values: list[Any], token_count: int) -> Measured:
+    return Measured(np.array(values, np.float32), token_count)
+
+
+def _reply_call(llm: Llama, task: Generate, progress: Progress) -> JobCall:
+    options = dict(task.options)
+    if task.grammar is not None:
+        options["grammar"] = Grammar.from_gbnf(task.grammar)
+    if task.schema is not None:
+        options["grammar"] = Grammar.from_json_schema(task.schema)
+    if task.text_bias:
+        options["logit_bias"] = {
+            token: bias
+            for text, bias in task.text_bias.items()
+            for token in llm.tokenize(text, add_bos=False, special=True)
+        }
+    try:
+        call = _library_call(llm, options)
+    except ContextOverflowError:
+        if not task.drops_old_turns:
+            raise
+        call = _call_without_old_turns(llm, options)
+
+    request = call.job.request
+    if task.penalty_window is not None:
+        request.penalty_window = task.penalty_window
+    if task.only_echoes:
+        request.stopping_criteria = lambda *_: True
+    if prompt := progress.prompt or _after_earlier_tokens(llm, task, request):
+        check_length(len(prompt), llm.n_ctx(), spare=1)
+        request.prompt = prompt
+        request.max_tokens = min(request.max_tokens, llm.n_ctx() - len(prompt))
+    if task.min_tokens:
+        request.logits_processor = _without_early_end(request, task.min_tokens)
+    if progress.delivered:
+        request.delivered, request.scored_prompt = progress.delivered.copy(), progress.scored_prompt
+        request.scored, request.mirostat_mus = progress.scored, progress.mirostat_mus
+        call.job.rebuild()
+    call.begin()
+    return call
+
+
+def _library_call(llm: Llama, options: dict[str, Any]) -> JobCall:
+    if "messages" not in options:
+        return completing.prepare(llm, arguments.bound(Llama.create_completion, **options))
+    call = chatting.prepare(llm, arguments.bound(Llama.create_chat_completion, **options))
+    assert isinstance(call, JobCall)  # No handler of a user's own is registered here.
+    return call
+
+
+def _call_without_old_turns(llm: Llama, options: dict[str, Any]) -> JobCall:
+    """Keeps the system messages, and the latest exchanges that fit."""
+    messages = options["messages"]
+    starts = [at for at, message in enumerate(messages) if message["role"] == "user"] or [0]
+
+    def call_from(start: int) -> JobCall:
+        kept = [m for at, m in enumerate(messages) if at >= start or m["role"] == "system"]
+        return _library_call(llm, options | {"messages": kept})
+
+    def fits(start: int) -> bool:
+        try:
+            return call_from(start).job.request.length <= _SHORTENED_SHARE * llm.n_ctx()
+        except ContextOverflowError:
+            return False
+
+    start = starts[bisect.bisect_left(starts, True, hi=len(starts) - 1, key=fits)]
+    call = call_from(start)
+    _logger.warning(
+        "A conversation exceeds the context of %d tokens, so its first %d turns are left out",
+        llm.n_ctx(),
+        sum(message["role"] != "system" for message in messages[:start]),
+    )
+    return call
+
+
+def _after_earlier_tokens(llm: Llama, task: Generate, request: Request) -> list[int]:
+    if not task.earlier_tokens:
+        return []
+    tokenizer = llm._model.tokenizer
+    earlier = tokenizer.checked(task.earlier_tokens)
+    if "messages" in task.options and earlier[-1] not in request.end_tokens:
+        earlier.append(tokenizer.eos)  # The token that ends a reply is no part of it.
+    return earlier + request.prompt[request.prompt[0] == tokenizer.bos :]
+
+
+def _without_early_end(request: Request, min_tokens: int) -> LogitsProcessor:
+    """It keeps no count of its own, so it is right in a reply that was taken over."""
+    least_length, ends = len(request.prompt) + min_tokens, list(request.end_tokens)
+
+    def process(tokens: Any, scores: Any) -> Any:
+        if len(tokens) < least_length:
+            scores[ends] = -np.inf
+        return scores
+
+    return process

@@ -1,0 +1,168 @@
+"""Several models: Ollama's store, pulling, and making room."""
+
+import hashlib
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import ollama
+import pytest
+from server_process import BIAS, HI, serving
+
+from support.hub_server import folder_contents, stand_in_hub
+from support.replies import text_of
+from support.tiny_adapter import TinyAdapter
+from support.tiny_gguf import SMALL, TinyModel
+from surefoot import Llama
+
+GREEDY = {"temperature": 0, "num_predict": 8, "repeat_penalty": 1}
+
+
+def add_to_store(store, name, **layers):
+    (store / "blobs").mkdir(exist_ok=True)
+    described = []
+    for kind, contents in layers.items():
+        data = contents if isinstance(contents, bytes) else contents.encode()
+        digest = hashlib.sha256(data).hexdigest()
+        (store / "blobs" / f"sha256-{digest}").write_bytes(data)
+        media_type = f"application/vnd.ollama.image.{kind}"
+        described.append({"mediaType": media_type, "digest": f"sha256:{digest}", "size": len(data)})
+    (manifest := store / "manifests" / name).parent.mkdir(parents=True, exist_ok=True)
+    manifest.write_text(json.dumps({"schemaVersion": 2, "layers": described}))
+    return manifest
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory, chat_path):
+    def weights(**metadata):
+        return (
+            TinyModel("F32", SMALL, metadata=metadata).write(chat_path.with_name("a")).read_bytes()
+        )
+
+    root, home = tmp_path_factory.mktemp("ollama"), "registry.ollama.ai/library"
+    chat, plain = chat_path.read_bytes(), weights(**{"tokenizer.chat_template": None})
+    add_to_store(root, f"{home}/llama3/8b", model=chat, template="{{ .Prompt }}!", license="Mine")
+    add_to_store(root, "hf.co/owner/name/Q8_0", model=chat)
+    add_to_store(
+        root,
+        "registry.ollama.ai/me/pirate/latest",
+        model=chat,
+        system="Arr",
+        params=json.dumps(GREEDY),
+    )
+    add_to_store(root, f"{home}/old/latest", model=plain, template="<|im_start|>{{ .Prompt }}")
+    add_to_store(root, f"{home}/odd/latest", model=plain, template="Q: {{ .Prompt }} A:")
+    add_to_store(root, f"{home}/future/latest", model=weights(**{"general.architecture": "novel"}))
+    adapter = TinyAdapter(TinyModel("F32", SMALL)).write(root / "adapter.gguf").read_bytes()
+    add_to_store(root, f"{home}/tuned/latest", model=chat, adapter=adapter)
+    add_to_store(root, f"{home}/remote/cloud")
+    add_to_store(root, f"{home}/torn/latest").write_text("{")
+    escaping = add_to_store(root, f"{home}/escaping/latest", model=chat)
+    escaping.write_text(escaping.read_text().replace("sha256:", "../blobs/sha256-"))
+    return root
+
+
+@pytest.fixture(scope="module")
+def hub(tmp_path_factory):
+    with stand_in_hub(tmp_path_factory.mktemp("hub")) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def server(own_surroundings, store, hub):
+    before = folder_contents(store)
+    with serving(OLLAMA_MODELS=str(store)) as running:
+        yield running
+    assert folder_contents(store) == before
+
+
+def test_models_in_ollamas_store_are_found_by_name(server, library):
+    assert {model.model for model in server.ollama.list().models} == {
+        *("llama3:8b", "hf.co/owner/name:Q8_0", "me/pirate:latest"),
+        *("old:latest", "odd:latest", "future:latest", "tuned:latest"),
+    }
+    assert server.workers() == []
+    expected = text_of(library.create_chat_completion(HI, temperature=0, max_tokens=8))
+    for name in ("llama3:8b", "registry.ollama.ai/library/llama3:8b"):
+        assert server.ollama.chat(name, HI, options=GREEDY).message.content == expected
+    options = {"model": "llama3:8b", "messages": HI, "temperature": 0, "max_tokens": 8}
+    assert server.openai.chat.completions.create(**options).choices[0].message.content == expected
+    assert server.post("/api/chat", model="llama3", messages=HI).status_code == 404
+    assert "must name a model" in server.post("/api/chat", messages=HI).json()["error"]
+
+
+def test_a_file_without_a_template_chats_as_ollamas_shows(server, chat_path):
+    with Llama(chat_path, device="cpu", chat_format="chatml") as llm:
+        expected = text_of(llm.create_chat_completion(HI, temperature=0, max_tokens=8))
+    assert server.ollama.chat("old", HI, options=GREEDY).message.content == expected
+
+
+def test_an_adapter_in_the_store_applies(server, store, chat_path):
+    with Llama(chat_path, device="cpu", lora_path=store / "adapter.gguf") as llm:
+        expected = text_of(llm.create_chat_completion(HI, temperature=0, max_tokens=8))
+    plain = server.ollama.chat("llama3:8b", HI, options=GREEDY).message.content
+    assert server.ollama.chat("tuned", HI, options=GREEDY).message.content == expected != plain
+
+
+def test_a_modelfile_gives_the_defaults(server, library):
+    messages = [{"role": "system", "content": "Arr"}, *HI]
+    expected = library.create_chat_completion(messages, temperature=0, max_tokens=8)
+    assert server.ollama.chat("me/pirate", HI).message.content == text_of(expected)
+    assert server.ollama.chat("me/pirate", HI, options={"num_predict": 1}).eval_count == 1
+    assert server.ollama.show("me/pirate").parameters.split()[:2] == ["temperature", "0"]
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "words"),
+    [
+        ("future", 400, "novel"),
+        ("remote:cloud", 400, "no GGUF weights"),
+        ("odd", 400, "only in Go's language"),
+        ("torn", 500, "pull it again"),
+        ("escaping", 500, "is no digest"),
+    ],
+)
+def test_one_that_cannot_run_is_refused_with_the_reason(server, name, status, words):
+    with pytest.raises(ollama.ResponseError, match=words) as caught:
+        server.ollama.chat(name, HI)
+    assert caught.value.status_code == status
+    assert server.http.get("/health").json()["status"] == "ok"
+
+
+def test_pull(server, hub, chat_path):
+    data, name = chat_path.read_bytes(), "hf.co/maker/tiny-GGUF:Q8_0"
+    hub.publish("maker/tiny-GGUF", {"tiny-Q8_0.gguf": data, "tiny-Q4_K_M.gguf": b"other"})
+    assert server.post("/api/chat", model=name, messages=HI).status_code == 404
+    assert hub.requests == []
+
+    first, *downloading, last = server.ollama.pull(name, stream=True)
+    assert (first.status, last.status) == ("pulling manifest", "success")
+    assert downloading[-1].completed == downloading[-1].total == len(data)
+    assert downloading[-1].digest.startswith("sha256:")
+    assert server.ollama.chat(name, HI, options=GREEDY).done
+    assert server.ollama.pull(name).status == "success"
+    assert hub.downloads == ["tiny-Q8_0.gguf"]
+    with serving() as later:
+        assert [model.model for model in later.ollama.list().models] == [name]
+
+    with pytest.raises(ollama.ResponseError, match="no repository maker/missing"):
+        list(server.ollama.pull("maker/missing", stream=True))
+    with pytest.raises(ollama.ResponseError, match="pulls from Hugging Face"):
+        server.ollama.pull("mistral:7b")
+
+
+def test_idle_models_make_room_and_busy_ones_stay(store):
+    def loaded():
+        return {model.model for model in server.ollama.ps().models}
+
+    request = {"model": "llama3:8b", "prompt": "Hi", "max_tokens": 9, "logit_bias": BIAS}
+    with serving(OLLAMA_MODELS=str(store)) as server, ThreadPoolExecutor(1) as client:
+        for name in ("llama3:8b", "old"):
+            server.ollama.generate(name)
+        assert loaded() == {"llama3:8b", "old:latest"}
+        with server.holding(name="llama3:8b"), server.hooks.set("no-memory"):
+            busy = client.submit(server.answer, "/v1/completions", **request)
+            server.hooks.wait_until_held()
+            server.ollama.generate("me/pirate")
+            assert loaded() == {"llama3:8b", "me/pirate:latest"}
+        assert busy.result()["usage"]["completion_tokens"] == 9
+        assert len(server.workers()) == 2
