@@ -7,11 +7,12 @@ those is called.
 
 from types import ModuleType
 
-from surefoot.cli.commands import bench, convert, doctor, inspect, run, serve
+from surefoot.cli.commands import batch, bench, convert, doctor, inspect, run, serve
 
 COMMANDS: dict[str, ModuleType] = {
     "run": run,
     "serve": serve,
+    "batch": batch,
     "convert": convert,
     "inspect": inspect,
     "bench": bench,

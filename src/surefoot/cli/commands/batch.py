@@ -1,0 +1,134 @@
+"""Answer a file of requests in the format of OpenAI's Batch API.
+
+Run it again to resume: the answers that OUTPUT holds are kept, and failed lines are tried again.
+
+examples:
+  surefoot batch HuggingFaceTB/SmolLM2-360M-Instruct in.jsonl out.jsonl
+  surefoot batch /shared/model.gguf in.jsonl out.jsonl --ray auto
+"""
+
+import functools
+import logging
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from surefoot import store
+from surefoot.cli import console, model_options
+from surefoot.cli.extras import require_extra
+from surefoot.errors import InvalidArgumentError
+from surefoot.store.formats import DEFAULT_FORMAT
+
+if TYPE_CHECKING:
+    from surefoot.server.batch.lines import Line
+    from surefoot.server.batch.replica import Replica
+
+SUMMARY = "answer a file of requests, here or on a Ray cluster"
+OPERANDS = "MODEL INPUT OUTPUT"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    model_options.add_source_arguments(parser)
+    parser.add_argument("input", metavar="INPUT", help="a request on each line")
+    parser.add_argument("output", metavar="OUTPUT", help="gains a line for each")
+    parser.add_argument(
+        "--ray", metavar="ADDRESS", help="a Ray cluster to spread the lines over; auto finds one"
+    )
+    model_options.add_loading_arguments(parser)
+
+
+def execute(arguments: Namespace) -> None:
+    require_extra("ray" if arguments.ray else "server")
+    import asyncio
+
+    from surefoot.server.batch.lines import read_lines
+    from surefoot.server.batch.results import Results
+    from surefoot.server.batch.running import Batch
+
+    logging.basicConfig(format="surefoot: warning: %(message)s")
+    lines, output = read_lines(Path(arguments.input)), Path(arguments.output)
+    with Results.resumed(output, lines) as results, _replicas(arguments) as replicas:
+        tally = _Tally(len(lines), len(results.answered), is_quiet=arguments.quiet)
+
+        async def run() -> None:
+            await Batch(lines, results, tally.note).run(replicas)
+
+        try:
+            asyncio.run(run())
+        finally:
+            tally.end_line()
+    if tally.failed:
+        raise InvalidArgumentError(
+            f"{tally.failed} of {console.counted(len(lines), 'line')} failed. The answers to the "
+            f"rest are in {output}"
+        )
+
+
+@contextmanager
+def _replicas(arguments: Namespace) -> Iterator[list["Replica"]]:
+    from surefoot.server.batch.replica import LocalReplica
+    from surefoot.server.configuration import exact_model_settings
+
+    options = model_options.llama_options(arguments)
+    if options.get("lora_path"):
+        options["lora_path"] = _absolute_if_here(options["lora_path"])
+    settings = exact_model_settings(
+        options | {"model": arguments.model, "n_ctx": arguments.ctx_size}
+    )
+    if not arguments.ray:
+        path = model_options.find_model(arguments)
+        yield [LocalReplica(lambda: path, settings)]
+        return
+    from surefoot.server.batch.cluster import cluster_replicas
+
+    find_model = functools.partial(
+        store.resolve_model,
+        _absolute_if_here(arguments.model),
+        arguments.file,
+        weight_format=arguments.format or DEFAULT_FORMAT,
+        revision=arguments.revision,
+        progress=False,
+    )
+    with cluster_replicas(arguments.ray, find_model, settings) as replicas:
+        yield replicas
+
+
+def _absolute_if_here(name: str) -> str:
+    """A node has another working folder."""
+    return os.path.abspath(name) if os.path.exists(name) else name
+
+
+class _Tally:
+    """Shows the count in place on a terminal, and at each hundredth in a log."""
+
+    def __init__(self, total: int, done: int, *, is_quiet: bool) -> None:
+        self.failed = 0
+        self._total, self._done = total, done
+        self._is_quiet = is_quiet
+        self._is_in_line = False
+        if done and not is_quiet:
+            console.status(f"Resuming: {done:,} of {total:,} lines are answered already")
+
+    def note(self, line: "Line", failure: str) -> None:
+        self._done += 1
+        if failure:
+            self.failed += 1
+            self.end_line()
+            console.warning(f"line {line.number}: {failure}")
+        if self._is_quiet:
+            return
+        text = f"{self._done:,} of {self._total:,} lines done"
+        if console.is_terminal(sys.stderr):
+            console.status(f"\r{text}", end="")
+            self._is_in_line = True
+        elif 100 * self._done // self._total > 100 * (self._done - 1) // self._total:
+            console.status(text)
+
+    def end_line(self) -> None:
+        if self._is_in_line:
+            console.status("")
+        self._is_in_line = False

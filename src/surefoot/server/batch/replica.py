@@ -1,0 +1,65 @@
+"""One copy of the model, which answers lines as the server answers requests."""
+
+import math
+import sys
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+from pydantic import ValidationError
+
+from surefoot.server.bodies import Body, Json, refusal_of
+from surefoot.server.models.entry import Entry
+from surefoot.server.models.pool import Pool
+from surefoot.server.openai import generation, retrieval
+from surefoot.server.openai.bodies import ChatBody, CompletionBody, EmbeddingBody, RerankBody
+from surefoot.server.openai.errors import error_body
+from surefoot.server.refusals import RefusalError
+from surefoot.server.settings import ModelSettings, ServerSettings
+
+_ENDPOINTS: dict[str, tuple[type[Body], Callable[[Pool, Entry, Any], Awaitable[Json]]]] = {
+    "/v1/chat/completions": (ChatBody, generation.whole),
+    "/v1/completions": (CompletionBody, generation.whole),
+    "/v1/embeddings": (EmbeddingBody, retrieval.embeddings),
+    "/v1/rerank": (RerankBody, retrieval.rerank),
+}
+
+
+class Replica(Protocol):
+    """Its methods raise a `SurefootError` if it is of no more use."""
+
+    async def start(self) -> None: ...
+
+    async def answer(self, url: str, body: Json) -> tuple[int, Json]:
+        """The status and the body of the response."""
+
+    async def close(self) -> None: ...
+
+
+class LocalReplica:
+    def __init__(self, find_model: Callable[[], Path], settings: ModelSettings) -> None:
+        self._find_model = find_model
+        self._settings = settings
+        # The batch bounds its own queue, and what a variable says of a port means nothing here.
+        self._pool = Pool(ServerSettings(max_queue=sys.maxsize, port=0))
+
+    async def start(self) -> None:
+        self._entry = Entry(self._settings.model, self._find_model().absolute(), self._settings)
+        await self._pool.load(self._entry, keep_alive=math.inf)
+
+    async def answer(self, url: str, body: Json) -> tuple[int, Json]:
+        """The batch's model answers, whichever the line names."""
+        try:
+            if url not in _ENDPOINTS:
+                raise RefusalError(404, f"The url must be one of {', '.join(_ENDPOINTS)}")
+            kind, respond = _ENDPOINTS[url]
+            checked = kind.model_validate(body | {"model": None, "stream": False})
+            return 200, await respond(self._pool, self._entry, checked)
+        except ValidationError as error:
+            refusal = refusal_of(error.errors())
+        except Exception as error:
+            refusal = RefusalError.of(error)
+        return refusal.status, error_body(refusal)
+
+    async def close(self) -> None:
+        await self._pool.close()

@@ -1,0 +1,51 @@
+"""The server as a Ray Serve application, with replicas:
+
+serve run surefoot.server.ray:build model=HuggingFaceTB/SmolLM2-360M-Instruct num_replicas=2
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from fastapi import FastAPI
+from ray import serve
+
+from surefoot.server.app import application
+from surefoot.server.batch.cluster import with_thread_limit
+from surefoot.server.configuration import configure
+from surefoot.server.service import Service
+
+__all__ = ["build"]
+
+# For the replies in flight, when a replica is taken away.
+_DRAIN_SECONDS = 600
+
+
+def build(arguments: Mapping[str, Any]) -> serve.Application:
+    """Takes the server's settings, `num_replicas`, and each replica's `num_cpus` and `num_gpus`.
+
+    Ray's proxy listens, so the address and the certificate are its settings.
+    """
+    flags = dict(arguments)
+    replicas = flags.pop("num_replicas", 1)
+    cpus, gpus = float(flags.pop("num_cpus", 1)), float(flags.pop("num_gpus", 0))
+    configuration = configure(flags)
+
+    def replica() -> FastAPI:
+        models = [with_thread_limit(settings, cpus) for settings in configuration.models]
+        found_models = with_thread_limit(configuration.found_models, cpus)
+        return application(
+            Service.of(replace(configuration, models=models, found_models=found_models))
+        )
+
+    deployment = serve.deployment(
+        serve.ingress(replica)(),
+        name="Surefoot",
+        num_replicas=replicas if replicas == "auto" else int(replicas),
+        ray_actor_options={"num_cpus": cpus, "num_gpus": gpus},
+        max_ongoing_requests=configuration.server.max_queue,
+        max_queued_requests=configuration.server.max_queue,
+        graceful_shutdown_timeout_s=_DRAIN_SECONDS,
+    )
+    bound: serve.Application = deployment.bind()
+    return bound

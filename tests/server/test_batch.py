@@ -1,0 +1,81 @@
+"""`surefoot batch` on this machine."""
+
+import re
+import signal
+
+import psutil
+import pytest
+from batch_files import check_answers, line_of, records_in, run_batch, start_batch, write_lines
+from server_process import Hooks, eventually, is_gone
+
+
+def test_bad_lines_are_reported_and_the_rest_done(chat_path, library, tmp_path):
+    lines = [
+        line_of(0),
+        "{",
+        "",
+        line_of(1, custom_id="r0"),
+        line_of(2, url="/v1/images"),
+        line_of(3, body={"messages": 5}),
+        line_of(4, url="/v1/completions", body={"prompt": "1" * 3000}),
+        line_of(5, url="/v1/completions", body={"prompt": "a", "max_tokens": 2, "stream": True}),
+        line_of(6, url="/v1/embeddings", body={"input": ["a", "b"]}),
+        "[]",
+    ]
+    source, output = write_lines(tmp_path / "in.jsonl", lines), tmp_path / "out.jsonl"
+    status, stderr = run_batch(chat_path, source, output)
+    assert status == 1
+    assert sorted(map(int, re.findall(r"warning: line (\d+): ", stderr))) == [2, 4, 5, 6, 7, 10]
+    assert "9 of 9 lines done" in stderr
+    assert "6 of 9 lines failed" in stderr
+    records = records_in(output)
+    failed = {each["error"]["line"]: each for each in records if each["error"]}
+    assert failed[7]["error"]["code"] == "context_length_exceeded"
+    assert (failed[7]["custom_id"], failed[7]["response"]["status_code"]) == ("r4", 400)
+    bodies = {r["custom_id"]: r["response"]["body"]["object"] for r in records if not r["error"]}
+    assert bodies == {"r0": "chat.completion", "r5": "text_completion", "r6": "list"}
+
+    write_lines(source, [*lines[:1], *map(line_of, (1, 2)), *lines[7:9]])
+    status, stderr = run_batch(chat_path, source, output)
+    assert status == 0
+    assert "3 of 5 lines are answered already" in stderr
+    assert records_in(output)[:3] == [each for each in records if not each["error"]]
+    assert len(records_in(output)) == 5
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+def test_a_batch_that_was_stopped_resumes(chat_path, library, tmp_path, ending):
+    """The first run also outlives a worker every 20 steps."""
+    source = write_lines(tmp_path / "in.jsonl", map(line_of, range(200)))
+    output, hooks = tmp_path / "out.jsonl", Hooks(tmp_path)
+    with hooks.set("die", 20), start_batch(chat_path, source, output, **hooks.variables) as process:
+        assert any("killed by SIGKILL" in line for line in process.stderr)
+        workers = eventually(psutil.Process(process.pid).children)
+        process.send_signal(ending)
+        assert "Traceback" not in process.stderr.read()
+    eventually(lambda: all(is_gone(worker.pid) for worker in workers))
+    kept = output.read_bytes()
+    assert 0 < kept.count(b"\n") < 200
+    output.write_bytes(kept + kept[:50])
+
+    assert run_batch(chat_path, source, output, "--quiet") == (0, "")
+    assert output.read_bytes().startswith(kept)
+    check_answers(output, library, 200)
+
+
+def test_no_other_file_is_overwritten(chat_path, tmp_path):
+    source = write_lines(tmp_path / "in.jsonl", [line_of(0)])
+    others = '{"id": "batch_req_0", "custom_id": "r0", "response": {}, "error": null}'
+    (notes := tmp_path / "notes.txt").write_text("No newline")
+    for output in (source, notes, write_lines(tmp_path / "out.jsonl", [others])):
+        before = output.read_bytes()
+        status, stderr = run_batch(chat_path, source, output)
+        assert (status, output.read_bytes()) == (1, before)
+        assert "left alone" in stderr
+
+
+def test_a_model_that_does_not_load(tmp_path):
+    source = write_lines(tmp_path / "in.jsonl", [line_of(0)])
+    status, stderr = run_batch(source, source, tmp_path / "out.jsonl")
+    assert status == 1
+    assert re.fullmatch(r"surefoot: error: Cannot load .*\n", stderr)
