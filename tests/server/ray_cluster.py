@@ -4,10 +4,12 @@ then obeys each line: a JSON object of arguments deploys the server, and prints 
 import json
 import socket
 import sys
+from unittest import mock
 
 import ray
 from ray import serve
 from ray._private.accelerators import get_all_accelerator_resource_names
+from ray._private.node import Node
 from ray.cluster_utils import Cluster
 
 from surefoot.server.ray import build
@@ -34,7 +36,10 @@ def deploy(arguments):
 def main(folder):
     cluster = Cluster()
     try:
-        cluster.add_node(**NODE, include_dashboard=False, temp_dir=folder)
+        # Even with the dashboard and statistics off, that process calls Ray's makers, and asks
+        # each cloud's metadata service where it is.
+        with mock.patch.object(Node, "start_api_server"):
+            cluster.add_node(**NODE, include_dashboard=False, temp_dir=folder)
         cluster.add_node(**NODE)
         print(cluster.address, flush=True)
         for line in sys.stdin:

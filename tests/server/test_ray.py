@@ -40,8 +40,6 @@ class Cluster(NamedTuple):
 def cluster(own_surroundings):
     # The names of Ray's sockets must be short, which those in pytest's folders are not.
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        # Without this file Ray asks each cloud's metadata service where it is, statistics or not.
-        Path(folder, "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
         hooks = Hooks(Path(folder))
         variables = {"HOME": folder, "RAY_TMPDIR": folder, "RAY_USAGE_STATS_ENABLED": "0"}
         variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Keeps it to loopback on Linux too.

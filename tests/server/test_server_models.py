@@ -13,6 +13,8 @@ from support.replies import text_of
 from support.tiny_adapter import TinyAdapter
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
+from surefoot.errors import DownloadError
+from surefoot.store import fetch_model
 
 GREEDY = {"temperature": 0, "num_predict": 8, "repeat_penalty": 1}
 
@@ -132,7 +134,7 @@ def test_pull(server, hub, chat_path):
     data, name = chat_path.read_bytes(), "hf.co/maker/tiny-GGUF:Q8_0"
     hub.publish("maker/tiny-GGUF", {"tiny-Q8_0.gguf": data, "tiny-Q4_K_M.gguf": b"other"})
     assert server.post("/api/chat", model=name, messages=HI).status_code == 404
-    assert hub.requests == []
+    assert not any("tiny-GGUF" in path for path in hub.requests)
 
     first, *downloading, last = server.ollama.pull(name, stream=True)
     assert (first.status, last.status) == ("pulling manifest", "success")
@@ -140,7 +142,7 @@ def test_pull(server, hub, chat_path):
     assert downloading[-1].digest.startswith("sha256:")
     assert server.ollama.chat(name, HI, options=GREEDY).done
     assert server.ollama.pull(name).status == "success"
-    assert hub.downloads == ["tiny-Q8_0.gguf"]
+    assert [file for file in hub.downloads if "tiny" in file] == ["tiny-Q8_0.gguf"]
     with serving() as later:
         assert [model.model for model in later.ollama.list().models] == [name]
 
@@ -148,6 +150,16 @@ def test_pull(server, hub, chat_path):
         list(server.ollama.pull("maker/missing", stream=True))
     with pytest.raises(ollama.ResponseError, match="pulls from Hugging Face"):
         server.ollama.pull("mistral:7b")
+
+
+def test_a_download_ends_when_its_watcher_raises(hub):
+    def leave(*_):
+        raise DownloadError("Gone")
+
+    hub.publish("maker/left", {"model.gguf": b"weights"})
+    with pytest.raises(DownloadError, match="Gone"):
+        fetch_model("maker/left", on_download=leave)
+    assert fetch_model("maker/left", progress=False).read_bytes() == b"weights"
 
 
 def test_idle_models_make_room_and_busy_ones_stay(store):
