@@ -55,7 +55,7 @@ class Roles:
         self._is_phi3 = settings.kind == SENTENCEPIECE and settings.architecture.startswith("phi")
         bos, eos = _DEFAULT_IDS.get(str(settings.kind), (NO_TOKEN, NO_TOKEN))
         self.bos, self.eos = settings.token("bos", bos), settings.token("eos", eos)
-        # Gemma 4 talks nonsense without a BOS, although early files say to add none.
+        # Gemma 4 was trained with a BOS, although early files say to add none.
         adds_bos = settings.flag("add_bos_token", adds_bos) or settings.kind == GEMMA4
         adds_eos = settings.flag("add_eos_token", settings.kind == UNIGRAM)
         if settings.kind == WORDPIECE:
