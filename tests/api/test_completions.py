@@ -261,3 +261,10 @@ def test_calling_the_model_runs_an_override_of_create_completion(tiny_path):
 
     assert text_of(Shouting(tiny_path, device="cpu")("hi", None, 1, echo=True)).startswith("HI")
     assert inspect.signature(Llama.__call__) == inspect.signature(Llama.create_completion)
+
+
+def test_tokens_that_the_file_suppresses_are_never_sampled(tmp_path):
+    suppressed = sorted(set(range(SMALL.vocab_size)) - set(b"ab"))
+    model = TinyModel("F32", SMALL, metadata={"tokenizer.ggml.suppress_tokens": suppressed})
+    with Llama(model.write(tmp_path / "model.gguf")) as llm:
+        assert set(text_of(llm("Hi", max_tokens=60, temperature=50, seed=1))) == {"a", "b"}

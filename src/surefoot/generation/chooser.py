@@ -10,13 +10,14 @@ from surefoot.native.sampling import Sampler
 
 
 class Chooser:
-    """Applies, in order: the bias, the processors, the grammar, and then the engine's sampler."""
+    """Applies, in order: the bias, the model's bans, the processors, the grammar, the sampler."""
 
     def __init__(
         self, request: Request, constraints: Constraints, *, is_grammar_new: bool = False
     ) -> None:
         """A new grammar starts at the next token, not at the first that was delivered."""
         self._request = request
+        self._suppressed = constraints.suppressed
         self._sampler = Sampler(request.sampling)
         self._matcher: Matcher | None = None
         if request.grammar is not None:
@@ -30,7 +31,9 @@ class Chooser:
 
     def choose(self, logits: Floats) -> int:
         request = self._request
-        is_processed = bool(request.logit_bias) or request.logits_processor is not None
+        is_processed = (
+            bool(request.logit_bias or self._suppressed) or request.logits_processor is not None
+        )
         if is_processed:
             logits = self._process(logits.copy())
         if self._matcher is not None:
@@ -56,6 +59,7 @@ class Chooser:
         request = self._request
         for token, bias in request.logit_bias.items():
             logits[token] += bias
+        logits[self._suppressed] = -np.inf
         if request.logits_processor is None:
             return logits
         result = request.logits_processor(np.array(request.tokens(), np.intc), logits)

@@ -29,6 +29,7 @@ class Constraints:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._trie: LLTokenizer | None = None
+        self.suppressed = tokenizer.suppressed
 
     def matcher(
         self, grammar: Grammar, end_tokens: Collection[int], delivered: Iterable[int] = ()

@@ -31,8 +31,8 @@ class Settings:
         # Some converters write an id that is out of range to mean that there is none.
         return token if 0 <= token < self._token_count else NO_TOKEN
 
-    def tokens(self, role: str) -> set[int]:
-        listed = self._file.integers(f"tokenizer.ggml.{role}_token_ids")
+    def tokens(self, role: str, ending: str = "token_ids") -> set[int]:
+        listed = self._file.integers(f"tokenizer.ggml.{role}_{ending}")
         return {token for token in listed if 0 <= token < self._token_count}
 
     def pre_tokenizer(self) -> PreTokenizer:

@@ -38,6 +38,7 @@ class Tokenizer:
         self.adds_bos, self.adds_eos = roles.adds_bos, roles.adds_eos
         self.pair_separator = roles.pair_separator  # Between two texts that are read as one.
         self.end_tokens = roles.ends
+        self.suppressed = sorted(settings.tokens("suppress", "tokens"))  # Never to be sampled.
         self._special = roles.special
 
         self._starts_with_space = _starts_with_space(settings)
