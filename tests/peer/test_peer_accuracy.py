@@ -1,11 +1,16 @@
 """On files from llama-quantize, we stay as near to the F16 model as llama-cpp-python does."""
 
+import os
+import subprocess
+from pathlib import Path
+
 import gguf
 import pytest
 
 from support.numpy_llama import mean_kl
 from support.peer import in_peer, quantize
 from support.texts import PROSE
+from support.tiny_gguf import OTHER_FORMATS
 from support.widening import widen
 from surefoot import Llama
 
@@ -32,10 +37,27 @@ def wide_f16(smollm_f16, reference, tmp_path_factory):
     path.unlink()
 
 
+@pytest.fixture(scope="module")
+def importance(wide_f16):
+    """The smallest formats cannot be made without a record of which columns matter."""
+    program = Path(os.environ["SUREFOOT_LLAMA_QUANTIZE"]).with_name("llama-imatrix")
+    text, matrix = wide_f16.with_name("prose.txt"), wide_f16.with_name("importance.gguf")
+    text.write_text(PROSE, encoding="utf-8")
+    options = ["--ctx-size", "128", "--chunks", "2", "--threads", "1", "--no-ppl"]
+    command = [program, "--model", wide_f16, "--file", text, "--output", matrix, *options]
+    subprocess.run(command, check=True, capture_output=True)
+    return matrix
+
+
 @pytest.fixture
 def quantized(tmp_path):
     yield (path := tmp_path / "quantized.gguf")
     path.unlink(missing_ok=True)
+
+
+def matrix_formats(path):
+    tensors = gguf.GGUFReader(path).tensors
+    return [tensor.tensor_type.name for tensor in tensors if len(tensor.shape) == 2]
 
 
 def compare(label, path, reference, capsys):
@@ -50,16 +72,23 @@ def test_the_widened_model_is_the_same_function(wide_f16, reference):
     assert mean_kl(reference, prose_logits(Llama, str(wide_f16), PROSE)) < 1e-4
 
 
-@pytest.mark.parametrize("mix", ["Q8_0", "Q4_0", "Q5_0", "Q4_K_M", "Q6_K"])
+@pytest.mark.parametrize("mix", ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q4_K_M", "Q5_K_M", "Q6_K"])
 def test_the_model_as_published(smollm_f16, reference, quantized, mix, capsys):
-    """Q5_K_M is left out: at this width it is mostly Q5_1, which the engine lacks."""
+    """At this width, Q4_K_M is mostly Q5_0 and Q5_K_M mostly Q5_1."""
     compare(mix, quantize(smollm_f16, quantized, mix), reference, capsys)
 
 
-@pytest.mark.parametrize("mix", ["Q4_K_M", "Q5_K_M", "Q6_K"])
+@pytest.mark.parametrize("mix", ["Q2_K", "Q3_K_M", "Q4_K_M", "Q5_K_M", "Q6_K"])
 def test_k_formats_throughout(wide_f16, reference, quantized, mix, capsys):
-    tensors = gguf.GGUFReader(quantize(wide_f16, quantized, mix)).tensors
-    formats = [tensor.tensor_type.name for tensor in tensors if len(tensor.shape) == 2]
+    formats = matrix_formats(quantize(wide_f16, quantized, mix))
     assert all(format.endswith("_K") for format in formats)
     assert formats.count(mix.removesuffix("_M")) > len(formats) / 2
     compare(f"{mix}, widened", quantized, reference, capsys)
+
+
+@pytest.mark.parametrize("format", OTHER_FORMATS)
+def test_one_layer_in_a_rarer_format(wide_f16, importance, reference, quantized, format, capsys):
+    """A whole model would take minutes to make, and at two bits leave nothing to be near to."""
+    options = ["--imatrix", str(importance), "--tensor-type", rf"blk\.15\.={format}"]
+    assert matrix_formats(quantize(wide_f16, quantized, "Q8_0", *options)).count(format) == 7
+    compare(f"One layer in {format}", quantized, reference, capsys)
