@@ -1,5 +1,5 @@
-"""These tests run on the stand-in driver. With SUREFOOT_TEST_HARDWARE=1, those that ask for `gpu`
-or `card` run on the machine's own driver, and the rest are left out."""
+"""These tests run on the stand-in driver. With SUREFOOT_TEST_HARDWARE=1, those that ask for `gpu`,
+`card` or `kind_of_card` run on the machine's own driver, and the rest are left out."""
 
 import gc
 import os
@@ -20,7 +20,8 @@ SIMULATED_CARDS = ["6.1", "7.0", "9.0"]
 
 def pytest_collection_modifyitems(config, items):
     if ON_HARDWARE:
-        items[:] = [item for item in items if {"gpu", "card"} & set(item.fixturenames)]
+        wanted = {"gpu", "card", "kind_of_card"}
+        items[:] = [item for item in items if wanted & set(item.fixturenames)]
 
 
 @pytest.fixture
@@ -62,6 +63,13 @@ def card(request):
     """As `gpu`, for each kind of card."""
     if not ON_HARDWARE:
         request.getfixturevalue("needs_card")(request.param, "--gpus 3")
+
+
+@pytest.fixture(params=["own"] if ON_HARDWARE else ["6.1", "8.6"])
+def kind_of_card(request):
+    """As `card`, but only one without tensor cores and one with."""
+    if not ON_HARDWARE:
+        request.getfixturevalue("needs_card")(request.param)
 
 
 @pytest.fixture

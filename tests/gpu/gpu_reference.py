@@ -5,7 +5,7 @@ from contextlib import closing
 
 import numpy as np
 
-from support.decoding import open_context
+from support.decoding import extend, logits_of, open_context, random_tokens
 from support.plain_gguf import write_plain
 from support.tiny_gguf import Tensor
 from surefoot.native.context import Device
@@ -15,13 +15,16 @@ from surefoot.native.model_file import ModelFile
 # comes to 0.2% of the result.
 F16_ERROR = 0.005
 
+# One batch for each kind of matrix kernel: tiles, two groups of a few tokens, and single tokens.
+BATCHES = (40, 7, 2, 1, 1)
+
 
 def on_gpu(path, **settings):
     return open_context(path, device=Device.REQUIRE_GPU, **settings)
 
 
-def on_cpu(path):
-    return open_context(path, device=Device.CPU)
+def on_cpu(path, **settings):
+    return open_context(path, device=Device.CPU, **settings)
 
 
 def exact_twin(model, path):
@@ -41,6 +44,21 @@ def assert_close(actual, exact):
     assert actual.shape == exact.shape
     assert relative_error(actual, exact) < F16_ERROR
     assert max(map(relative_error, actual, exact)) < 4 * F16_ERROR
+
+
+def in_batches(context, tokens, sizes=BATCHES):
+    sequence = context.create_sequence()
+    parts = np.split(tokens, np.cumsum(sizes)[:-1])
+    return np.concatenate([extend(context, sequence, part.tolist()) for part in parts])
+
+
+def assert_no_worse_than_cpu(context, model, path, sizes=BATCHES):
+    tokens = random_tokens(sum(sizes))
+    exact = logits_of(exact_twin(model, path), tokens)
+    cpu, gpu = logits_of(on_cpu(path), tokens), in_batches(context, tokens, sizes)
+    assert relative_error(gpu, exact) <= 1.15 * relative_error(cpu, exact) + F16_ERROR
+    worst_on_cpu = max(map(relative_error, cpu, exact))
+    assert max(map(relative_error, gpu, exact)) <= 2 * worst_on_cpu + 4 * F16_ERROR
 
 
 def layers_by_device(llm_or_context):

@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from gpu_reference import (
+    BATCHES,
     F16_ERROR,
     assert_close,
-    exact_twin,
+    assert_no_worse_than_cpu,
+    in_batches,
     layers_by_device,
     on_cpu,
     on_gpu,
@@ -19,24 +21,6 @@ from support.decoding import assert_same_bits, extend, logits_of, random_tokens,
 from support.tiny_gguf import FORMATS, SMALL, Shape, Tensor, TinyModel, every_format
 from surefoot.errors import NumericError
 from surefoot.native.context import Output
-
-# One batch for each kind of matrix kernel: tiles, two groups of a few tokens, and single tokens.
-BATCHES = (40, 7, 2, 1, 1)
-
-
-def in_batches(context, tokens, sizes=BATCHES):
-    sequence = context.create_sequence()
-    parts = np.split(tokens, np.cumsum(sizes)[:-1])
-    return np.concatenate([extend(context, sequence, part.tolist()) for part in parts])
-
-
-def assert_no_worse_than_cpu(context, model, path):
-    tokens = random_tokens(sum(BATCHES))
-    exact = logits_of(exact_twin(model, path), tokens)
-    cpu, gpu = logits_of(on_cpu(path), tokens), in_batches(context, tokens)
-    assert relative_error(gpu, exact) <= 1.15 * relative_error(cpu, exact) + F16_ERROR
-    worst_on_cpu = max(map(relative_error, cpu, exact))
-    assert max(map(relative_error, gpu, exact)) <= 2 * worst_on_cpu + 4 * F16_ERROR
 
 
 @pytest.mark.parametrize("format", FORMATS)

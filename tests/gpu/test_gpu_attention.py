@@ -1,0 +1,77 @@
+"""Large heads, windows and the Q8_0 cache."""
+
+import numpy as np
+import pytest
+from gpu_reference import (
+    BATCHES,
+    F16_ERROR,
+    assert_close,
+    in_batches,
+    on_cpu,
+    on_gpu,
+    relative_error,
+)
+from tiny_families import TinyGemma4, TinyGptOss
+
+from support.decoding import assert_same_bits, extend, logits_of, random_tokens, rows_for
+from support.tiny_gguf import Tensor
+from surefoot.errors import NumericError
+from surefoot.native.context import Cache, Output
+
+Q8_KEYS, Q8_VALUES = {"key_format": Cache.Q8_0}, {"value_format": Cache.Q8_0}
+SIZES = (75, *BATCHES[1:])
+TOKENS = random_tokens(sum(SIZES))
+
+
+@pytest.mark.parametrize("sizes", [(256, 512), pytest.param((136, 300), marks=pytest.mark.full)])
+def test_large_heads(kind_of_card, write, sizes):
+    path = write(TinyGemma4("sf", shared=0, head_sizes=sizes))
+    assert_close(in_batches(on_gpu(path), TOKENS, SIZES), logits_of(on_cpu(path), TOKENS))
+
+
+@pytest.mark.parametrize(
+    "window", [33, *(pytest.param(size, marks=pytest.mark.full) for size in (1, 32, 64, 97, 200))]
+)
+def test_a_window_whose_old_pages_are_gone(kind_of_card, write, window):
+    path = write(TinyGptOss(1, window=window))
+    sizes = (290, 29, 1, 1, 5, 26, 1)
+    tokens = random_tokens(sum(sizes))
+    assert_close(in_batches(on_gpu(path), tokens, sizes), logits_of(on_cpu(path), tokens))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "cache"),
+    [
+        ((32, 128), Q8_KEYS | Q8_VALUES),
+        pytest.param((96, 256), Q8_KEYS, marks=pytest.mark.full),
+        pytest.param((160, 64), Q8_VALUES, marks=pytest.mark.full),
+        pytest.param((256, 512), Q8_KEYS | Q8_VALUES, marks=pytest.mark.full),
+    ],
+    ids=["both", "keys", "values", "large"],
+)
+def test_a_q8_cache_is_no_worse_than_the_cpus(kind_of_card, write, sizes, cache):
+    path = write(TinyGemma4("sf", shared=0, head_sizes=sizes))
+    exact, cpu = logits_of(on_cpu(path), TOKENS), logits_of(on_cpu(path, **cache), TOKENS)
+    got = in_batches(on_gpu(path, **cache), TOKENS, SIZES)
+    assert relative_error(got, exact) <= 1.15 * relative_error(cpu, exact) + F16_ERROR / 5
+    assert_close(got, cpu)
+
+
+@pytest.mark.parametrize("cache", [Q8_KEYS, Q8_VALUES], ids=["keys", "values"])
+def test_a_q8_cache_crosses_devices_unchanged(gpu, write, cache):
+    path = write(TinyGptOss(head_size=64))
+    context, cpu = on_gpu(path, **cache), on_cpu(path, **cache)
+    cpu.decode(rows_for(original := cpu.create_sequence(), TOKENS, output=Output.NONE))
+    sequence = context.import_sequence(state := cpu.export_sequence(original))
+    assert context.export_sequence(sequence) == state
+    copy = context.import_sequence(state)
+    assert_close(first := extend(context, sequence, [5, 6]), extend(cpu, original, [5, 6]))
+    assert_same_bits(extend(context, copy, [5, 6]), first)
+
+
+@pytest.mark.parametrize(("value", "finding"), [(1e6, "range"), (np.nan, "non-finite")])
+def test_a_value_that_a_q8_cache_cannot_hold(gpu, write, value, finding):
+    model = TinyGptOss()
+    model.tensors["blk.1.attn_v.bias"] = Tensor.of(np.where(np.arange(64) == 37, value, 0))
+    with pytest.raises(NumericError, match=f"layer 1 .*{finding}"):
+        logits_of(on_gpu(write(model), **Q8_VALUES), TOKENS[:2])

@@ -1,0 +1,178 @@
+"""Tiny random files of the families that need kernels of their own, in any size and format.
+
+They need only numpy, so that a machine with a card can run them. Each token's embedding names its
+experts by a wide margin, so that no rounding can change the choice.
+"""
+
+import numpy as np
+
+from support.tiny_gguf import SMALL, Tensor, TinyModel
+
+_MARGIN = 10
+
+
+class _TinyFamily:
+    architecture: str
+
+    def __init__(self, layers, *, format="F32", width=32, hidden=32, experts=6, used=2):
+        self.format, self.width, self.hidden = format, width, hidden
+        self.experts, self.used = experts, used
+        self.rng = np.random.default_rng(0)
+        self.tensors = {}
+        self.metadata = {"general.architecture": self.architecture}
+        self.metadata |= {k: v for k, v in TinyModel("F32", SMALL).metadata.items() if "token" in k}
+        self.set(
+            {"context_length": 1024, "embedding_length": width, "block_count": layers}
+            | {"feed_forward_length": hidden, "attention.layer_norm_rms_epsilon": 1e-5}
+            | {"expert_count": experts, "expert_used_count": used}
+            | {"expert_feed_forward_length": hidden}
+        )
+        self.matrix("output", SMALL.vocab_size, width)
+        self.norms("", "output_norm")
+
+    def set(self, settings):
+        self.metadata |= {f"{self.architecture}.{key}": value for key, value in settings.items()}
+
+    def embed(self, scale=1.0):
+        """Every token chooses the last expert, and others at random."""
+        table = self.rng.standard_normal((SMALL.vocab_size, self.width))
+        for row in table:
+            others = self.rng.choice(self.experts - 1, self.used - 1, replace=False)
+            row[[*others, self.experts - 1]] += _MARGIN
+        self.tensors["token_embd.weight"] = Tensor.of(table * scale)
+
+    def values(self, name, shape, mean=0.0, spread=0.2):
+        self.tensors[name] = Tensor.of(self.rng.normal(mean, spread, shape))
+
+    def norms(self, prefix, *names, size=None):
+        for name in names:
+            self.values(f"{prefix}{name}.weight", size or self.width, 1, 0.1)
+
+    def matrix(self, name, rows, columns, *, stack=(), spread=1.0, bias=False):
+        format = self.format(name) if callable(self.format) else self.format
+        count = rows * int(np.prod(stack))
+        data = Tensor.random(self.rng, count, columns, format, spread / columns**0.5).data
+        self.tensors[f"{name}.weight"] = Tensor(format, data.reshape(*stack, rows, -1))
+        if bias:
+            self.values(f"{name}.bias", (*stack, rows))
+
+    def attention(self, block, heads, kv_heads, size, *, parts="qkv", gated=False, bias=False):
+        widths = {"q": heads * size * (1 + gated), "k": kv_heads * size, "v": kv_heads * size}
+        for part in parts:
+            self.matrix(f"{block}attn_{part}", widths[part], self.width, bias=bias)
+        self.matrix(f"{block}attn_output", self.width, heads * size, bias=bias)
+
+    def mlp(self, block, suffix="", *, spread=1.0, **options):
+        for part in ("gate", "up"):
+            name = f"{block}ffn_{part}{suffix}"
+            self.matrix(name, self.hidden, self.width, spread=spread, **options)
+        name = f"{block}ffn_down{suffix}"
+        self.matrix(name, self.width, self.hidden, spread=spread**-2, **options)
+
+    def mixture(self, block, **options):
+        self.tensors[f"{block}ffn_gate_inp.weight"] = Tensor.of(np.eye(self.experts, self.width))
+        self.mlp(block, "_exps", stack=(self.experts,), **options)
+
+
+class TinyQwen35(_TinyFamily):
+    """Each letter is a layer: recurrent, or with gated attention."""
+
+    architecture = "qwen35moe"
+
+    def __init__(self, layers="ra", *, key_size=32, value_size=32, taps=4, head_size=32, **sizes):
+        super().__init__(len(layers), **sizes)
+        self.embed()
+        key_heads, heads = 2, 4
+        inner = heads * value_size
+        channels = 2 * key_heads * key_size + inner
+        self.set(
+            {"attention.head_count": 2, "attention.head_count_kv": 1, "rope.dimension_count": 16}
+            | {"attention.key_length": head_size, "attention.value_length": head_size}
+            | {"attention.recurrent_layers": [letter == "r" for letter in layers]}
+            | {"ssm.conv_kernel": taps, "ssm.state_size": key_size, "ssm.inner_size": inner}
+            | {"ssm.group_count": key_heads, "ssm.time_step_rank": heads}
+            | {"expert_shared_feed_forward_length": self.hidden}
+        )
+        for index, letter in enumerate(layers):
+            self.norms(block := f"blk.{index}.", "attn_norm", "post_attention_norm")
+            self.mixture(block)
+            self.mlp(block, "_shexp")
+            self.values(f"{block}ffn_gate_inp_shexp.weight", (1, self.width))
+            if letter == "a":
+                self.attention(block, 2, 1, head_size, gated=True)
+                self.norms(block, "attn_q_norm", "attn_k_norm", size=head_size)
+                continue
+            self.matrix(f"{block}attn_qkv", channels, self.width)
+            self.matrix(f"{block}attn_gate", inner, self.width)
+            self.matrix(f"{block}ssm_out", self.width, inner)
+            self.norms(block, "ssm_norm", size=value_size)
+            self.values(f"{block}ssm_alpha.weight", (heads, self.width))
+            self.values(f"{block}ssm_beta.weight", (heads, self.width))
+            self.values(f"{block}ssm_dt.bias", heads)
+            self.values(f"{block}ssm_conv1d.weight", (channels, taps), 0, 0.5)
+            self.values(f"{block}ssm_a", heads, -0.05, 0.01)
+
+
+class TinyGemma4(_TinyFamily):
+    """Each letter is a layer, sliding or full. The last `shared` borrow their caches."""
+
+    architecture = "gemma4"
+
+    def __init__(self, layers="sfsf", *, shared=2, head_sizes=(32, 64), window=40, **sizes):
+        super().__init__(len(layers), **sizes)
+        self.embed(self.width**-0.5)
+        sliding, full = head_sizes
+        self.set(
+            {"attention.head_count": 2, "attention.head_count_kv": 1}
+            | {"attention.key_length": full, "attention.value_length": full}
+            | {"attention.key_length_swa": sliding, "attention.value_length_swa": sliding}
+            | {"rope.dimension_count": full, "rope.dimension_count_swa": sliding}
+            | {"attention.sliding_window_pattern": [letter == "s" for letter in layers]}
+            | {"attention.sliding_window": window, "attention.shared_kv_layers": shared}
+            | {"embedding_length_per_layer_input": self.hidden, "final_logit_softcapping": 2.0}
+        )
+        self.matrix("per_layer_token_embd", SMALL.vocab_size, len(layers) * self.hidden)
+        self.matrix("per_layer_model_proj", len(layers) * self.hidden, self.width)
+        self.norms("", "per_layer_proj_norm", size=self.hidden)
+        for index, letter in enumerate(layers):
+            block, size = f"blk.{index}.", sliding if letter == "s" else full
+            parts = "q" if index >= len(layers) - shared else "qkv" if letter == "s" else "qk"
+            self.attention(block, 2, 1, size, parts=parts)
+            self.values(f"{block}attn_q_norm.weight", size, size**-0.5, 0.01)  # The scores' scale.
+            if "k" in parts:
+                self.norms(block, "attn_k_norm", size=size)
+            self.norms(block, "attn_norm", "ffn_norm", "pre_ffw_norm_2")
+            self.norms(block, "post_ffw_norm_1", "post_ffw_norm_2")
+            for name in ("post_attention_norm", "post_ffw_norm", "post_norm"):
+                self.values(f"{block}{name}.weight", self.width, 0.4, 0.05)
+            self.mlp(block)
+            self.mixture(block)
+            self.values(f"{block}ffn_gate_inp.scale", self.width, self.width**0.5, 0.1)
+            self.values(f"{block}ffn_down_exps.scale", self.experts, 1, 0.3)
+            self.matrix(f"{block}inp_gate", self.hidden, self.width, spread=0.3)
+            self.matrix(f"{block}proj", self.width, self.hidden)
+            self.values(f"{block}layer_output_scale.weight", 1, 0.9, 0.02)
+
+
+class TinyGptOss(_TinyFamily):
+    """Its first layer has a window, and so does every second. Some values reach the clamp."""
+
+    architecture = "gpt-oss"
+
+    def __init__(self, layers=2, *, head_size=32, window=40, **sizes):
+        super().__init__(layers, **sizes)
+        self.embed()
+        self.set(
+            {"attention.head_count": 4, "attention.head_count_kv": 2}
+            | {"attention.key_length": head_size, "attention.value_length": head_size}
+            | {"attention.sliding_window": window}
+        )
+        for index in range(layers):
+            self.norms(block := f"blk.{index}.", "attn_norm", "post_attention_norm")
+            self.attention(block, 4, 2, head_size, bias=True)
+            self.values(f"{block}attn_sinks.weight", 4, 2, 2)
+            self.mixture(block, spread=4.0, bias=True)
+            self.values(f"{block}ffn_gate_inp.bias", self.experts, 0, 0.05)
+
+
+TINY_FAMILIES = [TinyQwen35, TinyGemma4, TinyGptOss]
