@@ -33,7 +33,7 @@ TARGETS = [
 ]
 
 MATVEC = ["matvec_one", "matvec_several"]
-TENSOR = ["matmul_tensor", "attend_tiles_64", "attend_tiles_128"]
+TENSOR = ["matmul_tensor", *(f"attend_tiles_{size}" for size in (64, 128, 256, 512))]
 
 
 def disassembler_for(architecture):

@@ -46,6 +46,11 @@ def test_waits_order_shared_memory(either_gpu, kernel, distance):
     assert (either_gpu.download(out, 64) == 2 * (np.arange(64) ^ distance)).all()
 
 
+def test_cached_loads_are_counted(gpu, simulator):
+    assert gpu.run("load_cached", buffers(gpu), grid=(3, 1, 1), block=WARP) == 0
+    assert simulator.counters()["loaded_bytes"] == 3 * 32 * 16
+
+
 def test_shuffles_and_votes(either_gpu):
     out = either_gpu.allocate(64 * 6 * 4)
     assert either_gpu.run("exchange", probe(out)) == 0

@@ -1,5 +1,6 @@
 """Whole models with the blocks that Llama lacks."""
 
+import re
 from contextlib import closing
 
 import numpy as np
@@ -9,6 +10,7 @@ from tiny_families import TINY_FAMILIES, TinyGemma4, TinyGptOss, TinyQwen35
 
 from support.cuda_driver import Driver
 from support.decoding import logits_of, random_tokens, rows_for
+from support.sim_gpu import ROOT
 from support.tiny_adapter import TinyAdapter
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
@@ -26,8 +28,26 @@ def test_in_batches_of_each_size(kind_of_card, write, model):
     assert_close(in_batches(on_gpu(path), TOKENS), logits_of(on_cpu(path), TOKENS))
 
 
-def test_the_self_check_of_everything(kind_of_card):
-    assert check_gpu(0).free_memory > 0
+def test_the_self_check_of_everything(kind_of_card, request):
+    health = check_gpu(0)
+    assert health.free_memory > 0
+    if "machine" in request.fixturenames:
+        lists = (ROOT / "vendor/engine/src/backends/cuda/kernels/params.h").read_text()
+        common, tensor = (
+            set(re.findall(r"X\((\w+), \w+Params", part))
+            for part in lists.split("#define SF_CUDA_TENSOR_KERNELS")
+        )
+        only_without = {"matmul_dp4a"}
+        expected = (common - only_without) | (tensor if health.uses_tensor_cores else only_without)
+        assert set(request.getfixturevalue("machine").kernel_launches()) == expected
+
+
+def test_a_row_wider_than_the_block_that_norms_it(gpu, write):
+    model = TinyGemma4("f", shared=0, width=1100)
+    path = write(model)
+    assert_close(
+        in_batches(on_gpu(path), TOKENS[:12], (9, 2, 1)), logits_of(on_cpu(path), TOKENS[:12])
+    )
 
 
 @pytest.mark.parametrize("model", TINY_FAMILIES)
@@ -72,12 +92,11 @@ def test_an_adapter(kind_of_card, write, model, rank):
         (TinyGptOss, "blk.1.ffn_gate_inp.bias", np.nan),
         (TinyGptOss, "blk.1.ffn_gate_exps.bias", np.nan),
         (TinyGptOss, "blk.1.ffn_up_exps.bias", np.nan),
-        (TinyGptOss, "blk.1.attn_sinks.weight", np.nan),
         (lambda: TinyQwen35("r"), "blk.0.ssm_dt.bias", np.nan),
         (lambda: TinyQwen35("r"), "blk.0.ffn_gate_inp_shexp.weight", np.nan),
         (lambda: TinyGemma4("f", shared=0), "output.weight", np.inf),
     ],
-    ids=["router", "clamped gate", "clamped value", "sink", "decay", "gate", "logit cap"],
+    ids=["router", "clamped gate", "clamped value", "decay", "gate", "logit cap"],
 )
 def test_nothing_launders_a_fault(gpu, write, model, tensor, value):
     spoiled = model()

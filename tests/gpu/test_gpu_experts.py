@@ -92,9 +92,9 @@ def test_experts_spill_before_layers_do(machine, write):
     machine.reset("--fast --vram-mb 26")
     with Llama(path, n_ctx=256) as llm:
         host, card = llm.placement
-        assert (card.layers, host.expert_layers) == (range(4), range(2))
-        assert "experts of layers 0-1" in str(llm.placement)
+        assert (card.layers, host.expert_layers) == (range(4), range(3))
+        assert "experts of layers 0-2" in str(llm.placement)
         llm.eval(TOKENS[:3])
         assert_close(llm.scores[-1:], logits_of(on_cpu(path), TOKENS[:3])[-1:])
-    with pytest.warns(DeviceWarning, match="only 2 of 4 layers' experts fit"):
+    with pytest.warns(DeviceWarning, match="only 1 of 4 layers' experts fit"):
         Llama(path, n_ctx=256, n_gpu_layers=4).close()

@@ -1,11 +1,11 @@
-"""Each family computes on a GPU what it does on the CPU, and in transformers."""
+"""Each family computes on a GPU what it does on the CPU, and in transformers.
+
+scripts/gpu-check leaves this file out, as it needs torch.
+"""
 
 import numpy as np
 import pytest
 from gpu_reference import F16_ERROR, assert_close, in_batches, on_cpu, on_gpu, relative_error
-
-pytest.importorskip("gguf")
-pytest.importorskip("filelock")
 
 from support.decoding import logits_of
 from support.family_files import family_contents, family_gguf

@@ -1,14 +1,19 @@
 """Where layers go, and that the placement says so."""
 
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 
 import pytest
-from gpu_reference import layers_by_device
+from gpu_reference import layers_by_device, on_gpu
+from tiny_families import TINY_FAMILIES
 
 from support.cuda_driver import Driver
+from support.decoding import extend
 from support.tiny_gguf import Shape, TinyModel
 from surefoot import Llama
 from surefoot.errors import DeviceError, DeviceWarning, InvalidArgumentError
+from surefoot.native.context import ContextSettings
+from surefoot.native.forecast import forecast
+from surefoot.native.model_file import ModelFile
 
 MIB = 2**20
 
@@ -188,3 +193,23 @@ def test_heads_too_large_for_the_kernels_are_named(machine, write):
 def test_bad_device_arguments(small_model, options):
     with pytest.raises(InvalidArgumentError, match=next(iter(options))):
         Llama(small_model, **options)
+
+
+@pytest.mark.parametrize("model", TINY_FAMILIES)
+def test_what_is_planned_is_what_is_allocated_and_reported(machine, write, model):
+    def plan(room):
+        machine.reset(f"--fast --vram-mb {room * 8 // 7 // MIB}")  # An eighth is left alone.
+        with closing(ModelFile(path)) as file:
+            return forecast(file, ContextSettings(**settings)).devices[-1]
+
+    machine.reset("--fast")
+    path, settings = write(model(width=256)), {"context_length": 64, "cpu_expert_layers": 1}
+    with closing(on_gpu(path, **settings)) as context:
+        extend(context, context.create_sequence(), [5])
+        card, used = context.placement()[-1], machine.counters()["live_device_bytes"]
+    assert card.weight_bytes + card.scratch_bytes + card.cache_bytes == used
+
+    # The plan allows for the driver's rounding of four allocations.
+    assert plan(used + 4 * 2 * MIB).weight_bytes == card.weight_bytes
+    short = plan(used)
+    assert short.device == "cpu" or short.weight_bytes < card.weight_bytes
