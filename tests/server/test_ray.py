@@ -43,6 +43,7 @@ def cluster(own_surroundings):
         hooks = Hooks(Path(folder))
         variables = {"HOME": folder, "RAY_TMPDIR": folder, "RAY_USAGE_STATS_ENABLED": "0"}
         variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Keeps it to loopback on Linux too.
+        variables["RAY_SERVE_PROXY_PREFER_LOCAL_NODE_ROUTING"] = "0"
         for name, value in (variables | hooks.variables).items():
             patch.setenv(name, value)
         command = [sys.executable, Path(__file__).with_name("ray_cluster.py"), f"{folder}/ray"]
@@ -90,16 +91,16 @@ def test_replicas_under_ray_serve(cluster, chat_path, library):
         chunks = client.chat.completions.create(model="chat", stream=True, **body_of(number))
         return "".join(chunk.choices[0].delta.content or "" for chunk in chunks)
 
-    with ThreadPoolExecutor(8) as threads:
-        answers = list(threads.map(ask, range(24)))
-    assert answers == [text_of(library.create_chat_completion(**body_of(n))) for n in range(24)]
+    with ThreadPoolExecutor(24) as threads, cluster.hooks.set("hold", 0):
+        answers = threads.map(ask, range(24))
+        cluster.hooks.wait_until_held(count=2)
 
-    key, unseen = {"Authorization": "Bearer key"}, {worker.pid for worker in cluster.workers()}
-    assert len(unseen) == 2
+    expected = [text_of(library.create_chat_completion(**body_of(n))) for n in range(24)]
+    assert list(answers) == expected
+
+    key = {"Authorization": "Bearer key"}
     assert ollama.Client(url, headers=key).chat("chat", HI, options={"num_predict": 2}).done
     with httpx.Client(base_url=url, headers=key) as http:
-        eventually(
-            lambda: unseen.discard(http.get("/health").json()["models"][0]["pid"]) or not unseen
-        )
+        assert http.get("/health").json()["status"] == "ok"
         assert http.get("/health", headers={"Authorization": ""}).status_code == 401
         assert http.get("/health", headers={"Host": "rebound.example"}).status_code == 403

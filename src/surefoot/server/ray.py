@@ -10,6 +10,7 @@ from typing import Any
 from fastapi import FastAPI
 from ray import serve
 
+from surefoot.generation.admission import MOST_RUNNING_JOBS
 from surefoot.server.app import application
 from surefoot.server.batch.cluster import with_thread_limit
 from surefoot.server.configuration import configure
@@ -43,7 +44,8 @@ def build(arguments: Mapping[str, Any]) -> serve.Application:
         name="Surefoot",
         num_replicas=replicas if replicas == "auto" else int(replicas),
         ray_actor_options={"num_cpus": cpus, "num_gpus": gpus},
-        max_ongoing_requests=configuration.server.max_queue,
+        # Nothing waits in one replica while another has room.
+        max_ongoing_requests=min(configuration.server.max_queue, MOST_RUNNING_JOBS),
         max_queued_requests=configuration.server.max_queue,
         graceful_shutdown_timeout_s=_DRAIN_SECONDS,
     )
