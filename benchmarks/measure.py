@@ -15,7 +15,8 @@ GENERATED_TOKENS = 48
 WARM_UP_PROMPT, WARM_UP_GENERATED, WARM_UP_TEXTS = 32, 4, 4
 # An engine that collapses under contention is timed over fewer tokens.
 LONGEST_GENERATION_SECONDS = 5
-EMBEDDING_CONTEXT = 512
+# What sentence-transformers gives all-MiniLM-L6-v2. The peer is slower with longer batches.
+EMBEDDING_CONTEXT = 256
 
 
 def peak_memory() -> int:
