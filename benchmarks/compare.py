@@ -18,6 +18,7 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 from cases import CROWDING, SYNTAX, Case, chosen_cases
+from measure import GENERATED_TOKENS
 from models import model_file
 from report import print_report, print_table
 from results import DEFAULT_PATH, Figures, Results, Row
@@ -25,6 +26,8 @@ from surefoot.cli.bandwidth import read_bandwidth
 from surefoot.cli.model_summary import weight_bytes_per_token
 from surefoot.cli.values import whole_number
 from surefoot.loading import open_model_file
+from surefoot.native.cache_reads import cache_bytes_per_token
+from surefoot.native.context import ContextSettings
 from surefoot.native.system import system_info
 
 __all__ = ["print_table"]  # For the other benchmarks.
@@ -68,7 +71,8 @@ def bytes_read_per_token(case: Case, path: Path) -> int:
     if not case.prompt_tokens:
         return 0
     with open_model_file(path) as file:
-        return weight_bytes_per_token(file)
+        cache = cache_bytes_per_token(file, ContextSettings(), case.prompt_tokens, GENERATED_TOKENS)
+        return weight_bytes_per_token(file) + cache
 
 
 def measure(python: str, engine: str, job: dict[str, object]) -> Figures:

@@ -42,7 +42,7 @@ def test_text_names_the_kernels_and_a_run_may_fill_the_context(cli_model):
     assert re.search(r"Placement +cpu \(generic\)", result.output)
     assert re.search(r"Prompt +[\d.]+ tokens/s over 250 tokens", result.output)
     assert re.search(r"Generation +[\d.]+ tokens/s over 6 tokens", result.output)
-    assert re.search(r"Weights read +[\d.]+ GB/s, \d+% of the [\d.]+ GB/s", result.output)
+    assert re.search(r"Memory read +[\d.]+ GB/s, \d+% of the [\d.]+ GB/s", result.output)
     assert result.stderr == ""
 
 

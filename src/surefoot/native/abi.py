@@ -339,6 +339,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
         StatusCode, _Handle, POINTER(ContextParams), POINTER(Forecast), POINTER(DeviceForecast),
         c_int32,
     ),
+    "sf_model_cache_reads": (StatusCode, _Handle, POINTER(ContextParams), c_int32, _Int64s),
     "sf_sequence_create": (StatusCode, _Handle, _Int64s),
     "sf_sequence_fork": (StatusCode, _Handle, c_int64, _Int64s),
     "sf_sequence_free": (StatusCode, _Handle, c_int64),

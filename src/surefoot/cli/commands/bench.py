@@ -15,7 +15,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from surefoot.cli import console, model_options, values
+from surefoot.cli import console, model_changes, model_options, values
 
 if TYPE_CHECKING:
     from surefoot.llama import Llama
@@ -53,15 +53,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from surefoot.cli.bandwidth import read_bandwidth
-    from surefoot.cli.model_summary import weight_bytes_per_token
-    from surefoot.loading import open_model_file
 
     length = arguments.prompt_tokens + arguments.generate_tokens
     with model_options.load_model(arguments, n_ctx=length, seed=0) as llm:
         runs = _measure(llm, arguments)
         placement = llm.placement
-    with open_model_file(Path(llm.model_path)) as file:
-        weight_bytes = weight_bytes_per_token(file)
+    weight_bytes, cache_bytes = _bytes_per_token(Path(llm.model_path), arguments)
 
     on_cpu = all(device.device == "cpu" for device in placement)
     best = {speed: max(run[speed] for run in runs) for speed in runs[0]}
@@ -75,11 +72,32 @@ def execute(arguments: Namespace) -> None:
         **best,
         "weight_bytes_per_token": weight_bytes,
         "weight_gb_per_second": weight_bytes * best[_GENERATION_SPEED] / 1e9,
+        "cache_bytes_per_token": cache_bytes,
+        "read_gb_per_second": (weight_bytes + cache_bytes) * best[_GENERATION_SPEED] / 1e9,
         # With the model closed, so that its memory and its threads are free.
         "memory_gb_per_second": read_bandwidth(llm.n_threads) / 1e9 if on_cpu else None,
         "runs": runs,
     }
     print(json.dumps(report, indent=2) if arguments.json else _as_text(report))
+
+
+def _bytes_per_token(path: Path, arguments: Namespace) -> tuple[int, int]:
+    """What generation reads of the weights, and of the cache."""
+    from surefoot.arguments import bound
+    from surefoot.cli.model_summary import weight_bytes_per_token
+    from surefoot.configuring import checked_settings
+    from surefoot.llama import Llama
+    from surefoot.loading import ModelSource, find_adapter, open_source
+    from surefoot.native.cache_reads import cache_bytes_per_token
+    from surefoot.overrides import checked_overrides
+
+    options = bound(Llama.__init__, "", **model_changes.llama_options(arguments))
+    counts = arguments.prompt_tokens, arguments.generate_tokens
+    adapter_path = find_adapter(arguments.lora) if arguments.lora else None
+    source = ModelSource(path, checked_overrides(options["kv_overrides"]), adapter_path)
+    with open_source(source) as (file, adapter):
+        weights = sum(weight_bytes_per_token(each) for each in (file, adapter) if each)
+        return weights, cache_bytes_per_token(file, checked_settings(options), *counts)
 
 
 def _measure(llm: "Llama", arguments: Namespace) -> list[dict[str, float]]:
@@ -113,13 +131,14 @@ def _time_run(llm: "Llama", prompt: list[int], count: int) -> dict[str, float]:
 
 
 def _as_text(report: dict[str, Any]) -> str:
+    from surefoot.native.placement import format_bytes
+
     def speed(rate: str, tokens: str) -> str:
         return f"{report[rate]:.1f} tokens/s over {console.counted(report[tokens], 'token')}"
 
-    weights, memory = report["weight_gb_per_second"], report["memory_gb_per_second"]
-    share = (
-        f", {weights / memory:.0%} of the {memory:.1f} GB/s measured for memory" if memory else ""
-    )
+    read, memory = report["read_gb_per_second"], report["memory_gb_per_second"]
+    share = f", {read / memory:.0%} of the {memory:.1f} GB/s measured for memory" if memory else ""
+    weights, cache = (format_bytes(report[f"{of}_bytes_per_token"]) for of in ("weight", "cache"))
     return console.table(
         [
             ("Model", report["model"]),
@@ -127,6 +146,7 @@ def _as_text(report: dict[str, Any]) -> str:
             ("Threads", str(report["threads"])),
             ("Prompt", speed(_PROMPT_SPEED, "prompt_tokens")),
             ("Generation", speed(_GENERATION_SPEED, "generate_tokens")),
-            ("Weights read", f"{weights:.1f} GB/s{share}"),
+            ("Each token reads", f"{weights} of weights and {cache} of cache"),
+            ("Memory read", f"{read:.1f} GB/s{share}"),
         ]
     )
