@@ -112,7 +112,8 @@ def test_generation_keeps_several_runs_in_flight(module):
     loops = [part for part in re.split(r"BRA|bra", opcodes) if re.search(r"IDP\.4A|dp4a", part)]
     assert loops
     for loop in loops:
-        assert len(re.findall(r"IDP\.4A|dp4a", loop)) == 4 * 8  # Four runs of eight.
+        # Four runs of eight, and of four more where half a run has an offset of its own.
+        assert len(re.findall(r"IDP\.4A|dp4a", loop)) in (4 * 8, 4 * 12)
 
 
 @pytest.mark.parametrize("kernel", [*MATVEC, "matmul_dp4a"])
