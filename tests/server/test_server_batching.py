@@ -58,9 +58,9 @@ def test_200_requests_from_32_clients(server, library):
 
     wait_until_idle(server)
     eventually(lambda: held() == before)
-    # One sequence is kept for its prefix. After this request, that is a single page.
-    server.answer("/v1/completions", prompt="a", max_tokens=1)
-    assert server.metric("kv_cache_positions") == 64
+    # Finished conversations may keep one context's worth, and this one takes all of that.
+    server.answer("/v1/completions", prompt=random_tokens(2040, seed=3), max_tokens=1)
+    assert server.metric("kv_cache_positions") == 2048
     assert server.health()["failures"] == 0
 
 
@@ -101,6 +101,20 @@ def test_choices_share_their_prompt(server):
     with server.hooks.set("batches") as log:
         server.answer("/v1/completions", prompt=random_tokens(500, seed=2), max_tokens=1, n=8)
         assert sum(step.total() for step in steps_in(log)) < 500 + 8 * 64
+
+
+def test_users_who_take_turns_keep_their_history(server):
+    chats = [[{"role": "user", "content": f"User {number} " * 30}] for number in range(3)]
+
+    def take_turn(messages):
+        with server.hooks.set("batches") as log:
+            server.answer("/v1/chat/completions", messages=messages, max_tokens=1)
+            rows = sum(step.total() for step in steps_in(log))
+        messages += [{"role": "assistant", "content": "So"}, *HI]
+        return rows
+
+    assert min(map(take_turn, chats)) > 200
+    assert max(map(take_turn, chats * 2)) < 100
 
 
 def test_requests_wait_when_the_cache_is_full(chat_path, library):

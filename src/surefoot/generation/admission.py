@@ -36,8 +36,8 @@ def cached_prefix(job: Job, sequence: Sequence) -> int:
     return sequence.reach(shared_prefix(job, sequence.tokens))
 
 
-def best_source(job: Job, default: Sequence, others: list[Job]) -> Sequence:
-    sequences = [default, *(other.sequence for other in others if not other.is_private)]
+def best_source(job: Job, idle: list[Sequence], others: list[Job]) -> Sequence:
+    sequences = [*idle, *(other.sequence for other in others if not other.is_private)]
     # Among equals, the one that shows best where a checkpoint is missing.
     shared = {sequence: shared_prefix(job, sequence.tokens) for sequence in sequences}
     return max(
@@ -47,7 +47,7 @@ def best_source(job: Job, default: Sequence, others: list[Job]) -> Sequence:
 
 def is_default_behind(job: Job, default: Sequence, others: list[Job]) -> bool:
     """Whether a job that a caller waits for has evaluated much more of this one's prompt."""
-    best = best_source(job, default, [other for other in others if other.awaited])
+    best = best_source(job, [default], [other for other in others if other.awaited])
     return cached_prefix(job, best) >= cached_prefix(job, default) + _PREFIX_WORTH_A_WAIT
 
 

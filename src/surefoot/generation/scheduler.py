@@ -18,6 +18,7 @@ from surefoot.generation.batching import Batcher, Chunk
 from surefoot.generation.failover import Failover
 from surefoot.generation.interruptible import InterruptibleDecoder
 from surefoot.generation.job import Job
+from surefoot.generation.recents import Recents
 from surefoot.generation.request import check_length
 from surefoot.generation.sequence import SavedSequence, Sequence
 from surefoot.generation.turns import Turns
@@ -28,7 +29,8 @@ T = TypeVar("T")
 
 class Scheduler:
     """A lone job runs on the default sequence. One of several may run on a fork of whichever
-    sequence shares most with it. Either way it reuses the prefix."""
+    sequence shares most with it. Either way it reuses the prefix. Where finished conversations
+    are kept, all but interactive jobs run on forks."""
 
     def __init__(self, context: Context, failover: Failover, *, logits_all: bool = False) -> None:
         self.context = context
@@ -39,7 +41,12 @@ class Scheduler:
         self._batcher = Batcher()
         self._arrivals: list[Job] = []
         self._jobs: list[Job] = []  # Oldest first.
+        self._recents = Recents(context.context_length)
         self._closed = False
+
+    def keep_conversations(self, count: int) -> None:
+        """For many users, and before any job. The default sequence then follows no reply."""
+        self._recents.most_conversations = count
 
     @contextmanager
     def running(self, job: Job) -> Iterator[None]:
@@ -172,6 +179,7 @@ class Scheduler:
         finally:
             # Their measures were of another device.
             self._batcher, self._decoder = Batcher(), InterruptibleDecoder(self.context)
+            self._recents.clear()
             for sequence in (self.default, *(job.sequence for job in self._jobs)):
                 sequence.truncate(len(sequence.tokens))
         return None
@@ -234,6 +242,8 @@ class Scheduler:
 
     def _make_room(self, keep: Job) -> bool:
         """Evicts one cache: an idle one, or else the newest request's, which replays later."""
+        if self._recents.evict():
+            return True
         if self.default.cached and self._default_holder() is None:
             self.default.evict()
             return True
@@ -272,6 +282,7 @@ class Scheduler:
                 return
         sequence = self._sequence_for(job)
         if job.head_start:
+            self._recents.leave_room(job.head_start.valid)
             with suppress(SurefootError):  # Then it starts without.
                 self._with_failover(lambda: admission.take_head_start(job, sequence))
         job.head_start = None
@@ -283,9 +294,12 @@ class Scheduler:
             return Sequence(self.context, self.context.create_sequence())
         if job.interactive:
             return self._take_default()
+        idle = [self.default, *self._recents.sequences]
+        if self._recents.most_conversations:
+            return admission.best_source(job, idle, self._jobs).fork()
         is_taken = (holder := self._default_holder()) and holder.awaited and not holder.done
         if is_taken or admission.is_default_behind(job, self.default, self._jobs):
-            return admission.best_source(job, self.default, self._jobs).fork()
+            return admission.best_source(job, idle, self._jobs).fork()
         return self._take_default()
 
     def _is_default_growing(self) -> bool:
@@ -305,6 +319,8 @@ class Scheduler:
                 job.saved = self._with_failover(job.sequence.save)
         self._jobs.remove(job)
         if job.sequence is not self.default:
+            if not job.is_private and job.error is None:
+                self._recents.keep(job.sequence, len(job.request.prompt))
             job.sequence.free()
         for other in self._jobs:
             other.parked = False

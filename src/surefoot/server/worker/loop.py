@@ -23,12 +23,15 @@ from surefoot.server.worker.preparing import prepare
 
 # Prompts and grammars are made aside, so that a large one holds up no stream.
 _PREPARING_THREADS = 4
+# Each costs a recurrent model a state, however short it is.
+_KEPT_CONVERSATIONS = 8
 
 
 class Loop:
     def __init__(self, llm: Llama, channel: Channel) -> None:
         self._llm = llm
         self._scheduler = llm._runner.scheduler
+        self._scheduler.keep_conversations(_KEPT_CONVERSATIONS)
         self._channel = channel
         self._threads = ThreadPoolExecutor(_PREPARING_THREADS)
         self._preparing: dict[int, Future[Activity]] = {}
