@@ -71,6 +71,12 @@ def test_a_changed_checkpoint_replaces_its_conversion(folder):
     assert list(new.parent.iterdir()) == [new]
 
 
+def test_a_file_that_is_not_read_leaves_the_conversion_alone(folder):
+    path = resolve_model(folder, progress=False)
+    (folder / "merges.txt").write_text("#version: 0.2\n")
+    assert resolve_model(folder, progress=False) == path
+
+
 def test_the_cache_defaults_to_the_users_own(folder, tmp_path, monkeypatch):
     monkeypatch.delenv("SUREFOOT_CACHE")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))

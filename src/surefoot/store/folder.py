@@ -16,7 +16,8 @@ from surefoot.store.checkpoint import (
 )
 from surefoot.store.selection import choose_gguf, no_model_error
 
-_SOURCE_SUFFIXES = (".safetensors", ".json", ".model", ".jinja", "vocab.txt", "merges.txt")
+_SOURCE_SUFFIXES = (".safetensors", ".json", ".model", ".jinja", "vocab.txt")
+_BEFORE_MERGES = {"tokenizer.json", "tokenizer.model", "vocab.txt"}  # Any of these is read instead.
 _DIGEST_LENGTH = 12
 
 
@@ -70,8 +71,12 @@ def _is_visible_file(path: Path) -> bool:
 
 
 def _fingerprint(folder: Path, files: list[str]) -> str:
-    """Sizes and times stand for the contents, which would take too long to hash at each start."""
-    sources = [name for name in files if name.lower().endswith(_SOURCE_SUFFIXES)]
+    """Sizes and times stand for the contents, which would take too long to hash at each start.
+
+    A folder's must never change with the release: saved states fit only its first conversion.
+    """
+    suffixes = _SOURCE_SUFFIXES + (("merges.txt",) if _BEFORE_MERGES.isdisjoint(files) else ())
+    sources = [name for name in files if name.lower().endswith(suffixes)]
     stats = {name: (folder / name).stat() for name in sources}
     return _digest([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()])
 
