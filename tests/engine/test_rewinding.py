@@ -210,6 +210,41 @@ def test_a_saved_window_moves_between_contexts_that_free_it_or_not():
         assert_same_bits(extend(context, sequence, TOKENS[500:510]), expected)
 
 
+def test_windows_that_overlap_are_saved_and_restored_once():
+    context = context_of("phi3-window")
+    whole = context_of("phi3-window", keeps_whole_windows=True)
+    expected = logits_of(whole, TOKENS[:300])
+    sequence = sequence_of(context, 1)
+    page_bytes = cache_bytes(context)
+    context.truncate_sequence(sequence, 0)
+    for start in range(0, 280, 70):
+        extend(context, sequence, TOKENS[start : start + 70])
+        context.checkpoint_sequence(sequence)
+    extend(context, sequence, TOKENS[280:290])
+    state = context.export_sequence(sequence)
+    context.free_sequence(sequence)
+    headers = 4 * 16
+    assert len(state) == len(whole.export_sequence(sequence_of(whole, 290))) + headers
+    sequence = context.import_sequence(state)
+    assert cache_bytes(context) == 5 * page_bytes
+    for length in (290, 280, 205, 140, 70, 10):
+        assert context.truncate_sequence(sequence, length) == length
+        copy = context.fork_sequence(sequence)
+        extend(context, copy, random_tokens(5, seed=9))
+        assert_same_bits(extend(context, sequence, TOKENS[length:300]), expected[length:])
+
+
+def test_a_state_from_before_a_window_was_applied_still_opens(tmp_path):
+    contents = family_contents("llama")
+    plain = open_context(contents.write(tmp_path / "plain.gguf"), context_length=1024)
+    path = contents.with_settings({"attention.sliding_window": 100}).write(tmp_path / "new.gguf")
+    context = open_context(path, context_length=1024)
+    state = plain.export_sequence(sequence_of(plain, 90))
+    assert state[4] == 1  # The version.
+    logits = extend(context, context.import_sequence(state), TOKENS[90:300])
+    assert_same_bits(logits, logits_of(context, TOKENS[:300])[90:])
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_a_damaged_state_is_refused_and_holds_no_memory(name):
     context = context_of(name)
