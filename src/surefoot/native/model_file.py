@@ -45,7 +45,8 @@ class TensorInfo:
 class ModelFile:
     def __init__(self, path: Path, overrides: Mapping[str, Override] | None = None) -> None:
         """`path` may be any part of a split model."""
-        entries = [_override(key, value) for key, value in (overrides or {}).items()]
+        self._overrides = overrides or {}
+        entries = [_override(key, value) for key, value in self._overrides.items()]
         array, pointer = (abi.MetadataEntry * len(entries))(*entries), c_void_p()
         engine().sf_model_open(os.fsencode(path), array, len(array), pointer)
         self.handle = Handle(pointer, engine().sf_model_free)
@@ -70,7 +71,8 @@ class ModelFile:
 
     def unread_overrides(self) -> list[str]:
         """The keys that overrides added, and that the engine has not asked for."""
-        return [str(entry.key) for entry in self._entries() if entry.is_unread]
+        unread = (str(entry.key) for entry in self._entries() if entry.is_unread)
+        return [key for key in unread if key in self._overrides]
 
     def tensors(self) -> list[TensorInfo]:
         return [self._tensor(index) for index in range(self._tensor_count)]
