@@ -1,6 +1,7 @@
 """Decides when a job joins the batch, and whose cache it starts from."""
 
 from surefoot.generation.job import Job
+from surefoot.generation.recents import Recents
 from surefoot.generation.sequence import Sequence, common_prefix
 
 # Beyond this many rows, a step gains little from sharing the weights, and every reply waits longer.
@@ -51,10 +52,11 @@ def is_default_behind(job: Job, default: Sequence, others: list[Job]) -> bool:
     return cached_prefix(job, best) >= cached_prefix(job, default) + _PREFIX_WORTH_A_WAIT
 
 
-def take_head_start(job: Job, sequence: Sequence) -> None:
+def take_head_start(job: Job, sequence: Sequence, recents: Recents) -> None:
     """Restores the job's saved sequence, if that spares more of its prompt."""
     if (saved := job.head_start) is None or not sequence.can_restore(saved):
         return
     own, offered = shared_prefix(job, sequence.tokens), shared_prefix(job, saved.tokens)
     if min(offered, saved.valid) > sequence.reach(own):
+        recents.leave_room(saved.valid)
         sequence.restore(saved, to_reuse=(own, offered))

@@ -282,9 +282,8 @@ class Scheduler:
                 return
         sequence = self._sequence_for(job)
         if job.head_start:
-            self._recents.leave_room(job.head_start.valid)
             with suppress(SurefootError):  # Then it starts without.
-                self._with_failover(lambda: admission.take_head_start(job, sequence))
+                self._with_failover(lambda: admission.take_head_start(job, sequence, self._recents))
         job.head_start = None
         job.attach(sequence)
         self._jobs.append(job)
