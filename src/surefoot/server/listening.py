@@ -16,6 +16,8 @@ from surefoot.server.app import application
 from surefoot.server.service import Service
 from surefoot.server.settings import ServerSettings
 
+_SIGNAL_POLL_SECONDS = 0.1
+
 _logger = logging.getLogger("surefoot.server")
 
 
@@ -26,7 +28,18 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         _logger.info("Draining the requests in flight. A second signal drops them")
-        await super().shutdown(sockets)
+        dropping = asyncio.create_task(self._drop_connections_if_forced())
+        try:
+            await super().shutdown(sockets)
+        finally:
+            dropping.cancel()
+
+    async def _drop_connections_if_forced(self) -> None:
+        """From Python 3.12, even a forced exit waits for them."""
+        while not self.force_exit:
+            await asyncio.sleep(_SIGNAL_POLL_SECONDS)
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
 
 
 @contextmanager
