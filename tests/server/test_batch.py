@@ -8,6 +8,9 @@ import pytest
 from batch_files import check_answers, line_of, records_in, run_batch, start_batch, write_lines
 from server_process import Hooks, eventually, is_gone
 
+from surefoot.errors import InvalidArgumentError
+from surefoot.server.batch.lines import read_lines
+
 
 def test_bad_lines_are_reported_and_the_rest_done(chat_path, library, tmp_path):
     lines = [
@@ -61,6 +64,25 @@ def test_a_batch_that_was_stopped_resumes(chat_path, library, tmp_path, ending):
     assert run_batch(chat_path, source, output, "--quiet") == (0, "")
     assert output.read_bytes().startswith(kept)
     check_answers(output, library, 200)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_files_as_windows_saves_them(tmp_path, encoding):
+    """In UTF-16, one byte of U+010A is that of a line feed."""
+    lines = [line_of(0).replace("Number", "\u010a \u00e9"), "", line_of(1)]
+    (plain := tmp_path / "plain.jsonl").write_bytes("\n".join(lines).encode())
+    text = "\ufeff" + "".join(f"{line}\r\n" for line in lines)
+    (saved := tmp_path / "saved.jsonl").write_bytes(text.encode(encoding))
+    assert read_lines(saved) == read_lines(plain)
+    assert [(line.number, line.fault) for line in read_lines(saved)] == [(1, ""), (3, "")]
+
+
+def test_other_encodings_are_named(tmp_path):
+    (source := tmp_path / "in.jsonl").write_bytes('{"custom_id": "\u00e9"}'.encode("cp1252"))
+    assert "not UTF-8" in read_lines(source)[0].fault
+    source.write_bytes(line_of(0).encode("utf-16")[:-1])
+    with pytest.raises(InvalidArgumentError, match="damaged UTF-16"):
+        read_lines(source)
 
 
 def test_no_other_file_is_overwritten(chat_path, tmp_path):

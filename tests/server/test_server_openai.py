@@ -244,7 +244,15 @@ def test_a_silent_stream_is_kept_alive(monkeypatch):
     assert asyncio.run(sent()) == '"ping""ping"'
 
 
+def test_other_spellings_of_routes(server):
+    assert server.http.get("/v1/models/").json() == server.http.get("/v1/models").json()
+    for path in ("/health", "/api/tags", "/api/version"):  # As `wget --spider` asks.
+        assert server.http.head(path).status_code == 200
+
+
 def test_other_errors(server):
+    latin = server.http.post("/v1/completions", content=b'{"prompt": "\xe9"}')
+    assert (latin.status_code, "not UTF-8" in latin.text) == (400, True)
     with pytest.raises(openai.NotFoundError):
         server.openai.models.retrieve("gpt-4")
     with pytest.raises(openai.BadRequestError, match="context window") as caught:

@@ -130,7 +130,6 @@ def test_spellings(monkeypatch):
     [
         ({"port": "many"}, "{}", "The setting port is wrong"),
         ({}, '{"prot": 1}', "no setting named prot"),
-        ({}, '{"models": [{"n_ctx": 1}]}', "model is wrong: Field required"),
         ({}, '{"models": 1}', "a list"),
         ({}, "{", "Cannot read the config file"),
         ({"model": "m", "clip_model_path": "c"}, "{}", "clip_model_path is not supported"),
@@ -142,6 +141,35 @@ def test_bad_settings(tmp_path, flags, contents, words):
     (file := tmp_path / "config.json").write_text(contents)
     with pytest.raises(InvalidArgumentError, match=words):
         configure(flags | {"config_file": str(file)})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", ["config.json", "CONFIG.YAML"])
+def test_config_files_as_windows_saves_them(tmp_path, name, encoding):
+    path = "C:\\mod\u00e8les\\new.gguf"
+    text = f"models:\r\n- model: {path}\r\n"
+    if name.endswith(".json"):
+        text = json.dumps({"models": [{"model": path}]}, ensure_ascii=False)
+    (file := tmp_path / name).write_bytes(text.encode(encoding))
+    assert [each.model for each in configure({"config_file": str(file)}).models] == [path]
+
+
+@pytest.mark.parametrize("name", ["config.json", "config.yaml"])
+@pytest.mark.parametrize(
+    ("contents", "cure"),
+    [
+        (b'{"models": [{"model": "\xe9"}]}', "not UTF-8: save it"),
+        (rb'{"models": [{"model": "C:\models"}]}', "for each backslash"),
+        (b'{"model": "a.gguf"}', "in an item of `models`"),
+        (b'{"models": [{"model": "a.gguf", "port": 1}]}', "outside `models`"),
+        (b'{"models": [{"model": "a.gguf", "nctx": 1}]}', "did you mean n_ctx"),
+        (b'{"models": [{"model_alias": "a"}]}', "needs the key model"),
+    ],
+)
+def test_a_bad_config_file_is_told_its_cure(tmp_path, name, contents, cure):
+    (file := tmp_path / name).write_bytes(contents)
+    with pytest.raises(InvalidArgumentError, match=cure):
+        configure({"config_file": str(file)})
 
 
 def test_a_server_that_cannot_start_says_why(chat_path, tmp_path):

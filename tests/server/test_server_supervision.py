@@ -91,7 +91,9 @@ def test_a_hung_worker_is_replaced(chat_path, library):
         old = server.health()["pid"]
         with server.stream("/v1/completions", **COMPLETION) as response:
             assert text_of(events(response)) == text_of(library(**COMPLETION))
-        assert server.health()["last_failure"] == "The worker hung for 3 seconds"
+        # On a slow machine, a successor's load may have run out of time too.
+        assert "The worker hung for 3 seconds" in server.log
+        assert "hung" in server.health()["last_failure"]
         assert is_gone(old)
 
 

@@ -73,4 +73,6 @@ async def _refuse(request: Request, error: HTTPException | RequestValidationErro
     """Leaves the answer to the gate, which knows each protocol's shape."""
     if isinstance(error, RequestValidationError):
         raise refusal_of(error.errors())
+    if isinstance(error.__cause__, UnicodeDecodeError):  # As Windows PowerShell sends it.
+        raise RefusalError(400, "The body is not UTF-8: send it in that encoding")
     raise RefusalError(error.status_code, f"{request.method} {request.url.path}: {error.detail}")

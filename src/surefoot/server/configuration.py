@@ -1,17 +1,17 @@
 """Puts flags, the config file and the environment together."""
 
-import json
+import difflib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import ValidationError
 
 from surefoot.errors import InvalidArgumentError
-from surefoot.server.settings import ModelSettings, ServerSettings
+from surefoot.server.config_file import read_config_file
+from surefoot.server.settings import ModelSettings, ServerSettings, Settings
 
 _OLLAMA_PORT = 11434
 
@@ -38,9 +38,9 @@ def configure(flags: Mapping[str, Any], models: Sequence[Mapping[str, Any]] = ()
     server_flags = {key: flags[key] for key in ServerSettings.model_fields.keys() & flags}
     model_flags = {key: flags[key] for key in ModelSettings.model_fields.keys() & flags}
     if unknown := sorted(flags.keys() - {*server_flags, *model_flags, "config_file"}):
-        raise InvalidArgumentError(f"There is no setting named {unknown[0]}")
+        raise _unknown_setting(unknown[0])
 
-    file = _read_file(flags.get("config_file") or os.environ.get("CONFIG_FILE"))
+    file = read_config_file(flags.get("config_file") or os.environ.get("CONFIG_FILE"))
     models = [*models, *file.pop("models", [])]
     if named := model_flags.pop("model", None) or (not models and os.environ.get("MODEL")):
         models.insert(0, {"model": named})
@@ -84,31 +84,22 @@ def _checked(kind: type[_SettingsT], values: Mapping[str, Any]) -> _SettingsT:
         raise InvalidArgumentError(f"Bad settings: {message}")
     key = str(fault["loc"][0])
     if fault["type"] == "extra_forbidden":
-        raise InvalidArgumentError(f"There is no setting named {key}")
+        raise _unknown_setting(key)
+    if fault["type"] == "missing":
+        raise InvalidArgumentError(f"Each of the config file's `models` needs the key {key}")
     is_variable = key not in values and key in kind._environment()
     source = f"environment variable {kind._variables()[key]}" if is_variable else f"setting {key}"
     raise InvalidArgumentError(f"The {source} is wrong: {message}")
 
 
-def _read_file(name: str | None) -> dict[str, Any]:
-    if not name:
-        return {}
-    import yaml
-
-    path = Path(name)
-    read = yaml.safe_load if path.suffix in (".yaml", ".yml") else json.loads
-    try:
-        contents = read(path.read_bytes())
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        cause = getattr(error, "strerror", None) or " ".join(str(error).split())
-        raise InvalidArgumentError(f"Cannot read the config file {path}: {cause}") from None
-    models = contents.get("models", []) if isinstance(contents, dict) else None
-    if not isinstance(models, list) or not all(isinstance(each, dict) for each in models):
-        raise InvalidArgumentError(
-            f"The config file {path} must hold the server's keys, and in `models` a list with the "
-            "keys of each model"
-        )
-    return dict(contents)
+def _unknown_setting(key: str) -> InvalidArgumentError:
+    if key in ModelSettings.model_fields:
+        return InvalidArgumentError(f"{key} is a model's setting: put it in an item of `models`")
+    if key in ServerSettings.model_fields:
+        return InvalidArgumentError(f"{key} is the server's setting: put it outside `models`")
+    close = difflib.get_close_matches(key, list(Settings.model_fields), n=1)
+    advice = f"did you mean {close[0]}?" if close else "see `surefoot serve --help`"
+    return InvalidArgumentError(f"There is no setting named {key}: {advice}")
 
 
 def _ollama_address() -> dict[str, Any]:

@@ -6,6 +6,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from surefoot.errors import InvalidArgumentError
 from surefoot.server.bodies import Json
 
 
@@ -25,21 +26,35 @@ class Line:
 def read_lines(path: Path) -> list[Line]:
     lines = []
     numbers: dict[str, int] = {}
-    with path.open("rb") as file:
-        for number, text in enumerate(file, 1):
-            if not (text := text.removeprefix(codecs.BOM_UTF8).strip()):
-                continue
-            custom_id, fault = _check(text)
-            if custom_id is not None and numbers.setdefault(custom_id, number) != number:
-                fault = f"its custom_id is that of line {numbers[custom_id]}"
-            id = f"batch_req_{hashlib.sha256(text).hexdigest()[:32]}"
-            lines.append(Line(number, id, custom_id, text, fault))
+    for number, text in enumerate(_as_utf8(path).split(b"\n"), 1):
+        if not (text := text.removeprefix(codecs.BOM_UTF8).strip()):
+            continue
+        custom_id, fault = _check(text)
+        if custom_id is not None and numbers.setdefault(custom_id, number) != number:
+            fault = f"its custom_id is that of line {numbers[custom_id]}"
+        id = f"batch_req_{hashlib.sha256(text).hexdigest()[:32]}"
+        lines.append(Line(number, id, custom_id, text, fault))
     return lines
+
+
+def _as_utf8(path: Path) -> bytes:
+    """Windows PowerShell's `>` writes UTF-16."""
+    data = path.read_bytes()
+    if not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data
+    try:
+        return data.decode("utf-16").encode()
+    except UnicodeDecodeError as error:
+        raise InvalidArgumentError(
+            f"{path} is damaged UTF-16 ({error.reason}): save it again, as UTF-8"
+        ) from None
 
 
 def _check(text: bytes) -> tuple[str | None, str]:
     try:
         request = json.loads(text)
+    except UnicodeDecodeError:
+        return None, "it is not UTF-8: save the file in that encoding"
     except (ValueError, RecursionError) as error:
         return None, f"it is not valid JSON: {getattr(error, 'msg', error)}"
     if not isinstance(request, dict) or not isinstance(request.get("custom_id"), str):

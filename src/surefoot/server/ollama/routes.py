@@ -60,6 +60,7 @@ async def embeddings(service: CurrentService, body: EmbeddingsBody) -> Response:
 
 
 @router.get("/tags")
+@router.head("/tags", include_in_schema=False)
 async def tags(service: CurrentService) -> Response:
     models = await asyncio.to_thread(lambda: descriptions.tags(service.catalog.entries()))
     return json_response({"models": models})
@@ -83,6 +84,7 @@ async def show(service: CurrentService, body: NamingBody) -> Response:
 
 
 @router.get("/version")
+@router.head("/version", include_in_schema=False)
 async def version() -> Response:
     return json_response({"version": _VERSION})
 

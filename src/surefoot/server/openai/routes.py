@@ -29,6 +29,7 @@ router = APIRouter(tags=["OpenAI"])
 
 
 @router.get("/v1/models")
+@router.get("/v1/models/", include_in_schema=False)
 async def list_models(service: CurrentService) -> Response:
     entries = await asyncio.to_thread(service.catalog.entries)
     return json_response({"object": "list", "data": list(map(_described, entries))})

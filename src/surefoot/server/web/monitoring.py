@@ -18,6 +18,7 @@ async def liveness() -> Response:
 
 
 @router.get("/health")
+@router.head("/health", include_in_schema=False)
 async def health(service: CurrentService) -> Response:
     models = [_health_of(resident) for resident in _watched(service)]
     status = "degraded" if any(model["problem"] for model in models) else "ok"

@@ -10,12 +10,13 @@ import numpy as np
 from surefoot import arguments, chatting, completing
 from surefoot.calls import JobCall
 from surefoot.embeddings import EmbeddingCall
-from surefoot.errors import ContextOverflowError
+from surefoot.errors import ContextOverflowError, UnsupportedFeatureError
+from surefoot.generation.embedding import Pooling
 from surefoot.generation.grammar import Grammar
 from surefoot.generation.request import LogitsProcessor, Request, check_length
 from surefoot.llama import Llama
 from surefoot.ranking import RankCall
-from surefoot.server.tasks import Embed, Generate, Measured, Progress, Rank, Tokenize
+from surefoot.server.tasks import Embed, Generate, Measured, Progress, Rank, Task, Tokenize
 from surefoot.server.worker.activities import Activity, Computing, Replying
 from surefoot.server.worker.messages import Start
 
@@ -27,6 +28,7 @@ _logger = logging.getLogger("surefoot.server")
 
 def prepare(llm: Llama, order: Start) -> Activity:
     task, scheduler = order.task, llm._runner.scheduler
+    _check_ability(llm, task)
     if isinstance(task, Generate):
         return Replying(order.id, _reply_call(llm, task, order.progress), order.progress)
     if isinstance(task, Embed):
@@ -43,6 +45,21 @@ def prepare(llm: Llama, order: Start) -> Activity:
     else:
         result = llm.detokenize(task.tokens).decode(errors="replace")
     return Computing(order.id, scheduler, [], lambda: result)
+
+
+def _check_ability(llm: Llama, task: Task) -> None:
+    """In words that a client can act on, which the library's are not."""
+    is_reranker, context = llm.pooling_type() == Pooling.RANK, llm._runner.scheduler.context
+    if isinstance(task, Embed) and is_reranker:
+        raise UnsupportedFeatureError(
+            "This is a reranker, which gives scores and no vectors: use /v1/rerank, or choose an "
+            "embedding model"
+        )
+    if isinstance(task, Generate) and not (context.has_logits and context.is_causal):
+        kind = "a reranker" if is_reranker else "an embedding model"
+        raise UnsupportedFeatureError(
+            f"This is {kind}, which cannot generate text: choose a language model"
+        )
 
 
 def _measured(values: list[Any], token_count: int) -> Measured:

@@ -1,0 +1,37 @@
+"""Reads the server's config file."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from surefoot.errors import InvalidArgumentError
+
+
+def read_config_file(name: str | None) -> dict[str, Any]:
+    if not name:
+        return {}
+    path = Path(name)
+    read = yaml.safe_load if path.suffix.lower() in (".yaml", ".yml") else json.loads
+    try:
+        data = path.read_bytes()
+        contents = read(data.decode(json.detect_encoding(data)))
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        raise InvalidArgumentError(f"Cannot read the config file {path}: {_cause(error)}") from None
+    models = contents.get("models", []) if isinstance(contents, dict) else None
+    if not isinstance(models, list) or not all(isinstance(each, dict) for each in models):
+        raise InvalidArgumentError(
+            f"The config file {path} must hold the server's keys, and in `models` a list with the "
+            "keys of each model"
+        )
+    return dict(contents)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return error.strerror or str(error)
+    if isinstance(error, UnicodeDecodeError):
+        return "it is not UTF-8: save it in that encoding"
+    cause = " ".join(str(error).split())
+    return cause + ". In a quoted path, write / for each backslash" * ("escape" in cause)
