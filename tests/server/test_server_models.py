@@ -29,7 +29,8 @@ def add_to_store(store, name, **layers):
         media_type = f"application/vnd.ollama.image.{kind}"
         described.append({"mediaType": media_type, "digest": f"sha256:{digest}", "size": len(data)})
     (manifest := store / "manifests" / name).parent.mkdir(parents=True, exist_ok=True)
-    manifest.write_text(json.dumps({"schemaVersion": 2, "layers": described}))
+    config = {"config": described.pop()} if "config" in layers else {}  # It is given last.
+    manifest.write_text(json.dumps({"schemaVersion": 2, "layers": described, **config}))
     return manifest
 
 
@@ -53,6 +54,11 @@ def store(tmp_path_factory, chat_path):
     )
     add_to_store(root, f"{home}/old/latest", model=plain, template="<|im_start|>{{ .Prompt }}")
     add_to_store(root, f"{home}/odd/latest", model=plain, template="Q: {{ .Prompt }} A:")
+    for name in ("qwen3.5", "gemma4"):
+        config = json.dumps({"renderer": name})
+        add_to_store(
+            root, f"{home}/{name}/1b", model=plain, template="{{ .Prompt }}", config=config
+        )
     add_to_store(root, f"{home}/future/latest", model=weights(**{"general.architecture": "novel"}))
     adapter = TinyAdapter(TinyModel("F32", SMALL)).write(root / "adapter.gguf").read_bytes()
     add_to_store(root, f"{home}/tuned/latest", model=chat, adapter=adapter)
@@ -81,6 +87,7 @@ def test_models_in_ollamas_store_are_found_by_name(server, library):
     assert {model.model for model in server.ollama.list().models} == {
         *("llama3:8b", "hf.co/owner/name:Q8_0", "me/pirate:latest"),
         *("old:latest", "odd:latest", "future:latest", "tuned:latest"),
+        *("qwen3.5:1b", "gemma4:1b"),
     }
     assert server.workers() == []
     expected = text_of(library.create_chat_completion(HI, temperature=0, max_tokens=8))
@@ -95,7 +102,8 @@ def test_models_in_ollamas_store_are_found_by_name(server, library):
 def test_a_file_without_a_template_chats_as_ollamas_shows(server, chat_path):
     with Llama(chat_path, device="cpu", chat_format="chatml") as llm:
         expected = text_of(llm.create_chat_completion(HI, temperature=0, max_tokens=8))
-    assert server.ollama.chat("old", HI, options=GREEDY).message.content == expected
+    for name in ("old", "qwen3.5:1b"):
+        assert server.ollama.chat(name, HI, options=GREEDY).message.content == expected
 
 
 def test_an_adapter_in_the_store_applies(server, store, chat_path):
@@ -119,6 +127,7 @@ def test_a_modelfile_gives_the_defaults(server, library):
         ("future", 400, "novel"),
         ("remote:cloud", 400, "no GGUF weights"),
         ("odd", 400, "only in Go's language"),
+        ("gemma4:1b", 400, "only in Ollama's own code"),
         ("torn", 500, "pull it again"),
         ("escaping", 500, "is no digest"),
     ],

@@ -66,7 +66,8 @@ class OllamaStore:
     def _read(self, name: str, manifest: Path) -> Entry:
         try:
             text = manifest.read_bytes()
-            layers = _layers(json.loads(text), manifest.parents[4] / "blobs")
+            contents, blobs = json.loads(text), manifest.parents[4] / "blobs"
+            layers = _layers(contents, blobs)
             if "model" not in layers:
                 raise UnsupportedModelError(
                     f"{name} in Ollama's store has no GGUF weights: it runs in Ollama's cloud, or "
@@ -76,7 +77,8 @@ class OllamaStore:
                 layers[kind].read_text("utf-8") if kind in layers else ""
                 for kind in ("template", "system", "messages", "params")
             )
-            chat_format, cannot_chat = _chat_format(name, layers["model"], template)
+            renderer = _renderer(contents, blobs)
+            chat_format, cannot_chat = _chat_format(name, layers["model"], template, renderer)
             modelfile = Modelfile(
                 digest=hashlib.sha256(text).hexdigest(),
                 template=template,
@@ -97,22 +99,36 @@ class OllamaStore:
 
 
 def _layers(manifest: Any, blobs: Path) -> dict[str, Path]:
-    layers = {}
-    for layer in manifest["layers"] or ():
-        if not (digest := _DIGEST.fullmatch(layer["digest"])):
-            raise ValueError(f"{layer['digest']!r} is no digest")
-        layers[layer["mediaType"].removeprefix(_LAYER_TYPE)] = blobs / f"sha256-{digest[1]}"
-    return layers
+    layers = manifest["layers"] or ()
+    return {each["mediaType"].removeprefix(_LAYER_TYPE): _blob(each, blobs) for each in layers}
 
 
-def _chat_format(name: str, weights: Path, template: str) -> tuple[str | None, str]:
+def _blob(layer: Any, blobs: Path) -> Path:
+    if not (digest := _DIGEST.fullmatch(layer["digest"])):
+        raise ValueError(f"{layer['digest']!r} is no digest")
+    return blobs / f"sha256-{digest[1]}"
+
+
+def _renderer(manifest: Any, blobs: Path) -> str:
+    """The name of the code by which Ollama formats a newer model's chats, with no template."""
+    with suppress(FileNotFoundError, KeyError):
+        return str(json.loads(_blob(manifest["config"], blobs).read_bytes())["renderer"] or "")
+    return ""
+
+
+def _chat_format(name: str, weights: Path, template: str, renderer: str) -> tuple[str | None, str]:
     """The format to chat in, and why there is none if the file's own will not do either."""
-    if FILE_DEFAULT in chat_templates(read_details(weights).strings) or is_plain(template):
+    if FILE_DEFAULT in chat_templates(read_details(weights).strings):
+        return None, ""
+    if renderer.startswith("qwen"):
+        return "chatml", ""
+    if is_plain(template) and not renderer:
         return None, ""
     if known := next((each for marker, each in _FORMATS.items() if marker in template), None):
         return known, ""
+    place = "Ollama's own code" if renderer else "Go's language"
     return None, (
-        f"{name} has a chat template only in Go's language, which cannot be run here. Send raw "
+        f"{name} has a chat template only in {place}, which cannot be run here. Send raw "
         f"prompts, or serve {weights} with --chat_format"
     )
 
