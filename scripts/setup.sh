@@ -3,6 +3,7 @@
 source "$(dirname "${BASH_SOURCE[0]}")/tools.sh"
 
 need c++ g++
+export CXX=${CXX:-c++} # pip and CMake would call it by two names, which ccache tells apart.
 if need ccache ccache; then
     export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$PWD
 fi
