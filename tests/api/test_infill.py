@@ -53,10 +53,10 @@ def test_code_that_spells_a_marker_stays_code(tmp_path):
     assert prompt_of(llm, "<x>", "<y>") == [PRE, *b"<x>", SUF, *b"<y>", MID]
 
 
-def test_padding_ends_only_an_infill(tmp_path):
+def test_padding_ends_any_reply_as_in_llama_cpp(tmp_path):
     llm = load(tmp_path, ids=IDS)
     options = {"max_tokens": 2, "logit_bias": {PAD: 100}}
-    assert [finish_of(llm("1", suffix, **options)) for suffix in ("", None)] == ["stop", "length"]
+    assert [finish_of(llm("1", suffix, **options)) for suffix in ("", None)] == ["stop", "stop"]
 
 
 def test_sentencepiece_puts_no_space_before_the_suffix(tmp_path):

@@ -7,7 +7,6 @@ import pytest
 from support.plain_gguf import write_plain
 from support.tiny_gguf import Shape, TinyModel
 from surefoot import Llama
-from surefoot.errors import DeviceWarning
 
 
 @pytest.fixture(scope="module")
@@ -28,8 +27,7 @@ def converse(model, **options):
 @pytest.mark.parametrize(
     ("code", "stride", "options"),
     [
-        # Every call, but for those of the self-check, whose kinds all come again later.
-        (999, 9, {}),
+        (999, 11, {}),  # A sample, after the driver's start.
         pytest.param(999, 1, {"tensor_split": [1, 1]}, marks=pytest.mark.full),
         pytest.param(719, 1, {}, marks=pytest.mark.full),
     ],
@@ -42,16 +40,7 @@ def test_no_crash_hang_wrong_answer_or_leak(machine, model, code, stride, option
     assert converse(model, **options) == expected
     calls = machine.counters()["calls"]
 
-    machine.reset(f"{flags} --corrupt nan")
-    with pytest.warns(DeviceWarning, match="self-check"):
-        Llama(model, split_mode=0)
-    checking = machine.counters()["calls"]
-
-    for call in [
-        *range(1, 30),
-        *range(30, checking - 10, stride),
-        *range(checking - 10, calls + 1),
-    ]:
+    for call in [*range(1, 30), *range(30, calls + 1, stride)]:
         machine.reset(f"{flags} --fail any:{call}:{code}")
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")

@@ -48,12 +48,21 @@ def test_bad_lines_are_reported_and_the_rest_done(chat_path, library, tmp_path):
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
 def test_a_batch_that_was_stopped_resumes(chat_path, library, tmp_path, ending):
-    """The first run also outlives a worker every 20 steps."""
+    """The first run also outlives a worker."""
     source = write_lines(tmp_path / "in.jsonl", map(line_of, range(200)))
     output, hooks = tmp_path / "out.jsonl", Hooks(tmp_path)
-    with hooks.set("die", 20), start_batch(chat_path, source, output, **hooks.variables) as process:
+    with (
+        hooks.set("hold", 20) as hold,
+        start_batch(chat_path, source, output, **hooks.variables) as process,
+    ):
+        hooks.wait_until_held()
+        [first] = tmp_path.glob("held-*")
+        (draft := tmp_path / "draft").write_text("0")
+        draft.replace(hold)  # So that the next worker finishes nothing more.
+        psutil.Process(int(first.name.removeprefix("held-"))).kill()
         assert any("killed by SIGKILL" in line for line in process.stderr)
-        workers = eventually(psutil.Process(process.pid).children)
+        hooks.wait_until_held(2)
+        workers = psutil.Process(process.pid).children()
         process.send_signal(ending)
         assert "Traceback" not in process.stderr.read()
     eventually(lambda: all(is_gone(worker.pid) for worker in workers))

@@ -207,7 +207,7 @@ def test_a_repository_of_both_kinds_prefers_its_gguf(hub, folder):
 def test_an_architecture_is_refused_before_its_weights_are_downloaded(hub, folder):
     edit_json(folder / "config.json", model_type="mamba")
     hub.publish("acme/tiny", folder)
-    with raises_one_line(UnsupportedModelError, "mamba", "llama, mistral"):
+    with raises_one_line(UnsupportedModelError, "mamba", "gemma, gemma2", "llama"):
         resolve_model("acme/tiny")
     assert hub.downloads == ["config.json"]
 
