@@ -117,3 +117,12 @@ def test_a_megabyte_of_one_word(tmp_path):
 def test_a_vocabulary_without_an_unknown_token(tmp_path):
     with pytest.raises(ModelFileError, match="unknown token"):
         load(tmp_path, TinyBert(metadata={"tokenizer.ggml.unknown_token_id": 999}).metadata)
+
+
+@pytest.mark.parametrize("is_plain", [False, True])
+def test_a_long_text_is_normalized_as_its_pieces_are(is_plain):
+    normalize = BertNormalizer(lowercases=is_plain, strips_accents=is_plain).normalize
+    codes = [*range(0x3100), *range(0xAC00, 0xAD00), 0x4E00, 0x1F999, 0x2F800, 0x10FFFF]
+    pieces = [f"\xe9{chr(code)}".encode() for code in codes]
+    assert normalize(b"\xff ".join(pieces)).split() == b" ".join(map(normalize, pieces)).split()
+    assert normalize("\u200b".encode() * 2000) == b""

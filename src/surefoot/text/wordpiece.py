@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+import numpy as np
+
 _IDEOGRAPHS = (
     range(0x3400, 0x4DC0),
     range(0x4E00, 0xA000),
@@ -16,6 +18,9 @@ _DROPPED_CATEGORIES = ("Cc", "Cf", "Co")
 
 _ASCII_CONTROLS = bytes([*range(0x20), 0x7F]).translate(None, b"\t\n\r")
 _BEYOND_ASCII = re.compile("[^\0-\x7f][^A-Za-z]*")
+
+# Beyond this many bytes that continue a character, and one for every eight, arrays are faster.
+_MANY_CONTINUATIONS = 1000
 
 
 class BertNormalizer(dict[int, str]):
@@ -32,8 +37,22 @@ class BertNormalizer(dict[int, str]):
         # A table of bytes is many times faster, so this one gets only the stretches that need it.
         if not text.isascii():
             characters = text.decode(errors="ignore")
-            text = _BEYOND_ASCII.sub(lambda run: run[0].translate(self), characters).encode()
+            if len(text) - len(characters) > max(_MANY_CONTINUATIONS, len(characters) // 8):
+                text = self._rewrite_all(characters)
+            else:
+                text = _BEYOND_ASCII.sub(lambda run: run[0].translate(self), characters).encode()
         return text.translate(self._ascii_table, _ASCII_CONTROLS)
+
+    def _rewrite_all(self, characters: str) -> bytes:
+        """Pads each character's result with NULs, which go with the other ASCII controls."""
+        codes = np.frombuffer(characters.encode("utf-32-le"), "<u4")
+        is_present = np.zeros(codes.max() + 1, bool)
+        is_present[codes] = True
+        present = np.flatnonzero(is_present)
+        places = np.empty(len(is_present), np.int32)
+        places[present] = np.arange(len(present))
+        rewritten = np.array([self[code].encode() for code in present.tolist()])
+        return rewritten.take(places.take(codes)).tobytes()
 
     def __missing__(self, code: int) -> str:
         self[code] = rewritten = self._rewrite(chr(code))
