@@ -1,7 +1,7 @@
 """The body of `create_chat_completion`."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +53,11 @@ def prepare(llm: "Llama", options: Mapping[str, Any]) -> Call:
     if given["parallel_tool_calls"] is not False:
         del given["parallel_tool_calls"]
     return HandlerCall(functools.partial(handler, llama=llm, **given))
+
+
+def prompt_length(llm: "Llama", messages: Sequence[Mapping[str, Any]]) -> int:
+    """In tokens, for a conversation without tools."""
+    return len(llm._model.prompter.plan(messages, chat_format=llm.chat_format).prompt)
 
 
 def _prepare_reply(

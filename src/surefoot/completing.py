@@ -40,6 +40,15 @@ def prepare(llm: "Llama", options: Mapping[str, Any]) -> JobCall:
     return llm._call(job, responder, stream=bool(options["stream"]))
 
 
+def prompt_length(llm: "Llama", prompt: str) -> int:
+    return len(llm._tokenize_prompt(prompt))
+
+
+def require_generation(llm: "Llama") -> None:
+    """Raises now what a completion on an encoder would."""
+    llm._runner.require_generation()
+
+
 def _infill(llm: "Llama", suffix: object) -> Infill | None:
     if not isinstance(suffix, str | None):
         raise InvalidArgumentError(f"suffix must be a string, not {suffix!r}")

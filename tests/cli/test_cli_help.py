@@ -19,6 +19,7 @@ def test_help_lists_the_commands_without_the_engine_or_slow_imports(tmp_path):
     imported = set(re.findall(r"\| +(\w+)$", result.stderr, re.MULTILINE))
     assert "argparse" in imported
     assert not imported & {"gguf", "huggingface_hub", "jinja2", "readline", "rich"}
+    assert not imported & {"asyncio", "diskcache", "fastapi", "llguidance", "pydantic", "ray"}
 
 
 @pytest.mark.parametrize("command", COMMANDS)

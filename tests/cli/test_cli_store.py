@@ -25,6 +25,12 @@ def test_convert_prints_the_path(cli_folder, tmp_path):
     assert "Q4_0" in {tensor.tensor_type.name for tensor in gguf.GGUFReader(output).tensors}
 
 
+def test_convert_warns_that_a_folder_has_no_revision(cli_folder, tmp_path):
+    result = surefoot("convert", cli_folder, "-o", tmp_path / "a.gguf", "--revision", "new", "-q")
+    assert result.output == f"{tmp_path / 'a.gguf'}\n"
+    assert re.fullmatch(r".*warning: --revision is ignored.* not a repository\n", result.stderr)
+
+
 def test_progress_in_a_log_is_plain_lines_and_the_result_is_reused(hub, cli_folder, tmp_path):
     hub.publish("owner/tiny", cli_folder)
     result = surefoot("convert", "owner/tiny", "--format", "f16", TERM="xterm", FORCE_COLOR="1")

@@ -92,7 +92,7 @@ def table(rows: list[tuple[str, ...]]) -> str:
 
 def status(text: str, end: str = "\n") -> None:
     """Dimmed on a terminal, to set it apart from a reply."""
-    dim = sys.stderr.isatty() and shows_styles()
+    dim = is_terminal(sys.stderr) and shows_styles()
     print(f"\x1b[2m{text}\x1b[0m" if dim else text, end=end, file=sys.stderr, flush=True)
 
 

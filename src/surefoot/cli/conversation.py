@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
+from surefoot import chatting, completing
 from surefoot.chat.formats import chat_templates, check_format
 from surefoot.cli import console
 from surefoot.cli.reply import Reply
@@ -74,14 +75,9 @@ class Conversation:
         return turns
 
     def _length(self, turns: list[Turn], question: str) -> int:
-        model = self._llm._model
         if self.is_plain_text:
-            return len(model.tokenizer.tokenize_prompt(self._text(turns, question)))
-        return len(
-            model.prompter.plan(
-                self._messages(turns, question), chat_format=self._llm.chat_format
-            ).prompt
-        )
+            return completing.prompt_length(self._llm, self._text(turns, question))
+        return chatting.prompt_length(self._llm, self._messages(turns, question))
 
     def _complete(self, turns: list[Turn], question: str, reply: Reply) -> Iterator[Response]:
         options = {**self._options, "stream": True, "logits_processor": reply.observe_token}

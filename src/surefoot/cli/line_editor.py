@@ -3,13 +3,15 @@
 import os
 import sys
 
+from surefoot.cli import console
+
 _QUOTES = '"""'
 _MORE = "... "
 
 
 def enable_line_editing() -> None:
     # Windows has no readline, but its console edits lines itself.
-    if sys.platform != "win32" and sys.stdout.isatty():
+    if sys.platform != "win32" and console.is_terminal(sys.stdout):
         try:
             import readline
         except ImportError:
@@ -20,7 +22,7 @@ def enable_line_editing() -> None:
 
 
 def read_line(prompt: str) -> str:
-    if sys.stdout.isatty():
+    if console.is_terminal(sys.stdout):
         return input(prompt)
     # `input` would put the prompt among the replies.
     print(prompt, end="", file=sys.stderr, flush=True)

@@ -108,11 +108,19 @@ def llama_options(arguments: Namespace) -> dict[str, Any]:
 
 def find_model(arguments: Namespace, resolve: Callable[..., Path] = store.resolve_model) -> Path:
     """Downloads and converts as needed."""
+    return _from_store(resolve, arguments, arguments.file)
+
+
+def convert_model(arguments: Namespace) -> Path:
+    return _from_store(store.convert_model, arguments, arguments.output)
+
+
+def _from_store(get: Callable[..., Path], arguments: Namespace, file: str | None) -> Path:
     _warn_of_unused_flags(arguments)
     with plain_progress_unless_terminal():
-        return resolve(
+        return get(
             arguments.model,
-            arguments.file,
+            file,
             weight_format=arguments.format or DEFAULT_FORMAT,
             revision=arguments.revision,
             progress=not arguments.quiet,

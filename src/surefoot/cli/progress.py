@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from typing import TextIO
 
+from surefoot.cli import console
+
 _ESCAPE_CODE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # "model.gguf:  12%|#   | ..." or "Converting to Q8_0 ━━╸━━━  12% ..."
 _BAR = re.compile(r"(?P<label>.+?)(?::| [-\u2500-\u259f ]+) +(?P<percent>\d{1,3})%")
@@ -15,7 +17,8 @@ _PERCENT_STEP = 10
 
 @contextmanager
 def plain_progress_unless_terminal() -> Iterator[None]:
-    with redirect_stderr(sys.stderr if sys.stderr.isatty() else _BarsToLines(sys.stderr)):
+    log = sys.stderr
+    with redirect_stderr(log if console.is_terminal(log) else _BarsToLines(log)):
         yield
 
 

@@ -37,7 +37,7 @@ class Reply:
         return logits
 
     def stream(self, chunks: Iterator[Response]) -> None:
-        to_terminal = sys.stdout.isatty()
+        to_terminal = console.is_terminal(sys.stdout)
         self._started = time.perf_counter()
         try:
             # Closed at once on Ctrl-C, so that the next turn finds the cache free.

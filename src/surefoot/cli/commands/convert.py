@@ -8,10 +8,7 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 
-from surefoot import store
 from surefoot.cli import model_options
-from surefoot.cli.progress import plain_progress_unless_terminal
-from surefoot.store.formats import DEFAULT_FORMAT
 
 SUMMARY = "convert safetensors to GGUF"
 OPERANDS = "MODEL"
@@ -29,13 +26,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    with plain_progress_unless_terminal():
-        path = store.convert_model(
-            arguments.model,
-            arguments.output,
-            weight_format=arguments.format or DEFAULT_FORMAT,
-            revision=arguments.revision,
-            progress=not arguments.quiet,
-        )
+    path = model_options.convert_model(arguments)
     # As bytes, so that `$(surefoot convert ...)` names the file whatever stdout's encoding.
     sys.stdout.buffer.write(os.fsencode(path) + b"\n")

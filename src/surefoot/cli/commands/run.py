@@ -9,6 +9,7 @@ examples:
 import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
+from surefoot import completing
 from surefoot.cli import console, model_options, piped_text, values
 from surefoot.errors import InvalidArgumentError
 
@@ -104,7 +105,7 @@ def execute(arguments: Namespace) -> None:
     with model_options.load_model(
         arguments, n_ctx=arguments.ctx_size, seed=arguments.seed, chat_format=arguments.chat_format
     ) as llm:
-        llm._runner.require_generation()
+        completing.require_generation(llm)
         if arguments.verbose:
             threads = console.counted(llm.n_threads, "thread")
             console.status(f"Loaded {console.printable(llm.model_path)}\n{llm.placement}")
