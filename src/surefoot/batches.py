@@ -12,14 +12,16 @@ if TYPE_CHECKING:
     from surefoot.llama import Llama
 
 
-def run(llm: "Llama", prompts: object, shared: Mapping[str, Any], *, raises: bool) -> list[Any]:
-    """Every prompt is checked before any is run."""
+def run(
+    facade: type["Llama"], llm: "Llama", prompts: object, shared: Mapping[str, Any], *, raises: bool
+) -> list[Any]:
+    """Every prompt is checked against the signatures of `facade` before any is run."""
     if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
         raise InvalidArgumentError(f"prompts must be a list, not a {type(prompts).__name__}")
     calls: list[Any] = []
     for index, prompt in enumerate(prompts):
         try:
-            calls.append(_prepare(llm, {**shared, **_own_keywords(prompt)}))
+            calls.append(_prepare(facade, llm, {**shared, **_own_keywords(prompt)}))
         except Exception as error:  # Such as an unknown keyword, or a failure in a formatter.
             if raises:
                 if isinstance(error, SurefootError) or type(error) is TypeError:
@@ -43,11 +45,9 @@ def _own_keywords(prompt: object) -> Mapping[str, Any]:
     return {"messages" if is_chat else "prompt": prompt}
 
 
-def _prepare(llm: "Llama", keywords: Mapping[str, Any]) -> Call:
-    from surefoot.llama import Llama
-
+def _prepare(facade: type["Llama"], llm: "Llama", keywords: Mapping[str, Any]) -> Call:
     if keywords.get("stream"):
         raise InvalidArgumentError("A batch cannot stream: open several streams, which batch too")
     if "messages" in keywords:
-        return chatting.prepare(llm, arguments.bound(Llama.create_chat_completion, **keywords))
-    return completing.prepare(llm, arguments.bound(Llama.create_completion, **keywords))
+        return chatting.prepare(llm, arguments.bound(facade.create_chat_completion, **keywords))
+    return completing.prepare(llm, arguments.bound(facade.create_completion, **keywords))

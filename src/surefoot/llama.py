@@ -13,8 +13,6 @@ from numpy.typing import ArrayLike
 from surefoot import arguments, batches, chatting, completing, configuring, store
 from surefoot import llama_types as types
 from surefoot.calls import JobCall
-from surefoot.compat.handles import ContextHandle, ModelHandle
-from surefoot.compat.openai_objects import as_openai_objects
 from surefoot.embeddings import EmbeddingCall
 from surefoot.errors import InvalidArgumentError, StateError
 from surefoot.generation.logprobs import log_softmax
@@ -24,6 +22,7 @@ from surefoot.generation.runner import Runner, TokenStream
 from surefoot.generation.seeds import Seeds
 from surefoot.generation.sequence import common_prefix
 from surefoot.generation.speculation import Drafter
+from surefoot.handles import ContextHandle, ModelHandle
 from surefoot.keywords import (
     Bias,
     ChatKeywords,
@@ -38,6 +37,7 @@ from surefoot.llama_tokenizer import BaseLlamaTokenizer, LlamaTokenizer
 from surefoot.loading import LoadedModel, ModelSource, find_adapter, load_model
 from surefoot.native.handles import Floats
 from surefoot.native.placement import Placement
+from surefoot.openai_objects import as_openai_objects
 from surefoot.overrides import checked_overrides
 from surefoot.ranking import RankCall
 from surefoot.responses import Responder
@@ -341,7 +341,7 @@ class Llama:
         `messages` among them. `options` apply to all. With `return_exceptions`, a prompt that
         fails gives its exception, and the others go on.
         """
-        return batches.run(self, prompts, options, raises=not return_exceptions)
+        return batches.run(Llama, self, prompts, options, raises=not return_exceptions)
 
     def embed(
         self,

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from surefoot.compat.schema_gbnf.writer import JSON_RULES, rules_as_text, schema_as_gbnf
 from surefoot.errors import GrammarError
 from surefoot.generation.grammar import Grammar
+from surefoot.generation.schema_gbnf.writer import JSON_RULES, rules_as_text, schema_as_gbnf
 
 __all__ = ["JSON_ARR_GBNF", "JSON_GBNF", "LIST_GBNF", "LlamaGrammar", "json_schema_to_gbnf"]
 

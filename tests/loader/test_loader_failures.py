@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from loader_programs import PRINT_FAILURES
 
 from support.small_libraries import CC, compile_library, elf_library
 from support.troubleshooting import assert_documented
@@ -25,16 +26,6 @@ pytestmark = pytest.mark.skipif(
 )
 
 ENGINE = library.find_library()
-_PRINT_FAILURES = """
-import os, sys
-from surefoot.native import library
-for os.environ["SUREFOOT_LIB_PATH"] in sys.argv[1:]:
-    try:
-        library.engine.__wrapped__()
-        print("loaded")
-    except library.errors.LibraryError as error:
-        print(error)
-"""
 
 
 @pytest.fixture
@@ -53,7 +44,7 @@ def failure(monkeypatch):
 
 
 def failures_in_new_process(*paths, prefix=(), **variables):
-    command = [*prefix, sys.executable, "-c", _PRINT_FAILURES, *paths]
+    command = [*prefix, sys.executable, "-c", PRINT_FAILURES, *paths]
     return subprocess.check_output(command, env=os.environ | variables, text=True).splitlines()
 
 

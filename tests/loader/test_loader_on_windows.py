@@ -5,6 +5,7 @@ import os
 import shutil
 
 import pytest
+from loader_programs import PRINT_FAILURES
 
 from support.fake_drivers import CRASH, HANG, fake_driver
 from support.shared_data import REPOSITORY
@@ -17,19 +18,6 @@ pytestmark = pytest.mark.full
 SOURCES = {"PYTHONPATH": REPOSITORY / "src", "PYTHONDONTWRITEBYTECODE": "1"}
 MINGW = f"{COMPILER} -static"
 
-_PRINT_FAILURES = """
-import os, sys
-from surefoot.native import library
-if added := os.environ.get("ADDED"):
-    os.add_dll_directory(added)
-for os.environ["SUREFOOT_LIB_PATH"] in sys.argv[1:]:
-    try:
-        library.engine.__wrapped__()
-        print("loaded")
-    except library.errors.LibraryError as error:
-        print(error)
-"""
-
 
 @pytest.fixture
 def folder(tmp_path):
@@ -40,7 +28,7 @@ def folder(tmp_path):
 @pytest.fixture
 def failures(wine):
     def load(*paths, cwd=None, **variables):
-        done = wine.python(_PRINT_FAILURES, *paths, env=SOURCES | variables, cwd=cwd)
+        done = wine.python(PRINT_FAILURES, *paths, env=SOURCES | variables, cwd=cwd)
         assert done.returncode == 0, done.stderr
         return done.stdout.splitlines()
 

@@ -1,13 +1,13 @@
 """llama.cpp's C functions for decoding, for one sequence: the one that `Llama.eval` extends."""
 
-import ctypes
 import weakref
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from surefoot.compat.handles import ContextHandle, integer, owner
 from surefoot.errors import InvalidArgumentError, StateError, UnsupportedFeatureError
+from surefoot.handles import ContextHandle, owner
+from surefoot.native.c_values import FloatPointer, Int8, Int32, float_pointer, integer
 from surefoot.native.handles import Floats
 
 if TYPE_CHECKING:
@@ -33,9 +33,9 @@ class llama_batch:
 
     def __init__(self, size: int) -> None:
         self.n_tokens = 0
-        self.token, self.pos, self.n_seq_id = ((ctypes.c_int32 * size)() for _ in range(3))
-        self.seq_id = (ctypes.c_int32 * 1 * size)()
-        self.logits = (ctypes.c_int8 * size)()
+        self.token, self.pos, self.n_seq_id = ((Int32 * size)() for _ in range(3))
+        self.seq_id = (Int32 * 1 * size)()
+        self.logits = (Int8 * size)()
 
 
 def llama_batch_init(n_tokens: int, embd: int, n_seq_max: int, /) -> llama_batch:
@@ -73,12 +73,12 @@ def llama_decode(ctx: ContextHandle, batch: llama_batch, /) -> int:
     return 0
 
 
-def llama_get_logits(ctx: ContextHandle, /) -> "ctypes._Pointer[ctypes.c_float]":
+def llama_get_logits(ctx: ContextHandle, /) -> FloatPointer:
     """A row for each token of the last batch whose `logits` was set."""
     logits = _last_logits.get(owner(ctx, ContextHandle))
     if logits is None or not len(logits):
         raise StateError("No llama_decode() has asked for logits. Those of eval() are in `scores`")
-    return logits.ctypes.data_as(ctypes.POINTER(ctypes.c_float))
+    return float_pointer(logits)
 
 
 def llama_get_memory(ctx: ContextHandle, /) -> ContextHandle:

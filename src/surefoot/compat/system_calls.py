@@ -1,9 +1,7 @@
 """llama.cpp's C functions for the whole process, which programs call as they start."""
 
-import ctypes
-
 from surefoot.errors import DeviceError
-from surefoot.native import system
+from surefoot.native import c_values, system
 
 __all__ = [
     "llama_backend_free",
@@ -13,7 +11,7 @@ __all__ = [
     "llama_supports_gpu_offload",
 ]
 
-llama_log_callback = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
+llama_log_callback = c_values.LogCallback
 
 
 def llama_backend_init() -> None:

@@ -1,13 +1,13 @@
 """llama.cpp's C functions for vocabularies, which constraint libraries call."""
 
-import ctypes
 import itertools
 import weakref
 from typing import Any, NewType
 
 from surefoot.compat import constants
-from surefoot.compat.handles import ModelHandle, integer, owner
 from surefoot.errors import InvalidArgumentError, StateError
+from surefoot.handles import ModelHandle, owner
+from surefoot.native.c_values import Int32, int32_bytes, integer, tokenize_callback, write_items
 from surefoot.native.vocabulary import TokenType
 from surefoot.text.tokenizer import Tokenizer
 
@@ -27,7 +27,7 @@ __all__ = [
 
 # A number, because llguidance takes it for a pointer and passes it back through C.
 llama_vocab_p = NewType("llama_vocab_p", int)
-llama_token = ctypes.c_int32
+llama_token = Int32
 
 _ATTRIBUTES = {
     TokenType.UNKNOWN: constants.LLAMA_TOKEN_ATTR_UNKNOWN,
@@ -84,7 +84,7 @@ def llama_token_to_piece(
     piece = tokenizer.piece(token, special=bool(special))
     spaces = len(piece) - len(piece.lstrip(b" "))
     piece = piece[min(spaces, max(0, integer(lstrip))) :]
-    return _write(piece, len(piece), buf, length)
+    return write_items(piece, len(piece), buf, length)
 
 
 def llama_tokenize(
@@ -101,20 +101,15 @@ def llama_tokenize(
     ids = _tokenizer(vocab).tokenize(
         text[: integer(text_len)], add_bos=bool(add_special), special=bool(parse_special)
     )
-    return _write(bytes((llama_token * len(ids))(*ids)), len(ids), tokens, n_tokens_max)
+    return write_items(int32_bytes(ids), len(ids), tokens, n_tokens_max)
 
 
-def _tokenize_for_c(vocab: llama_vocab_p, text: int, text_len: int, *rest: Any) -> int:
+def _tokenize_for_c(vocab: llama_vocab_p, *rest: Any) -> int:
     # An exception cannot cross C, and would leave the result undefined.
-    if vocab not in _tokenizers:
-        return 0
-    return llama_tokenize(vocab, ctypes.string_at(text, text_len), text_len, *rest)
+    return llama_tokenize(vocab, *rest) if vocab in _tokenizers else 0
 
 
-_pointer, _count, _flag = ctypes.c_void_p, ctypes.c_int32, ctypes.c_bool
-c_tokenize = ctypes.CFUNCTYPE(_count, _pointer, _pointer, _count, _pointer, _count, _flag, _flag)(
-    _tokenize_for_c
-)
+c_tokenize = tokenize_callback(_tokenize_for_c)
 
 
 def _tokenizer(vocab: llama_vocab_p) -> Tokenizer:
@@ -123,13 +118,3 @@ def _tokenizer(vocab: llama_vocab_p) -> Tokenizer:
     if (tokenizer := _tokenizers.get(vocab)) is None:
         raise StateError("The vocabulary's model is closed")
     return tokenizer
-
-
-def _write(data: bytes, count: int, destination: Any, room: int) -> int:
-    if count > integer(room):
-        return -count
-    is_short = isinstance(destination, ctypes.Array) and ctypes.sizeof(destination) < len(data)
-    if data and (is_short or not destination or isinstance(destination, bytes | str)):
-        raise InvalidArgumentError(f"The buffer must be a ctypes array of {count} items or more")
-    ctypes.memmove(destination, data, len(data))
-    return count

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from surefoot.compat.schema_gbnf import numbers, strings
-from surefoot.compat.schema_gbnf.merging import flattened
-from surefoot.compat.schema_gbnf.strings import literal
 from surefoot.errors import GrammarError
+from surefoot.generation.schema_gbnf import numbers, strings
+from surefoot.generation.schema_gbnf.merging import flattened
+from surefoot.generation.schema_gbnf.strings import literal
 from surefoot.generation.schemas import Schema
 
 JSON_RULES = {

@@ -1,8 +1,7 @@
 """What `Llama.model` and `Llama.ctx` give, in place of llama.cpp's pointers."""
 
-import operator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from surefoot.errors import InvalidArgumentError
 
@@ -29,8 +28,3 @@ def owner(handle: object, kind: type[ModelHandle | ContextHandle]) -> "Llama":
         wanted = "llm.model" if kind is ModelHandle else "llm.ctx"
         raise InvalidArgumentError(f"This call takes {wanted}, not {type(handle).__name__}")
     return handle._llm
-
-
-def integer(value: Any) -> int:
-    """Callers of a C function may wrap a number in a ctypes type."""
-    return operator.index(getattr(value, "value", value))
