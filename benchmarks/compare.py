@@ -5,6 +5,7 @@ Every run is saved as its case ends, for report.py and chart.py. Exits with 1 if
 
 import argparse
 import json
+import mmap
 import os
 import platform
 import random
@@ -21,7 +22,7 @@ from cases import CROWDING, SYNTAX, Case, chosen_cases
 from measure import GENERATED_TOKENS
 from models import model_file
 from report import print_report, print_table
-from results import DEFAULT_PATH, Figures, Results, Row
+from results import DEFAULT_PATH, MEMORY_ALLOWANCE, Figures, Results, Row
 from surefoot.cli.bandwidth import read_bandwidth
 from surefoot.cli.model_summary import weight_bytes_per_token
 from surefoot.cli.values import whole_number
@@ -67,6 +68,14 @@ def read_into_page_cache(path: Path) -> None:
             pass
 
 
+def touch_free_memory(size: int) -> None:
+    """Some virtual machines give memory that was free for seconds back to their host, and then
+    take up to twenty times as long to touch it. Without this, start-up would time the host."""
+    with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(len(range(0, size, mmap.PAGESIZE)))
+
+
 def bytes_read_per_token(case: Case, path: Path) -> int:
     if not case.prompt_tokens:
         return 0
@@ -75,7 +84,9 @@ def bytes_read_per_token(case: Case, path: Path) -> int:
         return weight_bytes_per_token(file) + cache
 
 
-def measure(python: str, engine: str, job: dict[str, object]) -> Figures:
+def measure(python: str, engine: str, job: dict[str, object], ready_bytes: int) -> Figures:
+    if ready_bytes:
+        touch_free_memory(ready_bytes)
     # All processes share the monotonic clock.
     job = job | {"engine": engine, "started": time.monotonic()}
     command = [python, Path(__file__).with_name("measure.py")]
@@ -94,11 +105,12 @@ def run_case(case: Case, path: Path, options: argparse.Namespace) -> Row:
     }
     row = Row(str(case), path.stat().st_size, bytes_read_per_token(case, path), [], [])
     read_into_page_cache(path)
+    ready_bytes = 0 if options.cold_memory else 2 * row.file_bytes + MEMORY_ALLOWANCE
     with busy_neighbour() if case.condition == "neighbour" else nullcontext():
         for run in range(options.runs):
-            row.our_runs.append(measure(sys.executable, "surefoot", job))
+            row.our_runs.append(measure(sys.executable, "surefoot", job, ready_bytes))
             if not options.ours_only:
-                row.peer_runs.append(measure(options.peer_python, "llama_cpp", job))
+                row.peer_runs.append(measure(options.peer_python, "llama_cpp", job, ready_bytes))
             last = row.our_runs[-1:] + row.peer_runs[-1:]
             speeds = [
                 f"{phase} {' / '.join(f'{side[phase]:.1f}' for side in last)}"
@@ -115,6 +127,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--runs", type=count, default=6)
     parser.add_argument("--threads", type=count, default=system_info().usable_cores)
     parser.add_argument("--ours-only", action="store_true", help="leave llama-cpp-python out")
+    parser.add_argument(
+        "--cold-memory", action="store_true", help="don't touch free memory before each run"
+    )
     parser.add_argument(
         "--results",
         type=Path,
