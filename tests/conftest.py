@@ -1,9 +1,17 @@
 """Fixtures for the whole suite. Heavy packages are imported only by the fixtures that need them."""
 
 import os
+import signal
 
 import hypothesis
 import pytest
+
+# The suite fills every core as it is, and OpenBLAS's idle threads spin in each new process.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# A shell starts background jobs with Ctrl-C ignored, and the tests' processes would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest.register_assert_rewrite("support")
 

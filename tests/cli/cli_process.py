@@ -15,8 +15,8 @@ TIMEOUT_SECONDS = 120
 
 # A shell's job inherits the terminal as its controlling one, which is what makes Ctrl-C a signal.
 _TAKE_TERMINAL = (
-    "import fcntl, os, signal, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0);"
-    "signal.signal(signal.SIGINT, signal.SIG_DFL); os.execvp(sys.argv[1], sys.argv[1:])"
+    "import fcntl, os, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0);"
+    "os.execvp(sys.argv[1], sys.argv[1:])"
 )
 
 

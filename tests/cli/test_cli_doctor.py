@@ -241,8 +241,7 @@ def test_a_driver_that_hangs(driver, tmp_path):
 @pytest.mark.full
 def test_ctrl_c_leaves_no_process_in_the_driver(driver, tmp_path):
     pipe = hanging_driver(driver, tmp_path)
-    restore = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with start("doctor", **restore) as process, open(pipe, "rb", buffering=0) as signs:
+    with start("doctor") as process, open(pipe, "rb", buffering=0) as signs:
         assert signs.read(1) == b"!"
         process.send_signal(signal.SIGINT)
         assert (process.wait(), signs.read(1)) == (130, b"")

@@ -97,11 +97,7 @@ def test_an_unknown_command_and_a_missing_operand():
 
 @posix_only
 def test_ctrl_c_exits_with_130(cli_model):
-    def allow_interrupts() -> None:  # A test run in the background inherits an ignored SIGINT.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    words = ["run", cli_model, "Hello", "--no-stdin", "--device", "cpu"]
-    with start(*words, preexec_fn=allow_interrupts) as process:
+    with start("run", cli_model, "Hello", "--no-stdin", "--device", "cpu") as process:
         assert process.stdout.read(1)
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=TIMEOUT_SECONDS)[1] == b""
