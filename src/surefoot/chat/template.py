@@ -1,5 +1,6 @@
 """Renders Jinja chat templates in a sandbox, with the helpers that transformers gives them."""
 
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -8,8 +9,9 @@ from typing import Any, NoReturn
 import jinja2
 import jinja2.ext
 import jinja2.parser
-import jinja2.sandbox
 
+from surefoot.chat.sandbox.budget import Budget
+from surefoot.chat.sandbox.environment import BoundedEnvironment
 from surefoot.errors import ChatTemplateError
 
 
@@ -40,30 +42,38 @@ def _to_json(
     )
 
 
+def strftime_now(format: str) -> str:
+    return datetime.now().strftime(format)
+
+
+@functools.cache
+def _environment() -> BoundedEnvironment:
+    return BoundedEnvironment(
+        {"tojson": _to_json},
+        trim_blocks=True,
+        lstrip_blocks=True,
+        extensions=[jinja2.ext.loopcontrols, _GenerationTag],
+    )
+
+
 class ChatTemplate:
     def __init__(self, source: str, *, bos_token: str, eos_token: str) -> None:
-        environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
-            trim_blocks=True,
-            lstrip_blocks=True,
-            extensions=[jinja2.ext.loopcontrols, _GenerationTag],
-        )
-        environment.filters["tojson"] = _to_json
-        environment.globals.update(
-            bos_token=bos_token,
-            eos_token=eos_token,
-            raise_exception=_raise_exception,
-            strftime_now=lambda format: datetime.now().strftime(format),
-        )
+        helpers = {"raise_exception": _raise_exception, "strftime_now": strftime_now}
+        tokens = {"bos_token": bos_token, "eos_token": eos_token}
         try:
-            self._template = environment.from_string(source)
-        except (jinja2.TemplateError, RecursionError, SyntaxError) as error:
+            self._template = _environment().bounded_template(source, helpers | tokens)
+        except ChatTemplateError:
+            raise
+        except Exception as error:  # Python's own compiler has limits too, each with its error.
             raise ChatTemplateError(f"The model's chat template is broken: {error}") from error
 
     def render(self, messages: Sequence[Mapping[str, Any]], /, **variables: Any) -> str:
         """By default, the prompt for the assistant's next turn."""
         defaults = {"tools": None, "documents": None, "add_generation_prompt": True}
+        given = defaults | variables | {"messages": messages}
         try:
-            return self._template.render(defaults | variables | {"messages": messages})
+            with Budget(given).in_force():
+                return self._template.render(given)
         except ChatTemplateError:
             raise
         except Exception as error:  # A template is a program, and can fail as any program can.
