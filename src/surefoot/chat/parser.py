@@ -22,7 +22,7 @@ class ReplyParser:
         return 0 < self._reply.finished_calls == self._reply.started_calls
 
     def feed(self, text: str) -> list[Delta]:
-        self._reader.text += text
+        self._reader.add(text)
         next(self._reading, None)
         return self._collect()
 

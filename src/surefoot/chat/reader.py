@@ -4,6 +4,8 @@ Each step is a generator that yields while it needs more text. A parser made of 
 like one over the whole text, and cannot tell how the text was split.
 """
 
+import functools
+import re
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
@@ -21,6 +23,12 @@ class Reader:
         self.text = ""
         self.at = 0
         self.ended = False  # No more text will come.
+
+    def add(self, more: str) -> None:
+        # Python extends a string in place, without a copy, only if a local is its one reference.
+        text, self.text = self.text, ""
+        text += more
+        self.text = text
 
     def peek(self) -> Reading[str]:
         """The next character, or nothing at the end."""
@@ -66,8 +74,8 @@ class Reader:
             self._advance(len(self.text), sink)
             yield
         while True:
-            found = [at for marker in markers if (at := self.text.find(marker, self.at)) >= 0]
-            end = min(found, default=len(self.text))
+            end = self._find(markers)
+            found = end < len(self.text)
             unsure = end if self.ended else min(end, self._first_unsure(markers))
             self._advance(unsure, sink)
             if self.ended or (found and unsure == end):
@@ -108,6 +116,11 @@ class Reader:
         if text and sink:
             sink(text)
 
+    def _find(self, markers: tuple[str, ...]) -> int:
+        """In one search, which unlike one for each marker never goes past the first."""
+        found = _any_of(markers).search(self.text, self.at) if markers else None
+        return found.start() if found else len(self.text)
+
     def _might_start(self, marker: str, at: int) -> bool:
         return len(self.text) - at < len(marker) and marker.startswith(self.text[at:])
 
@@ -117,3 +130,8 @@ class Reader:
             if any(self._might_start(marker, at) for marker in markers):
                 return at
         return end
+
+
+@functools.cache
+def _any_of(markers: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, markers)))

@@ -6,6 +6,9 @@ from collections.abc import Collection
 from surefoot.chat.deltas import CallArguments, CallStart, Content, Delta, Reasoning
 from surefoot.chat.reader import MalformedError, Reader, Reading
 
+# A model that is stuck in a loop can open thousands of calls, each of which fails only at the end.
+_MOST_READINGS = 16
+
 
 class Reply:
     """A delta cannot be taken back. So a call goes out as it comes only if a grammar vouches for
@@ -20,9 +23,10 @@ class Reply:
         self._ready: list[Delta] = []
         self._held: list[Delta] = []
         self._released_to = 0  # The text before this is accounted for.
+        self._furthest_failure = self._reread = 0
         # White space that borders on a thought or a call is part of the syntax.
         self._trims = {Content: False, Reasoning: True}
-        self._space = {Content: "", Reasoning: ""}
+        self._space: dict[type, list[str]] = {Content: [], Reasoning: []}
         self._holds_space = bool(names)
         self._has_content = False
 
@@ -41,8 +45,8 @@ class Reply:
 
     def end(self) -> None:
         if self._space[Content] and not self.started_calls:
-            self._ready.append(Content(self._space[Content]))
-        self._space[Content] = ""
+            self._ready.append(Content("".join(self._space[Content])))
+        self._space[Content] = []
 
     def attempt(self, calls: Reading[None]) -> Reading[bool]:
         """If they are malformed, the reader goes back to the first text that is not yet out."""
@@ -51,7 +55,7 @@ class Reply:
             yield from calls
         except (MalformedError, RecursionError):
             self._held = []
-            self._reader.at = self._released_to
+            self._go_back()
             return False
         return True
 
@@ -72,6 +76,16 @@ class Reply:
         self._release()
         self.finished_calls += 1
 
+    def _go_back(self) -> None:
+        """Once the text has been read too often, what failed is content, with no second look."""
+        reader = self._reader
+        self._furthest_failure = max(self._furthest_failure, reader.at)
+        self._reread += reader.at - self._released_to
+        if self._reread <= _MOST_READINGS * self._furthest_failure:
+            reader.at = self._released_to
+        else:
+            self.content(reader.text[self._released_to : reader.at])
+
     def _call_part(self, delta: Delta) -> None:
         self._held.append(delta)
         if self.streams_calls:
@@ -82,14 +96,16 @@ class Reply:
         self._ready += self._held
         self._held = []
         self._released_to = self._reader.at
-        self._space[Content] = ""
+        self._space[Content] = []
         self._trims[Content] = not self._has_content
 
     def _text(self, kind: type[Content | Reasoning], text: str, *, holds_space: bool) -> None:
-        text = text.lstrip() if self._trims[kind] else self._space[kind] + text
+        text = text.lstrip() if self._trims[kind] else text
         certain = text.rstrip() if holds_space else text
-        self._space[kind] = text[len(certain) :]
         if certain:
             self._trims[kind] = False
             self._has_content |= kind is Content
-            self._ready.append(kind(certain))
+            self._ready.append(kind("".join([*self._space[kind], certain])))
+            self._space[kind] = []
+        if space := text[len(certain) :]:
+            self._space[kind].append(space)

@@ -16,6 +16,9 @@ from surefoot.chat.tools import ToolChoice
 
 _OPENER, _CLOSER, _QUOTE = "<|tool_call>", "<tool_call|>", '<|"|>'
 
+# Well within Python's limit on recursion, which would strike wherever the caller's stack left it.
+_DEEPEST = 128
+
 
 class Gemma(Syntax):
     signature = r"<\|tool_call>call:NAME\{"
@@ -43,7 +46,9 @@ class Gemma(Syntax):
         return series(call, "", many=expected.tools.parallel)
 
 
-def _read_value(reader: Reader, reply: Reply) -> Reading[None]:
+def _read_value(reader: Reader, reply: Reply, depth: int = 0) -> Reading[None]:
+    if depth > _DEEPEST:
+        raise MalformedError
     start = yield from reader.take_spaced(_QUOTE, "{", "[")
     if start == _QUOTE:
         reply.arguments('"')
@@ -56,7 +61,7 @@ def _read_value(reader: Reader, reply: Reply) -> Reading[None]:
         while not is_over:
             if start == "{":
                 reply.arguments(dumped((yield from _read_key(reader))) + ": ")
-            yield from _read_value(reader, reply)
+            yield from _read_value(reader, reply, depth + 1)
             if not (is_over := (yield from reader.expect(",", end)) == end):
                 reply.arguments(", ")
         reply.arguments(end)
