@@ -1,18 +1,16 @@
 """Ctrl-C, wherever it lands, ends one call and spoils nothing else."""
 
 import _thread
-import inspect
 import itertools
 import math
 import signal
-import sys
 import threading
 import time
-from contextlib import contextmanager
 
 import pytest
 
 from support.decoding import assert_same_bits, logits_of, open_context, random_tokens
+from support.interrupts import interrupt_at
 from support.replies import text_of
 from support.scheduling import load_with_least_cache, varied_requests
 from surefoot import Llama
@@ -21,38 +19,11 @@ from surefoot.generation import batching, interruptible
 from surefoot.llama_grammar import LlamaGrammar
 from surefoot.native.context import Context
 
-WATCHED = ("surefoot.generation", "surefoot.native", "surefoot.text.reply", "threading")
-
 
 @pytest.fixture(autouse=True)
 def repeatable_batches(monkeypatch):
     monkeypatch.setattr(batching.Batcher, "learn", lambda *_: None)
     monkeypatch.setattr(interruptible, "LONG_CALL_SECONDS", math.inf)
-
-
-@contextmanager
-def interrupt_at(chance):
-    """Python raises KeyboardInterrupt as a function starts or as a C function returns. This
-    raises it at the given one of those chances, and yields a list that says whether it did."""
-    chances, raised = itertools.count(), []
-
-    def profile(frame, event, _):
-        # Python drops an exception that is raised in a generator while it is being collected.
-        is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR
-        is_watched = frame.f_globals["__name__"].startswith(WATCHED) and not is_generator
-        if is_watched and event in ("call", "c_return") and next(chances) == chance:
-            raised.append(f"{frame.f_code.co_name}:{frame.f_lineno}")
-            raise KeyboardInterrupt
-
-    sys.setprofile(profile)
-    try:
-        yield raised
-    except KeyboardInterrupt:
-        assert raised
-    else:
-        assert not raised, "The interrupt was swallowed"
-    finally:
-        sys.setprofile(None)
 
 
 def on_another_thread(action):

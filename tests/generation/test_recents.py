@@ -38,7 +38,7 @@ def request(llm, prompt, length=20):
 
 
 def kept(llm):
-    return llm._runner.scheduler._recents.sequences
+    return llm._runner.scheduler._roster.recents.sequences
 
 
 @pytest.fixture

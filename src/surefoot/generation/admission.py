@@ -11,18 +11,14 @@ _PREFIX_WORTH_A_WAIT = 64
 
 
 def must_wait(job: Job, running: list[Job]) -> bool:
-    """For room, or for another job to evaluate a long prefix that both share."""
-    if job.interactive:
-        return False
-    if len(running) >= MOST_RUNNING_JOBS:
-        return True
+    """For another job to evaluate a long prefix that both share."""
     if job.is_private or job.reusable < _PREFIX_WORTH_A_WAIT:
         return False
-    tokens = job.request.prompt[: job.reusable]
     for other in running:
         if other.backlog < _PREFIX_WORTH_A_WAIT or other.parked or other.is_private:
             continue
-        shared = common_prefix(tokens, other.request.prompt)
+        if (shared := job.shared_with.get(other)) is None:
+            shared = job.shared_with[other] = shared_prefix(job, other.request.prompt)
         if shared >= other.sequence.cached + _PREFIX_WORTH_A_WAIT:
             other.sequence.want_checkpoint(shared)  # It will have gone past by the next step.
             return True
@@ -57,6 +53,7 @@ def take_head_start(job: Job, sequence: Sequence, recents: Recents) -> None:
     if (saved := job.head_start) is None or not sequence.can_restore(saved):
         return
     own, offered = shared_prefix(job, sequence.tokens), shared_prefix(job, saved.tokens)
-    if min(offered, saved.valid) > sequence.reach(own):
+    is_its_own = saved.tokens == sequence.tokens and saved.valid <= sequence.cached
+    if min(offered, saved.valid) > sequence.prefix_to_beat(own) and not is_its_own:
         recents.leave_room(saved.valid)
         sequence.restore(saved, to_reuse=(own, offered))

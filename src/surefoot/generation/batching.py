@@ -63,7 +63,7 @@ class Batcher:
                 wanted = min(job.backlog, job.sequence.until_checkpoint())
                 count = _even_share(wanted, min(room, MOST_LOGIT_ROWS) if is_wide else room)
                 room = room - count if count == wanted and not is_wide else 0
-            tokens = job.request.tokens(job.sequence.cached)[:count]
+            tokens = job.request.tokens(job.sequence.cached, count)
             output_count = count if job.wants_every_output else int(count == job.backlog)
             chunks.append(Chunk(job, tokens, output_count))
         return chunks

@@ -16,11 +16,12 @@ _IDLE_SECONDS = 0.5
 
 
 class _Waiter(NamedTuple):
-    is_ready: Callable[[], bool]
+    job: Job
+    until: Callable[[], bool]
     future: "asyncio.Future[None]"
 
     def can_go(self) -> bool:
-        return self.future.done() or self.is_ready()
+        return self.future.done() or self.job.done or self.until()
 
     def wake(self, error: BaseException | None) -> None:
         def settle() -> None:
@@ -35,6 +36,42 @@ class _Waiter(NamedTuple):
             self.future.get_loop().call_soon_threadsafe(settle)
 
 
+class _Waiters:
+    """Those whose jobs are queued are set aside, so that a step does not cost more for them."""
+
+    def __init__(self) -> None:
+        self._watched: list[_Waiter] = []
+        self._queued: dict[Job, _Waiter] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._watched or self._queued)
+
+    def note(self, news: _Waiter | Job) -> None:
+        if not isinstance(news, _Waiter):
+            self._watched += filter(None, [self._queued.pop(news, None)])
+        elif news.job.is_queued and not news.can_go():
+            self._queued[news.job] = news
+        else:
+            self._watched.append(news)
+
+    def can_any_go(self) -> bool:
+        return any(waiter.can_go() for waiter in self._watched)
+
+    def wake(self, error: BaseException | None) -> None:
+        """Those that can go, and with an error the rest too."""
+        pending, self._watched = self._watched, []
+        if error is not None:
+            pending += self._queued.values()
+            self._queued = {}
+        for waiter in pending:
+            if waiter.can_go():
+                waiter.wake(None)
+            elif error is not None:
+                waiter.wake(error)
+            else:
+                self._watched.append(waiter)
+
+
 class Driver:
     """Serves any number of event loops. Its jobs share batches with those of blocking callers."""
 
@@ -44,19 +81,20 @@ class Driver:
 
     @contextmanager
     def running(self, job: Job) -> Iterator[None]:
+        job.on_leaving_queue = self._own_inbox().put
         try:
             self._scheduler.submit(job)
             yield
         finally:
             job.abandoned = True
-            self._post(None)
+            self._post(job)
 
     async def wait(self, job: Job, until: Callable[[], bool] = bool) -> None:
         """As `Scheduler.wait`."""
         if not job.done and not until():
             job.awaited = True
             future = asyncio.get_running_loop().create_future()
-            self._post(_Waiter(lambda: job.done or until(), future))
+            self._post(_Waiter(job, until, future))
             await future
         job.awaited = False
         if job.error is not None and not until():
@@ -64,20 +102,23 @@ class Driver:
 
     def _reset(self) -> None:
         self._process = os.getpid()
-        self._inbox: queue.SimpleQueue[_Waiter | None] = queue.SimpleQueue()
+        # A job alone says that it has left the scheduler's queue, or is abandoned.
+        self._inbox: queue.SimpleQueue[_Waiter | Job] = queue.SimpleQueue()
         self._has_thread = threading.Lock()  # Never waited for, so a finalizer may post too.
 
-    def _post(self, waiter: _Waiter | None) -> None:
-        """None only asks for abandoned jobs to be freed."""
+    def _own_inbox(self) -> "queue.SimpleQueue[_Waiter | Job]":
         if self._process != os.getpid():
             self._reset()
-        self._inbox.put(waiter)
+        return self._inbox
+
+    def _post(self, news: _Waiter | Job) -> None:
+        self._own_inbox().put(news)
         if self._has_thread.acquire(blocking=False):
             try:
                 threading.Thread(target=self._serve, name="surefoot", daemon=True).start()
             except RuntimeError:  # The system has no more threads, or Python is exiting.
                 self._has_thread.release()
-                if waiter is not None:
+                if isinstance(news, _Waiter):
                     raise
 
     def _serve(self) -> None:
@@ -90,29 +131,21 @@ class Driver:
             if self._inbox.empty() or not self._has_thread.acquire(blocking=False):
                 return
 
-    def _step_for(self, first: _Waiter | None) -> None:
+    def _step_for(self, first: _Waiter | Job) -> None:
         """Until nobody waits."""
-        waiters = [first] if first else []
+        waiters = _Waiters()
+        waiters.note(first)
         while True:
             while not self._inbox.empty():
-                waiters += filter(None, [self._inbox.get()])
+                waiters.note(self._inbox.get())
             error = None
             try:
                 if not waiters:
                     self._scheduler.tidy()
                     return
-                self._scheduler.step_until(
-                    lambda: not self._inbox.empty() or any(w.can_go() for w in waiters)  # noqa: B023
-                )
+                self._scheduler.step_until(lambda: not self._inbox.empty() or waiters.can_any_go())
             except BaseException as raised:  # Such as that the model is closed.
                 error = raised
             if not waiters:
                 return
-            pending, waiters = waiters, []
-            for waiter in pending:
-                if waiter.can_go():
-                    waiter.wake(None)
-                elif error is not None:
-                    waiter.wake(error)
-                else:
-                    waiters.append(waiter)
+            waiters.wake(error)

@@ -1,6 +1,7 @@
 """A request while it runs, as the scheduler sees it."""
 
 import threading
+from collections.abc import Callable
 from typing import Literal
 
 from surefoot.generation.request import Request
@@ -35,6 +36,9 @@ class Job:
         self.head_start: SavedSequence | None = None  # To begin from, unless there is better.
         self.wants_saving = False
         self.saved: SavedSequence | None = None  # Its sequence as it finished, if wanted.
+        self.is_queued = True
+        self.on_leaving_queue: Callable[[Job], None] | None = None
+        self.shared_with: dict[Job, int] = {}  # While queued: its prefix in common with each.
         self.sequence: Sequence
 
     @property
@@ -59,6 +63,11 @@ class Job:
     def reusable(self) -> int:
         """How many of its tokens may come from a cache, since their outputs are not needed."""
         return self.request.length - 1
+
+    def leave_queue(self) -> None:
+        self.is_queued, self.shared_with = False, {}
+        if self.on_leaving_queue:
+            self.on_leaving_queue(self)
 
     def attach(self, sequence: Sequence) -> None:
         """Keeps what the sequence shares with the request."""

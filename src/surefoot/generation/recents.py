@@ -2,12 +2,10 @@
 
 from typing import NamedTuple
 
-from surefoot.generation.sequence import Sequence, common_prefix
+from surefoot.generation.sequence import CHANGING_ENDING, Sequence, common_prefix
 
 # Fewer tokens are not worth another conversation's place.
 _WORTH_KEEPING = 32
-# The next turn may lack what a template put after the last message, such as `<think>`.
-_PROMPT_ENDING = 12
 
 
 class _Turn(NamedTuple):
@@ -66,8 +64,8 @@ class Recents:
         if (old := max(shared, key=shared.__getitem__, default=None)) is None:
             return None
         # Two users' short questions after one system message also differ only in their endings.
-        has_grown = new.prompt_length > old.prompt_length + _PROMPT_ENDING
-        return old if shared[old] >= old.prompt_length - has_grown * _PROMPT_ENDING else None
+        has_grown = new.prompt_length > old.prompt_length + CHANGING_ENDING
+        return old if shared[old] >= old.prompt_length - has_grown * CHANGING_ENDING else None
 
     def _drop(self, turn: _Turn) -> None:
         self._turns.remove(turn)

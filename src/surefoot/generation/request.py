@@ -86,11 +86,11 @@ class Request:
     def length(self) -> int:
         return len(self.prompt) + len(self.delivered) - self.absorbed
 
-    def tokens(self, start: int = 0) -> list[int]:
-        """All that the next token follows, from `start` on."""
-        return (
-            self.prompt[start:] + self.delivered[self.absorbed + max(0, start - len(self.prompt)) :]
-        )
+    def tokens(self, start: int = 0, count: int | None = None) -> list[int]:
+        """All that the next token follows, or `count` of them, from `start` on."""
+        end = self.length if count is None else start + count
+        first, last = (self.absorbed + max(0, at - len(self.prompt)) for at in (start, end))
+        return self.prompt[start:end] + self.delivered[first:last]
 
     def extend(self, tokens: list[int]) -> None:
         """Puts the caller's own tokens after those delivered so far."""

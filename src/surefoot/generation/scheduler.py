@@ -18,8 +18,8 @@ from surefoot.generation.batching import Batcher, Chunk
 from surefoot.generation.failover import Failover
 from surefoot.generation.interruptible import InterruptibleDecoder
 from surefoot.generation.job import Job
-from surefoot.generation.recents import Recents
 from surefoot.generation.request import check_length
+from surefoot.generation.roster import Roster
 from surefoot.generation.sequence import SavedSequence, Sequence
 from surefoot.generation.turns import Turns
 from surefoot.native.context import Context, Output
@@ -28,25 +28,26 @@ T = TypeVar("T")
 
 
 class Scheduler:
-    """A lone job runs on the default sequence. One of several may run on a fork of whichever
-    sequence shares most with it. Either way it reuses the prefix. Where finished conversations
-    are kept, all but interactive jobs run on forks."""
-
     def __init__(self, context: Context, failover: Failover, *, logits_all: bool = False) -> None:
         self.context = context
-        self.default = Sequence(context, context.create_sequence(), keeps_all_logits=logits_all)
         self._failover = failover
         self._turns = Turns()
         self._decoder = InterruptibleDecoder(context)
         self._batcher = Batcher()
+        self._roster = Roster(context, logits_all=logits_all)
+        self._jobs = self._roster.jobs
+        # Any thread appends to these. Interactive jobs do not queue for room.
         self._arrivals: list[Job] = []
-        self._jobs: list[Job] = []  # Oldest first.
-        self._recents = Recents(context.context_length)
+        self._interactive_arrivals: list[Job] = []
         self._closed = False
+
+    @property
+    def default(self) -> Sequence:
+        return self._roster.default
 
     def keep_conversations(self, count: int) -> None:
         """For many users, and before any job. The default sequence then follows no reply."""
-        self._recents.most_conversations = count
+        self._roster.recents.most_conversations = count
 
     @contextmanager
     def running(self, job: Job) -> Iterator[None]:
@@ -61,7 +62,7 @@ class Scheduler:
     def submit(self, job: Job) -> None:
         """Never blocks. The job takes part in every step until it ends or is abandoned."""
         self._turns.refuse_reentry()
-        self._arrivals.append(job)
+        (self._interactive_arrivals if job.interactive else self._arrivals).append(job)
 
     def tidy(self) -> None:
         """Frees what abandoned jobs hold, or leaves that to the step in progress, in the middle
@@ -88,7 +89,7 @@ class Scheduler:
     def truncate_default(self, length: int) -> None:
         def truncate() -> None:
             self._retire_jobs()
-            self._take_default().truncate(length)
+            self._roster.take_default().truncate(length)
 
         self.between_steps(truncate)
 
@@ -98,7 +99,7 @@ class Scheduler:
     def restore_default(self, saved: SavedSequence) -> None:
         def restore() -> None:
             self._retire_jobs()
-            self._with_failover(lambda: self._take_default().restore(saved))
+            self._with_failover(lambda: self._roster.take_default().restore(saved))
 
         self.between_steps(restore)
 
@@ -121,7 +122,7 @@ class Scheduler:
         try:
             if self._run_replies():
                 return
-            has_new_request = bool(self._arrivals)
+            has_new_request = bool(self._arrivals or self._interactive_arrivals)
             self._admit_jobs()
             self._retire_jobs()
             if self._failover.is_retry_due(has_new_request=has_new_request):
@@ -132,7 +133,7 @@ class Scheduler:
                 job.recover()
             raise
         # Otherwise the next step does it, once those that waited for a prefix have their copies.
-        if all(job.done for job in self._arrivals.copy()):
+        if all(job.done for job in self._arrivals):
             self._retire_jobs()
 
     def _run_replies(self) -> bool:
@@ -142,7 +143,7 @@ class Scheduler:
         which each Python call costs microseconds.
         """
         jobs = self._jobs
-        if self._arrivals or not jobs or self._failover.has_fault:
+        if self._arrivals or self._interactive_arrivals or not jobs or self._failover.has_fault:
             return False
         rows = []
         for job in jobs:
@@ -179,9 +180,7 @@ class Scheduler:
         finally:
             # Their measures were of another device.
             self._batcher, self._decoder = Batcher(), InterruptibleDecoder(self.context)
-            self._recents.clear()
-            for sequence in (self.default, *(job.sequence for job in self._jobs)):
-                sequence.truncate(len(sequence.tokens))
+            self._roster.note_move()
         return None
 
     def _with_failover(self, action: Callable[[], T]) -> T:
@@ -194,7 +193,7 @@ class Scheduler:
         return action()
 
     def _prepared_jobs(self) -> list[Job]:
-        jobs = self._runnable_jobs()
+        jobs = self._roster.runnable_jobs()
         for job in jobs:
             try:
                 job.prepare(is_alone=len(jobs) == 1)
@@ -231,7 +230,7 @@ class Scheduler:
         if chunks[0].guess_count:  # The reply may never have needed what failed.
             chunks[0].job.stop_guessing()
             return
-        if isinstance(error, CacheFullError) and self._make_room(keep=chunks[0].job):
+        if isinstance(error, CacheFullError) and self._roster.make_room(keep=chunks[0].job):
             return
         if isinstance(error, NumericError) and len(chunks) > 1:
             for chunk in chunks:  # Find out whose it is.
@@ -240,39 +239,31 @@ class Scheduler:
         for chunk in chunks:
             chunk.job.error = error
 
-    def _make_room(self, keep: Job) -> bool:
-        """Evicts one cache: an idle one, or else the newest request's, which replays later."""
-        if self._recents.evict():
-            return True
-        if self.default.cached and self._default_holder() is None:
-            self.default.evict()
-            return True
-        victims = [job for job in self._jobs if job is not keep and not job.parked]
-        if not victims:
-            return False
-        victim = min(reversed(victims), key=lambda job: job.wants_to_run)
-        victim.sequence.evict()
-        victim.parked = True
-        return True
-
-    def _runnable_jobs(self) -> list[Job]:
-        willing = [job for job in self._jobs if job.wants_to_run]
-        if willing and all(job.parked for job in willing):
-            willing[0].parked = False
-        return [job for job in willing if not job.parked]
-
     def _admit_jobs(self) -> None:
+        """Looks only at as many as there is room for, however long the queue."""
+        self._save_finished()  # Before a new job takes the default sequence from one.
+        for job in self._interactive_arrivals.copy():
+            if job.done or not (job.request.appends and self._roster.is_default_growing()):
+                self._admit(job, self._interactive_arrivals)
         running = [job for job in self._jobs if job.wants_to_run] if self._arrivals else []
-        for job in self._arrivals.copy():
-            if not job.done and job not in self._jobs:
-                is_blocked = job.request.appends and self._is_default_growing()
-                if is_blocked or admission.must_wait(job, running):
-                    continue
-                self._admit(job)
-                running += [] if job.done else [job]
-            self._arrivals.remove(job)  # Last, so that an interrupt cannot lose the job.
+        passed_over = 0
+        while passed_over < len(self._arrivals):
+            job = self._arrivals[passed_over]
+            if not job.done and len(running) + passed_over >= admission.MOST_RUNNING_JOBS:
+                return
+            if not job.done and job not in running and admission.must_wait(job, running):
+                passed_over += 1
+                continue
+            self._admit(job, self._arrivals)
+            running += [] if job.done else [job]
 
-    def _admit(self, job: Job) -> None:
+    def _admit(self, job: Job, queue: list[Job]) -> None:
+        if not job.done and job not in self._jobs:
+            self._start(job)
+        job.leave_queue()
+        queue.remove(job)  # Last, so that an interrupt cannot lose the job.
+
+    def _start(self, job: Job) -> None:
         if job.request.appends:
             length = len(self.default.tokens) + job.request.length
             try:
@@ -280,58 +271,21 @@ class Scheduler:
             except InvalidArgumentError as error:
                 job.error = error
                 return
-        sequence = self._sequence_for(job)
+        sequence, recents = self._roster.sequence_for(job), self._roster.recents
         if job.head_start:
             with suppress(SurefootError):  # Then it starts without.
-                self._with_failover(lambda: admission.take_head_start(job, sequence, self._recents))
+                self._with_failover(lambda: admission.take_head_start(job, sequence, recents))
         job.head_start = None
         job.attach(sequence)
         self._jobs.append(job)
 
-    def _sequence_for(self, job: Job) -> Sequence:
-        if job.is_private:
-            return Sequence(self.context, self.context.create_sequence())
-        if job.interactive:
-            return self._take_default()
-        idle = [self.default, *self._recents.sequences]
-        if self._recents.most_conversations:
-            return admission.best_source(job, idle, self._jobs).fork()
-        is_taken = (holder := self._default_holder()) and holder.awaited and not holder.done
-        if is_taken or admission.is_default_behind(job, self.default, self._jobs):
-            return admission.best_source(job, idle, self._jobs).fork()
-        return self._take_default()
-
-    def _is_default_growing(self) -> bool:
-        """Whether tokens that were given to `eval` or `generate` have yet to reach it."""
-        holder = self._default_holder()
-        if holder is None or holder.done:
-            return False
-        return holder.interactive and not holder.request.delivered
-
     def _retire_jobs(self) -> None:
-        for job in [job for job in self._jobs if job.done]:
-            self._retire(job)
+        self._save_finished()
+        self._roster.retire_done()
 
-    def _retire(self, job: Job) -> None:
-        if job.wants_saving and job.finish_reason is not None:
-            with suppress(SurefootError):  # The reply is whole, whether or not it is cached.
-                job.saved = self._with_failover(job.sequence.save)
-        self._jobs.remove(job)
-        if job.sequence is not self.default:
-            if not job.is_private and job.error is None:
-                self._recents.keep(job.sequence, len(job.request.prompt))
-            job.sequence.free()
-        for other in self._jobs:
-            other.parked = False
-
-    def _default_holder(self) -> Job | None:
-        holders = [job for job in self._jobs if job.sequence is self.default]
-        return holders[0] if holders else None
-
-    def _take_default(self) -> Sequence:
-        """A job that was using it carries on undisturbed, on what is now a copy."""
-        if (holder := self._default_holder()) and holder.done:
-            self._retire(holder)
-        elif holder:
-            self.default = self.default.fork(take_logits=True)
-        return self.default
+    def _save_finished(self) -> None:
+        for job in self._jobs:
+            if job.wants_saving and job.finish_reason is not None:
+                with suppress(SurefootError):  # The reply is whole, whether or not it is cached.
+                    job.saved = self._with_failover(job.sequence.save)
+                job.wants_saving = False

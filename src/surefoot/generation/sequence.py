@@ -19,7 +19,7 @@ _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux
 # Fewer tokens are evaluated again as quickly as a call is cut in two for their sake.
 _WORTH_A_CHECKPOINT = 16
 # Covers what templates put after the last message, such as an empty block of reasoning.
-_CHANGING_ENDING = 12
+CHANGING_ENDING = 12
 
 
 def common_prefix(a: Tokens[int], b: Tokens[int]) -> int:
@@ -87,6 +87,12 @@ class Sequence:
         length = min(length, self.cached)
         return self._context.sequence_reach(self.id, length) if self._uses_checkpoints else length
 
+    def prefix_to_beat(self, shared: int) -> int:
+        """How much of a prompt a saved state must share to be worth a look, if this one shares
+        `shared`. The state could not go back to just any token either, so a near miss counts."""
+        shared, reach = min(shared, self.cached), self.reach(shared)
+        return shared if shared - reach < _WORTH_A_CHECKPOINT else reach
+
     def plan_checkpoints(self, prompt_length: int, *, is_appending: bool) -> None:
         """For a new prompt, once it has been truncated to what it shares with that."""
         self._stops = set()
@@ -94,7 +100,7 @@ class Sequence:
         if len(self.tokens) >= self.cached + _WORTH_A_CHECKPOINT:
             self.want_checkpoint(len(self.tokens))
         # The next turn of a chat keeps this prompt, but often not its ending or its reply.
-        end = prompt_length - (_CHANGING_ENDING if self._context.is_recurrent else 0)
+        end = prompt_length - (CHANGING_ENDING if self._context.is_recurrent else 0)
         if end >= self.cached + _WORTH_A_CHECKPOINT:
             self.want_checkpoint(end)
         elif self._uses_checkpoints and not is_appending:

@@ -41,10 +41,10 @@ class Turns:
         try:
             with self._lock:
                 self._line.append(me)
-                if self._line[0] != me:
-                    self._changed.wait_for(lambda: self._line[0] == me or unless())
-                    if unless():
-                        return None
+            if self._line[0] != me:
+                self._sleep(me, until=lambda: self._line[0] == me or unless())
+                if unless() or self._line[0] != me:
+                    return None
             return action()
         finally:
             try:
@@ -53,17 +53,29 @@ class Turns:
                 self._leave(me)
                 raise
 
-    def _leave(self, thread: int) -> None:
+    def _sleep(self, thread: int, until: Callable[[], bool]) -> None:
+        # No Condition: Ctrl-C can land between its steps, and leave its lock in the wrong state.
+        alarm = threading.Lock()
         with self._lock:
+            self._sleepers[thread] = alarm, until
+        while not until():
+            alarm.acquire()
+        with self._lock:
+            del self._sleepers[thread]
+
+    def _leave(self, thread: int) -> None:
+        """Asking each sleeper costs far less than waking it."""
+        with self._lock:
+            self._sleepers.pop(thread, None)
             if thread in self._line:
                 self._line.remove(thread)
-            if self._line:
-                self._changed.notify_all()
+            for alarm, can_go in self._sleepers.values():
+                if alarm.locked() and can_go():
+                    alarm.release()
 
     def _make_lock(self) -> None:
-        # Entered directly: Ctrl-C can land in a Condition's own `with`, and leave the lock held.
         self._lock = threading.RLock()
-        self._changed = threading.Condition(self._lock)
+        self._sleepers: dict[int, tuple[threading.Lock, Callable[[], bool]]] = {}
 
     def _forget_other_threads(self) -> None:
         """A forked child has only one thread. Another's half-done turn can never be finished."""

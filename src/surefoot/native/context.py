@@ -1,12 +1,14 @@
 """A model loaded onto its devices, and the sequences that run on it."""
 
-from collections.abc import Sequence
-from ctypes import c_float, c_int32, c_int64, c_void_p, create_string_buffer, pointer
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from ctypes import c_float, c_int32, c_int64, create_string_buffer, pointer
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from surefoot.errors import InvalidArgumentError
 from surefoot.native import abi
 from surefoot.native.handles import Floats, Handle, float_buffer
 from surefoot.native.library import engine
@@ -21,6 +23,7 @@ Rope = abi.Rope
 Weights = abi.Weights
 
 _LOGITS, _HIDDEN = Output.LOGITS, Output.HIDDEN  # An enum's members are slow to look up.
+_NO_SEQUENCE = -1
 
 # Sequence, token, position, output, and perhaps segment.
 Row = tuple[int, int, int, Output] | tuple[int, int, int, Output, int]
@@ -78,9 +81,10 @@ class Context:
     """Serves one call at a time, apart from `cancel`."""
 
     def __init__(self, file: ModelFile, settings: ContextSettings) -> None:
-        handle = c_void_p()
-        engine().sf_context_create(file.handle.pointer, settings._params(), handle)
-        self._handle = Handle(handle, engine().sf_context_free)
+        self._handle = Handle(engine().sf_context_free)
+        engine().sf_context_create(file.handle.pointer, settings._params(), self._handle.pointer)
+        # The engine writes each new id straight into its entry, so no interrupt can lose one.
+        self._sequences: list[c_int64] = []
         self._cancelled = pointer(c_int32())
         info = self._info()
         self.context_length: int = info.context_length
@@ -125,17 +129,23 @@ class Context:
         return Placement(map(self._device, range(self._info().device_count)))
 
     def create_sequence(self) -> int:
-        engine().sf_sequence_create(self._handle.pointer, sequence := c_int64())
-        return sequence.value
+        return self._new_sequence(engine().sf_sequence_create)
 
     def fork_sequence(self, source: int) -> int:
-        engine().sf_sequence_fork(self._handle.pointer, source, sequence := c_int64())
-        return sequence.value
+        return self._new_sequence(engine().sf_sequence_fork, source)
 
     def free_sequence(self, sequence: int) -> None:
         # The garbage collector can free the context before a stream that still runs on it.
         if self._handle.close.alive:
             engine().sf_sequence_free(self._handle.pointer, sequence)
+        self._sequences = [each for each in self._sequences if each.value != sequence]
+
+    def free_sequences_but(self, kept: Collection[int]) -> None:
+        for each in self._sequences:
+            if each.value not in kept:
+                with suppress(InvalidArgumentError):  # It was never made, or is freed already.
+                    self.free_sequence(each.value)
+                self._sequences = [other for other in self._sequences if other is not each]
 
     def sequence_length(self, sequence: int) -> int:
         engine().sf_sequence_length(self._handle.pointer, sequence, length := c_int32())
@@ -161,8 +171,7 @@ class Context:
         return state.raw
 
     def import_sequence(self, state: bytes) -> int:
-        engine().sf_sequence_import(self._handle.pointer, state, len(state), sequence := c_int64())
-        return sequence.value
+        return self._new_sequence(engine().sf_sequence_import, state, len(state))
 
     def decode(self, rows: Sequence[Row]) -> Outputs:
         kinds = [row[3] for row in rows]
@@ -177,6 +186,11 @@ class Context:
             batch.hidden, batch.hidden_capacity = float_buffer(hidden), hidden.size
         engine().sf_decode(self._handle.pointer, batch)
         return Outputs(logits, hidden)
+
+    def _new_sequence(self, make: Callable[..., None], *arguments: object) -> int:
+        self._sequences.append(sequence := c_int64(_NO_SEQUENCE))
+        make(self._handle.pointer, *arguments, sequence)
+        return sequence.value
 
     def _info(self) -> abi.ContextInfo:
         engine().sf_context_get_info(self._handle.pointer, info := abi.ContextInfo())

@@ -17,11 +17,15 @@ _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 class Handle:
-    """Frees an engine object on `close`, or when it is collected."""
+    """Frees an engine object on `close`, or when it is collected.
 
-    def __init__(self, pointer: c_void_p, free: Callable[[c_void_p], None]) -> None:
-        self._pointer = pointer
-        self.close = weakref.finalize(self, free, pointer)
+    It exists before the object, which the engine then writes to `pointer`. Ctrl-C during a long
+    load is raised as that call returns, and would otherwise leave the object without an owner.
+    """
+
+    def __init__(self, free: Callable[[c_void_p], None]) -> None:
+        self._pointer = c_void_p()
+        self.close = weakref.finalize(self, free, self._pointer)
         # At exit, a daemon thread may still be inside a call.
         self.close.atexit = False
 

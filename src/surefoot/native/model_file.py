@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator, Mapping
-from ctypes import c_int64, c_void_p, create_string_buffer
+from ctypes import c_int64, create_string_buffer
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,9 +47,10 @@ class ModelFile:
         """`path` may be any part of a split model."""
         self._overrides = overrides or {}
         entries = [_override(key, value) for key, value in self._overrides.items()]
-        array, pointer = (abi.MetadataEntry * len(entries))(*entries), c_void_p()
+        array = (abi.MetadataEntry * len(entries))(*entries)
+        self.handle = Handle(engine().sf_model_free)
+        pointer = self.handle.pointer
         engine().sf_model_open(os.fsencode(path), array, len(array), pointer)
-        self.handle = Handle(pointer, engine().sf_model_free)
         info = abi.ModelInfo()
         engine().sf_model_get_info(pointer, info)
         self.gguf_version: int = info.gguf_version

@@ -4,7 +4,7 @@ import functools
 import struct
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from ctypes import Array, byref, c_int32, c_int64, c_void_p, string_at
+from ctypes import Array, byref, c_int32, c_int64, string_at
 
 import numpy as np
 
@@ -21,10 +21,9 @@ _pack_size = struct.Struct("q").pack
 
 class Vocabulary:
     def __init__(self, file: ModelFile) -> None:
-        pointer = c_void_p()
+        self._handle = Handle(engine().sf_vocab_free)
+        self._pointer = pointer = self._handle.pointer
         engine().sf_vocab_load(file.handle.pointer, pointer)
-        self._handle = Handle(pointer, engine().sf_vocab_free)
-        self._pointer = pointer
         # Without its prototype, whose conversions also take longer than a short text.
         self._bare_encode = engine()["sf_vocab_encode"]
         info = abi.VocabInfo()

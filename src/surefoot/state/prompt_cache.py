@@ -24,15 +24,8 @@ class PromptCache:
     def prepare(self, job: Job) -> None:
         """Before it is submitted."""
         job.wants_saving = True
-        prompt, identity, default = (
-            job.request.prompt,
-            self.identity.digest(),
-            self.scheduler.default,
-        )
-        known = min(common_prefix(prompt, default.tokens), default.cached)
-        context = self.scheduler.context
-        if known < default.cached and (context.is_recurrent or context.frees_windows):
-            known = 0  # It may not be able to go back that far.
+        prompt, identity = job.request.prompt, self.identity.digest()
+        known = self._prefix_to_beat(prompt)
         try:
             if known < job.reusable and (state := self.cache._lookup(prompt, identity, known)):
                 job.head_start = sequence_of(state, identity, self.tokenizer)
@@ -40,6 +33,13 @@ class PromptCache:
             pass  # It is another model's, or damaged.
         except OSError as error:
             warn(f"The prompt cache cannot be read, so it is skipped: {error}", CacheWarning)
+
+    def _prefix_to_beat(self, prompt: list[int]) -> int:
+        scheduler, context = self.scheduler, self.scheduler.context
+        shared = common_prefix(prompt, scheduler.default.tokens)
+        if shared and (context.is_recurrent or context.frees_windows):  # Only the engine knows.
+            return scheduler.between_steps(lambda: scheduler.default.prefix_to_beat(shared))
+        return min(shared, scheduler.default.cached)
 
     def keep(self, job: Job) -> None:
         """After it has finished."""
