@@ -14,6 +14,7 @@ from surefoot.errors import (
     ModelError,
     ModelFileError,
     ModelNotFoundError,
+    ModelWarning,
     UnsupportedModelError,
 )
 from surefoot.generation.classifier import Classifier, read_classifier
@@ -24,9 +25,13 @@ from surefoot.native.context import Context, ContextSettings, Weights
 from surefoot.native.model_file import ArrayValue, MetadataValue, ModelFile, Override
 from surefoot.overrides import warn_of_unread
 from surefoot.state.identity import ModelIdentity, changes_in
+from surefoot.store.damage import advice_for_damaged, ends_in_zeros
 from surefoot.store.parts import parts_of
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.warn import warn
+
+# More than any writer adds after the last tensor, which alone may be zero for good reasons.
+_PADDING_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -94,6 +99,7 @@ def load_model(
             model = LoadedModel(metadata, tokenizer, ChatPrompter(metadata, tokenizer), identity)
             if context and settings:
                 _check_context(context, settings, tokenizer, file.metadata)
+                _warn_if_unfinished(source.path, file)
                 failover = Failover(context, settings, recovers=recovers)
                 model = replace(
                     model,
@@ -120,13 +126,32 @@ def _reporting(source: ModelSource) -> Iterator[None]:
         changed = f" with {' and '.join(changes)}" if changes else ""
         is_overridden = any(f"'{key}'" in str(error) for key in source.overrides)
         kind = InvalidArgumentError if is_overridden else type(error)
-        raise kind(f"Cannot load {source.path}{changed}: {error}") from None
+        message = f"Cannot load {source.path}{changed}: {error}"
+        if kind is ModelFileError and not changed and (advice := advice_for_damaged(source.path)):
+            message += f". {advice}"
+        raise kind(message) from None
+
+
+def _files_of(path: Path, file: ModelFile) -> list[Path]:
+    """Parts that were joined may be gone, with the first one's name left."""
+    is_split = file.metadata.get("split.count", 0) not in (0, 1)
+    parts = [path.with_name(name) for name in parts_of(path.name)] if is_split else []
+    return [part for part in parts if part.exists()] or [path]
+
+
+def _warn_if_unfinished(path: Path, file: ModelFile) -> None:
+    last, path = file.tensors()[-1], _files_of(path, file)[-1]
+    if ends_in_zeros(path, last.bytes + _PADDING_BYTES):
+        warn(
+            f"{path} ends in zeros where the weights of {last.name} should be, as an unfinished "
+            "download does. If the replies are nonsense, download it again",
+            ModelWarning,
+        )
 
 
 def _identity(source: ModelSource, settings: ContextSettings, file: ModelFile) -> ModelIdentity:
-    path, is_split = source.path, file.metadata.get("split.count", 0) not in (0, 1)
     identity = ModelIdentity(
-        [path.with_name(name) for name in parts_of(path.name)] if is_split else [path],
+        _files_of(source.path, file),
         rope=(settings.rope_freq_base, settings.rope_freq_scale),
         changes=changes_in(settings, source.overrides, file),
         adapter=(source.adapter, settings.adapter_scale) if source.adapter else None,

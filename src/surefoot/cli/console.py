@@ -25,6 +25,7 @@ _FLAGS = {
     "rope_freq_base": "--rope-freq-base",
     "rope_freq_scale": "--rope-freq-scale",
     "rope_scaling_type": "--rope-scaling",
+    "use_mmap=False": "--no-mmap",
     "device=": "--device=",
 }
 _KEYWORD = re.compile(rf"(?<!\S)({'|'.join(_FLAGS)})(?![\w./\\-])")

@@ -5,7 +5,14 @@ import math
 import time
 from dataclasses import replace
 
-from surefoot.errors import DeviceError, DeviceLostError, DeviceWarning, NumericError, SurefootError
+from surefoot.errors import (
+    DeviceError,
+    DeviceLostError,
+    DeviceWarning,
+    ModelFileError,
+    NumericError,
+    SurefootError,
+)
 from surefoot.native.context import Context, ContextSettings, Device, Weights
 from surefoot.warn import warn
 
@@ -41,7 +48,10 @@ class Failover:
         # A model that will not run on the CPU only waits there, so it is not worth repacking.
         weights = self._settings.weights if self._recovers else Weights.MAPPED
         self._note(fault)
-        self._context.move(replace(self._settings, device=Device.CPU, weights=weights))
+        try:
+            self._context.move(replace(self._settings, device=Device.CPU, weights=weights))
+        except ModelFileError as obstacle:
+            raise type(fault)(f"{fault}. {obstacle}") from None
         if not self._recovers:
             raise fault from None
         is_lost = isinstance(fault, DeviceLostError)

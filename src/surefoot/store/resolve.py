@@ -10,6 +10,7 @@ from surefoot.errors import InvalidArgumentError, ModelNotFoundError
 from surefoot.store.checkpoint import is_safetensors
 from surefoot.store.folder import convert_folder, resolve_folder
 from surefoot.store.formats import DEFAULT_FORMAT, checked_format
+from surefoot.store.parts import is_part
 
 StrPath = str | os.PathLike[str]
 
@@ -37,7 +38,9 @@ def resolve_model(
             return fetch_model(
                 repo_id, filename, weight_format=weight_format, revision=revision, progress=progress
             )
-    return resolve_folder(path, filename, weight_format, progress) if path.is_dir() else path
+    if path.is_dir():
+        path = resolve_folder(path, filename, weight_format, progress)
+    return _linked_part(path) or path
 
 
 def fetch_model(
@@ -126,10 +129,30 @@ def _local_model(name: StrPath) -> Path | None:
     return path.parent if is_safetensors(path.name) and not path.is_dir() else path
 
 
+def _linked_part(path: Path) -> Path | None:
+    """The part that a link of another name leads to, since the other parts are beside that."""
+    while not is_part(path.name) and path.is_symlink():
+        path = path.parent / path.readlink()
+    return path if is_part(path.name) else None
+
+
+def _why_missing(name: StrPath) -> str:
+    """Where a listing of the folder would suggest otherwise."""
+    path = _expanded(name)
+    try:
+        path.stat()
+    except PermissionError:
+        return ". A folder above it is closed to this user: get permission, or move the model"
+    except (OSError, ValueError):
+        if os.path.islink(path):
+            return f". It is a link to {os.readlink(path)}, which is gone: link it again"
+    return ""
+
+
 @contextmanager
 def as_hub_name(name: StrPath) -> Iterator[str]:
     """A name that is no repository either is reported as llama-cpp-python reports a bad path."""
-    missing = f"Model path does not exist: {os.fspath(name)}"
+    missing = f"Model path does not exist: {os.fspath(name)}{_why_missing(name)}"
     match = _HUB_NAME.fullmatch(os.fspath(name))
     if (
         not match
