@@ -43,7 +43,7 @@ def unpack(tag: bytes, data: object, count: int) -> list[memoryview]:
         sections.append(rest[_SIZE.size : end])
         rest = rest[end:]
     if not is_whole or len(rest) or len(sections) != count:
-        raise SavedStateError("The state is damaged or cut off")
+        raise SavedStateError("The state is damaged or cut off: evaluate its tokens again")
     return sections
 
 

@@ -1,5 +1,6 @@
 """States on disk, for later processes. Nothing that is read here is ever unpickled."""
 
+import math
 import os
 import shutil
 import sqlite3
@@ -17,6 +18,8 @@ T = TypeVar("T")
 
 # Apart from llama-cpp-python's files, since both default to the same folder.
 _FOLDER = "surefoot-v1"
+# No other process is still writing an entry that is this old.
+_ABANDONED_SECONDS = 3600
 
 
 class LlamaDiskCache(KeyedCache):
@@ -50,8 +53,15 @@ class LlamaDiskCache(KeyedCache):
             return None
 
     def _write(self, name: bytes, state: LlamaState) -> None:
+        from surefoot.state.byte_store import remove_strays
+
         def write(store: Any) -> None:
-            store.set(name, entry)
+            try:
+                store.set(name, entry)
+            except BaseException:
+                # At worst, another process's newest entry becomes a miss.
+                remove_strays(self._folder, older_than_seconds=-math.inf)
+                raise
             # Each write evicts the least recently used entry while the store is too large.
             for _ in range(len(store)):
                 if store.volume() <= self.capacity_bytes:
@@ -63,11 +73,13 @@ class LlamaDiskCache(KeyedCache):
             self._using(write)
 
     def _using(self, action: Callable[[Any], T]) -> T:
-        from surefoot.state.byte_store import Timeout, open_store  # It imports diskcache.
+        # It imports diskcache.
+        from surefoot.state.byte_store import Timeout, open_store, remove_strays
 
         def attempt() -> T:
             if self._store is None:
                 self._store = open_store(self._folder, self.capacity_bytes)
+                remove_strays(self._folder, older_than_seconds=_ABANDONED_SECONDS)
             return action(self._store)
 
         try:
@@ -79,7 +91,11 @@ class LlamaDiskCache(KeyedCache):
             self._discard()
             return attempt()
         except (OSError, sqlite3.Error, Timeout) as error:
-            raise StorageError(f"Cannot use the cache in {self._folder}: {error!r}") from error
+            cause = getattr(error, "strerror", None) or str(error) or "it stays locked"
+            raise StorageError(
+                f"Cannot use the cache in {self._folder}: {cause}; free some space, or choose "
+                "another cache_dir"
+            ) from error
 
     def _discard(self) -> None:
         """Without its index, no entry can be found again."""
