@@ -3,12 +3,12 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from surefoot.errors import GrammarError
 from surefoot.generation.grammar import Grammar
 from surefoot.generation.schema_gbnf.writer import JSON_RULES, rules_as_text, schema_as_gbnf
+from surefoot.text_files import cause_of, read_text
 
 __all__ = ["JSON_ARR_GBNF", "JSON_GBNF", "LIST_GBNF", "LlamaGrammar", "json_schema_to_gbnf"]
 
@@ -41,11 +41,12 @@ class LlamaGrammar:
 
     @classmethod
     def from_file(cls, file: str | os.PathLike[str], verbose: bool = True) -> "LlamaGrammar":
-        """From a file of GBNF in UTF-8."""
+        """From a file of GBNF in UTF-8 or UTF-16."""
         try:
-            return cls.from_string(Path(file).read_text(encoding="utf-8"))
+            return cls.from_string(read_text(file))
         except (OSError, ValueError) as error:
-            raise GrammarError(f"Cannot load the grammar file {file}: {error}") from None
+            cause = error if isinstance(error, GrammarError) else cause_of(error)
+            raise GrammarError(f"Cannot load the grammar file {file}: {cause}") from None
 
     @classmethod
     def from_json_schema(

@@ -60,6 +60,7 @@ class ChatTemplate:
     def __init__(self, source: str, *, bos_token: str, eos_token: str) -> None:
         helpers = {"raise_exception": _raise_exception, "strftime_now": strftime_now}
         tokens = {"bos_token": bos_token, "eos_token": eos_token}
+        source = source.removeprefix("\ufeff")  # Or the mark would start every prompt.
         try:
             self._template = _environment().bounded_template(source, helpers | tokens)
         except ChatTemplateError:

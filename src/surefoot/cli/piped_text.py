@@ -1,20 +1,13 @@
 """Text that arrives on stdin."""
 
-import codecs
 import locale
 import os
 import sys
 
 from surefoot.errors import InvalidArgumentError
+from surefoot.text_files import decode_text, encoding_of
 
-# UTF-32 comes first, since its little-endian mark starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")
 
 if sys.platform == "win32":
     import _winapi
@@ -58,9 +51,7 @@ def text_is_coming(patience_seconds: float) -> bool:
 
 def read_text() -> str:
     """Without byte-order marks, carriage returns, or blank lines at either end."""
-    text = _decode(sys.stdin.buffer.read()).lstrip("\ufeff")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    lines = text.split("\n")
+    lines = _decode(sys.stdin.buffer.read()).lstrip("\ufeff").split("\n")
     filled = [index for index, line in enumerate(lines) if line.strip()]
     return "\n".join(lines[filled[0] : filled[-1] + 1]) if filled else ""
 
@@ -68,7 +59,7 @@ def read_text() -> str:
 def _decode(data: bytes) -> str:
     for encoding in _likely_encodings(data):
         try:
-            if "\0" not in (text := data.decode(encoding)):
+            if "\0" not in (text := decode_text(data, encoding)):
                 return text
         except UnicodeDecodeError:
             continue
@@ -76,9 +67,9 @@ def _decode(data: bytes) -> str:
 
 
 def _likely_encodings(data: bytes) -> list[str]:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return [encoding]
+    """A prompt need not start with ASCII, and a pipe is often in the locale's encoding."""
+    if (encoding := encoding_of(data)) in _MARKED:
+        return [encoding]
     if b"\0" in data:  # UTF-16 has one in every space, newline and ASCII letter.
         return ["utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"]
     return ["utf-8", locale.getpreferredencoding(False)]

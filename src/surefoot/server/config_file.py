@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from surefoot.errors import InvalidArgumentError
+from surefoot.text_files import cause_of, read_text
 
 
 def read_config_file(name: str | None) -> dict[str, Any]:
@@ -15,9 +16,8 @@ def read_config_file(name: str | None) -> dict[str, Any]:
     path = Path(name)
     read = yaml.safe_load if path.suffix.lower() in (".yaml", ".yml") else json.loads
     try:
-        data = path.read_bytes()
-        contents = read(data.decode(json.detect_encoding(data)))
-    except (OSError, ValueError, yaml.YAMLError) as error:
+        contents = read(read_text(path))
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise InvalidArgumentError(f"Cannot read the config file {path}: {_cause(error)}") from None
     models = contents.get("models", []) if isinstance(contents, dict) else None
     if not isinstance(models, list) or not all(isinstance(each, dict) for each in models):
@@ -29,9 +29,5 @@ def read_config_file(name: str | None) -> dict[str, Any]:
 
 
 def _cause(error: Exception) -> str:
-    if isinstance(error, OSError):
-        return error.strerror or str(error)
-    if isinstance(error, UnicodeDecodeError):
-        return "it is not UTF-8: save it in that encoding"
-    cause = " ".join(str(error).split())
+    cause = cause_of(error)
     return cause + ". In a quoted path, write / for each backslash" * ("escape" in cause)

@@ -1,13 +1,14 @@
 """The lines of a batch's input."""
 
-import codecs
 import hashlib
 import json
+from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
 
 from surefoot.errors import InvalidArgumentError
 from surefoot.server.bodies import Json
+from surefoot.text_files import cause_of, open_text
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,7 @@ class Line:
 def read_lines(path: Path) -> list[Line]:
     lines = []
     numbers: dict[str, int] = {}
-    for number, text in enumerate(_as_utf8(path).split(b"\n"), 1):
-        if not (text := text.removeprefix(codecs.BOM_UTF8).strip()):
-            continue
+    for number, text in numbered_lines(path):
         custom_id, fault = _check(text)
         if custom_id is not None and numbers.setdefault(custom_id, number) != number:
             fault = f"its custom_id is that of line {numbers[custom_id]}"
@@ -37,17 +36,16 @@ def read_lines(path: Path) -> list[Line]:
     return lines
 
 
-def _as_utf8(path: Path) -> bytes:
-    """Windows PowerShell's `>` writes UTF-16."""
-    data = path.read_bytes()
-    if not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data
+def numbered_lines(path: Path) -> Generator[tuple[int, bytes], None, None]:
+    """Those that are not blank, in UTF-8. A byte that is not UTF-8 spoils only its own line."""
     try:
-        return data.decode("utf-16").encode()
-    except UnicodeDecodeError as error:
-        raise InvalidArgumentError(
-            f"{path} is damaged UTF-16 ({error.reason}): save it again, as UTF-8"
-        ) from None
+        with open_text(path, "surrogateescape") as file:
+            for number, line in enumerate(file, 1):
+                # Files that were joined have a mark at the start of each.
+                if text := line.removeprefix("\ufeff").encode(errors="surrogateescape").strip():
+                    yield number, text
+    except (OSError, UnicodeDecodeError) as error:
+        raise InvalidArgumentError(f"Cannot read {path}: {cause_of(error)}") from None
 
 
 def _check(text: bytes) -> tuple[str | None, str]:

@@ -1,13 +1,14 @@
 """A batch's output, which is also all that is needed to resume it."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from surefoot.errors import InvalidArgumentError
-from surefoot.server.batch.lines import Line
+from surefoot.server.batch.lines import Line, numbered_lines
 from surefoot.server.bodies import Json
 from surefoot.store.atomic import atomic_write
 
@@ -23,8 +24,9 @@ class Results:
     @contextmanager
     def resumed(cls, path: Path, lines: Sequence[Line]) -> Iterator["Results"]:
         """Keeps the answers that are there. Failures are dropped, to be tried again."""
+        path = Path(os.path.expanduser(path))
         answered = _keep_answers(path.resolve(), lines) if path.is_file() else set()
-        with path.open("ab") as file:
+        with path.open("ab", buffering=0) as file:
             yield cls(file, answered)
 
     def write_answer(self, line: Line, status: int, body: Json) -> None:
@@ -38,17 +40,33 @@ class Results:
     def _write(self, line: Line, response: Json | None, failure: tuple[str, str] | None) -> None:
         error = failure and {"code": failure[0], "message": failure[1], "line": line.number}
         record = {"id": line.id, "custom_id": line.custom_id, "response": response, "error": error}
-        self._file.write(json.dumps(record).encode() + b"\n")
-        self._file.flush()
+        self._append(json.dumps(record).encode() + b"\n")
+
+    def _append(self, text: bytes) -> None:
+        """All of it or none, since the next answer would be joined to half a line."""
+        done = 0
+        try:
+            while done < len(text):
+                done += self._file.write(text[done:])
+        except OSError as error:
+            with suppress(OSError):
+                self._file.truncate(self._file.seek(-done, os.SEEK_END))
+            # Not a StorageError, which would be taken for a replica's.
+            cause = f"{error.strerror}: free some space, and repeat the command to resume"
+            raise OSError(error.errno, cause, self._file.name) from None
 
 
 def _keep_answers(path: Path, lines: Sequence[Line]) -> set[str]:
     wanted, answered = {line.id for line in lines}, set()
-    with atomic_write(path) as draft, path.open("rb") as old, draft.open("wb") as new:
-        for number, text in enumerate(old, 1):
-            if not text.endswith(b"\n") and _START.startswith(text[: len(_START)]):
-                break  # A run was killed as it wrote this.
+    with (
+        atomic_write(path) as draft,
+        closing(numbered_lines(path)) as old,
+        draft.open("wb") as new,
+    ):
+        for number, text in old:
             id, has_failed = _read_record(text)
+            if not id and _START.startswith(text[: len(_START)]) and next(old, None) is None:
+                break  # A run was killed as it wrote this.
             if not id or (id not in wanted and not has_failed):
                 raise InvalidArgumentError(
                     f"Line {number} of {path} is no answer to a line of this batch, so the file is "
@@ -56,7 +74,7 @@ def _keep_answers(path: Path, lines: Sequence[Line]) -> set[str]:
                 )
             if not has_failed:
                 answered.add(id)
-                new.write(text)
+                new.write(text + b"\n")
     return answered
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from surefoot.errors import ModelFileError, SurefootError, UnsupportedModelError
 from surefoot.store.checkpoint import Checkpoint
+from surefoot.text_files import decode_text
 
 T = TypeVar("T")
 
@@ -116,6 +117,11 @@ def read_bytes(path: Path) -> bytes:
         content = path.read_bytes()
     refuse_lfs_pointer(content, path)
     return content
+
+
+def read_text(path: Path) -> str:
+    with reading(path):
+        return decode_text(read_bytes(path))
 
 
 def parse_json(checkpoint: Checkpoint, name: str) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from gguf import TokenType
 
 from surefoot.store.checkpoint import Checkpoint
-from surefoot.store.conversion.documents import Document, read_bytes, read_json, reading
+from surefoot.store.conversion.documents import Document, read_json, read_text, reading
 from surefoot.store.conversion.vocabulary.tokens import Token, Vocabulary, unsupported
 from surefoot.text.pretokenizers import PRE_TOKENIZERS
 
@@ -57,6 +57,6 @@ def read_plain_files(checkpoint: Checkpoint, config: Document, settings: Documen
             for text, index in vocab.fields.items()
         }
     with reading(path := checkpoint.path_of(_MERGES)):
-        lines = read_bytes(path).decode().splitlines()
+        lines = read_text(path).splitlines()
         merges = [line.split(" ") for line in lines if line and not line.startswith("#version")]
         return byte_level_vocabulary(tokens, merges, _CLASS_NAMES[kind])

@@ -3,7 +3,7 @@
 from pathlib import PurePosixPath
 
 from surefoot.store.checkpoint import NAMED_TEMPLATES_FOLDER, Checkpoint
-from surefoot.store.conversion.documents import Document, read_bytes, reading
+from surefoot.store.conversion.documents import Document, read_text, reading
 from surefoot.store.conversion.layout import Metadata
 
 _DEFAULT = "default"
@@ -28,9 +28,7 @@ def _from_files(checkpoint: Checkpoint) -> dict[str, str]:
             name = PurePosixPath(file).stem
         else:
             continue
-        path = checkpoint.path_of(file)
-        with reading(path):
-            templates[name] = read_bytes(path).decode("utf-8-sig").replace("\r\n", "\n")
+        templates[name] = read_text(checkpoint.path_of(file))
     return templates
 
 

@@ -7,7 +7,7 @@ from gguf import TokenType
 
 from surefoot.errors import ModelFileError
 from surefoot.store.checkpoint import Checkpoint
-from surefoot.store.conversion.documents import Document, read_bytes, read_json, reading
+from surefoot.store.conversion.documents import Document, read_json, read_text, reading
 from surefoot.store.conversion.layout import Metadata
 from surefoot.store.conversion.vocabulary.tokenizer_json import framing_tokens
 from surefoot.store.conversion.vocabulary.tokens import SPACE_MARK, Token, Vocabulary, unsupported
@@ -39,9 +39,8 @@ def read_wordpiece(checkpoint: Checkpoint, settings: Document, tokenizer: Docume
         with reading(tokenizer.origin):
             ids = {text: int(index) for text, index in tokenizer.fields["model"]["vocab"].items()}
     else:
-        with reading(path := checkpoint.path_of(PLAIN_LIST)):
-            lines = read_bytes(path).decode().removesuffix("\n").split("\n")
-        ids = {line.removesuffix("\r"): index for index, line in enumerate(lines)}
+        lines = read_text(checkpoint.path_of(PLAIN_LIST)).rstrip("\n").split("\n")
+        ids = {line: index for index, line in enumerate(lines)}
 
     special = _special_ids(settings, tokenizer, ids)
     if missing := [role for role in ("cls", "sep", "unk") if role not in special]:
