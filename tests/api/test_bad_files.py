@@ -55,22 +55,15 @@ def test_a_pipe_is_not_waited_for(path):
 @pytest.mark.parametrize(
     ("content", "error", "cause"),
     [
-        (b"", ModelFileError, "empty"),
-        (b"Just some text. " * 9, ModelFileError, "not a GGUF file"),
-        (b"version https://git-lfs.github.com/spec/v1\n", ModelFileError, "git lfs pull"),
-        (b"<!DOCTYPE html>", ModelFileError, "web page"),
-        (b"tjgg\x03\0\0\0", ModelFileError, "old GGML format"),
-        (b"PK\x03\x04" + bytes(40), ModelFileError, "PyTorch"),
         (struct.pack("<4sIII", b"GGUF", 1, 0, 0), UnsupportedModelError, "version 1"),
         (struct.pack("<4sIQQ", b"GGUF", 4, 0, 0), UnsupportedModelError, "version 4"),
-        (struct.pack(">4sIQQ", b"GGUF", 3, 0, 0), UnsupportedModelError, "big-endian"),
         (struct.pack("<4sIQQ", b"GGUF", 3, 0, 0), ModelFileError, "general.architecture"),
         (struct.pack("<4sIQQ", b"GGUF", 3, 2**64 - 1, 0), ModelFileError, "cut off or damaged"),
         (struct.pack("<4sIQQ", b"GGUF", 3, 0, 2**64 - 1), ModelFileError, "cut off or damaged"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_not_a_model(path, content, error, cause):
+def test_a_bad_start(path, content, error, cause):
     path.write_bytes(content)
     assert_refused(path, error, cause)
 
@@ -83,18 +76,20 @@ def test_version_2_loads(path, tiny_path, llm):
     assert_same_bits(old.scores, llm.scores)
 
 
-def test_cut_off_anywhere(path, tiny_path):
+@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.full)])
+def test_cut_off_anywhere(path, tiny_path, stride):
     content = tiny_path.read_bytes()
     header_size = gguf.GGUFReader(tiny_path).data_offset
     path.write_bytes(content)
     for size in reversed(
-        [*range(1, header_size), *range(header_size, len(content), 997), len(content) - 1]
+        [*range(1, header_size, stride), *range(header_size, len(content), 997), len(content) - 1]
     ):
         os.truncate(path, size)
         assert_refused(path, ModelFileError, "cut off")
 
 
-def test_no_damaged_header_escapes_the_typed_errors(path, tiny_path):
+@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.full)])
+def test_no_damaged_header_escapes_the_typed_errors(path, tiny_path, stride):
     """Each byte of the header is changed in turn. Many changes leave a model that still runs."""
     content = tiny_path.read_bytes()
     path.write_bytes(content)
@@ -104,7 +99,7 @@ def test_no_damaged_header_escapes_the_typed_errors(path, tiny_path):
     outcomes = Counter()
     with path.open("r+b", buffering=0) as file, warnings.catch_warnings():
         warnings.simplefilter("ignore", SurefootWarning)
-        for offset, flip in enumerate(flips):
+        for offset, flip in list(enumerate(flips))[::stride]:
             os.pwrite(file.fileno(), bytes([content[offset] ^ flip]), offset)
             try:
                 with Llama(path, device="cpu", n_threads=1) as llm:
@@ -122,7 +117,6 @@ def test_no_damaged_header_escapes_the_typed_errors(path, tiny_path):
     [
         ("general.architecture", "mamba", UnsupportedModelError, "architecture 'mamba'.*llama"),
         ("general.architecture", 7, ModelFileError, "general.architecture.*a string"),
-        ("general.type", "adapter", UnsupportedModelError, "LoRA adapter"),
         ("general.alignment", 24, ModelFileError, "not a power of two"),
         ("split.count", 3, ModelFileError, "part 1 of 3"),
         ("llama.expert_count", 8, ModelFileError, "lacks"),

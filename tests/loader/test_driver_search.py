@@ -1,46 +1,17 @@
 """Which library the engine takes for NVIDIA's driver, on machines laid out in different ways."""
 
 import os
-import platform
 import shutil
 import subprocess
 import sys
 
 import pytest
 
-from support.fake_drivers import STUB, fake_driver
-from support.small_libraries import compile_library
+from support.fake_drivers import DEBIAN, KUBERNETES, LINKER, STUB, WSL, fake_driver, redirector
 from surefoot.native import library
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It lays out Linux machines")
 
-WSL = "usr/lib/wsl/lib"
-LINKER = "on-the-linkers-path"
-KUBERNETES = "usr/local/nvidia/lib64"
-DEBIAN = f"usr/lib/{platform.machine()}-linux-gnu"
-
-# Moves every place of the driver's into the folder $ROOT, and so hides this machine's own too.
-_REDIRECT = f"""
-#define _GNU_SOURCE
-#include <dlfcn.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-void* dlopen(const char* name, int flags) {{
-    char moved[4096];
-    if (name != NULL && strstr(name, "libcuda.so") != NULL) {{
-        const char* folder = *name == '/' ? "" : "/{LINKER}/";
-        snprintf(moved, sizeof moved, "%s%s%s", getenv("ROOT"), folder, name);
-        name = moved;
-    }}
-    return ((void* (*)(const char*, int))dlsym(RTLD_NEXT, "dlopen"))(name, flags);
-}}
-int lstat(const char* name, void* status) {{
-    char moved[4096];
-    snprintf(moved, sizeof moved, "%s%s", strstr(name, "libcuda.so") ? getenv("ROOT") : "", name);
-    return ((int (*)(const char*, void*))dlsym(RTLD_NEXT, "lstat"))(moved, status);
-}}
-"""
 # Without importing the package, which would take most of the time.
 _PRINT_DRIVER = """
 import ctypes, sys
@@ -56,7 +27,7 @@ def built(tmp_path_factory):
     return {
         "driver": fake_driver(folder / "driver.so"),
         "stub": fake_driver(folder / "stub.so", **STUB),
-        "redirect": compile_library(folder / "redirect.so", _REDIRECT, "-ldl"),
+        "redirect": redirector(folder / "redirect.so"),
     }
 
 

@@ -1,0 +1,138 @@
+"""Text files as people save them give the clean file's result."""
+
+import json
+import shutil
+
+import pytest
+
+from support.commands import run_command
+from support.replies import text_of
+from support.tiny_gguf import CHAT_TEMPLATE
+from support.troubleshooting import assert_documented
+from surefoot import LlamaGrammar
+from surefoot.errors import GrammarError, InvalidArgumentError
+from surefoot.llama_chat_format import Jinja2ChatFormatter
+from surefoot.server.batch.lines import read_lines
+from surefoot.server.batch.results import Results
+from surefoot.server.config_file import read_config_file
+from surefoot.store import convert_model
+
+
+def crlf(text):
+    return text.replace("\n", "\r\n")
+
+
+SAME_LINES = {
+    "BOM": lambda text: text.encode("utf-8-sig"),
+    "CRLF": lambda text: crlf(text).encode(),
+    "CR": lambda text: text.replace("\n", "\r").encode(),
+    "PowerShell": lambda text: crlf(f"\ufeff{text}").encode("utf-16-le"),
+    "UTF-16 BE": lambda text: f"\ufeff{text}".encode("utf-16-be"),
+    "UTF-16 unmarked": lambda text: text.encode("utf-16-le"),
+    "UTF-32": lambda text: text.encode("utf-32"),
+}
+SPELLINGS = SAME_LINES | {
+    "blank lines": lambda text: f"\n \n{text}\n\n".encode(),
+    "no last newline": lambda text: text.rstrip("\n").encode(),
+}
+# In UTF-16, one byte of U+010A is that of a line feed.
+WORD = "\u010a\u00e9\U0001f999"
+
+
+@pytest.fixture(params=SPELLINGS)
+def spell(request):
+    return SPELLINGS[request.param]
+
+
+@pytest.fixture
+def save(tmp_path, spell):
+    def write(name, text):
+        (tmp_path / name).write_bytes(spell(text))
+        return tmp_path / name
+
+    return write
+
+
+def test_a_prompt(tiny_path, spell):
+    text, words = f"Say {WORD}\n\n  twice\n", ["run", tiny_path, "-q", "--temp", "0", "-n", "8"]
+    clean = run_command(*words, "--no-stdin", text.rstrip("\n")).output
+    assert run_command(*words, stdin=spell(text)).output == clean
+
+
+def test_a_grammar(llm, save):
+    path = save("g.gbnf", f'root ::= "{WORD}" end # A note\n\nend ::=\n  "!"\n')
+    assert text_of(llm("Hi", grammar=LlamaGrammar.from_file(path))) == f"{WORD}!"
+
+
+def test_a_schema_and_a_template_that_the_caller_has_read(llm):
+    """Python's `open` leaves the mark in the text."""
+    schema = crlf("\ufeff\n" + json.dumps({"const": WORD}, indent=1, ensure_ascii=False) + "\n\n")
+    assert json.loads(text_of(llm("Hi", grammar=LlamaGrammar.from_json_schema(schema)))) == WORD
+
+    def prompt(template):
+        formatter = Jinja2ChatFormatter(template, eos_token="</s>", bos_token="<s>")
+        return formatter(messages=[{"role": "user", "content": "Hi"}]).prompt
+
+    assert prompt(crlf(f"\ufeff{CHAT_TEMPLATE}\n")) == prompt(CHAT_TEMPLATE)
+
+
+def test_a_server_config(save):
+    expected = {"port": 1, "models": [{"model": WORD}]}
+    text = json.dumps(expected, indent=1, ensure_ascii=False)
+    assert read_config_file(str(save("c.json", text))) == expected
+    text = f"port: 1\n\nmodels:\n- model: {WORD}\n"
+    assert read_config_file(str(save("c.yaml", text))) == expected
+
+
+def test_a_batch_and_its_output(tmp_path, save):
+    requests = [{"custom_id": id, "url": "/", "body": {"prompt": WORD}} for id in "ab"]
+    text = "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in requests)
+    (clean := tmp_path / "clean.jsonl").write_bytes(text.encode())
+    lines = read_lines(save("in.jsonl", text))
+    assert [(line.request(), line.fault) for line in lines] == [(each, "") for each in requests]
+
+    with Results.resumed(output := tmp_path / "out.jsonl", read_lines(clean)) as results:
+        for line in read_lines(clean):
+            results.write_answer(line, 200, {"text": WORD})
+    written = output.read_text()
+    with Results.resumed(save(output.name, written), lines) as results:
+        assert results.answered == {line.id for line in lines}
+    assert output.read_text() == written
+
+
+def test_names_from_the_home_folder(tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    (tmp_path / "c.json").write_text('{"port": 1}')
+    assert read_config_file("~/c.json") == {"port": 1}
+
+
+def test_other_encodings_are_named(tmp_path):
+    (path := tmp_path / "g.gbnf").write_bytes('root ::= "\u00e9"'.encode("cp1252"))
+    with pytest.raises(GrammarError, match=r"g\.gbnf.*save it in that encoding") as caught:
+        LlamaGrammar.from_file(path)
+    assert_documented("it is not UTF-8", str(caught.value))
+    path.write_bytes("{}".encode("utf-16")[:-1])
+    with pytest.raises(InvalidArgumentError, match="save it again") as caught:
+        read_config_file(str(path))
+    assert_documented("it is damaged UTF-16", str(caught.value))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("kind", ["llama", "bert"])
+def test_a_checkpoints_text_files(tmp_path, kind):
+    """Blank lines count in a template, and in a list of tokens."""
+    from support.hf_bert import make_bert_folder
+    from support.hf_models import make_llama_folder
+
+    folder = {"llama": make_llama_folder, "bert": make_bert_folder}[kind](tmp_path / "tiny")
+    if kind == "bert":
+        (folder / "tokenizer.json").unlink()
+    expected = convert_model(folder, tmp_path / "clean.gguf", progress=False).read_bytes()
+    for name, spell in SAME_LINES.items():
+        copy = shutil.copytree(folder, tmp_path / name / folder.name)
+        for path in copy.iterdir():
+            if path.suffix != ".safetensors":
+                path.write_bytes(spell(path.read_text("utf-8")))
+        converted = convert_model(copy, tmp_path / "other.gguf", progress=False)
+        assert converted.read_bytes() == expected, name
