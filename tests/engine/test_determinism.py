@@ -1,7 +1,7 @@
 """With one kernel set, a sequence's logits have the same bits however they are computed."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,6 +15,7 @@ from support.decoding import (
     random_tokens,
     rows_for,
 )
+from support.sizes import full, some_quick
 from support.tiny_gguf import FORMATS, Shape, TinyModel, every_format
 from surefoot.native.context import Output, Weights
 
@@ -22,41 +23,46 @@ LONG = random_tokens(2051)
 SHORT = LONG[:203]
 SHAPE = Shape(heads=4, head_size=64, vocab_size=263, context_length=4096)
 ODD_SHAPE = replace(SHAPE, width=45, hidden=71, heads=6, head_size=10, rope_size=6, biases=True)
+KERNELS = ["fastest", "generic"]
+CHUNKS_AND_THREADS = [(1, 1), (1, 3), (7, 2), (64, 3), (None, 2)]
 
 
-@dataclass(frozen=True)
 class Case:
-    path: Path
-    tokens: list[int]
-    logits: np.ndarray  # From one call on one thread.
+    def __init__(self, folders, kernels, model, tokens):
+        self.tokens = tokens
+        self._path = model.write(folders.mktemp("case") / "model.gguf")
+        self._kernels = kernels.replace("fastest", "")
+        self.logits = logits_of(self.open(threads=1), tokens)
+
+    def open(self, **settings):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("SUREFOOT_CPU", self._kernels)
+            return open_context(self._path, **settings)
 
 
-@pytest.fixture(scope="module", params=["fastest", "generic"])
-def kernels(request):
-    """`kernel_set` for a whole module, so that each baseline is computed once."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SUREFOOT_CPU", request.param.replace("fastest", ""))
-        yield
+@pytest.fixture(
+    scope="module", params=list(itertools.product([*FORMATS, "odd sizes"], KERNELS)), ids="-".join
+)
+def case(request, tmp_path_factory):
+    name, kernels = request.param
+    model = TinyModel("F16", ODD_SHAPE) if name == "odd sizes" else TinyModel(name, SHAPE)
+    return Case(tmp_path_factory, kernels, model, SHORT)
 
 
-def make_case(folders, model, tokens):
-    path = model.write(folders.mktemp("case") / "model.gguf")
-    return Case(path, tokens, logits_of(open_context(path, threads=1), tokens))
-
-
-@pytest.fixture(scope="module", params=[*FORMATS, "odd sizes"])
-def case(request, kernels, tmp_path_factory):
-    is_odd = request.param == "odd sizes"
-    model = TinyModel("F16", ODD_SHAPE) if is_odd else TinyModel(request.param, SHAPE)
-    return make_case(tmp_path_factory, model, SHORT)
-
-
-@pytest.fixture(scope="module", params=["every format", "odd sizes"])
-def long_case(request, kernels, tmp_path_factory):
+@pytest.fixture(
+    scope="module",
+    params=[
+        ("every format", "fastest"),
+        full(("every format", "generic")),
+        *(("odd sizes", kernels) for kernels in KERNELS),
+    ],
+    ids="-".join,
+)
+def long_case(request, tmp_path_factory):
     """Position matters only to attention, so one file of all formats stands for one of each."""
-    is_odd = request.param == "odd sizes"
-    model = TinyModel("F16", ODD_SHAPE) if is_odd else TinyModel(every_format(), SHAPE)
-    return make_case(tmp_path_factory, model, LONG)
+    name, kernels = request.param
+    model = TinyModel("F16", ODD_SHAPE) if name == "odd sizes" else TinyModel(every_format(), SHAPE)
+    return Case(tmp_path_factory, kernels, model, LONG)
 
 
 def logits_among_others(context, tokens):
@@ -75,33 +81,35 @@ def logits_among_others(context, tokens):
     return np.concatenate(logits)[np.equal(owners, ours)]
 
 
-@pytest.mark.parametrize("threads", [1, 2, 3])
-@pytest.mark.parametrize("chunk", [1, 7, 64, None])
+@pytest.mark.parametrize(
+    ("chunk", "threads"),
+    some_quick(itertools.product([1, 7, 64, None], [1, 2, 3]), CHUNKS_AND_THREADS),
+)
 def test_chunks_and_threads(case, chunk, threads):
-    context = open_context(case.path, threads=threads)
+    context = case.open(threads=threads)
     assert context.threads == threads
     assert_same_bits(logits_of(context, case.tokens, chunk), case.logits)
 
 
-@pytest.mark.parametrize(("chunk", "threads"), [(1, 1), (1, 3), (7, 2), (64, 3), (None, 2)])
+@pytest.mark.parametrize(("chunk", "threads"), CHUNKS_AND_THREADS)
 def test_chunks_and_threads_past_2000_positions(long_case, chunk, threads):
-    context = open_context(long_case.path, threads=threads)
+    context = long_case.open(threads=threads)
     assert_same_bits(logits_of(context, long_case.tokens, chunk), long_case.logits)
 
 
 def test_beside_other_sequences(case):
-    context = open_context(case.path, threads=3)
+    context = case.open(threads=3)
     assert_same_bits(logits_among_others(context, case.tokens), case.logits)
 
 
 def test_beside_other_sequences_past_2000_positions(long_case):
-    context = open_context(long_case.path, threads=2)
+    context = long_case.open(threads=2)
     assert_same_bits(logits_among_others(context, long_case.tokens), long_case.logits)
 
 
 @pytest.mark.parametrize("weights", [Weights.COPY, Weights.MAPPED], ids=lambda mode: mode.name)
 def test_wherever_the_weights_lie(case, weights):
-    context = open_context(case.path, weights=weights)
+    context = case.open(weights=weights)
     [device] = context.placement()
     assert (device.mapped_bytes if weights == Weights.COPY else device.weight_bytes) == 0
     sequence = context.create_sequence()
@@ -111,7 +119,7 @@ def test_wherever_the_weights_lie(case, weights):
 
 @pytest.mark.parametrize("wanted", [[202], [0, 5, 6, 64, 127, 128, 190]], ids=["last", "some"])
 def test_whichever_rows_ask_for_output(case, wanted):
-    context = open_context(case.path)
+    context = case.open()
     rows = rows_for(context.create_sequence(), case.tokens, output=Output.NONE)
     for position in wanted:
         rows[position] = (*rows[position][:3], Output.LOGITS)
@@ -121,7 +129,7 @@ def test_whichever_rows_ask_for_output(case, wanted):
 
 @pytest.mark.parametrize("kept", [31 * PAGE, 2003], ids=["between pages", "inside a page"])
 def test_after_fork_truncate_export_and_import(long_case, kept):
-    context = open_context(long_case.path)
+    context = long_case.open()
     source = context.create_sequence()
     # The wrong turning leaves stale keys in the last page that is kept.
     detour = long_case.tokens[:kept] + random_tokens(90, seed=1)
@@ -129,7 +137,7 @@ def test_after_fork_truncate_export_and_import(long_case, kept):
     fork = context.fork_sequence(source)
     for sequence in (fork, source):
         assert context.truncate_sequence(sequence, kept) == kept
-    elsewhere = open_context(long_case.path, threads=3, weights=Weights.MAPPED)
+    elsewhere = long_case.open(threads=3, weights=Weights.MAPPED)
     imported = elsewhere.import_sequence(context.export_sequence(source))
     for owner, sequence in [(context, fork), (context, source), (elsewhere, imported)]:
         logits = extend(owner, sequence, long_case.tokens[kept:])

@@ -1,10 +1,13 @@
 """Garbage is never passed off as an answer, and large values are not mistaken for garbage."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 from support.decoding import assert_same_bits, extend, logits_of, open_context, random_tokens
 from support.numpy_llama import assert_matches_numpy
+from support.sizes import some_quick
 from support.tiny_gguf import FORMATS, SMALL, Shape, Tensor, TinyModel
 from surefoot.errors import NumericError
 from surefoot.native.context import Weights
@@ -36,8 +39,13 @@ def unnoticed(path):
     return ways
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    ("format", "value"),
+    some_quick(
+        itertools.product(FORMATS, [np.nan, np.inf, -np.inf]),
+        [*itertools.product(FORMATS, [np.nan]), ("F16", np.inf), ("Q4_K", -np.inf)],
+    ),
+)
 def test_a_bad_weight_in_any_tensor_raises(tmp_path, format, value):
     model = TinyModel(format, SHAPE)
     missed = {}

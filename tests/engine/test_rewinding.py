@@ -1,5 +1,6 @@
 """Sequences that keep only their end: sliding windows and recurrent states."""
 
+import itertools
 import random
 import struct
 
@@ -17,6 +18,7 @@ from support.decoding import (
 )
 from support.family_files import family_contents, family_gguf
 from support.hf_families import FAMILIES
+from support.sizes import some_quick
 from surefoot.errors import (
     CacheFullError,
     InvalidArgumentError,
@@ -49,8 +51,13 @@ def relative_error(actual, expected):
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("cache", [Cache.F16, Cache.Q8_0])
+@pytest.mark.parametrize(
+    ("name", "cache"),
+    some_quick(
+        itertools.product(NAMES, [Cache.F16, Cache.Q8_0]),
+        zip(NAMES, [Cache.F16, Cache.F16, Cache.Q8_0], strict=True),
+    ),
+)
 def test_any_history_gives_the_bits_of_a_fresh_sequence(name, cache):
     settings = {"key_format": cache, "value_format": cache, "context_length": 2048}
     context = context_of(name, threads=3, **settings)

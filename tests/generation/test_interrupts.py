@@ -13,6 +13,7 @@ from support.decoding import assert_same_bits, logits_of, open_context, random_t
 from support.interrupts import interrupt_at
 from support.replies import text_of
 from support.scheduling import load_with_least_cache, varied_requests
+from support.sizes import full
 from surefoot import Llama
 from surefoot.errors import StateError
 from surefoot.generation import batching, interruptible
@@ -26,6 +27,11 @@ def repeatable_batches(monkeypatch):
     monkeypatch.setattr(interruptible, "LONG_CALL_SECONDS", math.inf)
 
 
+@pytest.fixture(params=[5, full(1)], ids=["a sample", "all"])
+def chances(request):
+    return itertools.count(step=request.param)
+
+
 def on_another_thread(action):
     results = []
     thread = threading.Thread(target=lambda: results.append(action()), daemon=True)
@@ -36,13 +42,13 @@ def on_another_thread(action):
 
 
 @pytest.mark.parametrize("long_call", [math.inf, 0], ids=["short calls", "long calls"])
-def test_an_interrupt_anywhere_in_a_completion(tiny_path, monkeypatch, long_call):
+def test_an_interrupt_anywhere_in_a_completion(tiny_path, monkeypatch, long_call, chances):
     monkeypatch.setattr(interruptible, "LONG_CALL_SECONDS", long_call)
     llm = Llama(tiny_path, device="cpu", n_threads=1)
     bystander, victim = varied_requests(2, prompt_length=14, max_tokens=2)
     bystander |= {"max_tokens": 4}
     expected = [text_of(llm(**request)) for request in (bystander, victim)]
-    for chance in itertools.count():
+    for chance in chances:
         stream = llm(**bystander, stream=True)
         first = next(stream)
         with interrupt_at(chance) as raised:
@@ -54,12 +60,12 @@ def test_an_interrupt_anywhere_in_a_completion(tiny_path, monkeypatch, long_call
     assert chance > 100
 
 
-def test_an_interrupt_anywhere_spares_another_replys_grammar_scores_and_guesses(tiny_path):
+def test_an_interrupt_anywhere_spares_another_replys_grammar_scores_and_guesses(tiny_path, chances):
     llm = Llama(tiny_path, device="cpu", n_threads=1, draft_model=lambda _: [ord("1")])
     grammar = LlamaGrammar.from_string('root ::= [a-z] "1" [A-Z] "1" [0-9]')
     bystander = {"seed": 1, "grammar": grammar, "logprobs": 1, "mirostat_mode": 2, "stream": True}
     expected = [chunk["choices"] for chunk in llm([1], **bystander)]
-    for chance in itertools.count():
+    for chance in chances:
         stream = llm([1], **bystander)
         first = next(stream)
         with interrupt_at(chance) as raised:
@@ -88,13 +94,13 @@ def test_an_interrupt_anywhere_in_load_state_leaves_the_old_state_or_the_new(tin
     assert chance > 20
 
 
-def test_an_interrupt_anywhere_in_eval(tiny_path):
+def test_an_interrupt_anywhere_in_eval(tiny_path, chances):
     """With too little cache, so that the call evicts a paused generator."""
     llm = load_with_least_cache(tiny_path, logits_all=True, n_threads=1)
     paused_prompt, tokens = random_tokens(250), random_tokens(140, seed=1)
     expected_reply = list(itertools.islice(llm.generate(paused_prompt, temp=0), 2))
     expected_scores = logits_of(open_context(tiny_path), [*paused_prompt[:3], *tokens])
-    for chance in itertools.count():
+    for chance in chances:
         paused = llm.generate(paused_prompt, temp=0)
         reply = [next(paused)]
         llm.n_tokens = 3
@@ -118,13 +124,8 @@ def test_a_real_signal(llm):
             signal.raise_signal(signal.SIGINT)
         return scores
 
-    # A shell starts background jobs with the signal ignored.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            llm(**request, logits_processor=press_ctrl_c)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with pytest.raises(KeyboardInterrupt):
+        llm(**request, logits_processor=press_ctrl_c)
     assert text_of(llm(**request)) == expected
 
 
@@ -145,14 +146,10 @@ def test_a_signal_cancels_a_long_call_in_the_engine(llm, monkeypatch):
         outcomes.append(raised.value)
         raise raised.value
 
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with monkeypatch.context() as patch:
-            patch.setattr(interruptible, "LONG_CALL_SECONDS", 0)
-            patch.setattr(Context, "decode", until_cancelled)
-            with pytest.raises(KeyboardInterrupt):
-                llm(**request)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    with monkeypatch.context() as patch:
+        patch.setattr(interruptible, "LONG_CALL_SECONDS", 0)
+        patch.setattr(Context, "decode", until_cancelled)
+        with pytest.raises(KeyboardInterrupt):
+            llm(**request)
     assert len(outcomes) == 1
     assert text_of(llm(**request)) == expected

@@ -16,6 +16,7 @@ from support.hf_models import save_tokenizer
 # A gap in a router's logits that rounding, an F16 cache's included, does not close.
 _ROUTING_MARGIN = 0.05
 _SPECIAL_TOKENS = 3
+_MOST_REDRAWS = 10 * PROMPT_LENGTH
 
 
 @torch.no_grad()
@@ -80,9 +81,11 @@ def _random_weight(name, initial):
 
 def _decisive_prompt(model, vocab_size):
     tokens = torch.randint(_SPECIAL_TOKENS, vocab_size, (PROMPT_LENGTH,))
-    while close := _closely_routed(model, tokens):
+    for _ in range(_MOST_REDRAWS):
+        if not (close := _closely_routed(model, tokens)):
+            return tokens
         tokens[min(close)] = torch.randint(_SPECIAL_TOKENS, vocab_size, ())
-    return tokens
+    raise RuntimeError(f"Experts still nearly tie at {close}: give the family's router more gain")
 
 
 def _closely_routed(model, tokens):
