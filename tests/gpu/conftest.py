@@ -8,14 +8,15 @@ import pytest
 
 from support.plain_gguf import write_plain
 from support.sim_gpu import SimulatedMachine
+from support.sizes import full
 from support.tiny_gguf import Shape, TinyModel
 from surefoot import Llama
 from surefoot.errors import DeviceError
 
 ON_HARDWARE = os.environ.get("SUREFOOT_TEST_HARDWARE") == "1"
 
-# Without tensor cores, the first with them, and a recent one.
-SIMULATED_CARDS = ["6.1", "7.0", "9.0"]
+# Without tensor cores, the first with them, and a recent one, which runs the same simulated code.
+SIMULATED_CARDS = ["6.1", "7.0", full("9.0")]
 
 
 def pytest_collection_modifyitems(config, items):

@@ -13,6 +13,7 @@ from gpu_reference import (
 from tiny_families import TinyGemma4, TinyGptOss, TinyQwen35
 
 from support.decoding import assert_same_bits, logits_of, random_tokens
+from support.sizes import some_quick
 from support.tiny_gguf import Tensor
 from surefoot import Llama
 from surefoot.errors import DeviceWarning
@@ -22,10 +23,7 @@ TOKENS = random_tokens(sum(BATCHES))
 
 @pytest.mark.parametrize(
     "format",
-    [
-        format if format == "MXFP4" else pytest.param(format, marks=pytest.mark.full)
-        for format in ("MXFP4", "Q4_K", "Q6_K", "Q8_0", "IQ4_XS", "Q2_K", "BF16")
-    ],
+    some_quick(["MXFP4", "Q4_K", "Q6_K", "Q8_0", "IQ4_XS", "Q2_K", "BF16"], ["MXFP4"]),
 )
 def test_experts_in_a_format(kind_of_card, write, format):
     size = 64 if format == "MXFP4" else 256

@@ -10,17 +10,14 @@ from gpu_reference import F16_ERROR, assert_close, in_batches, on_cpu, on_gpu, r
 from support.decoding import logits_of
 from support.family_files import family_contents, family_gguf
 from support.hf_families import DECODERS, FAMILIES
+from support.sizes import some_quick
 from support.tiny_bert import hidden_states
 
 # The score cap, and queries that grow with their position. tiny_families.py has the other features.
 USUAL = ["gemma2", "ministral3"]
 
 
-def rows(names):
-    return [n if n in USUAL else pytest.param(n, marks=pytest.mark.full) for n in names]
-
-
-@pytest.mark.parametrize("name", rows(DECODERS))
+@pytest.mark.parametrize("name", some_quick(DECODERS, USUAL))
 def test_a_prompt_and_then_single_tokens(kind_of_card, write, name):
     family, path = FAMILIES[name], write(family_contents(name))
     tokens = family.tokens()
@@ -52,7 +49,8 @@ def test_quantized(kind_of_card, name):
     assert errors[0] <= 1.15 * errors[1] + F16_ERROR
 
 
-@pytest.mark.parametrize("name", rows(name for name in FAMILIES if name not in DECODERS))
+@pytest.mark.full
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name not in DECODERS])
 def test_an_encoder(kind_of_card, name):
     path, tokens = family_gguf(name), FAMILIES[name].tokens()
     context, cpu = on_gpu(path), on_cpu(path)

@@ -12,6 +12,7 @@ from gpu_reference import layers_by_device
 
 from support.replies import VISIBLE, text_of
 from support.sim_gpu import run_python
+from support.sizes import some_quick
 from support.tiny_gguf import SMALL, Shape, TinyModel
 from surefoot import Llama
 from surefoot.errors import DeviceError, DeviceLostError, DeviceWarning, NumericError
@@ -43,18 +44,25 @@ def reply_with_fault(llm, machine, fault):
     return text, str(warning.message)
 
 
-@pytest.mark.parametrize("call", ["launch:20", "copy:1", "sync:1", "any:1"])
+CALLS = ["launch:20", "copy:1", "sync:1", "any:1"]
+WORDS = {
+    2: ["CUDA_ERROR_OUT_OF_MEMORY", "memory is full", "lower n_ctx"],
+    102: ["CUDA_ERROR_DEVICE_NOT_LICENSED", "licence", "wsl --shutdown"],
+    719: ["CUDA_ERROR_LAUNCH_FAILED", "stopped with a fault", "Restart"],
+    999: ["CUDA_ERROR_UNKNOWN", "suspend", "nvidia_uvm"],
+    4321: ["does not say what it means", "Reboot"],
+}
+
+
 @pytest.mark.parametrize(
-    ("code", "words"),
-    [
-        (2, ["CUDA_ERROR_OUT_OF_MEMORY", "memory is full", "lower n_ctx"]),
-        (102, ["CUDA_ERROR_DEVICE_NOT_LICENSED", "licence", "wsl --shutdown"]),
-        (719, ["CUDA_ERROR_LAUNCH_FAILED", "stopped with a fault", "Restart"]),
-        (999, ["CUDA_ERROR_UNKNOWN", "suspend", "nvidia_uvm"]),
-        (4321, ["does not say what it means", "Reboot"]),
-    ],
+    ("call", "code"),
+    some_quick(
+        itertools.product(CALLS, WORDS),
+        [*zip(itertools.cycle(CALLS), WORDS), *itertools.product(CALLS, [719])],
+    ),
 )
-def test_the_reply_goes_on_from_the_cpu(machine, small_model, answer, call, code, words):
+def test_the_reply_goes_on_from_the_cpu(machine, small_model, answer, call, code):
+    words = WORDS[code]
     with Llama(small_model) as llm:
         text, warning = reply_with_fault(llm, machine, f"--fail {call}:{code}")
         assert text == answer

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from gpu_reference import F16_ERROR, exact_twin, on_cpu, on_gpu, relative_error
+from gpu_reference import assert_no_worse_than_cpu, on_gpu
 
-from support.decoding import extend, logits_of, random_tokens
+from support.decoding import logits_of, random_tokens
 from support.tiny_gguf import BLOCKS, MIN_SCALE_RATIOS, OTHER_FORMATS, Shape, TinyModel
 from surefoot.errors import NumericError
 
@@ -13,15 +13,7 @@ BATCHES = (12, 3, 1, 1)
 
 
 def assert_every_kernel_no_worse_than_cpu(model, path):
-    tokens = random_tokens(sum(BATCHES))
-    exact, cpu = logits_of(exact_twin(model, path), tokens), logits_of(on_cpu(path), tokens)
-    context = on_gpu(path)
-    sequence = context.create_sequence()
-    parts = np.split(tokens, np.cumsum(BATCHES)[:-1])
-    gpu = np.concatenate([extend(context, sequence, part.tolist()) for part in parts])
-    assert relative_error(gpu, exact) <= 1.15 * relative_error(cpu, exact) + F16_ERROR
-    worst_on_cpu = max(map(relative_error, cpu, exact))
-    assert max(map(relative_error, gpu, exact)) <= 2 * worst_on_cpu + 4 * F16_ERROR
+    assert_no_worse_than_cpu(on_gpu(path), model, path, BATCHES)
 
 
 @pytest.mark.parametrize("format", OTHER_FORMATS)

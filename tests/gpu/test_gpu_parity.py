@@ -1,5 +1,6 @@
 """The GPU computes what the CPU does."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +19,7 @@ from gpu_reference import (
 
 from support.cuda_driver import Driver
 from support.decoding import assert_same_bits, extend, logits_of, random_tokens, rows_for
+from support.sizes import some_quick
 from support.tiny_gguf import FORMATS, SMALL, Shape, Tensor, TinyModel, every_format
 from surefoot.errors import NumericError
 from surefoot.native.context import Output
@@ -176,8 +178,13 @@ def test_attention_scores_beyond_f16(card, write):
     assert np.quantile(list(errors), 0.9) < F16_ERROR
 
 
-@pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize("tensor", ["blk.0.attn_q", "blk.0.ffn_gate", "output"])
+SPOILED = ["blk.0.attn_q", "blk.0.ffn_gate", "output"]
+
+
+@pytest.mark.parametrize(
+    ("format", "tensor"),
+    some_quick(itertools.product(FORMATS, SPOILED), zip(FORMATS, itertools.cycle(SPOILED))),
+)
 def test_a_nan_weight_is_never_laundered(card, write, format, tensor):
     model = TinyModel(format, Shape(layers=1))
     model.tensors[f"{tensor}.weight"].corrupt(np.nan, row=5)

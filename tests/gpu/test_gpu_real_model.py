@@ -22,7 +22,8 @@ def test_it_answers(machine, path):
     assert "Paris" in reply["choices"][0]["message"]["content"]
 
 
-@pytest.mark.parametrize("capability", ["8.6", pytest.param("6.1", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("capability", ["8.6", "6.1"])
 def test_logits_are_no_further_from_f16_than_the_cpus(
     machine, needs_card, path, smollm_f16, capability
 ):

@@ -27,7 +27,8 @@ def converse(model, **options):
 @pytest.mark.parametrize(
     ("code", "stride", "options"),
     [
-        (999, 11, {}),  # A sample, after the driver's start.
+        (999, 29, {}),  # A sample, after the driver's start.
+        pytest.param(999, 11, {}, marks=pytest.mark.full),
         pytest.param(999, 1, {"tensor_split": [1, 1]}, marks=pytest.mark.full),
         pytest.param(719, 1, {}, marks=pytest.mark.full),
     ],

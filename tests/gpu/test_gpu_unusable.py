@@ -8,6 +8,7 @@ import pytest
 from gpu_reference import layers_by_device
 
 from support.sim_gpu import ROOT, run_python
+from support.sizes import full
 from support.troubleshooting import assert_documented
 from surefoot import Llama
 from surefoot.errors import DeviceError, DeviceWarning
@@ -100,7 +101,7 @@ def test_a_driver_and_a_build_without_cuda(small_model):
 @pytest.mark.parametrize(
     ("flags", "pattern"),
     [
-        ("--cc 7.0", r"sm_70.*error 209 .*no code for the card.*has sm_75, PTX for sm_75"),
+        ("--cc 7.0", r"sm_70.*error 209 .*no code for the card.*has {code}"),
         ("--cc 6.1", r"sm_61.*error 209 .*need a CUDA 12 compiler"),
         (
             "--cc 8.6 --driver 12.4",
@@ -108,9 +109,15 @@ def test_a_driver_and_a_build_without_cuda(small_model):
         ),
     ],
 )
-def test_a_build_with_no_code_for_the_card(small_model, flags, pattern):
-    run = load_with_build("-DSUREFOOT_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=75", small_model, flags)
-    assert re.search(pattern, run.stderr)
+@pytest.mark.parametrize(
+    ("built", "code"),
+    [("75-virtual", "PTX for sm_75"), full("75", "sm_75, PTX for sm_75")],
+    scope="module",  # So that each is built once.
+)
+def test_a_build_with_no_code_for_the_card(small_model, built, code, flags, pattern):
+    options = f"-DSUREFOOT_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES={built}"
+    run = load_with_build(options, small_model, flags)
+    assert re.search(pattern.format(code=code), run.stderr)
     if "209" in pattern:
         assert_documented("CUDA error 209", run.stderr)
     assert run.stdout.startswith("cpu ")
