@@ -1,12 +1,14 @@
 """Fixtures for the whole suite. Heavy packages are imported only by the fixtures that need them."""
 
+import gc
 import os
 import signal
 
 import hypothesis
 import pytest
 
-# The suite fills every core as it is, and OpenBLAS's idle threads spin in each new process.
+# The suite fills every core as it is, and then numpy's and torch's threads spin for one another.
+# This reaches xdist's workers and the tests' processes; pytest's own has loaded numpy already.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -32,6 +34,11 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("repeatable")
+
+
+def pytest_collection_finish():
+    """Or each garbage collection, of which every GPU test makes one, would walk all of torch."""
+    gc.freeze()
 
 
 @pytest.fixture(params=["fastest", "generic"])

@@ -21,7 +21,7 @@ EVERY = {
     "PATH": [75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120],
     "SUREFOOT_NVCC_12": [61, 70, 72, 75, 80, 86, 87, 89, 90, 100, 101, 103, 120],
 }
-USUAL = {"PATH": [90], "SUREFOOT_NVCC_12": [61, 70]}
+USUAL = {"PATH": [90], "SUREFOOT_NVCC_12": [61]}  # With tensor cores, and without.
 TARGETS = [
     pytest.param(
         (source, number),

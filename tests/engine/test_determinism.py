@@ -20,7 +20,6 @@ from support.tiny_gguf import FORMATS, Shape, TinyModel, every_format
 from surefoot.native.context import Output, Weights
 
 LONG = random_tokens(2051)
-SHORT = LONG[:203]
 SHAPE = Shape(heads=4, head_size=64, vocab_size=263, context_length=4096)
 ODD_SHAPE = replace(SHAPE, width=45, hidden=71, heads=6, head_size=10, rope_size=6, biases=True)
 KERNELS = ["fastest", "generic"]
@@ -45,16 +44,18 @@ class Case:
 )
 def case(request, tmp_path_factory):
     name, kernels = request.param
-    model = TinyModel("F16", ODD_SHAPE) if name == "odd sizes" else TinyModel(name, SHAPE)
-    return Case(tmp_path_factory, kernels, model, SHORT)
+    if name == "odd sizes":  # It is small enough to fill three of attention's spans.
+        return Case(tmp_path_factory, kernels, TinyModel("F16", ODD_SHAPE), LONG[:523])
+    return Case(tmp_path_factory, kernels, TinyModel(name, SHAPE), LONG[:203])
 
 
 @pytest.fixture(
     scope="module",
     params=[
         ("every format", "fastest"),
+        ("odd sizes", "fastest"),
         full(("every format", "generic")),
-        *(("odd sizes", kernels) for kernels in KERNELS),
+        full(("odd sizes", "generic")),
     ],
     ids="-".join,
 )
@@ -117,7 +118,7 @@ def test_wherever_the_weights_lie(case, weights):
     assert_same_bits(extend(context, sequence, case.tokens[-5:], chunk=1), case.logits[-5:])
 
 
-@pytest.mark.parametrize("wanted", [[202], [0, 5, 6, 64, 127, 128, 190]], ids=["last", "some"])
+@pytest.mark.parametrize("wanted", [[-1], [0, 5, 6, 64, 127, 128, 190]], ids=["last", "some"])
 def test_whichever_rows_ask_for_output(case, wanted):
     context = case.open()
     rows = rows_for(context.create_sequence(), case.tokens, output=Output.NONE)

@@ -1,5 +1,6 @@
 #include "driver/fatbin.h"
 
+#include <map>
 #include <optional>
 
 #include "common/bytes.h"
@@ -77,6 +78,17 @@ std::optional<Entry> best_entry(std::string_view entries, int architecture) {
     return best;
 }
 
+// Every load of a model brings the same megabytes, and reading them takes longer than the rest.
+const Image& image_of(const Entry& entry) {
+    // Never freed, so that a load from an exit handler still has it.
+    static auto& images = *new std::map<std::string, Image>;
+    std::string key(entry.payload.data() - entry.header_bytes,
+                    entry.header_bytes + entry.payload.size());
+    if (const auto known = images.find(key); known != images.end()) return known->second;
+    Image image = (entry.kind == kPtx ? read_ptx : read_cubin)(entry.contents());
+    return images.emplace(std::move(key), std::move(image)).first->second;
+}
+
 }  // namespace
 
 Image choose_image(const void* fatbin, int architecture, int driver_version) {
@@ -93,10 +105,10 @@ Image choose_image(const void* fatbin, int architecture, int driver_version) {
         if (driver_version < first_driver_for_ptx(entry->major, entry->minor)) {
             throw Error{kUnsupportedPtxVersion};
         }
-        return read_ptx(entry->contents());
+        return image_of(*entry);
     }
     // Machine code runs on any driver of its toolkit's major version.
-    Image image = read_cubin(entry->contents());
+    const Image& image = image_of(*entry);
     if (driver_version / 1000 < image.toolkit_major) throw Error{kInvalidImage};
     return image;
 }
