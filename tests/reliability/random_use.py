@@ -16,6 +16,7 @@ from surefoot import AsyncLlama, Llama
 from surefoot.errors import ContextOverflowError, StateError
 from surefoot.llama_cache import LlamaRAMCache
 from surefoot.llama_grammar import LlamaGrammar
+from surefoot.native.context import Device
 
 # A GPU's logits are far closer than this to the CPU's, for F32 weights.
 _DECISIVE_MARGIN = 0.05
@@ -52,7 +53,7 @@ class Answers:
         tokens = state.input_ids.tolist()
         if not 0 < len(tokens) < 256:
             return
-        expected = logits_of(open_context(self.path, threads=1), [*tokens, 5])
+        expected = logits_of(open_context(self.path, threads=1, device=Device.CPU), [*tokens, 5])
         if len(state.scores):
             self.assert_same(state.scores[-1], expected[-2])
         with Llama(self.path, device="cpu", n_threads=1, n_ctx=256) as llm:

@@ -22,6 +22,8 @@ from surefoot.llama_cache import LlamaRAMCache
 from surefoot.llama_grammar import LlamaGrammar
 from surefoot.native.library import engine
 
+pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+
 
 def sizes(quick, full):
     return pytest.mark.parametrize("size", [quick, pytest.param(full, marks=pytest.mark.full)])

@@ -1,5 +1,8 @@
 """The jobs that are under way, and which sequence each of them has."""
 
+from contextlib import suppress
+
+from surefoot.errors import SurefootError
 from surefoot.generation import admission
 from surefoot.generation.job import Job
 from surefoot.generation.recents import Recents
@@ -86,7 +89,8 @@ class Roster:
         self.jobs.remove(job)
         if job.sequence is not self.default:
             if not job.is_private and job.error is None:
-                self.recents.keep(job.sequence, len(job.request.prompt))
+                with suppress(SurefootError):  # Such as that the model is closed.
+                    self.recents.keep(job.sequence, len(job.request.prompt))
             job.sequence.free()
         for other in self.jobs:
             other.parked = False
