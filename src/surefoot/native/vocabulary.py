@@ -64,7 +64,7 @@ class Vocabulary:
         arguments = self._pointer, text, sizes, words, whole_words, tokens, room, byref(count)
         if self._bare_encode(*arguments):
             # Again, with as much room as it asked for, or to raise its error.
-            tokens = (c_int32 * count.value)()
+            tokens = (c_int32 * max(count.value, len(tokens)))()
             typed = (c_int64 * words.value).from_buffer_copy(sizes)
             engine().sf_vocab_encode(
                 self._pointer, text, typed, words, whole_words, tokens, len(tokens), count
