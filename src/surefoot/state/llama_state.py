@@ -89,7 +89,7 @@ def state_in(entry: object) -> LlamaState:
         rows, columns, seed = _ENTRY_NUMBERS.unpack(numbers)
         logits = _array(scores, "<f4").reshape(rows, columns).astype(np.float32)
     except (struct.error, OverflowError, ValueError):
-        raise SavedStateError("The state is damaged") from None
+        raise SavedStateError("The state is damaged: evaluate its tokens again") from None
     ids = _array(tokens, "<i4").astype(np.intc)
     return LlamaState(ids, logits, len(ids), bytes(data), len(data), seed)
 
