@@ -118,6 +118,21 @@ def test_other_encodings_are_named(tmp_path):
     assert_documented("it is damaged UTF-16", str(caught.value))
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("\n", "it is empty"), ('{"port": 1,\n}', "not valid JSON.*line [12].*trailing commas")],
+)
+def test_a_config_that_is_not_json(tmp_path, text, cause):
+    (path := tmp_path / "c.json").write_text(text)
+    with pytest.raises(InvalidArgumentError, match=cause):
+        read_config_file(str(path))
+
+
+def test_a_batch_that_is_one_json_array(tmp_path):
+    (path := tmp_path / "in.json").write_text(json.dumps([{"custom_id": "a"}], indent=1))
+    assert read_lines(path)[0].fault.endswith("Put one whole request on each line")
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("kind", ["llama", "bert"])
 def test_a_checkpoints_text_files(tmp_path, kind):

@@ -30,4 +30,8 @@ def read_config_file(name: str | None) -> dict[str, Any]:
 
 def _cause(error: Exception) -> str:
     cause = cause_of(error)
+    if isinstance(error, json.JSONDecodeError) and "escape" not in cause:
+        if not error.doc.strip():
+            return "it is empty"
+        return f"it is not valid JSON ({cause}), which allows no comments or trailing commas"
     return cause + ". In a quoted path, write / for each backslash" * ("escape" in cause)

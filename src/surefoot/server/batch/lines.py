@@ -54,7 +54,8 @@ def _check(text: bytes) -> tuple[str | None, str]:
     except UnicodeDecodeError:
         return None, "it is not UTF-8: save the file in that encoding"
     except (ValueError, RecursionError) as error:
-        return None, f"it is not valid JSON: {getattr(error, 'msg', error)}"
+        cause = getattr(error, "msg", error)
+        return None, f"it is not valid JSON: {cause}. Put one whole request on each line"
     if not isinstance(request, dict) or not isinstance(request.get("custom_id"), str):
         return None, "it must be an object with a custom_id, a url and a body"
     if request.get("method", "POST") != "POST":
