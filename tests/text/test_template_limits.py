@@ -1,5 +1,6 @@
 """A model's template cannot reach Python, or use time or memory without bound."""
 
+import json
 import tracemalloc
 
 import jinja2.sandbox
@@ -253,6 +254,15 @@ def test_published_templates_need_only_what_the_conversation_brings(name, size, 
         (HI, many_tools(2 * size)),
     ]:
         assert template.render(messages, tools=tools)
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_tools_may_be_written_with_other_separators(indent, monkeypatch):
+    """As in Kimi K2's template."""
+    monkeypatch.setattr(budget, "_BASE_SIZE", 1000)
+    source = "{{ tools | tojson(indent=indent, separators=(',', ':')) }}"
+    expected = json.dumps(tools := many_tools(2), indent=indent, separators=(",", ":"))
+    assert render(source, tools=tools, indent=indent) == expected
 
 
 def test_a_template_may_copy_its_whole_text_at_every_turn():

@@ -49,6 +49,12 @@ def charge_call(name: str, subject: Any, others: Sequence[Any]) -> None:
         budget.spend((size + amount) ** 2 // ITEM**3)  # Lists are copied at each addition.
     elif name == "strftime_now":
         budget.expect(other_size * _LONGEST_TIME_FIELD)
+    elif name == "tojson":
+        # Separators come once for each item, and only an indent comes once for each level too.
+        pairs = [each for each in others if isinstance(each, list | tuple)]
+        separators = sum(_length(part) for pair in pairs for part in pair)
+        indent = amount - sum(map(budget.read, pairs))
+        budget.expect(size + size // ITEM * separators + _indentations(subject) * indent)
     else:
         inserted = other_size if name == "replace" else amount  # Its number is only a limit.
         budget.expect(size + _insertions(name, subject, others) * inserted)
@@ -124,8 +130,6 @@ def _insertions(name: str, subject: Any, others: Sequence[Any]) -> int:
             return len(str(subject).splitlines()) + 1
         case "expandtabs" | "translate":
             return len(subject)
-        case "tojson":
-            return _indentations(subject)
     return 0
 
 
