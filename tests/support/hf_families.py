@@ -63,10 +63,6 @@ class Family:
             self.folder(), output=output, weight_format=weight_format, progress=False
         )
 
-    def peer_gguf(self, *options: str) -> Path:
-        """What llama.cpp's converter writes, in F32. It is shared, as `folder` is."""
-        return peer_ggufs([self], *options)[0]
-
     def _built(self) -> Path:
         def build(draft: Path) -> None:
             from support.hf_building import build
@@ -80,7 +76,7 @@ class Family:
 
 
 def peer_ggufs(families: list[Family], *options: str) -> list[Path]:
-    """As `peer_gguf`, but starting the converter only once."""
+    """What llama.cpp's converter writes, in F32. The files are shared, as the folders are."""
     name = f"peer-{_digest(peer.converter_version(), options)}.gguf"
     paths = {family.folder(): family.folder().with_name(name) for family in families}
     with filelock.FileLock(_CACHE / "peer.lock"):
