@@ -178,6 +178,12 @@ keep_doing(lambda: llm("Hi", max_tokens=2, grammar=grammar))
 keep_doing(lambda: llm.tokenize("Some words " * 100))
 keep_doing(lambda: surefoot.Llama(llm.model_path, device="cpu", n_threads=2).close())
 """,
+    "grammars": """
+grammar = surefoot.LlamaGrammar.from_string("root ::= [a-z]{300}")
+keep_doing(lambda: llm("Hi", max_tokens=4, grammar=grammar))
+for _ in range(3):
+    keep_doing(lambda: surefoot.LlamaGrammar.from_string("root ::= ([a-z] [0-9]?){200}"))
+""",
     "asyncio": """
 async def begin():
     chunks = await surefoot.AsyncLlama(llm)("Hi", stream=True, grammar=grammar)
@@ -193,9 +199,18 @@ if child := os.fork():
 }
 
 
-@pytest.mark.parametrize("times", [1, pytest.param(15, marks=pytest.mark.full)])
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize(
+    ("ending", "device", "times"),
+    [
+        *((ending, "cpu", 1) for ending in ENDINGS),
+        ("daemon threads", "cuda", 1),
+        *(
+            pytest.param(ending, device, 15, marks=pytest.mark.full)
+            for ending in ENDINGS
+            for device in ("cpu", "cuda")
+        ),
+    ],
+)
 def test_a_program_ends_quietly_with_its_models_open(tiny_path, ending, device, times):
     program = OPENING.format(path=str(tiny_path), device=device) + ENDINGS[ending] + "sys.exit(7)"
     environment = dict(os.environ, PYTHONWARNINGS="ignore::DeprecationWarning")

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, TypeVar
 
 from surefoot.errors import GrammarError
+from surefoot.generation.exiting import delays_exit
 
 if TYPE_CHECKING:
     from llguidance import LLParserLimits
@@ -40,11 +41,12 @@ def limits() -> "LLParserLimits":
 def run_compiler(compiler: Callable[[str], _T], source: str) -> _T:
     """Calls it on a thread whose stack is deep enough for the source."""
     result: Future[_T] = Future()
+    compiler = delays_exit(compiler, caller=threading.get_ident())
 
     def run() -> None:
         try:
             result.set_result(compiler(source))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             result.set_exception(error)
         except BaseException as panic:  # Rust's are not an Exception.
             result.set_exception(CompilerPanicError(f"llguidance failed on the grammar: {panic}"))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from surefoot.errors import GrammarError
 from surefoot.generation.compiling import limits, run_compiler
+from surefoot.generation.exiting import delays_exit
 from surefoot.generation.grammar import Grammar
 from surefoot.native.handles import Floats
 from surefoot.text.tokenizer import Tokenizer
@@ -45,6 +46,7 @@ class Constraints:
             matcher.accept(token)
         return matcher
 
+    @delays_exit
     def _shared_trie(self) -> "LLTokenizer":
         from llguidance import LLTokenizer, TokenizerWrapper
 
@@ -72,6 +74,7 @@ class Matcher:
         self._allowed: NDArray[np.uint8] | None = None
 
     @property
+    @delays_exit
     def is_complete(self) -> bool:
         """Nothing but an end token can follow."""
         if not self._parser.is_accepting():
@@ -79,6 +82,7 @@ class Matcher:
         allowed = self._allowed_tokens()
         return bool(np.count_nonzero(allowed) == np.count_nonzero(allowed[self._end_tokens]))
 
+    @delays_exit
     def masked(self, logits: Floats) -> Floats:
         """A copy in which the tokens that may not come next are at minus infinity."""
         # Several times faster than np.where, and it hides no NaN from the sampler's check.
@@ -87,6 +91,7 @@ class Matcher:
         ceiling *= np.inf
         return np.minimum(logits, ceiling, out=ceiling)
 
+    @delays_exit
     def accept(self, token: int) -> None:
         if token in self._end_tokens and self._parser.is_accepting():
             return
