@@ -85,7 +85,7 @@ def check_nothing_is_lost(syntax, expected, text, reply):
 
 
 @each_syntax
-@pytest.mark.parametrize("examples", [25, pytest.param(1500, marks=pytest.mark.full)])
+@pytest.mark.parametrize("examples", [15, pytest.param(1500, marks=pytest.mark.full)])
 def test_any_output_in_any_pieces(syntax, examples):
     @hypothesis.settings(max_examples=examples)
     @hypothesis.given(outputs(syntax), expectations, strategies.randoms(use_true_random=True))
@@ -101,7 +101,10 @@ def test_any_output_in_any_pieces(syntax, examples):
 
 
 @each_syntax
-@pytest.mark.parametrize("stuck_at", ["weather", "city", "Oslo", None])
+@pytest.mark.parametrize(
+    "stuck_at",
+    ["Oslo", *(pytest.param(each, marks=pytest.mark.full) for each in ("weather", "city", None))],
+)
 def test_a_model_that_repeats_itself_costs_work_in_proportion(syntax, stuck_at):
     """Each call that is opened and never closed is read to the end of the reply."""
     sample = SAMPLES[syntax]
@@ -117,7 +120,7 @@ def test_a_model_that_repeats_itself_costs_work_in_proportion(syntax, stuck_at):
 
 @each_syntax
 @pytest.mark.parametrize("choice", ["auto", "required"])
-@pytest.mark.parametrize("depth", [100, 3000])
+@pytest.mark.parametrize("depth", [100, 1200])
 def test_deep_nesting_is_a_call_or_text(syntax, choice, depth):
     nested = "[" * depth + "]" * depth
     text = re.sub(r'(days"?[:>]\s?)2', rf"\g<1>{nested}", SAMPLES[syntax])

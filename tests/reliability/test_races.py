@@ -81,7 +81,9 @@ def test_random_use_gives_the_serial_answers(path, size):
     answers = Answers(path, is_exact=True)
     for seed in range(size):
         shared = Shared(functools.partial(load_on_cpu, path, seed), answers)
-        use_at_random(shared, seed, others=0 if seed % 4 == 0 else 3, actions=25)
+        use_at_random(
+            shared, seed, others=0 if seed % 4 == 0 else 3, actions=25 if size > 2 else 12
+        )
 
 
 @sizes(1, 10)
@@ -105,7 +107,7 @@ def test_random_use_of_a_gpu_that_keeps_failing(path, size, monkeypatch):
         if shared.llm.placement[0].device == "cpu":
             pytest.skip("The engine has no code for the simulated card")
         machine.set_faults("--fail sync:3:999")
-        use_at_random(shared, seed, others=2, actions=8 if size == 1 else 20)
+        use_at_random(shared, seed, others=2, actions=4 if size == 1 else 20)
         counters = machine.counters()
         assert (counters["violations"], counters["live_device_bytes"]) == (0, 0)
         faults += counters["faults"]

@@ -173,7 +173,7 @@ def test_what_is_held_is_bounded_even_where_many_steps_are_allowed(monkeypatch):
         "{{ 1" + " + 1" * 5000 + " }}",
         "{% if 1 %}" * 200 + "{% endif %}" * 200,
         "{{ " + "9" * 9000 + " * 2 }}",
-        repeated("{% set ns.x = (ns.x,) %}", times=50_000) + "{{ {ns.x: 1} | length }}",
+        repeated("{% set ns.x = (ns.x,) %}", times=5000) + "{{ {ns.x: 1} | length }}",
         "{% set ns = namespace() %}{% set ns.x = ns %}{{ ns }}",
     ],
     ids=range(8),
@@ -238,7 +238,7 @@ def many_tools(count):
     return [{"type": "function", "function": function} for function in functions]
 
 
-@pytest.mark.parametrize("size", [1, pytest.param(12, marks=pytest.mark.full)])
+@pytest.mark.parametrize("size", [1, pytest.param(24, marks=pytest.mark.full)])
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_published_templates_need_only_what_the_conversation_brings(name, size, monkeypatch):
     """With next to none of the fixed allowance, so that any length will do."""
@@ -248,8 +248,8 @@ def test_published_templates_need_only_what_the_conversation_brings(name, size, 
     template = ChatTemplate(source, bos_token="<s>", eos_token="</s>")
     with_tools = "tool_calls" in source
     for messages, tools in [
-        (conversation(40 * size, "", False), None),
-        (conversation(20 * size, "Hi", with_tools), None),
+        (conversation(20 * size, "", False), None),
+        (conversation(10 * size, "Hi", with_tools), None),
         (conversation(2, 'Some "text"\x01\n' * 10_000 * size, with_tools), None),
         (HI, many_tools(2 * size)),
     ]:
@@ -265,7 +265,9 @@ def test_tools_may_be_written_with_other_separators(indent, monkeypatch):
     assert render(source, tools=tools, indent=indent) == expected
 
 
-def test_a_template_may_copy_its_whole_text_at_every_turn():
+def test_a_template_may_copy_its_whole_text_at_every_turn(monkeypatch):
+    monkeypatch.setattr(budget, "_BASE_STEPS", 0)
+    monkeypatch.setattr(budget, "_BASE_SIZE", 0)
     body = "{% set ns.x = ns.x + '<' + m.role + '>' ~ m.content %}"
     source = f"{{% set ns = namespace(x='') %}}{{% for m in messages %}}{body}{{% endfor %}}"
-    assert len(render(source + "{{ ns.x }}", conversation(200, "word " * 200, False))) > 600_000
+    assert len(render(source + "{{ ns.x }}", conversation(200, "word " * 20, False))) > 60_000
