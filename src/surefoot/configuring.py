@@ -149,7 +149,7 @@ def context_params(options: Mapping[str, Any], model: LoadedModel) -> ContextPar
     if pooling in (None, _UNSPECIFIED):
         architecture = model.metadata.get("general.architecture")
         own = model.metadata.get(f"{architecture}.pooling_type", "")
-        pooling = int(own) if own.isdecimal() and int(own) <= max(Pooling) else Pooling.NONE
+        pooling = int(own) if own in map(str, range(max(Pooling) + 1)) else Pooling.NONE
     return ContextParams(
         n_ctx=context.context_length if context else options["n_ctx"] or 0,
         n_batch=options["n_batch"],

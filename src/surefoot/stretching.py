@@ -79,7 +79,8 @@ def reach(trained: int, settings: ContextSettings, metadata: Metadata) -> int | 
         metadata, "rope.scaling.original_context_length"
     )
     # Without an original length, the file's is taken to include the file's factor.
-    stretched = round(factor * (original or _number(metadata, "context_length") / own))
+    length = factor * (original or _number(metadata, "context_length") / own)
+    stretched = round(min(length, 2**63))  # A factor near zero can make it infinite.
     return stretched if factor < own else max(stretched, trained)
 
 

@@ -37,6 +37,12 @@ OTHER_KEYS = [
     *("tokenizer.chat_template.tool_use", "tokenizer.chat_template.rerank"),
     *("general.name", "general.file_type", "general.type", "split.count"),
 ]
+# These are always tried.
+FRAGILE = [
+    ("decoder", "llama.pooling_type", "9" * 5000),
+    ("decoder", "tokenizer.ggml.fim_pre_token_id", "9" * 5000),
+    ("encoder", "bert.rope.scaling.factor", gguf.GGUFValue(1e-320, TYPES.FLOAT64)),
+]
 
 
 def models():
@@ -89,7 +95,7 @@ def try_changes(folder, count):
         (name, key, value) for name in bases for key in keys_of(bases[name]) for value in VALUES
     ]
     loaded, faults = 0, {}
-    for name, key, value in random.Random(0).sample(changes, count or len(changes)):
+    for name, key, value in FRAGILE + random.Random(0).sample(changes, count or len(changes)):
         base = bases[name]
         path = write_gguf(folder / "changed.gguf", base.metadata | {key: value}, base.tensors)
         try:
@@ -104,5 +110,5 @@ def try_changes(folder, count):
 @pytest.mark.parametrize("count", [40, pytest.param(None, marks=pytest.mark.full, id="all")])
 def test_any_value_of_any_key_works_or_is_refused(tmp_path, count):
     loaded, faults = in_child(try_changes, tmp_path, count)
-    assert faults == {}
+    assert not faults, "\n".join(f"{fault}\n{place}" for place, fault in faults.items())
     assert loaded > 10

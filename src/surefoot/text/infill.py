@@ -63,7 +63,10 @@ class Infill:
 
     def _find(self, names: tuple[str, ...], texts: tuple[str, ...]) -> list[int]:
         ids = (self._metadata.get(f"tokenizer.ggml.{name}_token_id", "") for name in names)
-        named = [int(id) for id in ids if id.isdecimal() and int(id) < self._tokenizer.size]
+        # As a float first, since `int` refuses a text of thousands of digits.
+        named = [
+            int(float(id)) for id in ids if id.isdecimal() and float(id) < self._tokenizer.size
+        ]
         # Code Llama's markers include a space.
         pieces = [space + text.encode() for text in texts for space in (b"", b" ")]
         special = self._tokenizer.special_tokens
