@@ -1,5 +1,6 @@
 """A batch's output, which is also all that is needed to resume it."""
 
+import errno
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -51,8 +52,10 @@ class Results:
         except OSError as error:
             with suppress(OSError):
                 self._file.truncate(self._file.seek(-done, os.SEEK_END))
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+            cure = "free some space, and repeat" if is_full else "repeat"
+            cause = f"{error.strerror}: {cure} the command to resume"
             # Not a StorageError, which would be taken for a replica's.
-            cause = f"{error.strerror}: free some space, and repeat the command to resume"
             raise OSError(error.errno, cause, self._file.name) from None
 
 
