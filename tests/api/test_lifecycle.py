@@ -165,12 +165,12 @@ def test_threads_and_the_file_are_released(tmp_path, ending):
     try:
         llm("Hi", max_tokens=3)
         assert len(threads() - before) == 7
-        assert str(path) in Path("/proc/self/maps").read_text()
+        assert bytes(path) in Path("/proc/self/maps").read_bytes()
         if ending == "close":
             llm.close()
         else:
             del llm
-        assert str(path) not in Path("/proc/self/maps").read_text()
+        assert bytes(path) not in Path("/proc/self/maps").read_bytes()
         assert len(threads() - before) <= 1  # A joined thread stays listed for a moment.
     finally:
         gc.enable()

@@ -139,7 +139,7 @@ def test_loads_leave_nothing_behind(tmp_path, count):
         del stream
 
     assert_flat(cycle, max(12, count // 5), count)
-    assert str(tmp_path) not in Path("/proc/self/maps").read_text()
+    assert bytes(tmp_path) not in Path("/proc/self/maps").read_bytes()
 
 
 @pytest.mark.full
