@@ -3,6 +3,7 @@
 import functools
 import itertools
 import sys
+import time
 from concurrent.futures import Future
 from threading import Thread
 
@@ -17,6 +18,7 @@ from support.scheduling import load_with_least_cache, record_batches, varied_req
 from support.sim_gpu import SimulatedMachine
 from surefoot import Llama
 from surefoot.generation import batching, failover
+from surefoot.generation.compiling import run_compiler
 from surefoot.generation.scheduler import Scheduler
 from surefoot.llama_cache import LlamaRAMCache
 from surefoot.llama_grammar import LlamaGrammar
@@ -139,6 +141,15 @@ def test_an_interrupt_anywhere_leaks_no_sequence(tiny_path, use):
         if not raised:
             break
     assert chance > 20
+
+
+def test_an_interrupt_anywhere_in_compiling_a_grammar_arrives_as_itself():
+    for chance in itertools.count():
+        with interrupt_at(chance) as raised:
+            assert run_compiler(lambda text: time.sleep(0.002) or text, "a") == "a"
+        if not raised:
+            break
+    assert chance > 5
 
 
 @pytest.mark.parametrize("make", ["sf_model_open", "sf_context_create", "sf_vocab_load"])

@@ -1,9 +1,9 @@
 """Runs llguidance's compiler so that no grammar can take the process down."""
 
+import _thread
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import TYPE_CHECKING, TypeVar
 
 from surefoot.errors import GrammarError
@@ -40,29 +40,36 @@ def limits() -> "LLParserLimits":
 
 def run_compiler(compiler: Callable[[str], _T], source: str) -> _T:
     """Calls it on a thread whose stack is deep enough for the source."""
-    result: Future[_T] = Future()
+    # No Thread or Future: Ctrl-C can land in the middle of their waits, and break their locks.
+    outcome: list[_T | BaseException] = []
+    (unfinished := threading.Lock()).acquire()
     compiler = delays_exit(compiler, caller=threading.get_ident())
 
     def run() -> None:
         try:
-            result.set_result(compiler(source))
+            outcome.append(compiler(source))
         except (Exception, SystemExit) as error:
-            result.set_exception(error)
+            outcome.append(error)
         except BaseException as panic:  # Rust's are not an Exception.
-            result.set_exception(CompilerPanicError(f"llguidance failed on the grammar: {panic}"))
+            outcome.append(CompilerPanicError(f"llguidance failed on the grammar: {panic}"))
+        finally:
+            unfinished.release()
 
     levels = source.count("{") + source.count("\\n")
     size = (8 + levels * _STACK_PER_LEVEL // _MEBIBYTE) * _MEBIBYTE
-    _start(threading.Thread(target=run, daemon=True), min(size, _LARGEST_STACK))
-    return result.result()
+    _start(run, min(size, _LARGEST_STACK))
+    unfinished.acquire()
+    if isinstance(result := outcome.pop(), BaseException):
+        raise result
+    return result
 
 
-def _start(thread: threading.Thread, stack_size: int) -> None:
+def _start(run: Callable[[], None], stack_size: int) -> None:
     # The size is a setting of the whole process.
     with _starting:
         usual = threading.stack_size(stack_size)
         try:
-            thread.start()
+            _thread.start_new_thread(run, ())
         except RuntimeError as error:
             raise GrammarError(f"The grammar is too large to compile: {error}") from None
         finally:
