@@ -7,7 +7,8 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+
+from support.commands import Outcome
 
 COMMAND = [sys.executable, "-m", "surefoot"]
 # Only a hang takes this long.
@@ -20,18 +21,7 @@ _TAKE_TERMINAL = (
 )
 
 
-@dataclass(frozen=True)
-class Result:
-    status: int
-    stdout: str
-    stderr: str
-
-    @property
-    def output(self) -> str:
-        """Stdout, of a command that must have succeeded."""
-        assert self.status == 0, self.stderr
-        return self.stdout
-
+class Result(Outcome):
     @property
     def error(self) -> str:
         """The one line of a command that must have failed."""
