@@ -1,6 +1,7 @@
 """Ctrl-C, wherever it lands, ends one call and spoils nothing else."""
 
 import _thread
+import asyncio
 import itertools
 import math
 import signal
@@ -14,9 +15,9 @@ from support.interrupts import interrupt_at
 from support.replies import text_of
 from support.scheduling import load_with_least_cache, varied_requests
 from support.sizes import full
-from surefoot import Llama
+from surefoot import AsyncLlama, Llama
 from surefoot.errors import StateError
-from surefoot.generation import batching, interruptible
+from surefoot.generation import batching, driver, interruptible
 from surefoot.llama_grammar import LlamaGrammar
 from surefoot.native.context import Context
 
@@ -113,6 +114,21 @@ def test_an_interrupt_anywhere_in_eval(tiny_path, chances):
         if not raised:
             break
     assert chance > 100
+
+
+def test_an_interrupt_anywhere_in_an_async_call(llm, monkeypatch):
+    """Only `asyncio.run` turns Ctrl-C into a cancellation, and only from Python 3.11 on."""
+    monkeypatch.setattr(driver, "_IDLE_SECONDS", 0)
+    [request] = varied_requests(1, max_tokens=2)
+    expected = text_of(llm(**request))
+    for chance in itertools.count():
+        wrapper = AsyncLlama(llm)  # It has no thread yet.
+        with interrupt_at(chance, ("surefoot.generation",)) as raised:
+            asyncio.run(wrapper(**request))
+        assert text_of(asyncio.run(asyncio.wait_for(wrapper(**request), 30))) == expected, raised
+        if not raised:
+            break
+    assert chance > 15
 
 
 def test_a_real_signal(llm):

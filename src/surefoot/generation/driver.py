@@ -1,6 +1,8 @@
 """Steps a scheduler on a thread of its own, for callers that must not block an event loop."""
 
+import _thread
 import asyncio
+import functools
 import os
 import queue
 import threading
@@ -104,7 +106,8 @@ class Driver:
         self._process = os.getpid()
         # A job alone says that it has left the scheduler's queue, or is abandoned.
         self._inbox: queue.SimpleQueue[_Waiter | Job] = queue.SimpleQueue()
-        self._has_thread = threading.Lock()  # Never waited for, so a finalizer may post too.
+        self._serving = threading.Lock()
+        self._launching = threading.Lock()  # Held while a new thread has yet to look at the inbox.
 
     def _own_inbox(self) -> "queue.SimpleQueue[_Waiter | Job]":
         if self._process != os.getpid():
@@ -112,24 +115,35 @@ class Driver:
         return self._inbox
 
     def _post(self, news: _Waiter | Job) -> None:
+        """Takes no lock, so a finalizer may post too, and Ctrl-C can leave none held."""
         self._own_inbox().put(news)
-        if self._has_thread.acquire(blocking=False):
-            try:
-                threading.Thread(target=self._serve, name="surefoot", daemon=True).start()
-            except RuntimeError:  # The system has no more threads, or Python is exiting.
-                self._has_thread.release()
-                if isinstance(news, _Waiter):
-                    raise
+        if self._serving.locked() or self._launching.locked():
+            return
+        (launching := threading.Lock()).acquire()
+        try:
+            _thread.start_new_thread(self._launch, (launching,))
+        except RuntimeError:  # The system has no more threads, or Python is exiting.
+            if isinstance(news, _Waiter):
+                raise
+        else:
+            self._launching = launching
 
-    def _serve(self) -> None:
-        while True:
+    def _launch(self, launching: threading.Lock) -> None:
+        """Users' callbacks get a real `Thread`, started here, where no Ctrl-C can break that."""
+        serve = functools.partial(self._serve, launching)
+        try:
+            threading.Thread(target=serve, name="surefoot", daemon=True).start()
+        except RuntimeError:
+            serve()
+
+    def _serve(self, launching: threading.Lock) -> None:
+        launching.release()
+        # Whoever posted just as the lock was given up may have found it taken.
+        while not self._inbox.empty() and self._serving.acquire(blocking=False):
             with suppress(queue.Empty):
                 while True:
                     self._step_for(self._inbox.get(timeout=_IDLE_SECONDS))
-            self._has_thread.release()
-            # A waiter that came just now found the lock taken, and started no thread.
-            if self._inbox.empty() or not self._has_thread.acquire(blocking=False):
-                return
+            self._serving.release()
 
     def _step_for(self, first: _Waiter | Job) -> None:
         """Until nobody waits."""
