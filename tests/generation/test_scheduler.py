@@ -144,6 +144,16 @@ def test_an_abandoned_stream_frees_its_sequence(llm, batches, ending):
     assert len(batches[-1]) == 1
 
 
+def test_a_stream_closed_during_another_threads_turn_frees_its_sequence(llm):
+    stream = llm([1] * 200, logit_bias=VISIBLE, stream=True)
+    next(stream)
+    llm.reset()
+    assert llm.placement[0].cache_bytes > 0
+    with ThreadPoolExecutor(1) as other:
+        llm._runner.scheduler.between_steps(lambda: other.submit(stream.close).result())
+    assert llm.placement[0].cache_bytes == 0
+
+
 def test_a_stream_that_is_not_read_pauses(llm, alone):
     left, other = varied_requests(2, max_tokens=60)
     calls = []

@@ -39,7 +39,7 @@ class Scheduler:
         # Any thread appends to these. Interactive jobs do not queue for room.
         self._arrivals: list[Job] = []
         self._interactive_arrivals: list[Job] = []
-        self._closed = False
+        self._closed = self._is_untidy = False
 
     @property
     def default(self) -> Sequence:
@@ -65,8 +65,9 @@ class Scheduler:
         (self._interactive_arrivals if job.interactive else self._arrivals).append(job)
 
     def tidy(self) -> None:
-        """Frees what abandoned jobs hold, or leaves that to the step in progress, in the middle
+        """Frees what abandoned jobs hold, or leaves that to the turn in progress, in the middle
         of which the garbage collector can get here."""
+        self._is_untidy = True
         if self._turns.idle:
             self._turns.run(self._retire_jobs)
 
@@ -84,7 +85,10 @@ class Scheduler:
             raise job.error
 
     def between_steps(self, action: Callable[[], T]) -> T:
-        return cast(T, self._turns.run(action))
+        result = self._turns.run(action)
+        if self._is_untidy:
+            self.tidy()
+        return cast(T, result)
 
     def truncate_default(self, length: int) -> None:
         def truncate() -> None:
@@ -280,6 +284,7 @@ class Scheduler:
         self._jobs.append(job)
 
     def _retire_jobs(self) -> None:
+        self._is_untidy = False
         self._save_finished()
         self._roster.retire_done()
 
