@@ -201,6 +201,10 @@ def test_links(tmp_path, path, tiny_path, expected):
     shutil.rmtree(folder)
     refusal(path, "a link to parts", "which is gone: link it again")
 
+    path.unlink()
+    path.symlink_to(path)
+    refusal(path, "links that form a loop", "link it again")
+
 
 def test_folders_and_files_that_are_closed_to_the_user(tmp_path, tiny_path):
     modes = {"read-only": (0o555, 0o444), "unreadable": (0o755, 0), "closed": (0, 0o644)}

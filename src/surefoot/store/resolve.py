@@ -1,5 +1,6 @@
 """The store's entry points: from a name that a user typed to a GGUF file on this disk."""
 
+import errno
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -143,7 +144,9 @@ def _why_missing(name: StrPath) -> str:
         path.stat()
     except PermissionError:
         return ". A folder above it is closed to this user: get permission, or move the model"
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno == errno.ELOOP:
+            return ". It leads through links that form a loop: link it again"
         if os.path.islink(path):
             return f". It is a link to {os.readlink(path)}, which is gone: link it again"
     return ""
