@@ -4,16 +4,17 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Literal
 
-from surefoot.errors import DeviceError, SurefootError
+from surefoot.errors import DeviceError, ModelFileError, SurefootError
 from surefoot.server.metrics import Metrics
 from surefoot.server.models.entry import Entry
 from surefoot.server.models.process import WorkerLostError, WorkerProcess
 from surefoot.server.models.recovery import GPU_FAILURES, Recovery
 from surefoot.server.models.run import Ticket
 from surefoot.server.refusals import RefusalError
-from surefoot.server.tasks import Measured
+from surefoot.server.tasks import Measured, Progress
 from surefoot.server.worker.messages import Cancel, Report, Start, Status
 
 # A task, or a load, that sees this many workers lost may well be what kills them.
@@ -42,6 +43,7 @@ class Supervisor:
         self._life: asyncio.Task[None] | None = None
         self._loaded: asyncio.Future[Exception | None] | None = None
         self._has_had_gpu = self._is_moving = False
+        self._file_stamp: object = None  # When the last worker started.
 
     @property
     def problem(self) -> str | None:
@@ -114,6 +116,10 @@ class Supervisor:
         changes = {"device": "cpu"} if self.recovery.why_on_cpu else {}
         # A GPU that is required must work once. After that, an answer beats an error.
         may_leave_gpu = self._has_had_gpu or settings.device == "auto"
+        stamp = await asyncio.to_thread(_stamp, self.entry.path)
+        if stamp and stamp != self._file_stamp:
+            self._file_stamp = stamp
+            self._forget_progress()
         async with WorkerProcess.started(self.entry.name) as worker:
             try:
                 status = await self._loader(self, worker, dict(changes))
@@ -147,6 +153,10 @@ class Supervisor:
             update = await worker.receive()
             if isinstance(update, DeviceError):
                 raise update
+            if isinstance(update, ModelFileError):  # It may be a later part, or the adapter.
+                self._forget_progress()
+                self._note_loss(str(update), on_gpu=False)
+                return
             for report in update.reports:
                 if ticket := self._tickets.get(report.id):
                     self._take(ticket, report)
@@ -169,6 +179,15 @@ class Supervisor:
                 waited = ticket.first_token_at - ticket.run.started_at
                 self._metrics.first_token_seconds.labels(name).observe(waited)
         ticket.run.take(ticket, report)
+
+    def _forget_progress(self) -> None:
+        """Other weights cannot carry a reply on, but can start one of which nothing was sent."""
+        for ticket in list(self._tickets.values()):
+            if ticket.progress.chunk_count:
+                del self._tickets[ticket.id]
+                message = f"The file of {self.entry.name} changed during the reply: ask again"
+                ticket.run.fail(RefusalError(503, message))
+            ticket.progress = Progress()
 
     def _note_loss(self, cause: str, *, on_gpu: bool) -> None:
         was_ready, self.status, self.worker = self.worker is not None, None, None
@@ -194,3 +213,11 @@ class Supervisor:
         self._tickets = {}
         self.state, self.status, self.worker, self._loaded = "unloaded", None, None, None
         self._is_moving = False
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:  # The worker will say why.
+        return None
+    return status.st_size, status.st_mtime_ns

@@ -6,7 +6,7 @@ import signal
 import sys
 import warnings
 
-from surefoot.errors import DeviceError
+from surefoot.errors import DeviceError, ModelFileError
 from surefoot.llama import Llama
 from surefoot.server.worker import loading
 from surefoot.server.worker.channel import Channel
@@ -36,7 +36,7 @@ def main(name: str) -> None:
         return
     try:
         Loop(llm, channel).run()
-    except DeviceError as error:
+    except (DeviceError, ModelFileError) as error:
         channel.send(portable(error))
 
 

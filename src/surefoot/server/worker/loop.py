@@ -6,7 +6,7 @@ from contextlib import suppress
 from queue import Empty
 from typing import NoReturn
 
-from surefoot.errors import DeviceError
+from surefoot.errors import DeviceError, ModelFileError
 from surefoot.llama import Llama
 from surefoot.server.worker.activities import Activity
 from surefoot.server.worker.channel import Channel
@@ -39,7 +39,7 @@ class Loop:
         self._status_due = 0.0
 
     def run(self) -> NoReturn:
-        """Raises a `DeviceError` when the GPU fails. The server has all that a successor needs."""
+        """Raises if the GPU fails or the file changes. The server has what a successor needs."""
         self._channel.send(self._status())
         while True:
             reports = self._take_orders()
@@ -84,7 +84,7 @@ class Loop:
         activity = self._active[id]
         try:
             report = activity.report()
-        except DeviceError:
+        except (DeviceError, ModelFileError):
             raise
         except Exception as error:
             report = Report(id, is_last=True, error=portable(error))
