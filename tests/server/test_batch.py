@@ -110,3 +110,9 @@ def test_a_model_that_does_not_load(tmp_path):
     status, stderr = run_batch(source, source, tmp_path / "out.jsonl")
     assert status == 1
     assert re.fullmatch(r"surefoot: error: Cannot load .*\n", stderr)
+
+
+def test_an_input_without_requests(chat_path, tmp_path):
+    source = write_lines(tmp_path / "in.jsonl", ["", " "])
+    status, stderr = run_batch(chat_path, source, tmp_path / "out.jsonl")
+    assert (status, stderr) == (0, f"surefoot: warning: {source} holds no requests\n")

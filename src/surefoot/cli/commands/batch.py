@@ -51,6 +51,8 @@ def execute(arguments: Namespace) -> None:
 
     logging.basicConfig(format="surefoot: warning: %(message)s")
     lines, output = read_lines(Path(arguments.input)), Path(arguments.output)
+    if not lines:
+        console.warning(f"{arguments.input} holds no requests")
     with Results.resumed(output, lines) as results, _replicas(arguments) as replicas:
         tally = _Tally(len(lines), len(results.answered), is_quiet=arguments.quiet)
 
