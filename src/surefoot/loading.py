@@ -88,16 +88,17 @@ def load_model(
 ) -> LoadedModel:
     """Without `settings`, loads only the vocabulary."""
     with open_source(source) as (file, adapter):
+        # Before the slow part, during which other files may take these names.
+        identity = _identity(source, settings, file) if settings else ModelIdentity([source.path])
         # The context first: an unknown architecture explains more than its unknown tokenizer.
         context = Context(file, replace(settings, adapter=adapter)) if settings else None
         try:
             tokenizer = Tokenizer(file)
             metadata = _as_strings(file.metadata)
-            identity = (
-                _identity(source, settings, file) if settings else ModelIdentity([source.path])
-            )
             model = LoadedModel(metadata, tokenizer, ChatPrompter(metadata, tokenizer), identity)
             if context and settings:
+                if settings.weights == Weights.COPY:  # The files may be gone when it is needed.
+                    identity.digest()
                 _check_context(context, settings, tokenizer, file.metadata)
                 _warn_if_unfinished(source.path, file)
                 failover = Failover(context, settings, recovers=recovers)
@@ -150,15 +151,12 @@ def _warn_if_unfinished(path: Path, file: ModelFile) -> None:
 
 
 def _identity(source: ModelSource, settings: ContextSettings, file: ModelFile) -> ModelIdentity:
-    identity = ModelIdentity(
+    return ModelIdentity(
         _files_of(source.path, file),
         rope=(settings.rope_freq_base, settings.rope_freq_scale),
         changes=changes_in(settings, source.overrides, file),
         adapter=(source.adapter, settings.adapter_scale) if source.adapter else None,
     )
-    if settings.weights == Weights.COPY:  # The files may be gone by the time that it is needed.
-        identity.digest()
-    return identity
 
 
 def _check_context(

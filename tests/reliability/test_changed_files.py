@@ -14,8 +14,8 @@ from support.split_gguf import write_parts
 from support.tiny_adapter import TinyAdapter
 from support.tiny_gguf import SMALL, TinyModel
 from support.troubleshooting import assert_documented
-from surefoot import Llama
-from surefoot.errors import ModelFileError
+from surefoot import Llama, loading
+from surefoot.errors import ModelFileError, SavedStateError
 
 MODEL, OTHER = TinyModel("F32", SMALL), TinyModel("F32", SMALL, seed=1)
 REQUEST = {"prompt": "Hi", "max_tokens": 8, "temperature": 0, "logit_bias": VISIBLE}
@@ -67,6 +67,18 @@ def test_a_mapped_file_whose_weights_stay(path, answer, change):
     llm = Llama(path, device="cpu")
     HARMLESS[change](path)
     assert text_of(llm(**REQUEST)) == answer
+
+
+def test_a_file_renamed_over_during_a_load_gets_none_of_its_states(path, monkeypatch):
+    with monkeypatch.context() as patch:
+        context = loading.Context
+        patch.setattr(
+            loading, "Context", lambda *each: HARMLESS["renamed over"](path) and context(*each)
+        )
+        llm = Llama(path, device="cpu")
+    llm(**REQUEST)
+    with pytest.raises(SavedStateError, match="another model file"):
+        Llama(path, device="cpu").load_state(llm.save_state())
 
 
 def test_every_part_and_the_adapter_are_watched(tmp_path):

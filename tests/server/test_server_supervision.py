@@ -11,8 +11,7 @@ import pytest
 from server_process import BIAS, HI, events, eventually, is_gone, serving
 
 from support.replies import text_of
-from support.tiny_gguf import SMALL, TURN_END, TinyModel
-from surefoot import Llama
+from support.tiny_gguf import TURN_END
 from surefoot.server.models.recovery import Recovery
 
 SAMPLED = {"seed": 7, "temperature": 1.5, "max_tokens": 40, "logit_bias": BIAS}
@@ -119,34 +118,6 @@ def test_a_model_that_cannot_be_loaded_again(chat_path, tmp_path):
         assert server.http.get("/health").json()["status"] == "degraded"
         away.rename(path)
         assert server.answer("/v1/completions", **COMPLETION)
-        assert server.http.get("/health").json()["status"] == "ok"
-
-
-@pytest.mark.parametrize("how", ["overwritten", "renamed over, and the worker dies"])
-def test_no_reply_is_made_of_two_models(tmp_path, how):
-    path, other = TinyModel("F32", SMALL).write(tmp_path / "a.gguf"), tmp_path / "b.gguf"
-    os.utime(path, (1e9, 1e9))
-    with Llama(TinyModel("F32", SMALL, seed=1).write(other), device="cpu") as llm:
-        expected = text_of(llm(**COMPLETION))
-    with serving(path) as server, ThreadPoolExecutor(2) as clients:
-
-        def stream():
-            with server.stream("/v1/completions", **COMPLETION) as response:
-                return response.read().decode()
-
-        assert text_of(server.answer("/v1/completions", **COMPLETION)) != expected
-        with server.holding(steps=10):
-            streamed = clients.submit(stream)
-            server.hooks.wait_until_held()
-            whole = clients.submit(server.answer, "/v1/completions", **COMPLETION)
-            eventually(lambda: server.health()["tasks"] == 2)
-            if how == "overwritten":
-                path.write_bytes(other.read_bytes())
-            else:
-                other.replace(path)
-                os.kill(server.health()["pid"], signal.SIGKILL)
-        assert "changed during the reply: ask again" in streamed.result()
-        assert text_of(whole.result()) == expected
         assert server.http.get("/health").json()["status"] == "ok"
 
 

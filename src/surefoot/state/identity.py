@@ -18,6 +18,7 @@ IDENTITY_BYTES = 32
 _HEAD_BYTES = 16 * 2**20
 _SAMPLE_BYTES = 4096
 _MOST_SAMPLES = 2**16
+_SKETCH_SAMPLES = 2**10
 
 _SETTINGS_THAT_CHANGE_THE_CACHE = (
     "key_format", "value_format", "rope_scaling", "yarn_ext_factor", "yarn_attn_factor",
@@ -46,7 +47,7 @@ def changes_in(
 
 def _has_short_rope(settings: ContextSettings, file: ModelFile) -> bool:
     """LongRoPE has other frequencies for a context within the original length."""
-    metadata, architecture = file.metadata, file.metadata["general.architecture"]
+    metadata, architecture = file.metadata, file.metadata.get("general.architecture")
     original = metadata.get(f"{architecture}.rope.scaling.original_context_length") or metadata.get(
         f"{architecture}.context_length"
     )
@@ -77,12 +78,17 @@ class ModelIdentity:
 
     def digest(self) -> bytes:
         if self._digest is None:
-            # Once a file has changed, nothing outside this process can be known to match.
-            digests = [file.digest() or secrets.token_bytes(IDENTITY_BYTES) for file in self._files]
-            joined = b"".join(digests) + self._changes
+            joined = (
+                b"".join(file.digest(file.most_samples) for file in self._files) + self._changes
+            )
             is_plain = len(joined) == IDENTITY_BYTES
             self._digest = joined if is_plain else hashlib.sha256(joined).digest()
         return self._digest
+
+    def sketch(self) -> bytes:
+        """Of the files alone, from so few samples that any load can afford it. Never stored."""
+        digests = (file.digest(_SKETCH_SAMPLES) for file in self._files)
+        return hashlib.sha256(b"".join(digests)).digest()
 
 
 class _File:
@@ -90,9 +96,13 @@ class _File:
         self._path = path.absolute()
         self._stamp = _stamp(path.stat())
         self._prefix = prefix
-        self._most_samples = most_samples
+        self.most_samples = most_samples
 
-    def digest(self) -> bytes | None:
+    def digest(self, most_samples: int) -> bytes:
+        # Once a file has changed, nothing outside this process can be known to match.
+        return self._read_digest(most_samples) or secrets.token_bytes(IDENTITY_BYTES)
+
+    def _read_digest(self, most_samples: int) -> bytes | None:
         try:
             with self._path.open("rb") as file:
                 if _stamp(status := os.fstat(file.fileno())) != self._stamp:
@@ -100,7 +110,7 @@ class _File:
                 size = status.st_size
                 digest = hashlib.sha256(self._prefix + struct.pack("<Q", size))
                 digest.update(file.read(_HEAD_BYTES))
-                stride = -(-size // (self._most_samples * _SAMPLE_BYTES)) * _SAMPLE_BYTES
+                stride = -(-size // (most_samples * _SAMPLE_BYTES)) * _SAMPLE_BYTES
                 for offset in range(_HEAD_BYTES, size, stride):
                     file.seek(offset)
                     digest.update(file.read(_SAMPLE_BYTES))

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import Literal
 
 from surefoot.errors import DeviceError, ModelFileError, SurefootError
@@ -43,7 +42,7 @@ class Supervisor:
         self._life: asyncio.Task[None] | None = None
         self._loaded: asyncio.Future[Exception | None] | None = None
         self._has_had_gpu = self._is_moving = False
-        self._file_stamp: object = None  # When the last worker started.
+        self._files = b""  # As the last worker loaded them.
 
     @property
     def problem(self) -> str | None:
@@ -116,10 +115,6 @@ class Supervisor:
         changes = {"device": "cpu"} if self.recovery.why_on_cpu else {}
         # A GPU that is required must work once. After that, an answer beats an error.
         may_leave_gpu = self._has_had_gpu or settings.device == "auto"
-        stamp = await asyncio.to_thread(_stamp, self.entry.path)
-        if stamp and stamp != self._file_stamp:
-            self._file_stamp = stamp
-            self._forget_progress()
         async with WorkerProcess.started(self.entry.name) as worker:
             try:
                 status = await self._loader(self, worker, dict(changes))
@@ -144,6 +139,9 @@ class Supervisor:
         self._has_had_gpu |= status.is_on_gpu
         self.state, self.status, self.worker, self.load_failure = "ready", status, worker, None
         worker.patience = None
+        if status.files != self._files:
+            self._files = status.files
+            self._forget_progress()
         for ticket in list(self._tickets.values()):
             self._metrics.resumed.labels(name).inc(ticket.is_accepted)
             self.start(ticket)
@@ -153,7 +151,7 @@ class Supervisor:
             update = await worker.receive()
             if isinstance(update, DeviceError):
                 raise update
-            if isinstance(update, ModelFileError):  # It may be a later part, or the adapter.
+            if isinstance(update, ModelFileError):  # Its last step may have read either file.
                 self._forget_progress()
                 self._note_loss(str(update), on_gpu=False)
                 return
@@ -213,11 +211,3 @@ class Supervisor:
         self._tickets = {}
         self.state, self.status, self.worker, self._loaded = "unloaded", None, None, None
         self._is_moving = False
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:  # The worker will say why.
-        return None
-    return status.st_size, status.st_mtime_ns

@@ -37,6 +37,7 @@ class Loop:
         self._preparing: dict[int, Future[Activity]] = {}
         self._active: dict[int, Activity] = {}
         self._status_due = 0.0
+        self._files = llm._model.identity.sketch()
 
     def run(self) -> NoReturn:
         """Raises if the GPU fails or the file changes. The server has what a successor needs."""
@@ -112,5 +113,6 @@ class Loop:
                 context.context_length,
                 context.cached_positions(),
                 count,
+                self._files,
             )
         )

@@ -54,6 +54,7 @@ class Status:
     context_length: int
     cached_positions: int
     task_count: int
+    files: bytes  # A sketch of what was loaded: every part, and the adapter.
 
     @property
     def is_on_gpu(self) -> bool:
