@@ -7,26 +7,21 @@ Times are of the CPU. A ratio near 10 is linear, and one near 100 quadratic, as 
 """
 
 import asyncio
-import itertools
 import multiprocessing
 import resource
-import string
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from support.decoding import random_tokens
+from support.large_vocabulary import use_every_token, write_with_words
 from support.replies import VISIBLE
-from support.tiny_gguf import SMALL, Tensor, TinyModel, write_gguf
-from surefoot import AsyncLlama, Llama, LlamaGrammar
+from surefoot import AsyncLlama, Llama
 from surefoot.chat.parser import ReplyParser
 from surefoot.chat.syntaxes.base import Expected
 from surefoot.chat.syntaxes.hermes import Hermes
@@ -34,20 +29,6 @@ from surefoot.chat.tools import choose_tools
 
 SHORT = {"max_tokens": 8, "logit_bias": VISIBLE}
 USUAL_VOCABULARY = 25_000
-
-
-def write_model(path: Path, vocabulary: int) -> Path:
-    model = TinyModel("F32", replace(SMALL, context_length=65536))
-    metadata = model.metadata
-    spellings = (itertools.product(string.ascii_uppercase, repeat=n) for n in range(2, 6))
-    words = list(map("".join, itertools.islice(itertools.chain(*spellings), vocabulary)))
-    metadata["tokenizer.ggml.tokens"] += words
-    metadata["tokenizer.ggml.token_type"] += [1] * len(words)
-    metadata["tokenizer.ggml.merges"] += [f"{word[:-1]} {word[-1]}" for word in words]
-    for name in ("token_embd.weight", "output.weight"):
-        rows = SMALL.vocab_size + len(words)
-        model.tensors[name] = Tensor.random(np.random.default_rng(0), rows, SMALL.width, "F32", 0.2)
-    return write_gguf(path, metadata, model.tensors)
 
 
 def load(path: Path) -> Llama:
@@ -85,9 +66,7 @@ def chat_prompt(llm: Llama, count: int) -> None:
 
 
 def with_vocabulary(llm: Llama, _: int) -> None:
-    grammar = LlamaGrammar.from_string("root ::= [A-Z]{999}")
-    with load(Path(llm.model_path)) as again:
-        again("Hi", max_tokens=32, top_k=0, logprobs=5, grammar=grammar)
+    use_every_token(Path(llm.model_path))
 
 
 # The usual size, and the work.
@@ -140,7 +119,7 @@ def main(wanted: str) -> None:
             for size in (usual, 10 * usual):
                 added = size if work is with_vocabulary else 0
                 if not (path := Path(folder) / f"{added}.gguf").exists():
-                    in_child(write_model, path, added)  # A child inherits its parent's peak.
+                    in_child(write_with_words, path, added)  # A child inherits its parent's peak.
                 results.append(in_child(measure, name, size, path))
             (short, few), (long, many) = results
             times = f"{short:.3f} | {long:.2f} | {long / short:.1f}"

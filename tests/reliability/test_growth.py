@@ -1,12 +1,16 @@
 """Work and memory grow in proportion to what is asked. `benchmarks/growth.py` times the same."""
 
 import asyncio
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from cache_kinds import write_kind
 from counted_work import assert_linear
 
 from support.decoding import assert_same_bits, open_context, random_tokens, rows_for
+from support.large_vocabulary import use_every_token, write_with_words
 from support.plain_gguf import write_plain
 from support.replies import VISIBLE, text_of
 from support.tiny_gguf import Shape, TinyModel
@@ -83,6 +87,51 @@ def test_python_does_work_in_proportion(llm, what):
             llm._model.prompter.plan(messages, chat_format=llm.chat_format)
 
     assert_linear(run, 4)
+
+
+def test_and_in_proportion_to_the_vocabulary(tmp_path):
+    paths = {count: write_with_words(tmp_path / f"{count}.gguf", count) for count in (1000, 10_000)}
+    assert_linear(lambda count: use_every_token(paths[count]), 1000)
+
+
+RISE_OF_THE_PEAK = """
+import re
+from support.decoding import random_tokens
+from support.large_vocabulary import use_every_token
+from support.replies import VISIBLE
+from surefoot import Llama
+
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
+
+use_every_token({plain!r})  # Imports.
+llm, short = Llama({plain!r}, device="cpu", n_threads=2), dict(max_tokens=8, logit_bias=VISIBLE)
+path, size, before = {path!r}, {size}, peak()
+{work}
+print(peak() - before)
+"""
+USUAL_WORK = {
+    "prompt": (2000, "llm(random_tokens(size), **short)"),
+    "batch": (300, "llm.batch([random_tokens(8, seed) for seed in range(size)], **short)"),
+    "vocabulary": (25_000, "use_every_token(path)"),
+}
+
+
+@pytest.mark.full
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc")
+@pytest.mark.parametrize("what", USUAL_WORK)
+def test_ten_times_the_size_takes_about_ten_times_the_memory_or_less(tmp_path, what):
+    usual, work = USUAL_WORK[what]
+    plain = str(write_with_words(tmp_path / "plain.gguf", 0))
+
+    def rise(size):
+        path = write_with_words(tmp_path / "a.gguf", size) if what == "vocabulary" else plain
+        program = RISE_OF_THE_PEAK.format(plain=plain, path=str(path), size=size, work=work)
+        tests = Path(__file__).parents[1]
+        return int(subprocess.check_output([sys.executable, "-c", program], cwd=tests))
+
+    small, large = rise(usual), rise(10 * usual)
+    assert 0 < large < 15 * max(small, 1 << 20)  # A rise of less is lost in the heap's free space.
 
 
 @pytest.mark.parametrize("kind", ["windowed", "recurrent"])
