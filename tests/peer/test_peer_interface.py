@@ -21,7 +21,7 @@ METHODS = [
 ]  # fmt: skip
 # These are keyword-only, so that no existing call can change its meaning.
 OUR_OWN_KEYWORDS = {
-    "__init__": {"device", "on_device_error", "chat_template_kwargs"},
+    "__init__": {"device", "on_device_error", "n_cpu_moe", "chat_template_kwargs"},
     "create_chat_completion": {"chat_template_kwargs", "parallel_tool_calls"},
     "from_pretrained": {"revision", "weight_format"},
 }
