@@ -17,6 +17,7 @@ from distributions import (
 )
 
 from support import sim_gpu
+from support.troubleshooting import assert_documented
 from surefoot.native.system import system_info
 
 pytestmark = pytest.mark.full
@@ -48,6 +49,16 @@ def test_it_runs_on_a_cpu_without_avx(programs, real_model):
     assert run(*command, PATH=str(programs)) == "Paris.\ncpu generic\n"
 
 
+def test_emulated_avx2_answers_rightly_or_is_refused_with_a_cure(programs, real_model):
+    """QEMU 7.2 flushes subnormal halves, as no CPU does, and Q6_K's scales are that small."""
+    command = [emulator("x86_64"), "-cpu", "Haswell", programs / "python", TRY_WHEEL, real_model]
+    report = run("sh", "-c", '"$@" 2>&1 || true', "sh", *command)
+    if not report.endswith("Paris.\ncpu avx2\n"):
+        assert_documented("kernels failed their self-check", report)
+        assert "set SUREFOOT_CPU=generic" in report
+        assert run(*command, SUREFOOT_CPU="generic") == "Paris.\ncpu generic\n"
+
+
 def on_a_simulated_gpu(programs, model, flags):
     command = ["env", f"PATH={programs}", programs / "python", "-I", TRY_WHEEL, model, "cuda"]
     return run(sim_gpu.SCRIPT, "--fast", *flags.split(), "--", *command)
@@ -76,7 +87,7 @@ def test_every_card_gets_kernels_that_pass_the_self_check(programs, tiny_path):
 @pytest.mark.parametrize(
     ("wheel", "python", "processor", "cpu", "kernels"),
     [
-        (LINUX_WHEEL, "python-oldest", "x86_64", "Haswell", "avx2"),
+        (LINUX_WHEEL, "python-oldest", "x86_64", "Nehalem", "generic"),  # See QEMU's AVX2, above.
         (ARM_WHEEL, "python-aarch64", "aarch64", "neoverse-n1", "neon-dotprod"),
         (ARM_WHEEL, "python-aarch64", "aarch64", "cortex-a53", "neon"),
     ],
