@@ -143,7 +143,7 @@ def _bar_that_tells(watcher: Watcher, name: str) -> type:
             options.update(file=io.StringIO(), disable=False, delay=1e9)  # It draws nothing.
             super().__init__(**options)
 
-        def update(self, n: float | None = 1) -> None:
+        def update(self, n: float = 1) -> None:
             nonlocal furthest
             super().update(n)
             furthest = max(furthest, int(self.n))
