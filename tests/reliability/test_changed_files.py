@@ -16,6 +16,7 @@ from support.tiny_gguf import SMALL, TinyModel
 from support.troubleshooting import assert_documented
 from surefoot import Llama, loading
 from surefoot.errors import ModelFileError, SavedStateError
+from surefoot.native.context import Context
 
 MODEL, OTHER = TinyModel("F32", SMALL), TinyModel("F32", SMALL, seed=1)
 REQUEST = {"prompt": "Hi", "max_tokens": 8, "temperature": 0, "logit_bias": VISIBLE}
@@ -70,11 +71,12 @@ def test_a_mapped_file_whose_weights_stay(path, answer, change):
 
 
 def test_a_file_renamed_over_during_a_load_gets_none_of_its_states(path, monkeypatch):
+    def context_after_a_rename(*arguments):
+        HARMLESS["renamed over"](path)
+        return Context(*arguments)
+
     with monkeypatch.context() as patch:
-        context = loading.Context
-        patch.setattr(
-            loading, "Context", lambda *each: HARMLESS["renamed over"](path) and context(*each)
-        )
+        patch.setattr(loading, "Context", context_after_a_rename)
         llm = Llama(path, device="cpu")
     llm(**REQUEST)
     with pytest.raises(SavedStateError, match="another model file"):

@@ -1,12 +1,13 @@
 """Work and memory grow in proportion to what is asked. `benchmarks/growth.py` times the same."""
 
 import asyncio
-import subprocess
+import re
 import sys
 from pathlib import Path
 
 import pytest
 from cache_kinds import write_kind
+from child_process import in_child
 from counted_work import assert_linear
 
 from support.decoding import assert_same_bits, open_context, random_tokens, rows_for
@@ -94,41 +95,38 @@ def test_and_in_proportion_to_the_vocabulary(tmp_path):
     assert_linear(lambda count: use_every_token(paths[count]), 1000)
 
 
-RISE_OF_THE_PEAK = """
-import re
-from support.decoding import random_tokens
-from support.large_vocabulary import use_every_token
-from support.replies import VISIBLE
-from surefoot import Llama
+USUAL_SIZES = {"prompt": 2000, "batch": 300, "vocabulary": 25_000}
 
-def peak():
-    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
 
-use_every_token({plain!r})  # Imports.
-llm, short = Llama({plain!r}, device="cpu", n_threads=2), dict(max_tokens=8, logit_bias=VISIBLE)
-path, size, before = {path!r}, {size}, peak()
-{work}
-print(peak() - before)
-"""
-USUAL_WORK = {
-    "prompt": (2000, "llm(random_tokens(size), **short)"),
-    "batch": (300, "llm.batch([random_tokens(8, seed) for seed in range(size)], **short)"),
-    "vocabulary": (25_000, "use_every_token(path)"),
-}
+def peak_memory():
+    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+
+
+def rise_of_the_peak(what, size, path, plain):
+    use_every_token(plain)  # Imports.
+    llm = Llama(plain, device="cpu", n_threads=2)
+    short = {"max_tokens": 8, "logit_bias": VISIBLE}
+    before = peak_memory()
+    match what:
+        case "prompt":
+            llm(random_tokens(size), **short)
+        case "batch":
+            llm.batch([random_tokens(8, seed) for seed in range(size)], **short)
+        case "vocabulary":
+            use_every_token(path)
+    return peak_memory() - before
 
 
 @pytest.mark.full
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc")
-@pytest.mark.parametrize("what", USUAL_WORK)
+@pytest.mark.parametrize("what", USUAL_SIZES)
 def test_ten_times_the_size_takes_about_ten_times_the_memory_or_less(tmp_path, what):
-    usual, work = USUAL_WORK[what]
-    plain = str(write_with_words(tmp_path / "plain.gguf", 0))
+    usual = USUAL_SIZES[what]
+    plain = write_with_words(tmp_path / "plain.gguf", 0)
 
     def rise(size):
         path = write_with_words(tmp_path / "a.gguf", size) if what == "vocabulary" else plain
-        program = RISE_OF_THE_PEAK.format(plain=plain, path=str(path), size=size, work=work)
-        tests = Path(__file__).parents[1]
-        return int(subprocess.check_output([sys.executable, "-c", program], cwd=tests))
+        return in_child(rise_of_the_peak, what, size, path, plain)
 
     small, large = rise(usual), rise(10 * usual)
     assert 0 < large < 15 * max(small, 1 << 20)  # A rise of less is lost in the heap's free space.
