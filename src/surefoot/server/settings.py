@@ -65,6 +65,7 @@ class ServerSettings(_Settings):
     max_body_bytes: int = _own(16 << 20, "the largest request", ge=1)
     max_queue: int = _own(256, "how many replies may run or wait, for each model", ge=1)
     worker_timeout: _Duration = _own(120, "seconds of silence that mean a worker hangs", ge=1)
+    truncate: bool = _own(False, "a chat on /api/chat that is too long loses its oldest turns")
     disable_ping_events: bool = _setting(False, "send no comments in a silent stream")
     interrupt_requests: bool = _setting(False)  # No effect: requests are batched.
 
