@@ -2,8 +2,8 @@
 
 import functools
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from surefoot.errors import GrammarError
@@ -22,6 +22,7 @@ class Grammar:
     text: str
     nested: tuple[tuple[str, "Grammar"], ...] = ()
     choices_in_lexemes: bool = True
+    check: Callable[[str], None] | None = field(default=None, compare=False)
 
     @classmethod
     def from_gbnf(cls, text: str) -> "Grammar":
@@ -62,6 +63,11 @@ class Grammar:
         # or `logit_bias` bans, and would call back into Python from Rust.
         lark = self._lark(find_token) + '\n%llguidance {"no_forcing": true}'
         return json.dumps({"grammars": [{"lark_grammar": lark}]})
+
+    def check_reply(self, text: str) -> None:
+        """Raises `GrammarError` if a finished reply breaks a rule that no grammar can state."""
+        if self.check is not None:
+            self.check(text)
 
     def refusal(self, fault: str) -> GrammarError:
         return GrammarError(f"The {_TITLES[self.notation]} cannot be used: {fault.strip()}")
