@@ -1,6 +1,7 @@
 """`Llama`'s slow calls, for asyncio."""
 
 import asyncio
+import itertools
 import os
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -13,7 +14,7 @@ from surefoot.embeddings import EmbeddingCall
 from surefoot.errors import InvalidArgumentError
 from surefoot.generation.admission import MOST_RUNNING_JOBS
 from surefoot.generation.driver import Driver
-from surefoot.generation.job import Job
+from surefoot.generation.job import Group, Job
 from surefoot.keywords import ChatKeywords, CompletionKeywords, Json
 from surefoot.llama import Llama
 from surefoot.ranking import RankCall
@@ -78,7 +79,7 @@ class AsyncLlama:
         self,
         input: str | Sequence[str],
         normalize: bool = False,
-        truncate: bool = True,
+        truncate: bool | None = None,
         return_count: bool = False,
     ) -> Any:
         call = await self._embed(input, truncate)
@@ -89,14 +90,14 @@ class AsyncLlama:
     async def create_embedding(
         self, input: str | Sequence[str], model: str | None = None
     ) -> types.CreateEmbeddingResponse:
-        return await asyncio.to_thread((await self._embed(input, True)).response, model)
+        return await asyncio.to_thread((await self._embed(input, None)).response, model)
 
     async def rank(
         self,
         query: str,
         documents: Iterable[str],
         *,
-        truncate: bool = True,
+        truncate: bool | None = None,
         return_count: bool = False,
     ) -> Any:
         call = await asyncio.to_thread(RankCall, self.llm, query, documents, truncate=truncate)
@@ -143,16 +144,22 @@ class AsyncLlama:
         for chunk in responder.closing():
             yield chunk
 
-    async def _embed(self, input: object, truncate: bool) -> EmbeddingCall:
+    async def _embed(self, input: object, truncate: bool | None) -> EmbeddingCall:
         call = await asyncio.to_thread(EmbeddingCall, self.llm, input, truncate=truncate)
         await self._run_all(call.jobs)
         return call
 
-    async def _run_all(self, waiting: Sequence[Job]) -> None:
-        for start in range(0, len(waiting), MOST_RUNNING_JOBS):
-            jobs = waiting[start : start + MOST_RUNNING_JOBS]
+    async def _run_all(self, all_jobs: Iterable[Job]) -> None:
+        """Takes jobs only as there is room for them, and on a thread, since making one is work."""
+        waiting, group = iter(all_jobs), Group()
+
+        def take() -> list[Job]:
+            return list(itertools.islice(waiting, MOST_RUNNING_JOBS))
+
+        while jobs := await asyncio.to_thread(take):
             with ExitStack() as stack:
                 for job in jobs:
+                    job.group = group
                     stack.enter_context(self._driver.running(job))
                 for job in jobs:
                     await self._driver.wait(job)

@@ -133,7 +133,7 @@ def _reporting(source: ModelSource) -> Iterator[None]:
         raise kind(message) from None
 
 
-def _files_of(path: Path, file: ModelFile) -> list[Path]:
+def files_of(path: Path, file: ModelFile) -> list[Path]:
     """Parts that were joined may be gone, with the first one's name left."""
     is_split = file.metadata.get("split.count", 0) not in (0, 1)
     parts = [path.with_name(name) for name in parts_of(path.name)] if is_split else []
@@ -141,7 +141,7 @@ def _files_of(path: Path, file: ModelFile) -> list[Path]:
 
 
 def _warn_if_unfinished(path: Path, file: ModelFile) -> None:
-    last, path = file.tensors()[-1], _files_of(path, file)[-1]
+    last, path = file.tensors()[-1], files_of(path, file)[-1]
     if ends_in_zeros(path, last.bytes + _PADDING_BYTES):
         warn(
             f"{path} ends in zeros where the weights of {last.name} should be, as an unfinished "
@@ -152,7 +152,7 @@ def _warn_if_unfinished(path: Path, file: ModelFile) -> None:
 
 def _identity(source: ModelSource, settings: ContextSettings, file: ModelFile) -> ModelIdentity:
     return ModelIdentity(
-        _files_of(source.path, file),
+        files_of(source.path, file),
         rope=(settings.rope_freq_base, settings.rope_freq_scale),
         changes=changes_in(settings, source.overrides, file),
         adapter=(source.adapter, settings.adapter_scale) if source.adapter else None,

@@ -12,6 +12,13 @@ from surefoot.native.handles import Floats
 FinishReason = Literal["stop", "length"]
 
 
+class Group:
+    """The jobs of one call, such as a batch. Groups take turns, however many jobs each has."""
+
+    def __init__(self) -> None:
+        self.prompt_rows = 0  # How many its jobs have asked for so far.
+
+
 class Job:
     """Only evaluates its prompt. Subclasses make something of the outputs."""
 
@@ -27,6 +34,7 @@ class Job:
         """An `interactive` job takes over the default sequence, whoever is using it."""
         self.request = request
         self.interactive = interactive
+        self.group = Group()  # To share one, set it before the job is submitted.
         self.finish_reason: FinishReason | None = None
         self.error: BaseException | None = None
         self.awaited = True  # False while its caller is away, between two reads.

@@ -1,0 +1,75 @@
+"""Tells what a signal handler raised from what the interrupted code raised.
+
+Python runs a handler on the main thread, between any two steps of whatever runs there, and its
+exception may be of any class. That belongs to the main thread's call: code that swallows, renames
+or passes on exceptions must let it through.
+"""
+
+import _signal  # type: ignore[import-not-found]  # Ten times as quick, without the enums.
+import contextlib
+import functools
+import inspect
+import sys
+import threading
+import traceback
+from collections.abc import Iterable
+from types import CodeType, FrameType, TracebackType
+
+
+def is_interrupt(error: BaseException | None) -> bool:
+    if error is None or not _is_main_thread():
+        return False
+    if isinstance(error, KeyboardInterrupt | SystemExit):
+        return True
+    return _has_handler(traceback.walk_tb(error.__traceback__))
+
+
+def reraise_interrupt() -> None:
+    """The first line of an `except` block that is meant for the code's own failures."""
+    if (error := sys.exc_info()[1]) is not None and is_interrupt(error):
+        raise error
+
+
+def in_signal_handler() -> bool:
+    return _is_main_thread() and _has_handler(traceback.walk_stack(inspect.currentframe()))
+
+
+class suppress(contextlib.suppress):  # noqa: N801
+    """As the standard one, but for interrupts."""
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> bool:
+        return bool(super().__exit__(kind, error, trace)) and not is_interrupt(error)
+
+
+def _is_main_thread() -> bool:
+    return threading.get_ident() == threading.main_thread().ident
+
+
+def _has_handler(frames: Iterable[tuple[FrameType, int]]) -> bool:
+    """A handler may take itself off, or delete its arguments, so either sign will do."""
+    installed = {_code_of(each) for each in map(_signal.getsignal, range(1, _signal.NSIG))}
+    return any(frame.f_code in installed or _was_given_its_caller(frame) for frame, _ in frames)
+
+
+def _code_of(handler: object) -> CodeType | None:
+    if not callable(handler):
+        return None
+    while isinstance(handler, functools.partial):
+        handler = handler.func
+    if not inspect.isroutine(handler):
+        handler = type(handler).__call__
+    return getattr(handler, "__code__", None)
+
+
+def _was_given_its_caller(frame: FrameType) -> bool:
+    """Python passes a handler the frame that it interrupts."""
+    names, rest, _, values = inspect.getargvalues(frame)
+    given = [values.get(name) for name in names]
+    if rest and isinstance(values.get(rest), tuple):
+        given += values[rest]
+    return frame.f_back is not None and any(value is frame.f_back for value in given)
