@@ -14,6 +14,7 @@ import httpx
 import ollama
 import openai
 import psutil
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.replies import VISIBLE
@@ -21,6 +22,9 @@ from support.replies import VISIBLE
 COMMAND = [sys.executable, "-m", "surefoot"]
 # Only a hang takes this long.
 TIMEOUT_SECONDS = 180
+
+# For the server, and for each worker of a tiny model, whatever they are sent.
+MOST_MEMORY = 250_000_000
 
 # JSON has no infinity.
 BIAS = {str(token): -1000 for token in VISIBLE}
@@ -39,6 +43,15 @@ def is_gone(pid):
     with suppress(psutil.NoSuchProcess):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     return True
+
+
+def peak_memory(pid):
+    """The most that the process has had resident, in bytes."""
+    if sys.platform == "win32":
+        return psutil.Process(pid).memory_info().peak_wset
+    if sys.platform != "linux":
+        pytest.skip("This system does not tell another process's peak memory")
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
 
 
 def events(response):
@@ -124,6 +137,10 @@ class Server:
 
     def workers(self):
         return [child.pid for child in psutil.Process(self.process.pid).children()]
+
+    def peak_memory(self):
+        """Of the server and then each living worker, since they started."""
+        return [peak_memory(pid) for pid in (self.process.pid, *self.workers())]
 
 
 @contextmanager
