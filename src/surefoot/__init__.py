@@ -27,7 +27,7 @@ from surefoot.llama_tokenizer import LlamaTokenizer as LlamaTokenizer
 from surefoot.llama_types import *  # noqa: F403
 from surefoot.state.llama_state import LlamaState as LlamaState
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if _typing.TYPE_CHECKING:
     from surefoot.async_llama import AsyncLlama as AsyncLlama
