@@ -57,7 +57,9 @@ def library(chat_path):
 @pytest.fixture(scope="module")
 def server(own_surroundings, chat_path, bert_path):
     thinker = TinyModel("F32", SMALL, metadata={"tokenizer.chat_template": _THINKING_TEMPLATE})
-    base = TinyModel("F32", SMALL, metadata={"tokenizer.chat_template": None})
+    base = TinyModel(
+        "F32", SMALL, metadata={"tokenizer.chat_template": None, "general.finetune": "base"}
+    )
     paths = {
         "chat": chat_path,
         "bert": bert_path,

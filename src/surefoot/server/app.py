@@ -1,6 +1,5 @@
 """The ASGI application."""
 
-import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import NoReturn
@@ -13,7 +12,7 @@ from starlette.exceptions import HTTPException
 import surefoot
 from surefoot.errors import InvalidArgumentError
 from surefoot.server.bodies import refusal_of
-from surefoot.server.configuration import Configuration, configure
+from surefoot.server.configuration import configure, configure_app
 from surefoot.server.ollama.routes import router as ollama_router
 from surefoot.server.openai.routes import router as openai_router
 from surefoot.server.refusals import RefusalError
@@ -33,16 +32,18 @@ def create_app(
     """From `settings`, from the other two together, or else from the environment."""
     if (server_settings is None) != (model_settings is None):
         raise InvalidArgumentError("server_settings and model_settings must be given together")
-    if server_settings is None and settings is not None:
+    if settings is not None and server_settings is not None:
+        raise InvalidArgumentError("Give settings, or server_settings and model_settings: not both")
+    if settings is not None:
         server_settings, model_settings = settings, [settings]
-    configuration = configure({})
-    if server_settings is not None and not os.environ.get("CONFIG_FILE"):
-        found_models = configuration.found_models
-        configuration = Configuration(server_settings, model_settings or [], found_models)
-    return application(Service.of(configuration))
+    if server_settings is None:
+        return application(Service.of(configure({})))
+    return application(Service.of(configure_app(server_settings, model_settings or [])))
 
 
-def application(service: Service) -> FastAPI:
+def application(service: Service, *, is_embedded: bool = True) -> FastAPI:
+    """One that `is_embedded` runs under another server, which knows nothing of its settings."""
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         try:
@@ -61,7 +62,7 @@ def application(service: Service) -> FastAPI:
     app.state.service = service
     for router in (openai_router, ollama_router, monitoring_router):
         app.include_router(router)
-    app.add_middleware(Gate, service=service)
+    app.add_middleware(Gate, service=service, is_embedded=is_embedded)
     if origins := service.settings.cors_origins:
         app.add_middleware(
             CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]

@@ -1,20 +1,21 @@
 """Reads the server's config file."""
 
 import json
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from surefoot.errors import InvalidArgumentError
+from surefoot.server.settings import SECURING_KEYS
 from surefoot.text_files import cause_of, read_text
 
 
-def read_config_file(name: str | None) -> dict[str, Any]:
-    if not name:
-        return {}
+def read_config_file(name: str) -> dict[str, Any]:
     path = Path(name)
-    read = yaml.safe_load if path.suffix.lower() in (".yaml", ".yml") else json.loads
+    read = _read_yaml if path.suffix.lower() in (".yaml", ".yml") else _read_json
     try:
         contents = read(read_text(path))
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
@@ -28,8 +29,46 @@ def read_config_file(name: str | None) -> dict[str, Any]:
     return dict(contents)
 
 
+def _read_json(text: str) -> Any:
+    def checked(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        _check_unique(key for key, _ in pairs)
+        return dict(pairs)
+
+    return json.loads(text, object_pairs_hook=checked)
+
+
+def _read_yaml(text: str) -> Any:
+    return yaml.load(text, _StrictLoader)
+
+
+class _StrictLoader(yaml.SafeLoader):
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """Sees the keys as they are written, before `<<` brings in others that they may replace."""
+        node = super().compose_mapping_node(anchor)
+        pairs = [(k.value, v) for k, v in node.value if isinstance(k, yaml.ScalarNode)]
+        _check_unique(key for key, _ in pairs)
+        for key, value in pairs:
+            if key in SECURING_KEYS and value.value == "":
+                raise ValueError(
+                    f"{key} has no value. Give it one, in quotes if it begins with #, or remove it"
+                )
+        return node
+
+
+def _check_unique(keys: Iterable[str]) -> None:
+    seen = set()
+    for key in keys:
+        if key in seen:
+            raise ValueError(f"the key {key} is repeated: keep one")
+        seen.add(key)
+
+
 def _cause(error: Exception) -> str:
     cause = cause_of(error)
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        # Its own text quotes the line, and its problem the value, either of which may be the key.
+        problem = re.sub(r"(tag|alias|handle) .*", r"\1", error.problem or "")
+        cause = f"line {error.problem_mark.line + 1} is not valid YAML ({problem})"
     if isinstance(error, json.JSONDecodeError) and "escape" not in cause:
         if not error.doc.strip():
             return "it is empty"

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from surefoot.errors import InvalidArgumentError
 from surefoot.server.config_file import read_config_file
-from surefoot.server.settings import ModelSettings, ServerSettings, Settings
+from surefoot.server.settings import SECURING_KEYS, ModelSettings, ServerSettings, Settings
 
 _OLLAMA_PORT = 11434
 
@@ -19,7 +19,12 @@ _OLLAMA_PORT = 11434
 _SHARED_KEYS = (
     "keep_alive", "device", "n_gpu_layers", "main_gpu", "split_mode", "tensor_split", "n_ctx",
     "n_threads", "use_mmap", "type_k", "type_v", "cache", "cache_type", "cache_size", "seed",
-    "n_cpu_moe",
+    "n_cpu_moe", "swa_full", "verbose",
+)  # fmt: skip
+# What changes a model's answers, and suits only one model.
+_PARTICULAR_PREFIXES = (
+    "hf_", "chat_", "lora_path", "lora_scale", "kv_overrides", "pooling_type", "rope_", "yarn_",
+    "last_n_tokens_size", "draft_model", "clip_model_path", "rpc_servers",
 )  # fmt: skip
 
 _SettingsT = TypeVar("_SettingsT", ServerSettings, ModelSettings)
@@ -39,8 +44,10 @@ def configure(flags: Mapping[str, Any], models: Sequence[Mapping[str, Any]] = ()
     model_flags = {key: flags[key] for key in ModelSettings.model_fields.keys() & flags}
     if unknown := sorted(flags.keys() - {*server_flags, *model_flags, "config_file"}):
         raise _unknown_setting(unknown[0])
+    if blank := [key for key in (*SECURING_KEYS, "config_file") if flags.get(key, "") is None]:
+        raise InvalidArgumentError(f"{blank[0]} is empty: give it a value, or leave it out")
 
-    file = read_config_file(flags.get("config_file") or os.environ.get("CONFIG_FILE"))
+    file = _config_file(flags.get("config_file"))
     models = [*models, *file.pop("models", [])]
     if named := model_flags.pop("model", None) or (not models and os.environ.get("MODEL")):
         models.insert(0, {"model": named})
@@ -50,22 +57,72 @@ def configure(flags: Mapping[str, Any], models: Sequence[Mapping[str, Any]] = ()
             "several"
         )
 
-    variables = ServerSettings._environment()
-    address = {key: variables[key] for key in ("host", "port") if key in variables}
-    server = file | address | server_flags
-    if not {"host", "port"} <= server.keys():
-        server = _ollama_address() | server
+    particular = sorted(key for key in model_flags if key.startswith(_PARTICULAR_PREFIXES))
+    if particular and not models:
+        raise InvalidArgumentError(
+            f"{particular[0]} is a setting of one model, but none is named: name the model too"
+        )
     return Configuration(
-        _checked(ServerSettings, server),
+        _server_settings(file, server_flags),
         [_checked(ModelSettings, {**each, **model_flags}) for each in models],
         _found_model_settings(model_flags),
     )
+
+
+def configure_app(server: ServerSettings, models: Sequence[ModelSettings]) -> Configuration:
+    """From a program's own settings. What they state beats `CONFIG_FILE`, which adds the rest."""
+    file = _config_file(None)
+    names = {each.model_alias or each.model for each in models}
+    listed = [_checked(ModelSettings, each) for each in file.pop("models", [])]
+    others = [each for each in listed if (each.model_alias or each.model) not in names]
+    values = {key: getattr(server, key) for key in ServerSettings.model_fields}
+    stated = {k: v for k, v in values.items() if k in server.model_fields_set and v is not None}
+    file = {k: v for k, v in file.items() if v is not None}
+    settled = secured(values | file | stated)
+    for model in models:
+        for key in sorted(model.model_fields_set & values.keys()):
+            if getattr(model, key) not in (None, getattr(settled, key)):
+                raise InvalidArgumentError(f"{key} is the server's: put it in server_settings")
+    return Configuration(settled, [*models, *others], _found_model_settings({}))
+
+
+def secured(values: Mapping[str, Any]) -> ServerSettings:
+    """Refuses to go without a key or a certificate that a variable was meant to give."""
+    settings = _checked(ServerSettings, values)
+    present = {name.upper() for name in os.environ}
+    for name in (key.upper() for key in SECURING_KEYS if getattr(settings, key) is None):
+        if name in present:
+            raise InvalidArgumentError(
+                f"The environment variable {name} is empty: give it a value, or unset it"
+            )
+        if f"SUREFOOT_{name}" in present:
+            raise InvalidArgumentError(f"There is no variable SUREFOOT_{name}: name it {name}")
+    return settings
 
 
 def exact_model_settings(values: Mapping[str, Any]) -> ModelSettings:
     """The environment has no say in them."""
     defaults = {key: field.default for key, field in ModelSettings.model_fields.items()}
     return _checked(ModelSettings, defaults | dict(values))
+
+
+def _config_file(flag: str | None) -> dict[str, Any]:
+    name = os.environ.get("CONFIG_FILE") if flag is None else flag
+    if name == "":  # The file that was meant may hold a key.
+        source = "The environment variable CONFIG_FILE" if flag is None else "config_file"
+        raise InvalidArgumentError(f"{source} is empty: name a file, or leave it out")
+    return {} if name is None else read_config_file(name)
+
+
+def _server_settings(file: Mapping[str, Any], flags: Mapping[str, Any]) -> ServerSettings:
+    variables = ServerSettings._environment()
+    address = {key: variables[key] for key in ("host", "port") if key in variables}
+    values = {**file, **address, **flags}
+    if not {"host", "port"} <= values.keys():
+        values = _ollama_address() | values
+    settings = secured(values)
+    settings.model_fields_set.intersection_update({*file, *flags})
+    return settings
 
 
 def _found_model_settings(flags: Mapping[str, Any]) -> ModelSettings:
@@ -87,7 +144,9 @@ def _checked(kind: type[_SettingsT], values: Mapping[str, Any]) -> _SettingsT:
         raise _unknown_setting(key)
     if fault["type"] == "missing":
         raise InvalidArgumentError(f"Each of the config file's `models` needs the key {key}")
-    is_variable = key not in values and key in kind._environment()
+    if key in SECURING_KEYS and fault["type"] == "string_type":
+        message = "it must be text, so put it in quotes"
+    is_variable = values.get(key) is None and key in kind._environment()
     source = f"environment variable {kind._variables()[key]}" if is_variable else f"setting {key}"
     raise InvalidArgumentError(f"The {source} is wrong: {message}")
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import ipaddress
-import logging
 import socket
 import ssl
 from collections.abc import Iterator
@@ -13,12 +12,11 @@ import uvicorn
 
 from surefoot.errors import InvalidArgumentError
 from surefoot.server.app import application
+from surefoot.server.log import logger
 from surefoot.server.service import Service
 from surefoot.server.settings import ServerSettings
 
 _SIGNAL_POLL_SECONDS = 0.1
-
-_logger = logging.getLogger("surefoot.server")
 
 
 class _Server(uvicorn.Server):
@@ -27,7 +25,7 @@ class _Server(uvicorn.Server):
         self.force_exit, self.should_exit = self.should_exit, True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        _logger.info("Draining the requests in flight. A second signal drops them")
+        logger.info("Draining the requests in flight. A second signal drops them")
         dropping = asyncio.create_task(self._drop_connections_if_forced())
         try:
             await super().shutdown(sockets)
@@ -56,10 +54,12 @@ def serve(service: Service, sockets: list[socket.socket]) -> None:
 async def _serve(service: Service, sockets: list[socket.socket]) -> None:
     settings = service.settings
     config = uvicorn.Config(
-        application(service),
+        application(service, is_embedded=False),
         http="h11",  # The same whatever else is installed.
         lifespan="off",  # It would turn a model's failure to load into a traceback.
         log_config=None,
+        proxy_headers=bool(settings.trusted_proxies),
+        forwarded_allow_ips=settings.trusted_proxies,
         ssl_keyfile=settings.ssl_keyfile,
         ssl_certfile=settings.ssl_certfile,
         server_header=False,
@@ -70,8 +70,8 @@ async def _serve(service: Service, sockets: list[socket.socket]) -> None:
         host, port = sockets[0].getsockname()[:2]
         scheme = "https" if settings.ssl_certfile else "http"
         if not settings.api_key and not ipaddress.ip_address(host).is_loopback:
-            _logger.warning("Anyone who can reach this machine can use the server: set --api_key")
-        _logger.info("Listening on %s://%s:%d", scheme, f"[{host}]" if ":" in host else host, port)
+            logger.warning("Anyone who can reach this machine can use the server: set --api_key")
+        logger.info("Listening on %s://%s:%d", scheme, f"[{host}]" if ":" in host else host, port)
         await _Server(config).serve(sockets)
     finally:
         await service.pool.close()

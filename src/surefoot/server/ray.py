@@ -4,17 +4,19 @@ serve run surefoot.server.ray:build model=HuggingFaceTB/SmolLM2-360M-Instruct nu
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from fastapi import FastAPI
 from ray import serve
 
+from surefoot.errors import InvalidArgumentError
 from surefoot.generation.admission import MOST_RUNNING_JOBS
 from surefoot.server.app import application
 from surefoot.server.batch.cluster import with_thread_limit
-from surefoot.server.configuration import configure
+from surefoot.server.configuration import Configuration, configure, secured
 from surefoot.server.service import Service
+from surefoot.server.settings import ServerSettings
+from surefoot.server.web.access import is_loopback
 
 __all__ = ["build"]
 
@@ -31,13 +33,13 @@ def build(arguments: Mapping[str, Any]) -> serve.Application:
     replicas = flags.pop("num_replicas", 1)
     cpus, gpus = float(flags.pop("num_cpus", 1)), float(flags.pop("num_gpus", 0))
     configuration = configure(flags)
+    _refuse_listening(configuration.server)
 
     def replica() -> FastAPI:
         models = [with_thread_limit(settings, cpus) for settings in configuration.models]
         found_models = with_thread_limit(configuration.found_models, cpus)
-        return application(
-            Service.of(replace(configuration, models=models, found_models=found_models))
-        )
+        server = secured(configuration.server.model_dump())  # Only a replica may have API_KEY.
+        return application(Service.of(Configuration(server, models, found_models)))
 
     deployment = serve.deployment(
         serve.ingress(replica)(),
@@ -51,3 +53,16 @@ def build(arguments: Mapping[str, Any]) -> serve.Application:
     )
     bound: serve.Application = deployment.bind()
     return bound
+
+
+def _refuse_listening(settings: ServerSettings) -> None:
+    """They would promise a safety that only the proxy can give."""
+    promises = {
+        "ssl_certfile": settings.ssl_certfile,
+        "ssl_keyfile": settings.ssl_keyfile,
+        "host": "host" in settings.model_fields_set and is_loopback(settings.host),
+    }
+    if key := next((key for key, is_made in promises.items() if is_made), None):
+        raise InvalidArgumentError(
+            f"{key} has no effect under Ray, whose proxy listens: set it in Serve's http_options"
+        )

@@ -1,8 +1,7 @@
 """Why a request is not answered, in terms that each protocol can put in its own shape."""
 
-import logging
-
 from surefoot import errors
+from surefoot.server.log import logger
 
 _LONGEST_MESSAGE = 2000  # Some quote the argument that they refuse.
 
@@ -19,8 +18,6 @@ _STATUSES: list[tuple[type[Exception], int, str | None]] = [
     (errors.OutOfMemoryError, 503, None),
     (errors.SurefootError, 500, None),
 ]
-
-_logger = logging.getLogger("surefoot.server")
 
 
 class RefusalError(errors.SurefootError):
@@ -41,5 +38,5 @@ class RefusalError(errors.SurefootError):
         for kind, status, code in _STATUSES:
             if isinstance(error, kind):
                 return cls(status, str(error), code=code)
-        _logger.error("An unexpected failure", exc_info=error)
+        logger.error("An unexpected failure", exc_info=error)
         return cls(500, f"The server failed with {type(error).__name__}: see its log")

@@ -1,20 +1,59 @@
 """The server's settings, under llama-cpp-python's names. Each is a flag, an environment variable
 and a key of the config file."""
 
+import ipaddress
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_validator,
+)
 from typing_extensions import Self
 
 from surefoot.server import spellings
 
 __all__ = ["ConfigFileSettings", "ModelSettings", "ServerSettings", "Settings"]
 
+# Without one of these the server is open, so a value that went missing must not pass for none.
+SECURING_KEYS = ("api_key", "ssl_certfile", "ssl_keyfile")
+
+
+def _filled(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty. Give it a value, or leave it out")
+    return text
+
+
+def _sendable(key: str) -> str:
+    if key != key.strip() or not key.isprintable():
+        raise ValueError("no client can send a key with a line break in it, or spaces around it")
+    return key
+
+
+def _network(text: str) -> str:
+    if text != "*":
+        ipaddress.ip_network(text)
+    return text
+
+
+_Filled = Annotated[str, AfterValidator(_filled)]
+_Key = Annotated[_Filled, AfterValidator(_sendable)]
+_Networks = Annotated[
+    list[Annotated[str, AfterValidator(_network)]], BeforeValidator(spellings.words)
+]
+_Level = Annotated[
+    Literal["debug", "info", "warning", "error", "critical"],
+    BeforeValidator(lambda name: str(name).lower()),
+]
 _Duration = Annotated[float, BeforeValidator(spellings.seconds)]
-_Words = Annotated[list[str], BeforeValidator(spellings.items)]
-_Numbers = Annotated[list[float], BeforeValidator(spellings.items)]
+_Words = Annotated[list[str], BeforeValidator(spellings.words)]
+_Numbers = Annotated[list[float], BeforeValidator(spellings.words)]
 _Object = Annotated[dict[str, Any], BeforeValidator(spellings.json_value)]
 _Overrides = Annotated[dict[str, Any], BeforeValidator(spellings.overrides)]
 
@@ -30,7 +69,7 @@ def _own(default: Any, description: str, **limits: Any) -> Any:
 
 
 class _Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", protected_namespaces=())
+    model_config = ConfigDict(extra="forbid", protected_namespaces=(), hide_input_in_errors=True)
 
     @classmethod
     def _variables(cls) -> dict[str, str]:
@@ -44,27 +83,40 @@ class _Settings(BaseModel):
 
     @classmethod
     def _environment(cls) -> dict[str, str]:
-        found = {name.upper(): value for name, value in os.environ.items() if value}
+        """Names ignore case, but capitals win."""
+        variables = sorted(os.environ.items(), reverse=True)
+        found = {name.upper(): value for name, value in variables if value}
         return {key: found[name] for key, name in cls._variables().items() if name in found}
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _with_environment(cls, given: Any) -> Any:
-        return cls._environment() | dict(given) if isinstance(given, Mapping) else given
+    def _with_environment(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
+        """What only a variable gives does not count as set, so a config file can still beat it."""
+        if not isinstance(given, Mapping):
+            return validate(given)
+        stated = {k: v for k, v in given.items() if v is not None or k not in SECURING_KEYS}
+        settings = validate(cls._environment() | stated)
+        settings.model_fields_set.intersection_update(stated)
+        return settings
 
 
 class ServerSettings(_Settings):
-    host: str = _setting("localhost", "the address to listen on; 0.0.0.0 is every one")
+    host: _Filled = _setting("localhost", "the address to listen on; 0.0.0.0 is every one")
     port: int = _setting(8000, "0 picks a free one; Ollama's is 11434", ge=0, le=65535)
-    api_key: str | None = _setting(None, "what clients must send as a bearer token", min_length=1)
-    ssl_keyfile: str | None = _setting(None, "the private key for HTTPS")
-    ssl_certfile: str | None = _setting(None, "the certificate for HTTPS")
+    api_key: _Key | None = _setting(None, "what clients must send as a bearer token", repr=False)
+    ssl_keyfile: _Filled | None = _setting(None, "the private key for HTTPS")
+    ssl_certfile: _Filled | None = _setting(None, "the certificate for HTTPS")
     root_path: str = _setting("", "the prefix under which a proxy serves the routes")
-    allowed_hosts: _Words = _own([], "more names by which a server on loopback is reached")
+    allowed_hosts: _Words = _own([], "the names by which the server may be reached")
     cors_origins: _Words = _own([], "the web origins that may call the server")
+    trusted_proxies: _Networks = _own([], "addresses or networks whose X-Forwarded-* is believed")
+    log_level: _Level = _own("info", "debug, info, warning, error or critical")
     max_body_bytes: int = _own(16 << 20, "the largest request", ge=1)
     max_queue: int = _own(256, "how many replies may run or wait, for each model", ge=1)
     worker_timeout: _Duration = _own(120, "seconds of silence that mean a worker hangs", ge=1)
+    read_timeout: _Duration = _own(30, "seconds that a client may stall in its request", gt=0)
+    write_timeout: _Duration = _own(300, "seconds that a client may leave a reply unread", gt=0)
+    drain_timeout: _Duration = _own(3600, "seconds for replies to end after SIGTERM", ge=0)
     truncate: bool = _own(False, "a chat on /api/chat that is too long loses its oldest turns")
     disable_ping_events: bool = _setting(False, "send no comments in a silent stream")
     interrupt_requests: bool = _setting(False)  # No effect: requests are batched.
@@ -97,7 +149,7 @@ class ModelSettings(_Settings):
     type_k: int | None = _setting(None, "the format of cached keys, as a GGML type's number")
     type_v: int | None = _setting(None, "the format of cached values")
     swa_full: bool | None = _own(None, "keep all of a sliding window's cache, to reuse prefixes")
-    draft_model: str | None = _setting(None, "prompt-lookup-decoding guesses tokens ahead")
+    draft_model: str | None = _setting(None, "a small model, or prompt-lookup-decoding")
     cache: bool = _setting(False, "keep the states of finished replies, to start others from")
     cache_type: Literal["ram", "disk"] = _setting("ram", "ram or disk")
     cache_size: int = _setting(2 << 30, "in bytes", ge=0)
@@ -146,6 +198,8 @@ class ModelSettings(_Settings):
         }.get(self.chat_format or "")
         if needed and not getattr(self, needed):
             raise ValueError(f"the chat format {self.chat_format} needs {needed}")
+        if self.hf_tokenizer_config_path and self.chat_format != "hf-tokenizer-config":
+            raise ValueError("hf_tokenizer_config_path needs the chat format hf-tokenizer-config")
         return self
 
 

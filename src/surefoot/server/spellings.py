@@ -3,22 +3,15 @@
 import json
 import math
 import re
-from collections.abc import Callable
 from typing import Any
+
+from surefoot.override_syntax import parse_overrides
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _SPAN = re.compile(rf"(\d{{1,12}}(?:\.\d*)?|\.\d+)({'|'.join(_UNITS)})")
 _NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)")
 # Longer is as good as for ever, and would soon be beyond any date.
 _LONGEST_SECONDS = 10 * 365 * 86400
-
-_TYPES: dict[str, Callable[[str], object]] = {
-    "bool": lambda text: text.lower() in ("true", "1"),
-    "int": int,
-    "float": float,
-    "str": str,
-}
-_OVERRIDE = re.compile(rf"([^=]+)=({'|'.join(_TYPES)}):(.*)", re.DOTALL)
 
 
 def seconds(value: Any) -> Any:
@@ -47,12 +40,12 @@ def items(value: Any) -> Any:
     return json.loads(value) if value.lstrip().startswith("[") else re.findall(r"[^,\s]+", value)
 
 
+def words(value: Any) -> Any:
+    """As `items`, but a flag's several values may each have commas too."""
+    if not isinstance(value, list):
+        return items(value)
+    return [w for each in value for w in (each.split(",") if isinstance(each, str) else [each])]
+
+
 def overrides(value: Any) -> Any:
-    if not isinstance(entries := items(value), list):
-        return entries
-    found = {}
-    for entry in entries:
-        if not (match := _OVERRIDE.fullmatch(str(entry))):
-            raise ValueError(f"expected key=bool|int|float|str:value, not {entry!r}")
-        found[match[1]] = _TYPES[match[2]](match[3])
-    return found
+    return parse_overrides(entries) if isinstance(entries := items(value), list) else entries

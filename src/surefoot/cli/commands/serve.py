@@ -7,8 +7,7 @@ examples:
   surefoot serve model.gguf --model_alias llama3:8b --port 11434
 """
 
-import logging
-from argparse import SUPPRESS, ArgumentParser, Namespace
+from argparse import SUPPRESS, Action, ArgumentError, ArgumentParser, Namespace
 from typing import Any
 
 from surefoot.cli.extras import require_extra
@@ -25,7 +24,16 @@ _OTHER_SPELLINGS = {
     "lora_path": ["--lora"],
     "kv_overrides": ["--override-kv"],
 }
-_LISTS = ("allowed_hosts", "cors_origins", "kv_overrides", "tensor_split")
+_LISTS = ("allowed_hosts", "cors_origins", "kv_overrides", "tensor_split", "trusted_proxies")
+
+
+class _Once(Action):
+    """For a flag whose first value, which may be all that guards the server, must not be lost."""
+
+    def __call__(self, parser: Any, arguments: Namespace, value: Any, flag: Any = None) -> None:
+        if getattr(arguments, self.dest, None) not in (None, value):
+            raise ArgumentError(self, "it is given twice: keep one")
+        setattr(arguments, self.dest, value)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -41,6 +49,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--config_file",
         "--config-file",
+        action=_Once,
         metavar="FILE",
         help="JSON or YAML: the server's keys, and a list of `models` with theirs",
     )
@@ -58,15 +67,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     from surefoot.server.configuration import configure
     from surefoot.server.listening import listening_sockets, serve
+    from surefoot.server.log import start_logging
     from surefoot.server.service import Service
 
     flags = {key: value for key, value in vars(arguments).items() if value is not None}
     del flags["execute"]
     models = [{"model": name} for name in flags.pop("models")]
     configuration = configure(flags, models)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    for name in ("surefoot.server", "uvicorn.access"):
-        logging.getLogger(name).setLevel(logging.INFO)
+    start_logging(configuration.server.log_level)
     # The port comes first, so that one in use is found before a download. Early clients wait.
     with listening_sockets(configuration.server) as sockets:
         with plain_progress_unless_terminal():
@@ -80,7 +88,7 @@ def _flag_options(key: str, annotation: Any) -> dict[str, Any]:
         return {"dest": key, "metavar": "BOOL", "nargs": "?", "const": "true"}
     if key in _LISTS:
         return {"dest": key, "metavar": "ITEM ...", "nargs": "+", "action": "extend"}
-    return {"dest": key, "metavar": "VALUE"}
+    return {"dest": key, "metavar": "VALUE", "action": _Once if key == "api_key" else "store"}
 
 
 def _help(description: str | None, default: object) -> str:

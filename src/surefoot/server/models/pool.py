@@ -1,7 +1,6 @@
 """Loads models on demand, bounds their queues, and unloads them when idle or short of memory."""
 
 import asyncio
-import logging
 import math
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.generation.seeds import Seeds
+from surefoot.server.log import logger
 from surefoot.server.metrics import Metrics
 from surefoot.server.models.entry import Entry
 from surefoot.server.models.process import WorkerProcess
@@ -24,8 +24,6 @@ from surefoot.server.worker.messages import Load, NoRoom, Status
 _DEFAULT_KEEP_ALIVE = 300
 # A load says nothing until it ends, so it is given this many times a worker's usual time.
 _LOAD_PATIENCE = 5
-
-_logger = logging.getLogger("surefoot.server")
 
 
 @dataclass
@@ -91,7 +89,7 @@ class Pool:
 
     def _resident(self, entry: Entry) -> Resident:
         if (key := (entry.name, entry.path)) not in self.residents:
-            supervisor = Supervisor(entry, self._load, self._settings.worker_timeout, self.metrics)
+            supervisor = Supervisor(entry, self._load, self._settings, self.metrics)
             self.residents[key] = Resident(supervisor, Seeds(entry.settings.seed))
         return self.residents[key]
 
@@ -142,7 +140,7 @@ class Pool:
                 if not isinstance(answer, NoRoom):
                     raise answer
                 if idlest := self._idlest():
-                    _logger.info("%s: unloaded to make room for %s", idlest.entry.name, entry.name)
+                    logger.info("%s: unloaded to make room for %s", idlest.entry.name, entry.name)
                     await idlest.unload()
 
     def _idlest(self) -> Supervisor | None:

@@ -34,11 +34,11 @@ class WorkerProcess:
 
     @classmethod
     @asynccontextmanager
-    async def started(cls, name: str) -> AsyncIterator["WorkerProcess"]:
+    async def started(cls, name: str, log_level: str) -> AsyncIterator["WorkerProcess"]:
         # It must import what this process does, and not what lies in the working folder.
         search = {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONSAFEPATH": "1"}
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "surefoot.server.worker", name),
+            *(sys.executable, "-m", "surefoot.server.worker", name, log_level),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             env=os.environ | search,

@@ -7,12 +7,14 @@ from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from surefoot.errors import DeviceError, ModelFileError, SurefootError
+from surefoot.server.log import logger
 from surefoot.server.metrics import Metrics
 from surefoot.server.models.entry import Entry
 from surefoot.server.models.process import WorkerLostError, WorkerProcess
 from surefoot.server.models.recovery import GPU_FAILURES, Recovery
 from surefoot.server.models.run import Ticket
 from surefoot.server.refusals import RefusalError
+from surefoot.server.settings import ServerSettings
 from surefoot.server.tasks import Measured, Progress
 from surefoot.server.worker.messages import Cancel, Report, Start, Status
 
@@ -23,11 +25,11 @@ State = Literal["unloaded", "loading", "ready", "restarting"]
 # Loads the model into a new worker, with these changes to its settings.
 Loader = Callable[["Supervisor", WorkerProcess, dict[str, object]], Awaitable[Status]]
 
-_logger = logging.getLogger("surefoot.server")
-
 
 class Supervisor:
-    def __init__(self, entry: Entry, loader: Loader, timeout: float, metrics: Metrics) -> None:
+    def __init__(
+        self, entry: Entry, loader: Loader, settings: ServerSettings, metrics: Metrics
+    ) -> None:
         self.entry = entry
         self.state: State = "unloaded"
         self.status: Status | None = None  # While it is ready.
@@ -35,7 +37,7 @@ class Supervisor:
         self.recovery = Recovery()
         self.load_failure: str | None = None
         self._loader = loader
-        self._timeout = timeout
+        self._timeout, self._log_level = settings.worker_timeout, settings.log_level
         self._metrics = metrics
         self._generated = metrics.generated_tokens.labels(entry.name)
         self._tickets: dict[int, Ticket] = {}
@@ -106,7 +108,7 @@ class Supervisor:
         except Exception as error:
             self.load_failure = str(RefusalError.of(error))
             level = logging.ERROR if loaded.done() else logging.INFO  # Or else its caller is told.
-            _logger.log(level, "%s: %s", self.entry.name, self.load_failure)
+            logger.log(level, "%s: %s", self.entry.name, self.load_failure)
             self._end(error if isinstance(error, SurefootError) else RefusalError(500, str(error)))
 
     async def _run_worker(self, loaded: "asyncio.Future[Exception | None]") -> bool:
@@ -115,7 +117,7 @@ class Supervisor:
         changes = {"device": "cpu"} if self.recovery.why_on_cpu else {}
         # A GPU that is required must work once. After that, an answer beats an error.
         may_leave_gpu = self._has_had_gpu or settings.device == "auto"
-        async with WorkerProcess.started(self.entry.name) as worker:
+        async with WorkerProcess.started(self.entry.name, self._log_level) as worker:
             try:
                 status = await self._loader(self, worker, dict(changes))
                 self._take_over(worker, status)
@@ -131,11 +133,12 @@ class Supervisor:
 
     def _take_over(self, worker: WorkerProcess, status: Status) -> None:
         name = self.entry.name
-        _logger.info("%s: loaded by process %d\n%s", name, worker.pid, status.placement)
+        for line in (f"loaded by process {worker.pid}", *str(status.placement).splitlines()):
+            logger.info("%s: %s", name, line)
         if self._has_had_gpu and not status.is_on_gpu and not self.recovery.why_on_cpu:
             self.recovery.leave_gpu(status.notice or "the GPU has gone")
         if self.recovery.why_on_cpu:
-            _logger.warning("%s: on the CPU, because %s", name, self.recovery.why_on_cpu)
+            logger.warning("%s: on the CPU, because %s", name, self.recovery.why_on_cpu)
         self._has_had_gpu |= status.is_on_gpu
         self.state, self.status, self.worker, self.load_failure = "ready", status, worker, None
         worker.patience = None
@@ -193,7 +196,7 @@ class Supervisor:
         if self._is_moving:
             self._is_moving = False
             return
-        _logger.warning("%s: %s", self.entry.name, cause)
+        logger.warning("%s: %s", self.entry.name, cause)
         self.recovery.note_failure(cause, on_gpu=on_gpu)
         self._metrics.worker_failures.labels(self.entry.name).inc()
         for ticket in list(self._tickets.values()) if was_ready else ():

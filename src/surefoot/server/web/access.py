@@ -18,9 +18,9 @@ _LOCAL_NAMES = ("localhost", "host.docker.internal")
 def check_access(settings: ServerSettings, scope: Scope, *, needs_key: bool) -> None:
     headers = Headers(scope=scope)
     host = headers.get("host", "")
-    # Under another ASGI server the settings do not say what is bound, so the connection must agree.
-    local_address = (scope.get("server") or [""])[0]
-    if _is_loopback(settings.host) and _is_loopback(local_address):
+    # The settings' host may be a name, and under another ASGI server it is not what is bound.
+    is_local = is_loopback((scope.get("server") or [""])[0]) and not _is_everywhere(settings.host)
+    if is_local or settings.allowed_hosts:
         _check_host(settings, host)
     if (origin := headers.get("origin")) is not None:
         _check_origin(settings, origin, host)
@@ -31,16 +31,23 @@ def check_access(settings: ServerSettings, scope: Scope, *, needs_key: bool) -> 
             raise RefusalError(401, "Invalid API key", code="invalid_api_key")
 
 
+def check_encryption(settings: ServerSettings, scope: Scope) -> None:
+    if (settings.ssl_certfile or settings.ssl_keyfile) and scope.get("scheme") != "https":
+        raise RefusalError(
+            403,
+            "The settings have a certificate, but this connection is not HTTPS: give ssl_certfile "
+            "and ssl_keyfile to the ASGI server that runs the application",
+        )
+
+
 def _check_host(settings: ServerSettings, host: str) -> None:
     """A page whose name has been rebound to loopback still sends that name."""
     name = "?"
     with suppress(ValueError):
         name = (urlsplit(f"//{host}").hostname or "localhost").removesuffix(".")
-    allowed = {*_LOCAL_NAMES, *(each.lower() for each in settings.allowed_hosts)}
+    allowed = {*_LOCAL_NAMES, *(each.lower() for each in (settings.host, *settings.allowed_hosts))}
     if not (name in allowed or "*" in allowed or name.endswith(".localhost") or _address(name)):
-        raise RefusalError(
-            403, f"The server is on loopback, and is not named {host!r}: add it to --allowed_hosts"
-        )
+        raise RefusalError(403, f"The server is not named {host!r}: add it to --allowed_hosts")
 
 
 def _check_origin(settings: ServerSettings, origin: str, host: str) -> None:
@@ -52,7 +59,12 @@ def _check_origin(settings: ServerSettings, origin: str, host: str) -> None:
         )
 
 
-def _is_loopback(host: str) -> bool:
+def _is_everywhere(host: str) -> bool:
+    address = _address(host.strip("[]"))
+    return address.is_unspecified if address else host == "0"
+
+
+def is_loopback(host: str) -> bool:
     address = _address(host.strip("[]"))
     return address.is_loopback if address else host.lower() == "localhost"
 

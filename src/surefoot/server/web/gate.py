@@ -11,7 +11,7 @@ from surefoot.server.ollama.errors import error_body as ollama_error
 from surefoot.server.openai.errors import error_body as openai_error
 from surefoot.server.refusals import RefusalError
 from surefoot.server.service import Service
-from surefoot.server.web.access import check_access
+from surefoot.server.web.access import check_access, check_encryption
 from surefoot.server.web.responses import json_response
 
 _LIVENESS = "/"
@@ -20,8 +20,9 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, service: Service) -> None:
+    def __init__(self, app: ASGIApp, service: Service, *, is_embedded: bool) -> None:
         self._app = app
+        self._is_embedded = is_embedded
         self._settings = service.settings
         self._metrics = service.pool.metrics
 
@@ -41,6 +42,8 @@ class Gate:
             await send(message)
 
         try:
+            if self._is_embedded:
+                check_encryption(self._settings, scope)
             check_access(self._settings, scope, needs_key=path != _LIVENESS)
             body = await self._read_body(Request(scope, receive))
             await self._while_connected(scope, body, receive, watched_send)

@@ -1,13 +1,12 @@
-"""`python -m surefoot.server.worker NAME`, which only the server runs."""
+"""`python -m surefoot.server.worker NAME LOG_LEVEL`, which only the server runs."""
 
-import logging
 import os
 import signal
 import sys
-import warnings
 
 from surefoot.errors import DeviceError, ModelFileError
 from surefoot.llama import Llama
+from surefoot.server.log import start_logging
 from surefoot.server.worker import loading
 from surefoot.server.worker.channel import Channel
 from surefoot.server.worker.failures import portable
@@ -17,16 +16,13 @@ from surefoot.server.worker.messages import Load, NoRoom
 # A step gives up the GIL for each native call, and waits this long for it while a prompt is made.
 _SWITCH_SECONDS = 0.0005
 
-_logger = logging.getLogger("surefoot.server")
 
-
-def main(name: str) -> None:
+def main(name: str, log_level: str) -> None:
     # A terminal or a service manager signals every process, but the server must drain first.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     sys.setswitchinterval(_SWITCH_SECONDS)
-    logging.basicConfig(format=f"%(asctime)s %(levelname)s {name.replace('%', '%%')}: %(message)s")
-    warnings.showwarning = lambda message, *_, **__: _logger.warning("%s", message)
+    start_logging(log_level, f"{name}: ")
 
     channel = Channel()
     try:
@@ -50,5 +46,5 @@ def _load(channel: Channel) -> Llama:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
     os._exit(1)  # Freeing what a failed GPU holds may never return.

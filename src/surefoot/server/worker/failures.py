@@ -1,10 +1,7 @@
 """Exceptions in a form that can cross to the server."""
 
-import logging
-
 from surefoot.errors import InternalError, OutOfMemoryError, SurefootError
-
-_logger = logging.getLogger("surefoot.server")
+from surefoot.server.log import logger
 
 
 def portable(error: BaseException) -> SurefootError:
@@ -12,5 +9,5 @@ def portable(error: BaseException) -> SurefootError:
         return type(error)(str(error))
     if isinstance(error, MemoryError):
         return OutOfMemoryError("Memory ran out")
-    _logger.error("An unexpected failure", exc_info=error)
+    logger.error("An unexpected failure", exc_info=error)
     return InternalError(f"{type(error).__name__}: {error}")
