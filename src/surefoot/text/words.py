@@ -1,10 +1,17 @@
 """Cutting text into the words of a pre-tokenizer."""
 
-from itertools import repeat
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain, repeat
 
 import regex
 
+from surefoot.text.cutting import PART_SIZE, at_matches
 from surefoot.text.pretokenizers import GAPLESS, RESPELLED
+
+# Every pre-tokenizer starts a word here, whatever lies further off.
+find_word_start = at_matches(re.compile(rb" (?<=[A-Za-z] )[A-Za-z]"))
 
 
 class PatternSplitter:
@@ -28,7 +35,28 @@ class PatternSplitter:
             return list(map(len, words))
         return list(map(len, map(str.encode, words, repeat("utf-8"), repeat("surrogateescape"))))
 
+    def batches_of_sizes(self, text: bytes) -> Iterator[list[int]]:
+        """As `word_sizes`, but slower and in little memory. A very long word is a batch alone."""
+        words: Iterable[str] = [text.decode("utf-8", "surrogateescape")]
+        for pattern, is_gapless in self._steps:
+            words = chain.from_iterable(map(partial(_cut_lazily, pattern, is_gapless), words))
+        batch: list[int] = []
+        total = 0
+        for word in words:
+            size = len(word.encode("utf-8", "surrogateescape"))
+            if (total := total + size) > PART_SIZE and batch:
+                yield batch
+                batch, total = [], size
+            batch.append(size)
+        yield batch
+
 
 def _compile(pattern: str) -> "regex.Pattern[str]":
     spelled = RESPELLED.get(pattern, pattern)
     return regex.compile(spelled if pattern in GAPLESS else f"({spelled})")
+
+
+def _cut_lazily(pattern: "regex.Pattern[str]", is_gapless: bool, piece: str) -> Iterator[str]:
+    if is_gapless:
+        return (match[0] for match in pattern.finditer(piece, concurrent=False))
+    return filter(None, pattern.splititer(piece, concurrent=False))
