@@ -7,6 +7,7 @@ from surefoot import arguments, chatting, completing
 from surefoot.calls import Call, JobCall, run_together
 from surefoot.errors import InvalidArgumentError, SurefootError
 from surefoot.generation.admission import MOST_RUNNING_JOBS
+from surefoot.interrupts import reraise_interrupt
 
 if TYPE_CHECKING:
     from surefoot.llama import Llama
@@ -23,6 +24,7 @@ def run(
         try:
             calls.append(_prepare(facade, llm, {**shared, **_own_keywords(prompt)}))
         except Exception as error:  # Such as an unknown keyword, or a failure in a formatter.
+            reraise_interrupt()
             if raises:
                 if isinstance(error, SurefootError) or type(error) is TypeError:
                     error.args = (f"{error} (in prompts[{index}])",)

@@ -7,6 +7,7 @@ from typing import Any
 
 from surefoot.generation.reply_job import ReplyJob
 from surefoot.generation.runner import Runner
+from surefoot.interrupts import reraise_interrupt
 from surefoot.responses import Responder, Response
 from surefoot.state.prompt_cache import PromptCache
 
@@ -75,6 +76,7 @@ def run_together(runner: Runner, calls: list[Any], *, raises: bool) -> None:
         try:
             calls[at] = result()
         except Exception as error:
+            reraise_interrupt()
             if raises:
                 raise
             calls[at] = error

@@ -34,7 +34,7 @@ def in_signal_handler() -> bool:
     return _is_main_thread() and _has_handler(traceback.walk_stack(inspect.currentframe()))
 
 
-class suppress(contextlib.suppress):  # noqa: N801
+class suppress(contextlib.suppress):
     """As the standard one, but for interrupts."""
 
     def __exit__(

@@ -14,24 +14,21 @@ from surefoot.errors import (
     ModelError,
     ModelFileError,
     ModelNotFoundError,
-    ModelWarning,
     UnsupportedModelError,
 )
 from surefoot.generation.classifier import Classifier, read_classifier
 from surefoot.generation.failover import Failover, describe_notice
 from surefoot.generation.runner import Runner
 from surefoot.generation.scheduler import Scheduler
+from surefoot.interrupts import reraise_interrupt
 from surefoot.native.context import Context, ContextSettings, Weights
 from surefoot.native.model_file import ArrayValue, MetadataValue, ModelFile, Override
 from surefoot.overrides import warn_of_unread
-from surefoot.state.identity import ModelIdentity, changes_in
-from surefoot.store.damage import advice_for_damaged, ends_in_zeros
+from surefoot.state.identity import ModelIdentity, changes_in, in_background
+from surefoot.store.damage import advice_for_damaged
 from surefoot.store.parts import parts_of
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.warn import warn
-
-# More than any writer adds after the last tensor, which alone may be zero for good reasons.
-_PADDING_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -89,7 +86,7 @@ def load_model(
     """Without `settings`, loads only the vocabulary."""
     with open_source(source) as (file, adapter):
         # Before the slow part, during which other files may take these names.
-        identity = _identity(source, settings, file) if settings else ModelIdentity([source.path])
+        identity = _identity(source, settings, file) if settings else ModelIdentity([])
         # The context first: an unknown architecture explains more than its unknown tokenizer.
         context = Context(file, replace(settings, adapter=adapter)) if settings else None
         try:
@@ -97,14 +94,14 @@ def load_model(
             metadata = _as_strings(file.metadata)
             model = LoadedModel(metadata, tokenizer, ChatPrompter(metadata, tokenizer), identity)
             if context and settings:
-                if settings.weights == Weights.COPY:  # The files may be gone when it is needed.
-                    identity.digest()
                 _check_context(context, settings, tokenizer, file.metadata)
-                _warn_if_unfinished(source.path, file)
                 failover = Failover(context, settings, recovers=recovers)
+                scheduler = Scheduler(context, failover, logits_all=logits_all)
+                if settings.weights == Weights.COPY:  # The user is free to overwrite the files.
+                    scheduler.after_first_token = lambda: in_background(identity.digest)
                 model = replace(
                     model,
-                    runner=Runner(Scheduler(context, failover, logits_all=logits_all), tokenizer),
+                    runner=Runner(scheduler, tokenizer),
                     classifier=read_classifier(file, context),
                     reach=stretching.reach(context.trained_context_length, settings, file.metadata),
                 )
@@ -122,6 +119,7 @@ def _reporting(source: ModelSource) -> Iterator[None]:
     try:
         yield
     except ModelError as error:
+        reraise_interrupt()
         changes = [f"the adapter {source.adapter}"] * bool(source.adapter)
         changes += ["kv_overrides"] * bool(source.overrides)
         changed = f" with {' and '.join(changes)}" if changes else ""
@@ -138,16 +136,6 @@ def files_of(path: Path, file: ModelFile) -> list[Path]:
     is_split = file.metadata.get("split.count", 0) not in (0, 1)
     parts = [path.with_name(name) for name in parts_of(path.name)] if is_split else []
     return [part for part in parts if part.exists()] or [path]
-
-
-def _warn_if_unfinished(path: Path, file: ModelFile) -> None:
-    last, path = file.tensors()[-1], files_of(path, file)[-1]
-    if ends_in_zeros(path, last.bytes + _PADDING_BYTES):
-        warn(
-            f"{path} ends in zeros where the weights of {last.name} should be, as an unfinished "
-            "download does. If the replies are nonsense, download it again",
-            ModelWarning,
-        )
 
 
 def _identity(source: ModelSource, settings: ContextSettings, file: ModelFile) -> ModelIdentity:

@@ -10,19 +10,28 @@ MOST_RUNNING_JOBS = 64
 _PREFIX_WORTH_A_WAIT = 64
 
 
-def must_wait(job: Job, running: list[Job]) -> bool:
-    """For another job to evaluate a long prefix that both share."""
+def most_jobs_in_a_step() -> int:
+    """With the newcomers that may join when all places are taken."""
+    return 2 * MOST_RUNNING_JOBS
+
+
+def prefix_to_wait_for(job: Job, running: list[Job]) -> tuple[Job, int] | None:
+    """Another job that has yet to evaluate a long prefix that both share, and its length."""
     if job.is_private or job.reusable < _PREFIX_WORTH_A_WAIT:
-        return False
+        return None
     for other in running:
         if other.backlog < _PREFIX_WORTH_A_WAIT or other.parked or other.is_private:
             continue
         if (shared := job.shared_with.get(other)) is None:
             shared = job.shared_with[other] = shared_prefix(job, other.request.prompt)
-        if shared >= other.sequence.cached + _PREFIX_WORTH_A_WAIT:
-            other.sequence.want_checkpoint(shared)  # It will have gone past by the next step.
-            return True
-    return False
+        if is_worth_a_wait(other, shared):
+            return other, shared
+    return None
+
+
+def is_worth_a_wait(leader: Job, shared: int) -> bool:
+    is_running = leader.wants_to_run and not leader.parked
+    return is_running and shared >= leader.sequence.cached + _PREFIX_WORTH_A_WAIT
 
 
 def shared_prefix(job: Job, tokens: list[int]) -> int:

@@ -7,11 +7,12 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from surefoot.generation.job import Job
 from surefoot.generation.scheduler import Scheduler
+from surefoot.interrupts import reraise_interrupt, suppress
 
 # The thread outlasts the pause between two reads of a stream, and then ends.
 _IDLE_SECONDS = 0.5
@@ -123,6 +124,7 @@ class Driver:
         try:
             _thread.start_new_thread(self._launch, (launching,))
         except RuntimeError:  # The system has no more threads, or Python is exiting.
+            reraise_interrupt()
             if isinstance(news, _Waiter):
                 raise
         else:

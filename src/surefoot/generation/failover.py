@@ -13,6 +13,7 @@ from surefoot.errors import (
     NumericError,
     SurefootError,
 )
+from surefoot.interrupts import reraise_interrupt
 from surefoot.native.context import Context, ContextSettings, Device, Weights
 from surefoot.warn import warn
 
@@ -51,6 +52,7 @@ class Failover:
         try:
             self._context.move(replace(self._settings, device=Device.CPU, weights=weights))
         except ModelFileError as obstacle:
+            reraise_interrupt()
             raise type(fault)(f"{fault}. {obstacle}") from None
         if not self._recovers:
             raise fault from None
@@ -74,6 +76,7 @@ class Failover:
                 raise DeviceLostError(*self._fault.args)
             self._context.move(replace(self._settings, device=Device.REQUIRE_GPU))
         except SurefootError as error:
+            reraise_interrupt()
             self._note(error if isinstance(error, DeviceError) else DeviceError(str(error)))
             if not self._recovers:
                 raise

@@ -8,6 +8,7 @@ import _thread
 import threading
 import time
 
+from surefoot.interrupts import reraise_interrupt
 from surefoot.native.context import Context, Outputs, Row
 
 # Calls are sized to less than half of this, unless the model or an encoder's input is too large.
@@ -63,6 +64,7 @@ class _Errand:
             # Ctrl-C can land in the middle of `Thread.start`, and leave its locks held.
             _thread.start_new_thread(self._run, ())
         except RuntimeError:  # The system has no more threads, or Python is exiting.
+            reraise_interrupt()
             return False
         return True
 
@@ -76,7 +78,7 @@ class _Errand:
         self._unfinished.release()
 
     def _call_off(self) -> None:
-        """The engine stops at its next layer. Pressing Ctrl-C again meanwhile changes nothing."""
+        """The engine stops at its next layer. Another interrupt meanwhile changes nothing."""
         self._is_called_off = True
         while True:
             try:
@@ -84,5 +86,5 @@ class _Errand:
                 with self._in_engine:
                     self._context.resume()
                 return
-            except KeyboardInterrupt:
+            except BaseException:
                 pass

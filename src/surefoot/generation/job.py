@@ -1,11 +1,12 @@
 """A request while it runs, as the scheduler sees it."""
 
-import threading
+import sys
 from collections.abc import Callable
 from typing import Literal
 
 from surefoot.generation.request import Request
 from surefoot.generation.sequence import SavedSequence, Sequence, common_prefix
+from surefoot.interrupts import is_interrupt
 from surefoot.native.context import Output, Row
 from surefoot.native.handles import Floats
 
@@ -40,6 +41,8 @@ class Job:
         self.awaited = True  # False while its caller is away, between two reads.
         self.abandoned = False
         self.parked = False  # It gave up its cache, and waits for room.
+        self.was_evicted = False
+        self.follower_rows = sys.maxsize  # The fewest that a group waiting for its prefix wants.
         self.guesses: list[int] = []  # At the tokens after its backlog.
         self.head_start: SavedSequence | None = None  # To begin from, unless there is better.
         self.wants_saving = False
@@ -110,9 +113,8 @@ class Job:
 
     def fail(self, error: BaseException) -> None:
         """What a callback raises is its own request's alone, whichever thread ran the step. What
-        may have come from a signal is that thread's."""
-        is_main = threading.current_thread() is threading.main_thread()
-        if is_main and isinstance(error, KeyboardInterrupt | SystemExit):
+        a signal handler raises is that thread's."""
+        if is_interrupt(error):
             raise error
         self.error = error
 

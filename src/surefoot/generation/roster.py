@@ -1,12 +1,14 @@
 """The jobs that are under way, and which sequence each of them has."""
 
-from contextlib import suppress
+import itertools
+from collections import defaultdict
 
 from surefoot.errors import SurefootError
 from surefoot.generation import admission
-from surefoot.generation.job import Job
+from surefoot.generation.job import Group, Job
 from surefoot.generation.recents import Recents
 from surefoot.generation.sequence import Sequence
+from surefoot.interrupts import suppress
 from surefoot.native.context import Context
 
 
@@ -53,7 +55,12 @@ class Roster:
         willing = [job for job in self.jobs if job.wants_to_run]
         if willing and all(job.parked for job in willing):
             willing[0].parked = False
-        return [job for job in willing if not job.parked]
+        runnable = [job for job in willing if not job.parked]
+        if len(runnable) > (most := admission.most_jobs_in_a_step()):  # Paused ones came back.
+            counts: defaultdict[Group, itertools.count[int]] = defaultdict(itertools.count)
+            chosen = set(sorted(runnable, key=lambda job: next(counts[job.group]))[:most])
+            return [job for job in runnable if job in chosen]
+        return runnable
 
     def retire_done(self) -> None:
         """Also frees any sequence that an interrupt left without an owner."""
@@ -61,19 +68,20 @@ class Roster:
             self._retire(job)
         self._context.free_sequences_but({sequence.id for sequence in self._sequences()})
 
-    def make_room(self, keep: Job) -> bool:
+    def make_room(self) -> bool:
         """Evicts one cache: an idle one, or else the newest request's, which replays later."""
         if self.recents.evict():
             return True
         if self.default.cached and self._default_holder() is None:
             self.default.evict()
             return True
+        keep = next(iter(self.runnable_jobs()), None)
         victims = [job for job in self.jobs if job is not keep and not job.parked]
         if not victims:
             return False
         victim = min(reversed(victims), key=lambda job: job.wants_to_run)
         victim.sequence.evict()
-        victim.parked = True
+        victim.parked = victim.was_evicted = True
         return True
 
     def note_move(self) -> None:

@@ -9,7 +9,7 @@ from surefoot.errors import InvalidArgumentError, StateError, UnsupportedFeature
 from surefoot.generation.admission import MOST_RUNNING_JOBS
 from surefoot.generation.chooser import Chooser
 from surefoot.generation.constraints import Constraints
-from surefoot.generation.job import Job
+from surefoot.generation.job import Group, Job
 from surefoot.generation.reply_job import ReplyJob
 from surefoot.generation.request import Request, check_length
 from surefoot.generation.scheduler import Scheduler
@@ -58,12 +58,13 @@ class Runner:
             self.scheduler.wait(job)
 
     def run_all(self, jobs: Iterable[_JobT], ended: Callable[[_JobT], None]) -> None:
-        """Takes jobs only as there is room for them, so other callers need not wait for all."""
-        waiting = iter(jobs)
+        """Takes jobs only as there is room for them. Together they take turns with other calls."""
+        waiting, group = iter(jobs), Group()
         active: list[_JobT] = []
         try:
             while True:
                 for job in itertools.islice(waiting, MOST_RUNNING_JOBS - len(active)):
+                    job.group = group
                     active.append(job)
                     self.scheduler.submit(job)
                 if not active:

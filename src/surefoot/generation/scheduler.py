@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TypeVar, cast
 
 from surefoot.errors import (
@@ -22,6 +22,8 @@ from surefoot.generation.request import check_length
 from surefoot.generation.roster import Roster
 from surefoot.generation.sequence import SavedSequence, Sequence
 from surefoot.generation.turns import Turns
+from surefoot.generation.waiting import WaitingJobs
+from surefoot.interrupts import in_signal_handler, reraise_interrupt, suppress
 from surefoot.native.context import Context, Output
 
 T = TypeVar("T")
@@ -39,7 +41,9 @@ class Scheduler:
         # Any thread appends to these. Interactive jobs do not queue for room.
         self._arrivals: list[Job] = []
         self._interactive_arrivals: list[Job] = []
-        self._closed = self._is_untidy = False
+        self._waiting = WaitingJobs()
+        self._closed = self._is_untidy = self._is_mid_step = False
+        self.after_first_token: Callable[[], None] | None = None
 
     @property
     def default(self) -> Sequence:
@@ -115,29 +119,42 @@ class Scheduler:
         return saved
 
     def close(self) -> None:
-        self._turns.refuse_reentry()
-        self._closed = True
+        """A signal handler cannot wait for the step that it has interrupted, so there the model is
+        freed as that step ends."""
+        if not (is_interrupting := in_signal_handler()):
+            self._turns.refuse_reentry()
+        self._closed, self.after_first_token = True, None
         self.context.cancel()
-        self.between_steps(self.context.close)
+        self._turns.end_with(self.context.close, waits=not is_interrupting)
 
     def _step(self) -> None:
         if self._closed:
             raise StateError("The model is closed")
+        if self._is_mid_step:  # A second interrupt cut the recovery short.
+            self._recover()
+        self._is_mid_step = True
         try:
-            if self._run_replies():
-                return
-            has_new_request = bool(self._arrivals or self._interactive_arrivals)
-            self._admit_jobs()
-            self._retire_jobs()
-            if self._failover.is_retry_due(has_new_request=has_new_request):
-                self._move(self._failover.retry_gpu)
-            self._run(self._batcher.plan(self._prepared_jobs()))
-        except BaseException:  # Ctrl-C must not spoil other callers' requests.
-            for job in self._jobs:
-                job.recover()
+            if not self._run_replies():
+                self._run_all_kinds()
+        except BaseException:  # An interrupt must not spoil other callers' requests.
+            self._recover()
             raise
+        self._is_mid_step = False
+
+    def _recover(self) -> None:
+        for job in self._jobs:
+            job.recover()
+        self._is_mid_step = False
+
+    def _run_all_kinds(self) -> None:
+        has_new_request = bool(self._arrivals or self._interactive_arrivals or self._waiting)
+        self._admit_jobs()
+        self._retire_jobs()
+        if self._failover.is_retry_due(has_new_request=has_new_request):
+            self._move(self._failover.retry_gpu)
+        self._run(self._batcher.plan(self._prepared_jobs()))
         # Otherwise the next step does it, once those that waited for a prefix have their copies.
-        if all(job.done for job in self._arrivals):
+        if not self._waiting and all(job.done for job in self._arrivals):
             self._retire_jobs()
 
     def _run_replies(self) -> bool:
@@ -146,17 +163,21 @@ class Scheduler:
         It has its own short path because the weights sweep the CPU's caches at every step, after
         which each Python call costs microseconds.
         """
-        jobs = self._jobs
-        if self._arrivals or self._interactive_arrivals or not jobs or self._failover.has_fault:
+        if self._arrivals or self._interactive_arrivals or self._failover.has_fault:
             return False
-        rows = []
-        for job in jobs:
-            if (row := job.next_row()) is None:
+        jobs, rows = [], []
+        for job in self._jobs:
+            if (row := job.next_row()) is not None:
+                jobs.append(job)
+                rows.append(row)
+            elif job.wants_to_run or job.done:
                 return False
-            rows.append(row)
+        if self._waiting or not 0 < len(rows) <= admission.MOST_RUNNING_JOBS:
+            return False
         try:
             logits = self._decoder.decode(rows).logits
         except SurefootError as error:
+            reraise_interrupt()
             chunks = [Chunk(job, [row[1]], 1) for job, row in zip(jobs, rows, strict=True)]
             self._handle_failure(chunks, error)
             self._retire_jobs()
@@ -177,6 +198,7 @@ class Scheduler:
         try:
             move()
         except SurefootError as error:
+            reraise_interrupt()
             for job in self._jobs:
                 if job.wants_to_run:
                     job.error = error
@@ -191,6 +213,7 @@ class Scheduler:
         try:
             return action()
         except DeviceError as error:
+            reraise_interrupt()
             fault = error
         if failure := self._move(lambda: self._failover.leave_gpu(fault)):
             raise failure
@@ -213,6 +236,7 @@ class Scheduler:
         try:
             logits, hidden = self._decoder.decode(rows)
         except SurefootError as error:
+            reraise_interrupt()
             self._handle_failure(chunks, error)
             return
         self._batcher.learn(len(rows), time.perf_counter() - started)
@@ -224,6 +248,9 @@ class Scheduler:
                 job.take(chunk.tokens, rest[: chunk.output_count], chunk.guess_count)
             except BaseException as error:
                 job.fail(error)
+        if (notify := self.after_first_token) and len(logits):
+            self.after_first_token = None
+            notify()
 
     def _handle_failure(self, chunks: list[Chunk], error: SurefootError) -> None:
         if self._closed:
@@ -234,7 +261,7 @@ class Scheduler:
         if chunks[0].guess_count:  # The reply may never have needed what failed.
             chunks[0].job.stop_guessing()
             return
-        if isinstance(error, CacheFullError) and self._roster.make_room(keep=chunks[0].job):
+        if isinstance(error, CacheFullError) and self._roster.make_room():
             return
         if isinstance(error, NumericError) and len(chunks) > 1:
             for chunk in chunks:  # Find out whose it is.
@@ -244,28 +271,21 @@ class Scheduler:
             chunk.job.error = error
 
     def _admit_jobs(self) -> None:
-        """Looks only at as many as there is room for, however long the queue."""
         self._save_finished()  # Before a new job takes the default sequence from one.
         for job in self._interactive_arrivals.copy():
             if job.done or not (job.request.appends and self._roster.is_default_growing()):
-                self._admit(job, self._interactive_arrivals)
-        running = [job for job in self._jobs if job.wants_to_run] if self._arrivals else []
-        passed_over = 0
-        while passed_over < len(self._arrivals):
-            job = self._arrivals[passed_over]
-            if not job.done and len(running) + passed_over >= admission.MOST_RUNNING_JOBS:
-                return
-            if not job.done and job not in running and admission.must_wait(job, running):
-                passed_over += 1
-                continue
-            self._admit(job, self._arrivals)
-            running += [] if job.done else [job]
+                self._admit(job)
+                self._interactive_arrivals.remove(job)  # Last, so that no interrupt can lose it.
+        for job in (arrivals := self._arrivals.copy()):
+            self._waiting.add(job)
+        del self._arrivals[: len(arrivals)]
+        if self._waiting:
+            self._waiting.admit([job for job in self._jobs if job.wants_to_run], self._admit)
 
-    def _admit(self, job: Job, queue: list[Job]) -> None:
+    def _admit(self, job: Job) -> None:
         if not job.done and job not in self._jobs:
             self._start(job)
         job.leave_queue()
-        queue.remove(job)  # Last, so that an interrupt cannot lose the job.
 
     def _start(self, job: Job) -> None:
         if job.request.appends:
@@ -273,6 +293,7 @@ class Scheduler:
             try:
                 check_length(length, self.context.context_length)
             except InvalidArgumentError as error:
+                reraise_interrupt()
                 job.error = error
                 return
         sequence, recents = self._roster.sequence_for(job), self._roster.recents
@@ -281,6 +302,7 @@ class Scheduler:
                 self._with_failover(lambda: admission.take_head_start(job, sequence, recents))
         job.head_start = None
         job.attach(sequence)
+        job.group.prompt_rows += job.backlog
         self._jobs.append(job)
 
     def _retire_jobs(self) -> None:

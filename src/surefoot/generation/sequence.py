@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from surefoot.errors import CacheFullError, OutOfMemoryError
+from surefoot.interrupts import reraise_interrupt
 from surefoot.native.context import Context
 from surefoot.native.handles import Floats
 
@@ -203,6 +204,7 @@ class Sequence:
         try:
             return self._context.import_sequence(bytes(cache))
         except CacheFullError:
+            reraise_interrupt()
             if not self.cached:
                 return self._context.create_sequence()
         self.evict()
@@ -225,5 +227,6 @@ def _lazy_zeros(rows: int, columns: int) -> Floats:
         else:
             memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
     except OSError as error:
+        reraise_interrupt()
         raise OutOfMemoryError(f"There is no room for the logits of {rows} tokens") from error
     return np.ndarray((rows, columns), np.float32, memory)

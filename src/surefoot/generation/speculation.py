@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from surefoot.errors import InvalidArgumentError
+from surefoot.interrupts import reraise_interrupt
 from surefoot.text.tokenizer import Tokenizer
 
 # Given the tokens so far, and how many guesses are wanted.
@@ -36,6 +37,7 @@ class Speculation:
         try:
             return self._tokenizer.checked(guesses)[:count]
         except InvalidArgumentError as error:
+            reraise_interrupt()
             raise InvalidArgumentError(f"draft_model gave a bad result. {error}") from None
 
     def note_right_guess(self) -> None:

@@ -19,6 +19,7 @@ class Turns:
         self._make_lock()
         self._line: deque[int] = deque()  # Thread ids. The first has the turn.
         self._stranded = False  # The turn is that of a thread that a fork left behind.
+        self._last_action: Callable[[], None] | None = None
         _instances.add(self)
 
     @property
@@ -32,7 +33,17 @@ class Turns:
                 "here, or fork while it is idle"
             )
         if threading.get_ident() in self._line:
-            raise StateError("A model cannot be used from inside one of its own callbacks")
+            raise StateError(
+                "A model cannot be used from inside one of its own callbacks, or from a signal "
+                "handler that has interrupted it: note what is wanted, and do it afterwards"
+            )
+
+    def end_with(self, action: Callable[[], None], *, waits: bool) -> None:
+        """Runs it in a turn of its own: at once if this thread `waits` or need not, and otherwise
+        after the turn in progress. It may be run again after that."""
+        self._last_action = action
+        if waits or self.idle:
+            self.run(action)
 
     def run(self, action: Callable[[], T], *, unless: Callable[[], bool] = bool) -> T | None:
         """Runs `action` in this thread's turn, or gives None if `unless` comes true in the wait."""
@@ -52,6 +63,8 @@ class Turns:
             except BaseException:  # Ctrl-C just here must not block the line for good.
                 self._leave(me)
                 raise
+            if (last := self._last_action) and last is not action:
+                self.run(last)
 
     def _sleep(self, thread: int, until: Callable[[], bool]) -> None:
         # No Condition: Ctrl-C can land between its steps, and leave its lock in the wrong state.

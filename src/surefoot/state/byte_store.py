@@ -3,13 +3,15 @@
 import re
 import sqlite3
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import diskcache
 from diskcache import Timeout as Timeout
 from diskcache.core import DBNAME, MODE_BINARY, MODE_RAW
+
+from surefoot.interrupts import suppress
 
 # How diskcache names its files. Any other name in the index could lead out of the folder.
 _OWN_FILE = re.compile(r"[0-9a-f]{2}[/\\][0-9a-f]{2}[/\\][0-9a-f]+\.val")

@@ -1,14 +1,17 @@
 """Caches of states, in which a prompt finds the one that it shares most with."""
 
 import abc
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from surefoot.arguments import whole_number
-from surefoot.state.identity import IDENTITY_BYTES
-from surefoot.state.llama_state import LlamaState, identity_of, token_bytes
+from surefoot.interrupts import suppress
+from surefoot.state import aliases
+from surefoot.state.identity import IDENTITY_BYTES, ModelIdentity
+from surefoot.state.llama_state import LlamaState, identity_of, token_bytes, with_identity
 
 DEFAULT_CAPACITY = 2 << 30
 
@@ -38,41 +41,69 @@ class BaseLlamaCache(abc.ABC):
     @abc.abstractmethod
     def __setitem__(self, key: Sequence[int], value: LlamaState) -> None: ...
 
-    def _lookup(self, tokens: list[int], identity: bytes, known: int) -> LlamaState | None:
+    def _lookup(self, tokens: list[int], identity: ModelIdentity, known: int) -> LlamaState | None:
         """For the model with that identity, which has the first `known` tokens cached already."""
-        try:
-            return self[tokens]
-        except KeyError:
-            return None
+        with suppress(KeyError):
+            state = self[tokens]
+            if isinstance(state, LlamaState) and identity.fits(identity_of(state), may_wait=False):
+                return state
+        return None
+
+    def _meet(self, identity: ModelIdentity) -> None:  # noqa: B027
+        """Before each of that model's requests."""
+
+    def _keep(
+        self, tokens: list[int], identity: ModelIdentity, state_of: Callable[[bytes], LlamaState]
+    ) -> None:
+        self[tokens] = state_of(identity.digest())
 
 
 class KeyedCache(BaseLlamaCache):
     """Files each state under its model's identity and then its tokens, so models can share it."""
 
+    _outlives_process = False
+
     def __getitem__(self, key: Sequence[int]) -> LlamaState:
-        if (state := self._first_whole(self._matches(key, b""))) is None:
+        aliases.refile_now(self)
+        if (state := self._first_whole(self._matches(key))) is None:
             raise KeyError("No cached state starts as these tokens do")
         return state
 
     def __contains__(self, key: Sequence[int]) -> bool:
-        return bool(self._matches(key, b""))
+        return bool(self._matches(key))
 
     def __setitem__(self, key: Sequence[int], value: LlamaState) -> None:
         self._write(identity_of(value) + token_bytes(key), value)
 
-    def _lookup(self, tokens: list[int], identity: bytes, known: int) -> LlamaState | None:
+    def _lookup(self, tokens: list[int], identity: ModelIdentity, known: int) -> LlamaState | None:
+        fits = functools.cache(functools.partial(identity.fits, may_wait=False))
         return self._first_whole(
             (shared, name)
-            for shared, name in self._matches(tokens, identity)
+            for shared, name in self._matches(tokens)
             if (shared - known) * _MOST_LOADED_PER_TOKEN_SAVED >= len(name) // 4
+            and fits(name[:IDENTITY_BYTES])
         )
 
-    def _matches(self, tokens: Sequence[int], identity: bytes) -> list[tuple[int, bytes]]:
+    def _keep(
+        self, tokens: list[int], identity: ModelIdentity, state_of: Callable[[bytes], LlamaState]
+    ) -> None:
+        """No reply waits for a model's files to be hashed."""
+        digest = identity.digest_at_hand()
+        self[tokens] = state_of(digest or identity.alias)
+        if digest is None:
+            aliases.refile_later(self, identity.alias + token_bytes(tokens), identity)
+
+    def _refile(self, name: bytes, owner: bytes) -> None:
+        if not name.startswith(owner) and (state := self._read(name)):
+            self._delete(name)
+            self._write(owner + name[IDENTITY_BYTES:], with_identity(state, owner))
+
+    def _matches(self, tokens: Sequence[int]) -> list[tuple[int, bytes]]:
         """Each entry's common prefix and name. The best is first: most shared, then shortest."""
         wanted, matches = np.asarray(tokens, "<i4"), []
         for name in self._names():
             count = min(len(wanted), (len(name) - IDENTITY_BYTES) // 4)
-            if name.startswith(identity) and count > 0:
+            if count > 0:
                 differs = np.frombuffer(name, "<i4", count, IDENTITY_BYTES) != wanted[:count]
                 matches.append((int(differs.argmax()) if differs.any() else count, name))
         matches.sort(key=lambda match: (-match[0], len(match[1])))
@@ -91,6 +122,9 @@ class KeyedCache(BaseLlamaCache):
     @abc.abstractmethod
     def _write(self, name: bytes, state: LlamaState) -> None: ...
 
+    @abc.abstractmethod
+    def _delete(self, name: bytes) -> None: ...
+
 
 class LlamaRAMCache(KeyedCache):
     """Drops the least recently used states once it is over its capacity."""
@@ -99,6 +133,10 @@ class LlamaRAMCache(KeyedCache):
         super().__init__(capacity_bytes)
         # Oldest use first. Each operation on it is atomic, so no lock can be lost in a fork.
         self._states: dict[bytes, LlamaState] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        aliases.refile_now(self)
+        return vars(self)
 
     @property
     def cache_size(self) -> int:
@@ -123,6 +161,9 @@ class LlamaRAMCache(KeyedCache):
                 break
             with suppress(KeyError):
                 excess -= _size(self._states.pop(oldest))
+
+    def _delete(self, name: bytes) -> None:
+        self._states.pop(name, None)
 
 
 def _size(state: LlamaState) -> int:

@@ -5,13 +5,14 @@ import os
 import shutil
 import sqlite3
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from surefoot.arguments import path_or_name
 from surefoot.errors import SavedStateError, StorageError
+from surefoot.interrupts import reraise_interrupt, suppress
 from surefoot.state.caches import DEFAULT_CAPACITY, KeyedCache
+from surefoot.state.identity import ModelIdentity
 from surefoot.state.llama_state import LlamaState, entry_of, state_in
 
 T = TypeVar("T")
@@ -24,6 +25,8 @@ _ABANDONED_SECONDS = 3600
 
 class LlamaDiskCache(KeyedCache):
     """Threads, processes and models can share a folder. A foreign or damaged entry is a miss."""
+
+    _outlives_process = True
 
     def __init__(
         self,
@@ -42,6 +45,9 @@ class LlamaDiskCache(KeyedCache):
     def cache_size(self) -> int:
         return int(self._using(lambda store: store.volume()))
 
+    def _meet(self, identity: ModelIdentity) -> None:
+        identity.remember_in(self._folder / "digests")
+
     def _names(self) -> list[bytes]:
         return [name for name in self._using(list) if isinstance(name, bytes)]
 
@@ -49,8 +55,12 @@ class LlamaDiskCache(KeyedCache):
         try:
             return state_in(self._using(lambda store: store.get(name)))
         except SavedStateError:
-            self._using(lambda store: store.delete(name))
+            reraise_interrupt()
+            self._delete(name)
             return None
+
+    def _delete(self, name: bytes) -> None:
+        self._using(lambda store: store.delete(name))
 
     def _write(self, name: bytes, state: LlamaState) -> None:
         from surefoot.state.byte_store import remove_strays
@@ -86,11 +96,13 @@ class LlamaDiskCache(KeyedCache):
             try:
                 return attempt()
             except sqlite3.DatabaseError as error:
+                reraise_interrupt()
                 if isinstance(error, sqlite3.OperationalError):  # Locked, full or read-only.
                     raise
             self._discard()
             return attempt()
         except (OSError, sqlite3.Error, Timeout) as error:
+            reraise_interrupt()
             cause = getattr(error, "strerror", None) or str(error) or "it stays locked"
             raise StorageError(
                 f"Cannot use the cache in {self._folder}: {cause}; free some space, or choose "

@@ -1,24 +1,27 @@
 """Tells models apart, so that one is never given another's cache."""
 
+import _thread
 import hashlib
 import json
-import os
 import secrets
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from surefoot.interrupts import suppress
 from surefoot.native.context import ContextSettings
 from surefoot.native.model_file import ModelFile, Override
+from surefoot.state.digests import HeldFile
 
 IDENTITY_BYTES = 32
 
-# The start holds the metadata and the list of tensors. Of the rest, an even sample is enough to
-# tell a fine-tune from its base, and keeps the cost to a fraction of a second for any file.
+# How an identity starts. One with neither is from version 0.1, which sampled large files.
+_WHOLE = b"whole:"
+_ALIAS = b"alias:"
+
 _HEAD_BYTES = 16 * 2**20
 _SAMPLE_BYTES = 4096
 _MOST_SAMPLES = 2**16
-_SKETCH_SAMPLES = 2**10
 
 _SETTINGS_THAT_CHANGE_THE_CACHE = (
     "key_format", "value_format", "rope_scaling", "yarn_ext_factor", "yarn_attn_factor",
@@ -56,8 +59,8 @@ def _has_short_rope(settings: ContextSettings, file: ModelFile) -> bool:
 
 
 class ModelIdentity:
-    """A digest of the files' contents, wherever they lie, and of the settings that change what
-    they cache. Saved states hold it, so it must never be computed differently."""
+    """A digest of the files' whole contents, wherever they lie, and of the settings that change
+    what they cache. Saved states hold it, so it must never be computed differently."""
 
     def __init__(
         self,
@@ -68,56 +71,77 @@ class ModelIdentity:
         adapter: tuple[Path, float] | None = None,
     ) -> None:
         """`rope` is the base and the scale, and `adapter` a file and its scale."""
-        prefix = struct.pack("<ff", *rope)
-        samples = max(_MOST_SAMPLES // len(parts), 1)
-        self._files = [_File(part, prefix, samples) for part in parts]
+        self._files = [HeldFile(part) for part in parts]
+        self._settings = [struct.pack("<ff", *rope)] * len(parts)
+        self._most_samples = [max(_MOST_SAMPLES // len(parts), 1) for _ in parts]
         if adapter:
-            self._files.append(_File(adapter[0], struct.pack("<f", adapter[1]), _MOST_SAMPLES))
+            self._files.append(HeldFile(adapter[0]))
+            self._settings.append(struct.pack("<f", adapter[1]))
+            self._most_samples.append(_MOST_SAMPLES)
         self._changes = json.dumps(changes, sort_keys=True).encode() if changes else b""
         self._digest: bytes | None = None
+        # It fits only this loaded model.
+        self.alias = _ALIAS + secrets.token_bytes(IDENTITY_BYTES - len(_ALIAS))
 
     def digest(self) -> bytes:
-        if self._digest is None:
-            joined = (
-                b"".join(file.digest(file.most_samples) for file in self._files) + self._changes
-            )
-            is_plain = len(joined) == IDENTITY_BYTES
-            self._digest = joined if is_plain else hashlib.sha256(joined).digest()
-        return self._digest
+        """May read all of the files. It is the alias if they were overwritten before that."""
+        return self._digest_of(HeldFile.sha256) or self.alias
+
+    def digest_at_hand(self) -> bytes | None:
+        """For the way to a first token."""
+        return self._digest_of(HeldFile.sha256_at_hand)
+
+    def fits(self, owner: bytes, *, may_wait: bool = True) -> bool:
+        """Whether a state with that identity is known to be this model's."""
+        if owner.startswith(_WHOLE):
+            return owner == (self.digest() if may_wait else self.digest_at_hand())
+        return owner == (self.alias if is_alias(owner) else self._sampled_digest())
 
     def sketch(self) -> bytes:
-        """Of the files alone, from so few samples that any load can afford it. Never stored."""
-        digests = (file.digest(_SKETCH_SAMPLES) for file in self._files)
-        return hashlib.sha256(b"".join(digests)).digest()
+        """Of the files alone, and so quick that any load can afford it. Never stored."""
+        return hashlib.sha256(b"".join(file.sketch() for file in self._files)).digest()
 
+    def remember_in(self, folder: Path) -> None:
+        for file in self._files:
+            file.remember_in(folder)
 
-class _File:
-    def __init__(self, path: Path, prefix: bytes, most_samples: int) -> None:
-        self._path = path.absolute()
-        self._stamp = _stamp(path.stat())
-        self._prefix = prefix
-        self.most_samples = most_samples
-
-    def digest(self, most_samples: int) -> bytes:
-        # Once a file has changed, nothing outside this process can be known to match.
-        return self._read_digest(most_samples) or secrets.token_bytes(IDENTITY_BYTES)
-
-    def _read_digest(self, most_samples: int) -> bytes | None:
-        try:
-            with self._path.open("rb") as file:
-                if _stamp(status := os.fstat(file.fileno())) != self._stamp:
+    def _digest_of(self, digest_of: Callable[[HeldFile], bytes | None]) -> bytes | None:
+        if self._digest is None:
+            whole = hashlib.sha256()
+            for file, settings in zip(self._files, self._settings, strict=True):
+                if (digest := digest_of(file)) is None:
                     return None
-                size = status.st_size
-                digest = hashlib.sha256(self._prefix + struct.pack("<Q", size))
-                digest.update(file.read(_HEAD_BYTES))
-                stride = -(-size // (most_samples * _SAMPLE_BYTES)) * _SAMPLE_BYTES
-                for offset in range(_HEAD_BYTES, size, stride):
-                    file.seek(offset)
-                    digest.update(file.read(_SAMPLE_BYTES))
-                return digest.digest()
-        except OSError:
-            return None
+                whole.update(digest + settings)
+            whole.update(self._changes)
+            self._digest = (_WHOLE + whole.digest())[:IDENTITY_BYTES]
+        return self._digest
+
+    def _sampled_digest(self) -> bytes | None:
+        joined = b""
+        for digest in map(_sampled, self._files, self._settings, self._most_samples):
+            if digest is None:
+                return None
+            joined += digest
+        joined += self._changes
+        return joined if len(joined) == IDENTITY_BYTES else hashlib.sha256(joined).digest()
 
 
-def _stamp(status: os.stat_result) -> tuple[int, int, int]:
-    return status.st_size, status.st_mtime_ns, status.st_ino
+def is_alias(owner: bytes) -> bool:
+    return owner.startswith(_ALIAS)
+
+
+def in_background(work: Callable[[], object]) -> None:
+    """Of work that whoever needs its result will otherwise do."""
+    with suppress(RuntimeError):  # The system has no more threads, or Python is exiting.
+        _thread.start_new_thread(work, ())  # Ctrl-C can leave `Thread.start`'s locks held.
+
+
+def _sampled(file: HeldFile, settings: bytes, most_samples: int) -> bytes | None:
+    def pieces() -> Iterator[bytes]:
+        yield settings + struct.pack("<Q", file.size)
+        yield from file.read(0, _HEAD_BYTES)
+        stride = -(-file.size // (most_samples * _SAMPLE_BYTES)) * _SAMPLE_BYTES
+        for offset in range(_HEAD_BYTES, file.size, stride):
+            yield from file.read(offset, offset + _SAMPLE_BYTES)
+
+    return file.digest(b"%d samples after %b" % (most_samples, settings), pieces)

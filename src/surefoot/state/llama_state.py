@@ -7,16 +7,17 @@ engine's export of their cache. A cache entry is one tagged "SFCE", of: `llama_s
 
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from surefoot.errors import SavedStateError
 from surefoot.generation.request import TokenArray
 from surefoot.generation.sequence import SavedSequence, common_prefix
+from surefoot.interrupts import reraise_interrupt
 from surefoot.native.handles import Floats
 from surefoot.state import container
-from surefoot.state.identity import IDENTITY_BYTES
+from surefoot.state.identity import IDENTITY_BYTES, ModelIdentity, is_alias
 from surefoot.text.tokenizer import Tokenizer
 
 _STATE_TAG = b"SFST"
@@ -54,12 +55,22 @@ def identity_of(state: LlamaState) -> bytes:
     return claimed or bytes(IDENTITY_BYTES)
 
 
-def sequence_of(state: LlamaState, identity: bytes, tokenizer: Tokenizer) -> SavedSequence:
+def with_identity(state: LlamaState, identity: bytes) -> LlamaState:
+    _, *rest = container.unpack(_STATE_TAG, state.llama_state, 3)
+    return replace(state, llama_state=container.pack(_STATE_TAG, identity, *rest))
+
+
+def sequence_of(state: LlamaState, identity: ModelIdentity, tokenizer: Tokenizer) -> SavedSequence:
     """Callers may have changed the state's tokens, so its cache counts only while they agree."""
     if not isinstance(state, LlamaState):
         raise SavedStateError(f"A state must come from save_state(), not be a {type(state)}")
     owner, own_tokens, cache = container.unpack(_STATE_TAG, state.llama_state, 3)
-    if owner != identity:
+    if not (owner == identity if isinstance(identity, bytes) else identity.fits(bytes(owner))):
+        if is_alias(bytes(owner)):
+            raise SavedStateError(
+                "The state may be from another model file: its own had been written to since it "
+                "was loaded. Evaluate its tokens again"
+            )
         raise SavedStateError(
             "The state was saved from another model file, or with other RoPE settings, adapter, "
             "cache types or kv_overrides"
@@ -89,6 +100,7 @@ def state_in(entry: object) -> LlamaState:
         rows, columns, seed = _ENTRY_NUMBERS.unpack(numbers)
         logits = _array(scores, "<f4").reshape(rows, columns).astype(np.float32)
     except (struct.error, OverflowError, ValueError):
+        reraise_interrupt()
         raise SavedStateError("The state is damaged: evaluate its tokens again") from None
     ids = _array(tokens, "<i4").astype(np.intc)
     return LlamaState(ids, logits, len(ids), bytes(data), len(data), seed)

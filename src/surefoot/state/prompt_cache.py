@@ -6,6 +6,7 @@ from surefoot.errors import CacheWarning, InvalidArgumentError
 from surefoot.generation.job import Job
 from surefoot.generation.scheduler import Scheduler
 from surefoot.generation.sequence import common_prefix
+from surefoot.interrupts import reraise_interrupt
 from surefoot.state.caches import BaseLlamaCache
 from surefoot.state.identity import ModelIdentity
 from surefoot.state.llama_state import sequence_of, state_of
@@ -24,14 +25,16 @@ class PromptCache:
     def prepare(self, job: Job) -> None:
         """Before it is submitted."""
         job.wants_saving = True
-        prompt, identity = job.request.prompt, self.identity.digest()
+        prompt, identity = job.request.prompt, self.identity
+        self.cache._meet(identity)
         known = self._prefix_to_beat(prompt)
         try:
             if known < job.reusable and (state := self.cache._lookup(prompt, identity, known)):
                 job.head_start = sequence_of(state, identity, self.tokenizer)
         except InvalidArgumentError:
-            pass  # It is another model's, or damaged.
+            reraise_interrupt()  # Otherwise it is damaged.
         except OSError as error:
+            reraise_interrupt()
             warn(f"The prompt cache cannot be read, so it is skipped: {error}", CacheWarning)
 
     def _prefix_to_beat(self, prompt: list[int]) -> int:
@@ -46,6 +49,9 @@ class PromptCache:
         if (saved := self.scheduler.take_saved(job)) is None:
             return
         try:
-            self.cache[job.request.tokens()] = state_of(saved, self.identity.digest(), self.seed)
+            self.cache._keep(
+                job.request.tokens(), self.identity, lambda owner: state_of(saved, owner, self.seed)
+            )
         except OSError as error:
+            reraise_interrupt()
             warn(f"The reply's state is not cached: {error}", CacheWarning)
