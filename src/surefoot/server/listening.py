@@ -15,34 +15,56 @@ from surefoot.server.app import application
 from surefoot.server.log import logger
 from surefoot.server.service import Service
 from surefoot.server.settings import ServerSettings
+from surefoot.server.web.connections import Connection, Connections
 
-_SIGNAL_POLL_SECONDS = 0.1
+_LAST_SECONDS = 5
 
 
 class _Server(uvicorn.Server):
+    """Accepts its connections for itself."""
+
+    def __init__(self, config: uvicorn.Config, settings: ServerSettings) -> None:
+        super().__init__(config)
+        self._drain_timeout = settings.drain_timeout
+        self._connections = Connections(
+            settings, _tls_context(settings), lambda: Connection(config, self.server_state, {})
+        )
+
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """The first signal drains, and the second stops at once. Either way the status is 0."""
         self.force_exit, self.should_exit = self.should_exit, True
 
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup([])
+        self._watching = asyncio.create_task(self._connections.watch())
+        self._accepting = [
+            asyncio.create_task(self._connections.accept_from(each)) for each in sockets or ()
+        ]
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        for task in self._accepting:
+            task.cancel()
+        await asyncio.wait(self._accepting)
         logger.info("Draining the requests in flight. A second signal drops them")
-        dropping = asyncio.create_task(self._drop_connections_if_forced())
+        self._connections.hurry()
+        deadline = asyncio.get_running_loop().call_later(self._drain_timeout, self._stop_draining)
         try:
             await super().shutdown(sockets)
         finally:
-            dropping.cancel()
+            deadline.cancel()
+            self._watching.cancel()
+            self._connections.drop_all()
+        if tasks := self.server_state.tasks:  # Each ends as it does when its client leaves.
+            await asyncio.wait(tasks, timeout=_LAST_SECONDS)
 
-    async def _drop_connections_if_forced(self) -> None:
-        """From Python 3.12, even a forced exit waits for them."""
-        while not self.force_exit:
-            await asyncio.sleep(_SIGNAL_POLL_SECONDS)
-        for connection in list(self.server_state.connections):
-            connection.transport.abort()
+    def _stop_draining(self) -> None:
+        logger.warning("Dropping the requests that have outlasted drain_timeout")
+        self.force_exit = True
 
 
 @contextmanager
 def listening_sockets(settings: ServerSettings) -> Iterator[list[socket.socket]]:
-    _check_certificate(settings)
+    _tls_context(settings)  # A bad certificate shows before any download.
     with ExitStack() as stack:
         yield _listen(settings, stack)
 
@@ -55,13 +77,11 @@ async def _serve(service: Service, sockets: list[socket.socket]) -> None:
     settings = service.settings
     config = uvicorn.Config(
         application(service, is_embedded=False),
-        http="h11",  # The same whatever else is installed.
+        http=Connection,
         lifespan="off",  # It would turn a model's failure to load into a traceback.
         log_config=None,
         proxy_headers=bool(settings.trusted_proxies),
         forwarded_allow_ips=settings.trusted_proxies,
-        ssl_keyfile=settings.ssl_keyfile,
-        ssl_certfile=settings.ssl_certfile,
         server_header=False,
         ws="none",
     )
@@ -72,7 +92,7 @@ async def _serve(service: Service, sockets: list[socket.socket]) -> None:
         if not settings.api_key and not ipaddress.ip_address(host).is_loopback:
             logger.warning("Anyone who can reach this machine can use the server: set --api_key")
         logger.info("Listening on %s://%s:%d", scheme, f"[{host}]" if ":" in host else host, port)
-        await _Server(config).serve(sockets)
+        await _Server(config, settings).serve(sockets)
     finally:
         await service.pool.close()
 
@@ -91,7 +111,6 @@ def _listen(settings: ServerSettings, stack: ExitStack) -> list[socket.socket]:
                     raise
                 continue  # IPv6 is often switched off.
             stack.enter_context(sockets[-1])
-            sockets[-1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             port = sockets[0].getsockname()[1]
     except (OSError, UnicodeError) as error:
         cause = str(getattr(error, "strerror", error)).partition(" (")[0]
@@ -102,11 +121,11 @@ def _listen(settings: ServerSettings, stack: ExitStack) -> list[socket.socket]:
     return sockets
 
 
-def _check_certificate(settings: ServerSettings) -> None:
+def _tls_context(settings: ServerSettings) -> ssl.SSLContext | None:
     if settings.ssl_certfile is None:
         if settings.ssl_keyfile is not None:
             raise InvalidArgumentError("ssl_keyfile needs ssl_certfile")
-        return
+        return None
     try:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(settings.ssl_certfile, settings.ssl_keyfile)
@@ -114,3 +133,4 @@ def _check_certificate(settings: ServerSettings) -> None:
         raise InvalidArgumentError(
             f"Cannot use the certificate {settings.ssl_certfile} and its key: {error}"
         ) from None
+    return context

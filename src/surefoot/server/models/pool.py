@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,8 @@ from surefoot.server.worker.messages import Load, NoRoom, Status
 _DEFAULT_KEEP_ALIVE = 300
 # A load says nothing until it ends, so it is given this many times a worker's usual time.
 _LOAD_PATIENCE = 5
+# A stream that has been stalled for less than this is never dropped to make room.
+_GRACE_SECONDS = 2
 
 
 @dataclass
@@ -33,7 +35,9 @@ class Resident:
     supervisor: Supervisor
     seeds: Seeds
     keep_alive: float = math.inf
-    task_count: int = 0  # Running, or waiting for room or for the model.
+    runs: set[Run] = field(default_factory=set)
+    task_count: int = 0  # Running, or waiting for room, for the model or for their client.
+    is_outdated: bool = False  # Its name now means other files or settings.
     idle_since: float = 0
     expiry: asyncio.TimerHandle | None = None
 
@@ -45,7 +49,7 @@ class Resident:
 class Pool:
     def __init__(self, settings: ServerSettings) -> None:
         self.metrics = Metrics()
-        self.residents: dict[tuple[str, Path], Resident] = {}
+        self.residents: dict[tuple[str, Path, str], Resident] = {}
         self._settings = settings
         self._loading = asyncio.Lock()  # Two loads at once would count on the same free memory.
 
@@ -54,20 +58,21 @@ class Pool:
         self, entry: Entry, tasks: Sequence[Task], keep_alive: float | None = None
     ) -> AsyncIterator[Run]:
         """Loads the model if need be. Leaving the block ends whichever tasks have not."""
-        resident, weight = self._resident(entry), max(len(tasks), 1)
-        self._check_room(resident, weight)
-        run = Run([_with_seed(task, resident.seeds) for task in tasks])
-        self._hold(resident, weight, keep_alive)
+        resident = self._resident(entry)
+        in_the_way = self._check_room(resident, max(len(tasks), 1))
+        run = Run([_with_seed(task, resident.seeds) for task in tasks], resident.supervisor.pace)
+        self._hold(resident, run, keep_alive)
         try:
+            for stalled in in_the_way:
+                logger.warning("%s: dropped a stream that was not being read", entry.name)
+                stalled.drop_reader()
+                self._release(resident, stalled)
             await resident.supervisor.load()
             run.loaded_at = time.monotonic()
-            for ticket in run.tickets:
-                resident.supervisor.start(ticket)
+            resident.supervisor.start(run)
             yield run
         finally:
-            for ticket in run.tickets:
-                resident.supervisor.cancel(ticket)
-            self._release(resident, weight)
+            self._release(resident, run)
 
     async def answer(self, entry: Entry, task: Task, keep_alive: float | None = None) -> Any:
         async with self.running(entry, [task], keep_alive) as run:
@@ -88,39 +93,74 @@ class Pool:
         await asyncio.gather(*(each.supervisor.unload() for each in self.residents.values()))
 
     def _resident(self, entry: Entry) -> Resident:
-        if (key := (entry.name, entry.path)) not in self.residents:
+        """A worker knows only the path and the settings, so other changes need no new one."""
+        if (key := (entry.name, entry.path, repr(entry.settings))) not in self.residents:
             supervisor = Supervisor(entry, self._load, self._settings, self.metrics)
             self.residents[key] = Resident(supervisor, Seeds(entry.settings.seed))
-        return self.residents[key]
+        resident = self.residents[key]
+        resident.supervisor.entry, resident.is_outdated = entry, False
+        for other in list(self.residents.values()):
+            if other is not resident and other.supervisor.entry.name == entry.name:
+                other.is_outdated = True
+                if not other.task_count:
+                    self._retire(other)
+        return resident
 
-    def _check_room(self, resident: Resident, weight: int) -> None:
+    def _retire(self, resident: Resident) -> None:
+        def forget(_: object) -> None:
+            if resident.is_outdated and not resident.task_count:
+                self.residents = {k: r for k, r in self.residents.items() if r is not resident}
+
+        asyncio.ensure_future(resident.supervisor.unload()).add_done_callback(forget)
+
+    def _check_room(self, resident: Resident, weight: int) -> list[Run]:
+        """Stalled streams take no place in the queue, but as many again is all that may be kept.
+        Gives those that must go."""
         limit = self._settings.max_queue
         if weight > limit:
             raise RefusalError(400, f"The request asks for {weight} replies; max_queue is {limit}")
-        if resident.task_count + weight > limit:
+        if (total := resident.task_count + weight) <= limit:
+            return []
+        stalled = {run: run.stalled_since for run in resident.runs if run.stalled_since is not None}
+        queued, in_the_way = total - sum(map(_weight, stalled)), []
+        for run in sorted(stalled, key=stalled.__getitem__):
+            if total > 2 * limit and time.monotonic() - stalled[run] > _GRACE_SECONDS:
+                in_the_way.append(run)
+                total -= _weight(run)
+        if queued > limit or total > 2 * limit:
             message = (
                 f"{resident.supervisor.entry.name} has {resident.task_count} requests in hand, and "
                 f"max_queue is {limit}: try again shortly"
             )
             raise RefusalError(429, message, code="queue_full")
+        return in_the_way
 
-    def _hold(self, resident: Resident, weight: int, keep_alive: float | None) -> None:
+    def _hold(self, resident: Resident, run: Run, keep_alive: float | None) -> None:
         """A request's `keep_alive` lasts until another gives one, or the model is unloaded."""
         if resident.supervisor.state == "unloaded":
             usual = resident.supervisor.entry.settings.keep_alive
             resident.keep_alive = _DEFAULT_KEEP_ALIVE if usual is None else usual
         if keep_alive is not None:
             resident.keep_alive = keep_alive
-        resident.task_count += weight
+        resident.runs.add(run)
+        resident.task_count += _weight(run)
         if resident.expiry:
             resident.expiry.cancel()
 
-    def _release(self, resident: Resident, weight: int) -> None:
-        resident.task_count -= weight
+    def _release(self, resident: Resident, run: Run) -> None:
+        if run not in resident.runs:
+            return
+        resident.runs.remove(run)
+        resident.supervisor.cancel(run)
+        resident.task_count -= _weight(run)
         resident.idle_since = time.monotonic()
-        if resident.task_count == 0 and resident.keep_alive == 0:
+        if resident.task_count:
+            return
+        if resident.is_outdated:
+            self._retire(resident)
+        elif resident.keep_alive == 0:
             resident.supervisor.unload()
-        elif resident.task_count == 0 and resident.keep_alive < math.inf:
+        elif resident.keep_alive < math.inf:
             loop = asyncio.get_running_loop()
             resident.expiry = loop.call_later(resident.keep_alive, resident.supervisor.unload)
 
@@ -146,6 +186,10 @@ class Pool:
     def _idlest(self) -> Supervisor | None:
         idle = [r for r in self.residents.values() if r.supervisor.worker and not r.task_count]
         return min(idle, key=lambda each: each.idle_since).supervisor if idle else None
+
+
+def _weight(run: Run) -> int:
+    return max(len(run.tickets), 1)
 
 
 def _with_seed(task: Task, seeds: Seeds) -> Task:

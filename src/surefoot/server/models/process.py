@@ -26,10 +26,10 @@ class WorkerProcess:
         assert process.stdout
         self.pid = process.pid
         self.patience: float | None = None  # How many seconds it may be silent for, if it is busy.
+        self.silence = 0.0  # For how many it has been.
         self._process = process
         self._input, self._output = process.stdin, process.stdout
         self._is_greeted = False
-        self._silence = 0.0
         self._cause = ""
 
     @classmethod
@@ -68,7 +68,7 @@ class WorkerProcess:
         except (asyncio.IncompleteReadError, OSError):
             await self._wait()
             raise WorkerLostError(f"The worker {self._cause or self._fate()}") from None
-        self._silence = 0
+        self.silence = 0
         return pickle.loads(data)
 
     def kill(self, cause: str) -> None:
@@ -84,9 +84,9 @@ class WorkerProcess:
 
     async def _watch(self) -> None:
         """Counts its own turns and not the clock, which also runs while the server is stopped."""
-        while self.patience is None or self._silence <= self.patience:
+        while self.patience is None or self.silence <= self.patience:
             await asyncio.sleep(_WATCH_SECONDS)
-            self._silence = 0 if self.patience is None else self._silence + _WATCH_SECONDS
+            self.silence = 0 if self.patience is None else self.silence + _WATCH_SECONDS
         self.kill(f"hung for {self.patience:g} seconds")
 
     def _fate(self) -> str:

@@ -12,14 +12,16 @@ from surefoot.server.metrics import Metrics
 from surefoot.server.models.entry import Entry
 from surefoot.server.models.process import WorkerLostError, WorkerProcess
 from surefoot.server.models.recovery import GPU_FAILURES, Recovery
-from surefoot.server.models.run import Ticket
+from surefoot.server.models.run import Run, Ticket
 from surefoot.server.refusals import RefusalError
 from surefoot.server.settings import ServerSettings
 from surefoot.server.tasks import Measured, Progress
-from surefoot.server.worker.messages import Cancel, Report, Start, Status
+from surefoot.server.worker.messages import Begin, Cancel, Pause, Report, Start, Status
 
 # A task, or a load, that sees this many workers lost may well be what kills them.
 _MOST_STRIKES = GPU_FAILURES + 2
+# A step, or a wait for a prompt and a grammar, that takes longer than this is a problem.
+_LONG_SECONDS = 10
 
 State = Literal["unloaded", "loading", "ready", "restarting"]
 # Loads the model into a new worker, with these changes to its settings.
@@ -56,7 +58,7 @@ class Supervisor:
             return None
         if self.recovery.why_on_cpu:
             return f"It runs on the CPU, because {self.recovery.why_on_cpu}"
-        return (self.status and self.status.notice) or None
+        return self._delay() or (self.status and self.status.notice) or None
 
     async def load(self) -> None:
         """Returns at once if it is loaded, and even if its worker is just being replaced."""
@@ -79,18 +81,32 @@ class Supervisor:
             self._end(RefusalError(503, f"{self.entry.name} was unloaded"))
         return asyncio.gather(*filter(None, [self._life]), return_exceptions=True)
 
-    def start(self, ticket: Ticket) -> None:
+    def start(self, run: Run) -> None:
         if self._loaded is None:
-            ticket.run.fail(RefusalError(503, self.load_failure or "The model was unloaded"))
+            run.fail(RefusalError(503, self.load_failure or "The model was unloaded"))
             return
-        self._tickets[ticket.id] = ticket
-        if self.worker:
-            self.worker.patience = self._timeout
-            self.worker.send(Start(ticket.id, ticket.task, ticket.progress))
+        self._tickets |= {ticket.id: ticket for ticket in run.tickets}
+        self._send(run)
 
-    def cancel(self, ticket: Ticket) -> None:
-        if self._tickets.pop(ticket.id, None) and self.worker:
-            self.worker.send(Cancel(ticket.id))
+    def pace(self, run: Run) -> None:
+        if self.worker:
+            self.worker.send(Pause(run.id, run.is_paused))
+
+    def cancel(self, run: Run) -> None:
+        unfinished = [self._tickets.pop(ticket.id, None) for ticket in run.tickets]
+        if any(unfinished) and self.worker:
+            self.worker.send(Cancel(run.id))
+
+    def _send(self, run: Run) -> None:
+        starts = [Start(t.id, t.task, t.progress) for t in run.tickets if t.id in self._tickets]
+        if starts and self.worker:
+            self.worker.patience = self._timeout
+            self.worker.send(Begin.of(run.id, starts))
+            if run.is_paused:
+                self.pace(run)
+
+    def _runs(self) -> list[Run]:
+        return list(dict.fromkeys(ticket.run for ticket in self._tickets.values()))
 
     async def _live(
         self, loaded: "asyncio.Future[Exception | None]", after: "asyncio.Task[None] | None"
@@ -145,9 +161,9 @@ class Supervisor:
         if status.files != self._files:
             self._files = status.files
             self._forget_progress()
-        for ticket in list(self._tickets.values()):
-            self._metrics.resumed.labels(name).inc(ticket.is_accepted)
-            self.start(ticket)
+        self._metrics.resumed.labels(name).inc(sum(t.is_accepted for t in self._tickets.values()))
+        for run in self._runs():
+            self._send(run)
 
     async def _relay(self, worker: WorkerProcess) -> None:
         while True:
@@ -163,6 +179,34 @@ class Supervisor:
                     self._take(ticket, report)
             self.status = update.status or self.status
             worker.patience = self._timeout if self._tickets else None
+            if update.status and self._fail_overdue(update.status):
+                cause = f"A request's preparation outlasted {self._timeout:g} seconds"
+                self._note_loss(cause, on_gpu=False)
+                return
+
+    def _delay(self) -> str | None:
+        if not (self.worker and self.status):
+            return None
+        # A low time-out says that the operator expects answers sooner.
+        limit = min(_LONG_SECONDS, self._timeout / 2)
+        if self.worker.silence > limit:
+            return f"Its worker has not answered for {self.worker.silence:.0f} seconds"
+        if (longest := max((each.seconds for each in self.status.delays), default=0)) > limit:
+            return f"A request has waited {longest:.0f} seconds for its prompt or grammar"
+        return None
+
+    def _fail_overdue(self, status: Status) -> bool:
+        """Gives whether any preparation is. Only the end of its process can stop native code."""
+        overdue = {d.id for d in status.delays if d.is_running and d.seconds > self._timeout}
+        for run in self._runs() if overdue else ():
+            if run.id in overdue:
+                self.cancel(run)
+                message = (
+                    f"The request's prompt and grammar were not ready after {self._timeout:g} "
+                    "seconds: simplify them, or raise worker_timeout"
+                )
+                run.fail(RefusalError(400, message))
+        return bool(overdue)
 
     def _take(self, ticket: Ticket, report: Report) -> None:
         if report.is_last:

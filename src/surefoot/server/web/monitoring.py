@@ -28,7 +28,8 @@ async def health(service: CurrentService) -> Response:
 @router.get("/metrics")
 async def metrics(service: CurrentService) -> Response:
     counts = service.pool.metrics
-    for resident in sorted(service.pool.residents.values(), key=lambda each: each.idle_since):
+    residents = service.pool.residents.values()
+    for resident in sorted(residents, key=lambda each: not each.is_outdated):  # The last stays.
         supervisor = resident.supervisor
         name, status = supervisor.entry.name, supervisor.status
         counts.tasks.labels(name).set(max(resident.task_count, status.task_count if status else 0))

@@ -1,23 +1,32 @@
 """A task while a worker runs it."""
 
 import abc
-from collections import deque
+import itertools
 from collections.abc import Callable, Iterable
 
 from surefoot.calls import JobCall
 from surefoot.generation.admission import MOST_RUNNING_JOBS
-from surefoot.generation.job import Job
+from surefoot.generation.job import Group, Job
 from surefoot.generation.scheduler import Scheduler
 from surefoot.responses import Response
 from surefoot.server.tasks import Progress
-from surefoot.server.worker.messages import Report
+from surefoot.server.worker.messages import Report, forget_scores
 
-# One request with thousands of inputs leaves room in the batch for others.
-_JOBS_AT_ONCE = MOST_RUNNING_JOBS // 2
+# A chunk takes as much memory as this many entries of logprobs.
+_CHUNK_WEIGHT = 3
+
+
+class Client(Group):
+    """What the tasks of one request have in common."""
+
+    is_paused = False
+    is_abandoned = False
 
 
 class Activity(abc.ABC):
     """It has news at once. Its first report submits its jobs, and says that it was accepted."""
+
+    client: Client  # Set before its first report.
 
     @abc.abstractmethod
     def has_news(self) -> bool: ...
@@ -28,6 +37,9 @@ class Activity(abc.ABC):
 
     @abc.abstractmethod
     def abandon(self) -> None: ...
+
+    def follow_client(self) -> None:  # noqa: B027 (only a stream is ever paused)
+        """Pauses or goes on, as its client now says."""
 
     def afterwards(self) -> Callable[[], None] | None:
         """Slow work that no client waits for."""
@@ -42,7 +54,7 @@ class Computing(Activity):
     ) -> None:
         self._id = id
         self._scheduler = scheduler
-        self._waiting = deque(jobs)
+        self._waiting = iter(jobs)  # Each may be made only when it is asked for.
         self._running: list[Job] = []
         self._result = result
 
@@ -54,9 +66,10 @@ class Computing(Activity):
             if job.error is not None:
                 raise job.error
         self._running = [job for job in self._running if not job.done]
-        while self._waiting and len(self._running) < _JOBS_AT_ONCE:
-            self._running.append(self._waiting.popleft())
-            self._scheduler.submit(self._running[-1])
+        for job in itertools.islice(self._waiting, MOST_RUNNING_JOBS - len(self._running)):
+            job.group = self.client
+            self._running.append(job)
+            self._scheduler.submit(job)
         if self._running:
             return Report(self._id)
         return Report(self._id, is_last=True, result=self._result())
@@ -77,6 +90,8 @@ class Replying(Activity):
         self._is_prompt_known = bool(known.prompt)
         self._known_tokens = len(known.delivered)
         self._chunks_to_skip = known.chunk_count
+        self._allowed = call.job.allowed
+        self._read_scores = self._sent_scores = 0
 
     def has_news(self) -> bool:
         job = self._call.job
@@ -86,13 +101,20 @@ class Replying(Activity):
         call, job = self._call, self._call.job
         if not self._is_submitted:
             self._is_submitted = True
+            job.group = self.client
             call.runner.scheduler.submit(job)
             return Report(self._id, Progress([] if self._is_prompt_known else job.request.prompt))
         if job.error is not None:
             raise job.error
-        chunks = self._new_chunks() if call.stream else []
-        result = call.responder.whole() if job.done and not call.stream else None
-        return Report(self._id, self._gain(len(chunks)), chunks, job.done, result)
+        if call.stream:
+            return self._stream_report()
+        if not job.done:
+            return Report(self._id, self._gain(0))
+        weight = self._weight(len(job.request.scored) + len(job.request.scored_prompt))
+        return Report(self._id, self._gain(0), [], True, call.responder.whole(), weight=weight)
+
+    def follow_client(self) -> None:
+        self._call.job.allowed = 0 if self.client.is_paused else self._allowed
 
     def abandon(self) -> None:
         self._call.job.abandoned = True
@@ -100,12 +122,30 @@ class Replying(Activity):
     def afterwards(self) -> Callable[[], None] | None:
         return self._call.end if self._call.cache else None
 
+    def _stream_report(self) -> Report:
+        job, earlier = self._call.job, self._sent_scores
+        prompt_scores = 0 if self._is_opened else len(job.request.scored_prompt)
+        chunks = self._new_chunks()
+        sent = self._sent_scores
+        forget_scores(job.request.scored_prompt, 0, prompt_scores)
+        forget_scores(job.request.scored, earlier, sent)
+        weight = _CHUNK_WEIGHT * len(chunks) + self._weight(prompt_scores + sent - earlier)
+        gain = self._gain(len(chunks))
+        return Report(self._id, gain, chunks, job.done, sent_scores=sent, weight=weight)
+
+    def _weight(self, score_count: int) -> int:
+        return score_count * (1 + (self._call.job.request.top_logprobs or 0))
+
     def _new_chunks(self) -> list[Response]:
         job, responder = self._call.job, self._call.responder
         chunks = [] if self._is_opened else responder.opening()
         self._is_opened = True
         while job.has_news():
-            chunks += responder.chunks(job.read_chunk())
+            piece = job.read_chunk()
+            self._read_scores += len(piece.scored)
+            if made := responder.chunks(piece):  # Otherwise the responder holds its scores back.
+                chunks += made
+                self._sent_scores = self._read_scores
         if job.done:
             chunks += responder.closing()
         skipped = min(self._chunks_to_skip, len(chunks))

@@ -4,17 +4,15 @@ import os
 import pickle
 import queue
 import threading
-from concurrent.futures import Future
-from typing import Any
 
-from surefoot.server.worker.messages import GREETING, HEADER, Order, framed
+from surefoot.server.worker.messages import GREETING, HEADER, framed
 
 
 class Channel:
     """Ends the process when the server closes the pipes, as it does however it dies."""
 
     def __init__(self) -> None:
-        self.inbox: queue.SimpleQueue[Order | Future[Any]] = queue.SimpleQueue()
+        self.inbox: queue.SimpleQueue[object] = queue.SimpleQueue()  # Orders, and threads' news.
         self._input, self._output = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # What a library prints must not be taken for a message.
         self._write(GREETING)

@@ -1,40 +1,44 @@
 """Takes orders, steps the scheduler, and reports after each step."""
 
+import functools
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import Empty
 from typing import NoReturn
+from weakref import WeakValueDictionary
 
-from surefoot.errors import DeviceError, ModelFileError
+from surefoot.errors import DeviceError, ModelFileError, SurefootError
 from surefoot.llama import Llama
-from surefoot.server.worker.activities import Activity
+from surefoot.server.worker.activities import Activity, Client
 from surefoot.server.worker.channel import Channel
 from surefoot.server.worker.failures import portable
 from surefoot.server.worker.messages import (
     HEARTBEAT_SECONDS,
+    Begin,
     Cancel,
+    Pause,
     Report,
-    Start,
     Status,
     Update,
 )
+from surefoot.server.worker.preparations import Preparations, Prepared
 from surefoot.server.worker.preparing import prepare
 
-# Prompts and grammars are made aside, so that a large one holds up no stream.
-_PREPARING_THREADS = 4
 # Each costs a recurrent model a state, however short it is.
 _KEPT_CONVERSATIONS = 8
+# An update is sent once it weighs this much, so that no step's reports are all in memory at once.
+_FULL_UPDATE = 4096
 
 
 class Loop:
     def __init__(self, llm: Llama, channel: Channel) -> None:
-        self._llm = llm
         self._scheduler = llm._runner.scheduler
         self._scheduler.keep_conversations(_KEPT_CONVERSATIONS)
         self._channel = channel
-        self._threads = ThreadPoolExecutor(_PREPARING_THREADS)
-        self._preparing: dict[int, Future[Activity]] = {}
+        self._preparations = Preparations(functools.partial(prepare, llm), channel.inbox.put)
+        self._background = ThreadPoolExecutor(1)
+        self._clients: WeakValueDictionary[int, Client] = WeakValueDictionary()
         self._active: dict[int, Activity] = {}
         self._status_due = 0.0
         self._files = llm._model.identity.sketch()
@@ -44,14 +48,12 @@ class Loop:
         self._channel.send(self._status())
         while True:
             reports = self._take_orders()
-            if self._active and not reports:
+            if not reports and self._has_work():
                 self._scheduler.step_until(self._must_look_up)
-            reports += [
-                self._report(id) for id, each in list(self._active.items()) if each.has_news()
-            ]
-            is_due = not self._active or time.monotonic() >= self._status_due
-            if reports or is_due:
-                self._channel.send(Update(reports, self._status() if is_due else None))
+            self._send_news(reports)
+
+    def _has_work(self) -> bool:
+        return any(not each.client.is_paused for each in self._active.values())
 
     def _must_look_up(self) -> bool:
         if not self._channel.inbox.empty() or time.monotonic() >= self._status_due:
@@ -61,25 +63,53 @@ class Loop:
     def _take_orders(self) -> list[Report]:
         """Waits for one if there is nothing to step. Gives the tasks that were refused."""
         inbox = self._channel.inbox
-        if self._active and inbox.empty():
-            return []
+        refused: list[Report] = []
+        if inbox.empty() and self._has_work():
+            return refused
         with suppress(Empty):
-            order = inbox.get(timeout=HEARTBEAT_SECONDS if self._preparing else None)
+            has_tasks = self._active or self._preparations
+            order = inbox.get(timeout=HEARTBEAT_SECONDS if has_tasks else None)
             while True:
-                if isinstance(order, Start):
-                    future = self._threads.submit(prepare, self._llm, order)
-                    self._preparing[order.id] = future
-                    future.add_done_callback(inbox.put)
-                elif isinstance(order, Cancel):
-                    self._drop(order.id)
+                if isinstance(order, Begin):
+                    client = self._clients[order.id] = Client()
+                    self._preparations.add(order, client)
+                elif isinstance(order, Prepared):
+                    refused += self._accept(*order)
+                elif isinstance(order, Pause | Cancel) and (known := self._clients.get(order.id)):
+                    self._obey(order, known)
                 order = inbox.get_nowait()
-        refused = []
-        for id in [id for id, future in self._preparing.items() if future.done()]:
-            try:
-                self._active[id] = self._preparing.pop(id).result()
-            except Exception as error:
-                refused.append(Report(id, is_last=True, error=portable(error)))
         return refused
+
+    def _accept(self, id: int, client: Client, outcome: Activity | SurefootError) -> list[Report]:
+        if isinstance(outcome, SurefootError):
+            return [Report(id, is_last=True, error=outcome)]
+        if not client.is_abandoned:
+            self._active[id], outcome.client = outcome, client
+            outcome.follow_client()
+        return []
+
+    def _obey(self, order: Pause | Cancel, client: Client) -> None:
+        if isinstance(order, Pause):
+            client.is_paused = order.is_paused
+        else:
+            client.is_abandoned = True
+            self._preparations.drop_abandoned()
+        for id in [id for id, each in self._active.items() if each.client is client]:
+            if client.is_abandoned:
+                self._active.pop(id).abandon()
+            else:
+                self._active[id].follow_client()
+
+    def _send_news(self, reports: list[Report]) -> None:
+        weight = 0
+        for id in [id for id, each in self._active.items() if each.has_news()]:
+            reports.append(self._report(id))
+            if (weight := weight + reports[-1].weight) >= _FULL_UPDATE:
+                self._channel.send(Update(reports, None))
+                reports, weight = [], 0
+        is_due = not self._active or time.monotonic() >= self._status_due
+        if reports or is_due:
+            self._channel.send(Update(reports, self._status() if is_due else None))
 
     def _report(self, id: int) -> Report:
         activity = self._active[id]
@@ -90,29 +120,24 @@ class Loop:
         except Exception as error:
             report = Report(id, is_last=True, error=portable(error))
         if report.is_last:
-            self._drop(id)
+            self._active.pop(id).abandon()
             if afterwards := activity.afterwards():
-                self._threads.submit(afterwards)
+                self._background.submit(afterwards)
         return report
-
-    def _drop(self, id: int) -> None:
-        if future := self._preparing.pop(id, None):
-            future.cancel()
-        if activity := self._active.pop(id, None):
-            activity.abandon()
 
     def _status(self) -> Status:
         self._status_due = time.monotonic() + HEARTBEAT_SECONDS
-        if not self._active:  # Otherwise the next step does it.
+        if not self._has_work():  # Otherwise the next step does it.
             self._scheduler.tidy()
-        context, count = self._scheduler.context, len(self._preparing) + len(self._active)
+        context, delays = self._scheduler.context, self._preparations.delays()
         return self._scheduler.between_steps(
             lambda: Status(
                 context.placement(),
                 context.notice(),
                 context.context_length,
                 context.cached_positions(),
-                count,
+                len(delays) + len(self._active),
                 self._files,
+                delays,
             )
         )

@@ -4,12 +4,13 @@ import pickle
 import struct
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from surefoot.errors import SurefootError
+from surefoot.generation.logprobs import ScoredToken
 from surefoot.native.placement import Placement
 from surefoot.responses import Response
-from surefoot.server.tasks import Progress, Task
+from surefoot.server.tasks import Generate, Progress, Task
 
 # Whatever precedes this was printed while Python started.
 GREETING = b"\0surefoot worker\0"
@@ -17,6 +18,10 @@ HEADER = struct.Struct("<Q")  # The length of the pickle that follows.
 
 # A worker that has tasks speaks this often, or after each step if that takes longer.
 HEARTBEAT_SECONDS = 0.5
+
+_CONSTRAINING_OPTIONS = ("response_format", "tools", "functions")
+# A chunk that has gone out is only ever made again to be skipped, for which any scores will do.
+_SENT_SCORE = ScoredToken(0, 0.0, ())
 
 
 @dataclass(frozen=True)
@@ -36,11 +41,44 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Cancel:
+class Begin:
+    """A request."""
+
     id: int
+    starts: bytes  # Its `Start`s in one pickle, so that all share one copy of a prompt or schema.
+    has_grammar: bool
+
+    @classmethod
+    def of(cls, id: int, starts: list[Start]) -> "Begin":
+        task = starts[0].task
+        has_grammar = isinstance(task, Generate) and any(
+            [task.grammar, task.schema, *map(task.options.get, _CONSTRAINING_OPTIONS)]
+        )
+        return cls(id, pickle.dumps(starts, pickle.HIGHEST_PROTOCOL), has_grammar)
 
 
-Order = Load | Start | Cancel
+@dataclass(frozen=True)
+class Pause:
+    """Stops a request's replies while its client is behind, or lets them go on."""
+
+    id: int
+    is_paused: bool
+
+
+@dataclass(frozen=True)
+class Cancel:
+    id: int  # Of a request.
+
+
+Order = Load | Begin | Pause | Cancel
+
+
+class Delay(NamedTuple):
+    """How long a request's next task has been in preparation, or has waited for that."""
+
+    id: int
+    seconds: float
+    is_running: bool
 
 
 class NoRoom:
@@ -55,6 +93,7 @@ class Status:
     cached_positions: int
     task_count: int
     files: bytes  # A sketch of what was loaded: every part, and the adapter.
+    delays: list[Delay]
 
     @property
     def is_on_gpu(self) -> bool:
@@ -71,12 +110,19 @@ class Report:
     is_last: bool = False
     result: Any = None
     error: SurefootError | None = None
+    sent_scores: int = 0  # How many of the reply's scores are in these chunks or earlier ones.
+    weight: int = 0  # The memory of its chunks or its reply, counted in entries of logprobs.
 
 
 @dataclass(frozen=True)
 class Update:
     reports: list[Report]
     status: Status | None
+
+
+def forget_scores(scores: list[ScoredToken], start: int, end: int) -> None:
+    """Of those that a stream has sent, so that a long one does not pile them up."""
+    scores[start:end] = [_SENT_SCORE] * (end - start)
 
 
 def framed(message: object) -> bytes:
