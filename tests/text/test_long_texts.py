@@ -23,7 +23,9 @@ import sys
 from surefoot import Llama
 units, *paths = sys.argv[1:]
 for path in paths:
-    llm = Llama(path, vocab_only=True)
+    is_default = path.endswith("default")  # In a file, that name means none.
+    overrides = {"tokenizer.ggml.pre": "default"} if is_default else {}
+    llm = Llama(path, vocab_only=True, kv_overrides=overrides)
     for unit in eval(units):
         text = (unit * (1_000_000 // len(unit.encode())) + "1x").encode()
         print(llm.detokenize(llm.tokenize(text, add_bos=False, special=True), special=True) == text)

@@ -5,7 +5,7 @@ import pytest
 
 from support.tiny_gguf import END_OF_TEXT, SMALL, TURN_END, TURN_START, TinyModel
 from surefoot import Llama
-from surefoot.errors import InvalidArgumentError, ModelWarning
+from surefoot.errors import InvalidArgumentError
 
 
 def load(tmp_path, model=None, **vocabulary):
@@ -88,12 +88,6 @@ def test_an_empty_prompt_is_a_bos_where_there_is_one(llm, tmp_path):
 def test_any_end_token_ends_a_reply(tmp_path, named, token):
     reply = load(tmp_path, **named)("1", logit_bias={token: 1000})
     assert (reply["choices"][0]["text"], reply["choices"][0]["finish_reason"]) == ("", "stop")
-
-
-def test_an_unnamed_pre_tokenizer_warns(tmp_path):
-    with pytest.warns(ModelWarning, match="pre-tokenizer"):
-        llm = load(tmp_path, pre=None)
-    assert llm.detokenize(llm.tokenize(b"abc, 1234")) == b"abc, 1234"
 
 
 LAST = SMALL.vocab_size - 1

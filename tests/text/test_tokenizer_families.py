@@ -2,7 +2,6 @@
 
 import base64
 import json
-import unicodedata
 from pathlib import Path
 
 import pytest
@@ -22,6 +21,8 @@ from support.texts import ANY_TEXT, PROSE, VARIED
 from surefoot import Llama
 from surefoot.errors import UnsupportedModelError
 from surefoot.text.pretokenizers import PRE_TOKENIZERS
+
+DECOMPOSED = "Cafe\u0301 \u212b \u1112\u1161\u11ab o" + "\u0301\u0323\u0f73" * 40
 
 
 def load(folder, architecture="llama"):
@@ -49,10 +50,10 @@ def test_against_transformers(tmp_path, family):
     added = [text.replace("▁", " ") for text in theirs.get_added_vocab()]
 
     def check(text):
-        text = unicodedata.normalize("NFC", text.replace("▁", ""))
+        text = text.replace("▁", "")
         assert ours.tokenize(text, special=True) == theirs.encode(text)
 
-    for text in [*VARIED, PROSE, *(f"a \n{token} \n\u2003b{token}" for token in added)]:
+    for text in [*VARIED, PROSE, DECOMPOSED, *(f"a \n{token} \n\u2003b{token}" for token in added)]:
         check(text)
     parts = strategies.lists(ANY_TEXT | strategies.sampled_from(added), max_size=4)
     settings(max_examples=40)(given(parts.map("".join))(check))()

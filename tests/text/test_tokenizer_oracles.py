@@ -19,8 +19,8 @@ from surefoot.text.pretokenizers import PRE_TOKENIZERS
 CHAT = "<|im_start|>user\nHi <|im_end|> there<|im_end|>\n<|im_start|><|im_start|>"
 
 
-def vocabulary(path):
-    return Llama(path, device="cpu", vocab_only=True)
+def vocabulary(path, **options):
+    return Llama(path, device="cpu", vocab_only=True, **options)
 
 
 def agree_on_any_text(check, examples=400):
@@ -72,7 +72,8 @@ def test_smollm_detokenizes_as_tokenizers_does(smollm):
 @pytest.mark.parametrize("name", DISTINCT_PRE_TOKENIZERS)
 def test_each_pre_tokenizer_splits_as_tokenizers_does(tmp_path, name):
     """The two libraries have different regex engines, and we respell some patterns."""
-    ours = vocabulary(write_unsplit_bpe(tmp_path / "vocabulary.gguf", name))
+    path = write_unsplit_bpe(tmp_path / "vocabulary.gguf", None)
+    ours = vocabulary(path, kv_overrides={"tokenizer.ggml.pre": name})
     theirs = with_pre_tokenizer(name)
 
     def check(text):
@@ -103,7 +104,6 @@ def test_sentencepiece_around_control_tokens(spm):
 
 
 @pytest.mark.parametrize("name", ["gpt-2", "starcoder", "llama-spm"])
-@pytest.mark.filterwarnings("ignore:The file does not name its pre-tokenizer")
 def test_the_public_cases_of_llama_cpp(name):
     path, texts, ids = (
         shared_file(f"vocab/ggml-vocab-{name}.gguf{end}") for end in ("", ".inp", ".out")

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from surefoot.errors import GrammarError
 from surefoot.generation.chooser import Chooser
 from surefoot.generation.constraints import Constraints
 from surefoot.generation.job import FinishReason, Job
@@ -131,7 +132,7 @@ class ReplyJob(Job):
         """From the tokens that the request has delivered, here or in another process."""
         reply = ReplyText(self.request.stop)
         for token in self.request.delivered:
-            reply.push(self._tokenizer.piece(token, special=token in self.request.shown_tokens))
+            self._push(reply, token)
         self._reply = reply
         self.drop_chooser()
         if self.request.delivered:
@@ -174,7 +175,7 @@ class ReplyJob(Job):
         token = self._chooser.choose(logits)
         is_end = token in request.end_tokens
         if is_end and not self.interactive:
-            self._finish("stop")
+            self._finish_checked(self._tokenizer.piece(token, special=True))
             return
         if request.top_logprobs is not None:
             scored = score_token(token, logits, request.top_logprobs)
@@ -182,18 +183,35 @@ class ReplyJob(Job):
         if request.grammar is not None and not is_end:
             self._chooser.accept(token)
         request.delivered.append(token)
-        self._reply.push(self._tokenizer.piece(token, special=token in request.shown_tokens))
+        self._push(self._reply, token)
         self._finish_if_complete()
+
+    def _push(self, reply: ReplyText, token: int) -> None:
+        piece = self._tokenizer.piece(token, special=token in self.request.shown_tokens)
+        reply.push(piece, b"" if piece else self._tokenizer.piece(token, special=True))
 
     def _finish_if_complete(self) -> None:
         request = self.request
         if self.interactive:
             if request.grammar is not None and request.delivered[-1] in request.end_tokens:
-                self._finish("stop")
-        elif self._reply.stopped or (request.grammar is not None and self._chooser.is_complete):
+                self._finish_checked()
+        elif self._reply.stopped:
             self._finish("stop")
+        elif request.grammar is not None and self._chooser.is_complete:
+            self._finish_checked()
         elif len(request.delivered) >= request.max_tokens:
             self._finish("length")
+
+    def _finish_checked(self, end_name: bytes = b"") -> None:
+        """A grammar cannot hold a reply to all that a schema asks."""
+        self._reply.flush(end_name)
+        if self.request.grammar is not None and not self._reply.stopped:
+            try:
+                self.request.grammar.check_reply("".join(self._reply.chunks))
+            except GrammarError as error:
+                self.error = error
+                return
+        self._finish("stop")
 
     def _finish(self, reason: FinishReason) -> None:
         self._reply.flush()

@@ -4,9 +4,10 @@ import functools
 import struct
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from ctypes import Array, byref, c_int32, c_int64, string_at
+from ctypes import POINTER, Array, byref, c_int32, c_int64, string_at
 
 import numpy as np
+from numpy.typing import NDArray
 
 from surefoot.native import abi
 from surefoot.native.handles import Handle
@@ -16,6 +17,7 @@ from surefoot.native.model_file import ModelFile
 TokenType = abi.Token
 
 _ONE = c_int64(1)
+_RUN_LENGTH = 1 << 16
 _pack_size = struct.Struct("q").pack
 
 
@@ -50,6 +52,26 @@ class Vocabulary:
         ).tolist()
         return found
 
+    def joined_pieces(self) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+        """The bytes of all pieces, end to end, and the size of each."""
+        return np.frombuffer(self._pieces, np.uint8), np.diff(self._offsets)
+
+    def normal_tokens_between(self, *brackets: bytes) -> list[int]:
+        """Those that start and end with the two bytes of one of the pairs."""
+        pieces, offsets = np.frombuffer(self._pieces, np.uint8), np.asarray(self._offsets)
+        opening = np.zeros(len(pieces), bool)
+        for pair in brackets:
+            opening |= pieces == pair[0]
+        # Few bytes open a bracket, so this is far quicker than a look at each token.
+        places = np.flatnonzero(opening)
+        tokens = offsets.searchsorted(places, "right") - 1
+        return [
+            token
+            for token in tokens[offsets[tokens] == places].tolist()
+            if self.types[token] == TokenType.NORMAL
+            and (piece := self.piece(token))[:1] + piece[-1:] in brackets
+        ]
+
     def encode(
         self, text: bytes, word_sizes: Sequence[int] | None = None, whole_words: bool = False
     ) -> list[int]:
@@ -70,6 +92,18 @@ class Vocabulary:
                 self._pointer, text, typed, words, whole_words, tokens, len(tokens), count
             )
         return tokens[: count.value]
+
+    def encode_in_runs(self, word: bytes) -> Iterator[list[int]]:
+        """For a word of any length, since a list of millions of ints would take ten times as much
+        memory as this array, of which only the part that is written takes any."""
+        sizes, count = (c_int64 * 1)(len(word)), c_int64(len(word) + 1)
+        for encode in (self._bare_encode, engine().sf_vocab_encode):  # As in `encode`.
+            tokens = np.empty(max(count.value, len(word) + 1), np.int32)
+            room, buffer = c_int64(len(tokens)), tokens.ctypes.data_as(POINTER(c_int32))
+            if not encode(self._pointer, word, sizes, _ONE, False, buffer, room, byref(count)):
+                break
+        for start in range(0, count.value, _RUN_LENGTH):
+            yield tokens[start : min(start + _RUN_LENGTH, count.value)].tolist()
 
 
 @functools.cache

@@ -41,21 +41,26 @@ class Infill:
         self.end_tokens = tokenizer.end_tokens.union(markers, self._find(*_ENDS))
 
     def prompt(
-        self, prefix: str | bytes | list[int], suffix: str, *, suffix_first: bool
+        self,
+        prefix: str | bytes | list[int],
+        suffix: str,
+        *,
+        suffix_first: bool,
+        limit: int | None = None,
     ) -> list[int]:
         bos = [self._tokenizer.bos] if self._tokenizer.adds_bos else []
         if not isinstance(prefix, list):
-            prefix = self._as_text(prefix)
+            prefix = self._as_text(prefix, limit)
         before = self._prefix + (prefix[len(bos) :] if prefix[:1] == bos else prefix)
-        after = self._suffix + self._continuation(suffix)
+        after = self._suffix + self._continuation(suffix, limit)
         return bos + (after + before if suffix_first else before + after) + self._middle
 
-    def _as_text(self, text: str | bytes) -> list[int]:
-        return self._tokenizer.tokenize(text, add_bos=False, special=False)
+    def _as_text(self, text: str | bytes, limit: int | None = None) -> list[int]:
+        return self._tokenizer.tokenize(text, add_bos=False, special=False, limit=limit)
 
-    def _continuation(self, text: str) -> list[int]:
+    def _continuation(self, text: str, limit: int | None) -> list[int]:
         """Without the space that SentencePiece puts in front, which a line break takes instead."""
-        tokens, line_break = self._as_text(text), self._as_text("\n")
+        tokens, line_break = self._as_text(text, limit), self._as_text("\n")
         if self._tokenizer.detokenize(line_break) == b"\n":
             return tokens
         both = self._as_text("\n" + text)

@@ -39,6 +39,9 @@ _QWEN35 = (
     rf"| ?[^\s\p{{L}}\p{{M}}\p{{N}}]+[\r\n]*|{_SPACES}"
 )
 _TEKKEN = rf"{_cased_words()}|{DIGIT}|{_SYMBOLS}[\r\n/]*|{_SPACES}"
+_THOUSANDS = rf"{_DIGITS}(?=(?:{DIGIT}{{3}})*(?!{DIGIT}))"  # Digits in threes, from the right.
+_TEKKEN_NUM3 = _TEKKEN.replace(f"|{DIGIT}|", f"|{_THOUSANDS}|{DIGIT}{{1,2}}|")
+_UFAKZEKA = QWEN2.removeprefix(f"{_CONTRACTION}|")
 _GPT4O = rf"{_cased_words(f'{_CONTRACTION}?')}|{_DIGITS}|{_SYMBOLS}[\r\n/]*|{_SPACES}"
 _KIMI_WORDS = _cased_words(f"{_CONTRACTION}?", but=r"&&[^\p{Han}]")
 _KIMI = rf"[\p{{Han}}]+|{_KIMI_WORDS}|{_DIGITS}|{_SYMBOLS}[\r\n]*|{_SPACES}"
@@ -71,12 +74,16 @@ _DEEPSEEK_V3 = (
 )
 
 # These match every character, so there are no gaps to look for.
-GAPLESS = frozenset({GPT2, LLAMA3, QWEN2, _QWEN35, _TEKKEN, _GPT4O, _KIMI, _SEED})
+GAPLESS = frozenset(
+    {GPT2, LLAMA3, QWEN2, _QWEN35, _TEKKEN, _TEKKEN_NUM3, _UFAKZEKA, _GPT4O, _KIMI, _SEED}
+)
 
 # What runs in place of a published pattern, and finds the same words.
 RESPELLED = {
     # This starts again at every character of a long run, which is quadratic.
     _LAST_SPACES: r"(?<!\s)\s++$",
+    # So would this, in a number. Only its first group needs to look ahead.
+    _TEKKEN_NUM3: _TEKKEN_NUM3.replace(_THOUSANDS, f"(?<={DIGIT}){_DIGITS}|{_THOUSANDS}"),
     # Only the newer syntax of `regex` has intersections.
     _KIMI: f"(?V1){_KIMI}",
     # Alternatives are tried in turn, so the commonest word goes first.
@@ -92,16 +99,18 @@ _NAMES = {
     "smollm starcoder refact command-r codeshell exaone minerva-7b mellum2": (
         PreTokenizer((DIGIT, GPT2))
     ),
-    "llama-bpe llama3 llama-v3 falcon3 falcon-h1 pixtral midm-2.0 lfm2 jina-v5-nano": (
+    "llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2 jina-v5-nano": (
         PreTokenizer((LLAMA3,), whole_words=True, adds_bos=True)
     ),
     "dbrx smaug-bpe chatglm-bpe": PreTokenizer((LLAMA3,)),
     "glm4 glm5": PreTokenizer((LLAMA3,), whole_words=True),
     "qwen2 deepseek-r1-qwen stablelm2 megrez kormo f2llmv2 hunyuan solar-open grok-2 "
-    "bailingmoe bailingmoe2 llada-moe": PreTokenizer((QWEN2,)),
+    "bailingmoe bailingmoe2 llada-moe domyn-edge": PreTokenizer((QWEN2,)),
     "qwen35": PreTokenizer((_QWEN35,)),
-    "tekken": PreTokenizer((_TEKKEN,), whole_words=True, adds_bos=True),
-    "gpt-4o llama4": PreTokenizer((_GPT4O,), whole_words=True),
+    "tekken pixtral": PreTokenizer((_TEKKEN,), whole_words=True, adds_bos=True),
+    "tekken-num3": PreTokenizer((_TEKKEN_NUM3,), whole_words=True, adds_bos=True),
+    "ufakzeka": PreTokenizer((_UFAKZEKA,)),
+    "gpt-4o llama4 inkling2 granite-embed-multi-97m": PreTokenizer((_GPT4O,), whole_words=True),
     "minimax-m2 kanana2 talkie": PreTokenizer((_GPT4O,)),
     "kimi-k2": PreTokenizer((_KIMI,)),
     "deepseek-llm": PreTokenizer(

@@ -1,7 +1,8 @@
 """Turns a reply's bytes into text as they come."""
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
 
 
 class ReplyText:
@@ -9,6 +10,8 @@ class ReplyText:
 
     The stop string that starts earliest wins, however the text is cut into tokens. So one that is
     complete waits while a longer one, which began before it, may still be completed.
+
+    A stop string may also spell tokens that have no text in the reply, such as control tokens.
     """
 
     def __init__(self, stop: Sequence[str] = ()) -> None:
@@ -20,23 +23,46 @@ class ReplyText:
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
         self._released = 0
         self._held = ""
+        self._spelled = _SpelledSearch(stop)
+        self._last_hidden = 0
 
-    def push(self, piece: bytes) -> None:
-        self.token_starts.append(self._released + len(self._held))
-        self._held = text = self._held + self._decoder.decode(piece)
-        if text and self._first_characters.isdisjoint(text):  # Nearly always.
+    def push(self, piece: bytes, hidden: bytes = b"") -> None:
+        """`hidden` is the name of a token whose piece is empty."""
+        self.token_starts.append(start := self._released + len(self._held))
+        added = self._decoder.decode(piece)
+        self._held = text = self._held + added
+        if hidden and self._stop:
+            self._push_hidden(hidden)
+        elif self._spelled.pending:
+            self._spelled.extend(enumerate(added, start))
+        elif text and self._first_characters.isdisjoint(text):  # Nearly always.
             self._held, self._released = "", self._released + len(text)
             self.chunks.append(text)
-        else:
-            self._release(self._start_of_possible_stop())
+            return
+        self._release(self._start_of_possible_stop())
 
-    def flush(self) -> None:
-        """At the end of the reply, no unfinished stop string can be completed."""
+    def flush(self, hidden: bytes = b"") -> None:
+        """At the end of the reply, only the `hidden` token that ended it can complete a stop."""
+        if hidden and self._held:
+            self._push_hidden(hidden)
+            if self._spelled.found == self._released + len(self._held):  # It cuts nothing off.
+                self._spelled.found = None
         self._release(len(self._held))
+
+    def _push_hidden(self, name: bytes) -> None:
+        end = self._released + len(self._held)
+        # Unless a search is under way, it starts with the text that is held since the last one.
+        start = end if self._spelled.pending else max(self._released, self._last_hidden)
+        before = enumerate(self._held[start - self._released :], start)
+        self._spelled.extend([*before, (end, name.decode(errors="replace"))])
+        self._last_hidden = end
 
     def _release(self, end: int) -> None:
         text = self._held
-        if found := [at for stop in self._stop if 0 <= (at := text.find(stop)) <= end]:
+        starts = [text.find(stop) for stop in self._stop]
+        if self._spelled.found is not None:
+            starts.append(self._spelled.found - self._released)
+        if found := [at for at in starts if 0 <= at <= end]:
             self.stopped, end = True, min(found)
         self._held = "" if found else text[end:]
         self._released += end
@@ -44,8 +70,34 @@ class ReplyText:
             self.chunks.append(text[:end])
 
     def _start_of_possible_stop(self) -> int:
-        for start in range(len(self._held) if self._stop else 0):
+        pending = self._spelled.pending
+        end = pending[0][0] - self._released if pending else len(self._held)
+        for start in range(end if self._stop else 0):
             rest = self._held[start:]
             if any(stop.startswith(rest) for stop in self._stop):
                 return start
-        return len(self._held)
+        return end
+
+
+class _SpelledSearch:
+    """Looks for stop strings in a reply whose hidden tokens are spelled out. A match takes in such
+    a token whole, so that a stop at "start" does not see <|im_start|>."""
+
+    def __init__(self, stop: Sequence[str]) -> None:
+        self._stop = stop
+        self.found: int | None = None  # Where the earliest match starts in the reply.
+        # From where a match may still start: each character or name, after its place in the reply.
+        self.pending: list[tuple[int, str]] = []
+
+    def extend(self, units: Iterable[tuple[int, str]]) -> None:
+        pending = [*self.pending, *units]
+        text = "".join(unit for _, unit in pending)
+        edges = list(accumulate((len(unit) for _, unit in pending), initial=0))
+        ends, unfinished = set(edges), len(pending)
+        for first, (place, _) in enumerate(pending):
+            start, rest = edges[first], text[edges[first] :]
+            if any(rest.startswith(stop) and start + len(stop) in ends for stop in self._stop):
+                self.found = place if self.found is None else min(self.found, place)
+            elif any(stop.startswith(rest) for stop in self._stop):
+                unfinished = min(unfinished, first)
+        self.pending = pending[unfinished:]

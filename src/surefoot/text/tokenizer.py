@@ -2,22 +2,21 @@
 
 import operator
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import chain
 
-from surefoot.errors import InvalidArgumentError
+from surefoot.errors import ContextOverflowError, InvalidArgumentError
 from surefoot.lazy import lazy_property
 from surefoot.native.model_file import ModelFile
 from surefoot.native.vocabulary import TokenType, Vocabulary
 from surefoot.text.alternatives import any_of
-from surefoot.text.pretokenizers import PreTokenizer
+from surefoot.text.cutting import PART_SIZE
+from surefoot.text.encoders import make_encoder, too_many_tokens
+from surefoot.text.nfc import to_nfc
 from surefoot.text.roles import HIDDEN_TYPES, Roles
-from surefoot.text.settings import NO_TOKEN, SENTENCEPIECE, UNIGRAM, WORDPIECE, Settings
-from surefoot.text.wordpiece import BertNormalizer
-from surefoot.text.words import PatternSplitter
+from surefoot.text.settings import NO_TOKEN, SENTENCEPIECE, Settings
 
 __all__ = ["NO_TOKEN", "Tokenizer"]
-
-Encode = Callable[[bytes], list[int]]
 
 # Unicode's. Python's own also has four control characters.
 _WHITESPACE = (
@@ -30,10 +29,9 @@ class Tokenizer:
     def __init__(self, file: ModelFile) -> None:
         self._vocabulary = Vocabulary(file)
         self.size = self._vocabulary.size
-        settings = Settings(file, self.size)
-        pre = settings.pre_tokenizer()
+        settings = Settings(file, self._vocabulary)
 
-        self._roles = roles = Roles(settings, self._vocabulary, adds_bos=pre.adds_bos)
+        self._roles = roles = Roles(settings, self._vocabulary)
         self.bos, self.eos = roles.bos, roles.eos
         self.adds_bos, self.adds_eos = roles.adds_bos, roles.adds_eos
         self.pair_separator = roles.pair_separator  # Between two texts that are read as one.
@@ -41,8 +39,13 @@ class Tokenizer:
         self.suppressed = sorted(settings.tokens("suppress", "tokens"))  # Never to be sampled.
         self._special = roles.special
 
-        self._starts_with_space = _starts_with_space(settings)
-        self._encode = self._encoder(settings, pre)
+        self._nfc = settings.nfc
+        self._starts_with_space = settings.starts_with_space
+        # The other kinds get theirs in the engine.
+        self._puts_space = settings.starts_with_space and settings.kind == SENTENCEPIECE
+        self._spaces_only_the_start = settings.spaces_only_the_start
+        self._encoder = make_encoder(self._vocabulary, settings)
+        self._encode = self._encoder.encode
 
     @property
     def special_tokens(self) -> Mapping[bytes, int]:
@@ -50,29 +53,68 @@ class Tokenizer:
         return self._special
 
     def tokenize(
-        self, text: bytes | str, *, add_bos: bool, special: bool, literal: Collection[int] = ()
+        self,
+        text: bytes | str,
+        *,
+        add_bos: bool,
+        special: bool,
+        literal: Collection[int] = (),
+        limit: int | None = None,
     ) -> list[int]:
         """`add_bos` adds whichever of BOS and EOS the model expects. `special` lets text spell
-        control tokens. No control or user-defined token starts at a byte offset in `literal`."""
+        control tokens. No control or user-defined token starts at a byte offset in `literal`.
+
+        A long text raises ContextOverflowError as soon as it is known to have more tokens than
+        `limit`. A short one is returned whole, so that the caller can say how many it has.
+        """
         splitter = self._special_splitter if special else self._added_splitter
         data = text if type(text) is bytes else _to_bytes(text)
-        if literal:
-            tokens = self._encode_parts(_split_around(splitter, data, literal), self._spell_out)
-        elif splitter.search(data):
-            tokens = self._encode_parts(splitter.split(data), self._encode)
+        tokens: list[int]
+        if len(data) > PART_SIZE:
+            tokens = []
+            for run in self._runs(data, splitter, literal, limit):
+                tokens += run
+                if limit is not None and len(tokens) > limit:
+                    raise too_many_tokens(len(tokens), limit)
+        elif literal or splitter.search(data):
+            tokens = list(chain.from_iterable(self._runs(data, splitter, literal, None)))
         else:
-            tokens = self._encode(data) if data else []
+            tokens = self._encode(self._prepared(data, is_first=True)) if data else []
         if add_bos and self.adds_bos:
             tokens.insert(0, self.bos)
         if add_bos and self.adds_eos:
             tokens.append(self.eos)
         return tokens
 
-    def tokenize_prompt(self, text: bytes | str) -> list[int]:
+    def stream(self, text: bytes | str, *, add_bos: bool, special: bool) -> Iterator[int]:
+        """The same tokens, made as they are read, so that a text of any length takes little
+        memory."""
+        splitter = self._special_splitter if special else self._added_splitter
+        return chain(
+            [self.bos] * (add_bos and self.adds_bos),
+            chain.from_iterable(self._runs(_to_bytes(text), splitter, (), None)),
+            [self.eos] * (add_bos and self.adds_eos),
+        )
+
+    def tokenize_prompt(self, text: bytes | str, *, limit: int | None = None) -> list[int]:
         """With exactly one BOS where the model expects one, whether or not the text spells it."""
-        tokens = self.tokenize(text, add_bos=False, special=True)
+        tokens = self.tokenize(text, add_bos=False, special=True, limit=limit)
         wants_bos = self.adds_bos or (not tokens and self.bos != NO_TOKEN)
         return [self.bos, *tokens] if wants_bos and tokens[:1] != [self.bos] else tokens
+
+    def tokenize_verbatim(self, text: bytes) -> list[int]:
+        """Without NFC, for a text that a reply must spell as it is."""
+        splitter = self._added_splitter
+        return list(chain.from_iterable(self._runs(text, splitter, (), None, verbatim=True)))
+
+    def check_fits(self, text: bytes | str, limit: int) -> None:
+        """Refuses a long text that is to become part of a prompt, before any work is spent on that.
+        Its tokens may differ there, so it must have more than twice the `limit`."""
+        if len(data := _to_bytes(text).strip()) > PART_SIZE:
+            try:
+                self.tokenize(data, add_bos=False, special=True, limit=2 * limit)
+            except ContextOverflowError:
+                raise too_many_tokens(2 * limit, limit) from None
 
     def piece(self, token: int, *, special: bool = False) -> bytes:
         """Control tokens have no text unless `special`."""
@@ -104,26 +146,41 @@ class Tokenizer:
                 )
         return ids
 
-    def _encode_parts(self, parts: list[bytes], encode: Encode) -> list[int]:
-        """Special tokens are at the odd places, and plain text between them."""
-        tokens: list[int] = []
+    def _runs(
+        self,
+        data: bytes,
+        splitter: re.Pattern[bytes],
+        literal: Collection[int],
+        limit: int | None,
+        *,
+        verbatim: bool = False,
+    ) -> Iterator[list[int]]:
         before = NO_TOKEN
-        specials = [self._special[part] for part in parts[1::2]]
-        for text, after in zip(parts[::2], [*specials, NO_TOKEN], strict=True):
+        for text, name in _stretches(splitter, data, literal):
+            after = self._special.get(name, NO_TOKEN)
             if before in self._roles.strips_right:
                 text = _to_bytes(_to_str(text).lstrip(_WHITESPACE))
             if after in self._roles.strips_left:
                 text = _to_bytes(_to_str(text).rstrip(_WHITESPACE))
             if text:
-                tokens += encode(text)
-            tokens.append(before := after)
-        tokens.pop()
-        return tokens
+                text = self._prepared(text, is_first=before == NO_TOKEN, verbatim=verbatim)
+                is_long = len(text) > PART_SIZE
+                runs = self._encoder.runs(text, limit) if is_long else [self._encode(text)]
+                yield from map(self._spell_out, runs) if literal else runs
+            if name:
+                yield [before := after]
 
-    def _spell_out(self, text: bytes) -> list[int]:
+    def _prepared(self, text: bytes, *, is_first: bool, verbatim: bool = False) -> bytes:
+        """A stretch between special tokens, as the encoder takes it."""
+        if self._nfc and not verbatim:
+            text = to_nfc(text)
+        wants_space = self._puts_space and (is_first or not self._spaces_only_the_start)
+        return b" " + text if wants_space else text
+
+    def _spell_out(self, merged: list[int]) -> list[int]:
         """Merging can arrive at a user-defined token too, which is then taken apart again."""
         tokens = []
-        for token in self._encode(text):
+        for token in merged:
             piece = self._vocabulary.piece(token)
             is_unknown = self._vocabulary.types[token] == TokenType.UNKNOWN
             if self._special.get(piece) == token and not is_unknown and not piece.isspace():
@@ -141,55 +198,25 @@ class Tokenizer:
     def _special_splitter(self) -> re.Pattern[bytes]:
         return _splitter(self._special)
 
-    def _encoder(self, settings: Settings, pre: PreTokenizer) -> Encode:
-        """For text without special tokens."""
-        encode = self._vocabulary.encode
-        if pre.patterns:
-            word_sizes, whole_words = PatternSplitter(pre.patterns).word_sizes, pre.whole_words
-            return lambda text: encode(text, word_sizes(text), whole_words)
-        if settings.kind == WORDPIECE:
-            normalize = self._bert_normalizer(settings).normalize
-            return lambda text: encode(normalize(text))
-        # Unigram's space comes with its normalizing, in the engine.
-        if settings.kind == SENTENCEPIECE and self._starts_with_space:
-            return lambda text: encode(b" " + text)
-        return encode
-
-    def _bert_normalizer(self, settings: Settings) -> BertNormalizer:
-        # Older files do not say, but only a cased vocabulary has words with capitals.
-        is_cased = any(True for _ in self._vocabulary.tokens_with_piece(b" The"))
-        lowercases = settings.flag("normalizer.lowercase", not is_cased)
-        strips_accents = settings.flag("normalizer.strip_accents", lowercases)
-        return BertNormalizer(lowercases=lowercases, strips_accents=strips_accents)
-
-
-def _starts_with_space(settings: Settings) -> bool:
-    """Whether tokenizing puts a space in front of a text."""
-    if settings.kind in (SENTENCEPIECE, UNIGRAM):
-        # Gemma was trained without one, which its early files do not say.
-        return settings.flag("add_space_prefix", not settings.architecture.startswith("gemma"))
-    return settings.kind == WORDPIECE
-
 
 def _splitter(texts: Iterable[bytes]) -> re.Pattern[bytes]:
-    """Splits at any of the texts, the longest first, and keeps them at the odd places."""
-    pattern = any_of(text.decode("latin-1") for text in texts)
-    return re.compile(f"({pattern})".encode("latin-1"))
+    """Finds any of the texts, the longest first."""
+    return re.compile(any_of(text.decode("latin-1") for text in texts).encode("latin-1"))
 
 
-def _split_around(
+def _stretches(
     splitter: re.Pattern[bytes], text: bytes, literal: Collection[int]
-) -> list[bytes]:
-    """As `splitter.split`, but it passes over the matches that start at a `literal` offset."""
-    parts: list[bytes] = []
+) -> Iterator[tuple[bytes, bytes]]:
+    """Each stretch of plain text, and the special token's text that follows any but the last. It
+    passes over the matches that start at a `literal` offset."""
     start = position = 0
     while match := splitter.search(text, position):
         if match.start() in literal:
             position = match.start() + 1
         else:
-            parts += text[start : match.start()], match[0]
+            yield text[start : match.start()], match[0]
             start = position = match.end()
-    return [*parts, text[start:]]
+    yield text[start:], b""
 
 
 def _to_str(text: bytes) -> str:

@@ -19,8 +19,11 @@ from surefoot.store.conversion.vocabulary.chat_templates import chat_template_me
 from surefoot.store.conversion.vocabulary.sentencepiece_model import read_sentencepiece_model
 from surefoot.store.conversion.vocabulary.special_tokens import special_token_metadata
 from surefoot.store.conversion.vocabulary.tekken import TEKKEN, read_tekken
-from surefoot.store.conversion.vocabulary.tokenizer_json import read_tokenizer_json
-from surefoot.store.conversion.vocabulary.tokens import MOST_TOKENS, Token, Vocabulary
+from surefoot.store.conversion.vocabulary.tokenizer_json import (
+    read_tokenizer_json,
+    spaces_only_the_start,
+)
+from surefoot.store.conversion.vocabulary.tokens import MOST_TOKENS, Token, Vocabulary, unsupported
 from surefoot.store.conversion.vocabulary.wordpiece import is_wordpiece, read_wordpiece
 
 _JSON = "tokenizer.json"
@@ -39,6 +42,8 @@ def vocabulary_metadata(checkpoint: Checkpoint, config: Document, rows: int) -> 
             f"The {len(vocabulary.tokens)} tokens of {checkpoint.origin} do not suit its "
             f"vocab_size of {rows}; take the tokenizer and config.json from the same model"
         )
+    if vocabulary.kind != "bert":
+        _refuse_lowercasing(checkpoint)
     tokens = with_added(vocabulary, added, rows)
     special: Metadata = {}
     if vocabulary.kind != "bert":  # Its special tokens have other roles, and come with it.
@@ -69,8 +74,18 @@ def vocabulary_metadata(checkpoint: Checkpoint, config: Document, rows: int) -> 
         adds_space = settings.optional("add_prefix_space", bool)
         if adds_space is not None and "Llama" in (settings.optional("tokenizer_class", str) or ""):
             metadata["add_space_prefix"] = adds_space
+        # With `legacy`, transformers puts a space after special tokens whatever the file says.
+        if spaces_only_the_start(tokenizer) and not settings.optional("legacy", bool):
+            metadata["metaspace.prepend_scheme"] = "first"
     prefixed = {f"tokenizer.ggml.{key}": value for key, value in metadata.items()}
     return prefixed | chat_template_metadata(checkpoint, settings)
+
+
+def _refuse_lowercasing(checkpoint: Checkpoint) -> None:
+    """sentence-transformers can do it before the tokenizer, which GGUF records only for BERT's."""
+    settings = read_json(checkpoint, "sentence_bert_config.json")
+    if settings.optional("do_lower_case", bool):
+        raise unsupported(settings, "setting", {"do_lower_case": True})
 
 
 def _family(config: Document) -> str:

@@ -17,7 +17,11 @@ _END_OF_TEXT = "<|endoftext|>"  # Special in each of those classes, whatever the
 
 
 def byte_level_vocabulary(
-    tokens: Mapping[int, Token], merges: Iterable[Sequence[str]], pre_tokenizer: str
+    tokens: Mapping[int, Token],
+    merges: Iterable[Sequence[str]],
+    pre_tokenizer: str,
+    *,
+    nfc: bool = False,
 ) -> Vocabulary:
     return Vocabulary(
         dict(tokens),
@@ -26,6 +30,7 @@ def byte_level_vocabulary(
             "pre": pre_tokenizer,
             "merges": [f"{left} {right}" for left, right in merges],
             "add_space_prefix": False,
+            **({"normalizer.nfc": True} if nfc else {}),
         },
         adds_bos=PRE_TOKENIZERS[pre_tokenizer].adds_bos,
     )
@@ -59,4 +64,6 @@ def read_plain_files(checkpoint: Checkpoint, config: Document, settings: Documen
     with reading(path := checkpoint.path_of(_MERGES)):
         lines = read_text(path).splitlines()
         merges = [line.split(" ") for line in lines if line and not line.startswith("#version")]
-        return byte_level_vocabulary(tokens, merges, _CLASS_NAMES[kind])
+        return byte_level_vocabulary(
+            tokens, merges, _CLASS_NAMES[kind], nfc=kind.startswith("Qwen")
+        )

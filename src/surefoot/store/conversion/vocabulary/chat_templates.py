@@ -3,14 +3,18 @@
 from pathlib import PurePosixPath
 
 from surefoot.store.checkpoint import NAMED_TEMPLATES_FOLDER, Checkpoint
-from surefoot.store.conversion.documents import Document, read_text, reading
+from surefoot.store.conversion.documents import Document, read_json, read_text, reading
 from surefoot.store.conversion.layout import Metadata
 
 _DEFAULT = "default"
 
 
 def chat_template_metadata(checkpoint: Checkpoint, settings: Document) -> Metadata:
-    templates = _from_files(checkpoint) or _from_settings(settings)
+    templates = (
+        _from_files(checkpoint)
+        or _from_settings(settings)
+        or _from_settings(read_json(checkpoint, "chat_template.json"))  # A processor's.
+    )
     metadata: Metadata = {}
     if _DEFAULT in templates:
         metadata["tokenizer.chat_template"] = templates.pop(_DEFAULT)

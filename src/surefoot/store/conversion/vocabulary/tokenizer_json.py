@@ -70,16 +70,21 @@ def framing_tokens(tokenizer: Document) -> tuple[list[int], list[int]]:
     return before, after
 
 
+def spaces_only_the_start(tokenizer: Document) -> bool:
+    """Whether the space that is put in front of a text is not put after its special tokens too."""
+    return any(step.get("prepend_scheme") == "first" for step in _steps(tokenizer, "pre_tokenizer"))
+
+
 def _byte_level(tokenizer: Document, merges: list[list[str]]) -> Vocabulary:
-    for step in _steps(tokenizer, "normalizer"):
-        # GGUF cannot record NFC, but nearly all text is in that form already.
+    normalizers = _steps(tokenizer, "normalizer")
+    for step in normalizers:
         if step["type"] != "NFC":
             raise unsupported(tokenizer, "normalizer", step)
     model, steps = tokenizer.fields["model"], _steps(tokenizer, "pre_tokenizer")
     patterns = [pattern for step in steps for pattern in _patterns(tokenizer, step)]
     name = pre_tokenizer_name(tokenizer, patterns, model.get("ignore_merges"))
     tokens = {index: Token(text) for text, index in model["vocab"].items()}
-    return byte_level_vocabulary(tokens, merges, name)
+    return byte_level_vocabulary(tokens, merges, name, nfc=bool(normalizers))
 
 
 def _patterns(tokenizer: Document, step: Step) -> list[str]:
