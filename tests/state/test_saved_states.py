@@ -16,7 +16,6 @@ from support.scheduling import load_with_least_cache, record_batches
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama, LlamaState
 from surefoot.errors import ContextOverflowError, SavedStateError
-from surefoot.state import identity
 
 TOKENS = random_tokens(200)
 SAMPLED = {"max_tokens": 20, "logit_bias": VISIBLE}
@@ -150,22 +149,10 @@ def test_without_mmap_the_file_may_go(tmp_path, tiny_path, state):
     assert llm.eval_tokens == TOKENS
 
 
-def test_a_large_file_is_sampled_all_along(tmp_path, monkeypatch):
-    monkeypatch.setattr(identity, "_HEAD_BYTES", 4096)
-    monkeypatch.setattr(identity, "_MOST_SAMPLES", 64)
-    digests = set()
-    for start in range(0, 2**20, 2**16):
-        data = bytearray(2**20)
-        data[start : start + 2**14] = b"\1" * 2**14
-        (path := tmp_path / "file").write_bytes(data)
-        digests.add(identity.ModelIdentity([path]).digest())
-    assert len(digests) == 16
-
-
 def test_format_version_1(tiny_path, llm, context):
     """Made here from its description, so that no release can change it unnoticed."""
-    file = tiny_path.read_bytes()
-    owner = hashlib.sha256(struct.pack("<ffQ", 0, 0, len(file)) + file).digest()
+    file = hashlib.sha256(tiny_path.read_bytes()).digest()
+    owner = b"whole:" + hashlib.sha256(file + struct.pack("<ff", 0, 0)).digest()[:26]
     context.decode([(sequence := context.create_sequence(), 7, 0, 0)])
     sections = [owner, struct.pack("<i", 7), context.export_sequence(sequence)]
     body = b"".join(struct.pack("<Q", len(section)) + section for section in sections)

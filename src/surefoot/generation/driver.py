@@ -136,6 +136,7 @@ class Driver:
         try:
             threading.Thread(target=serve, name="surefoot", daemon=True).start()
         except RuntimeError:
+            reraise_interrupt()
             serve()
 
     def _serve(self, launching: threading.Lock) -> None:
