@@ -6,6 +6,7 @@ import math
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -17,10 +18,12 @@ from support.sizes import full
 from surefoot import Llama
 from surefoot.errors import NumericError, StateError
 from surefoot.generation import batching, interruptible
+from surefoot.generation.request import Request
 from surefoot.generation.scheduler import Scheduler
 from surefoot.llama_cache import LlamaDiskCache
 from surefoot.llama_grammar import LlamaGrammar
 from surefoot.native.context import Context
+from surefoot.native.sampling import Sampling
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "SIGALRM"), reason="Windows has no SIGALRM")
 
@@ -158,24 +161,21 @@ def test_an_exception_anywhere_in_longer_calls(tiny_path, tmp_path, every, use):
 
 
 def test_an_exception_anywhere_loses_no_job_that_waits(llm, chances):
-    """On the first two steps of three streams, of which two wait for the other's prefix."""
-    requests = [{"prompt": [*random_tokens(100), n], "max_tokens": 1, "seed": 1} for n in range(3)]
-    expected, scheduler = [text_of(llm(**each)) for each in requests], llm._runner.scheduler
+    """Two of them wait for the other's prefix."""
+    prompts, scheduler = [[*random_tokens(100), n] for n in range(3)], llm._runner.scheduler
+    expected = [next(llm.generate(prompt, temp=0)) for prompt in prompts]
     signal.signal(signal.SIGALRM, raising(TimeoutError))
     watched = ("surefoot.generation.waiting", "surefoot.generation.scheduler")
     for chance in chances:
         llm.reset()
-        jobs = [llm._reply_job(llm._request(r["prompt"], r)) for r in requests]
+        jobs = [llm._runner.reply_job(Request(p, 1, Sampling(0, temperature=0))) for p in prompts]
         for job in jobs:
             scheduler.submit(job)
-        try:
-            with at_chance(chance, alarm, watched) as places:
-                scheduler.wait(jobs[-1])
-        except TimeoutError:
-            pass
+        with suppress(TimeoutError), at_chance(chance, alarm, watched) as places:
+            scheduler.wait(jobs[-1])
         for job in jobs:
             scheduler.wait(job)
-        assert [job.read_rest().text for job in jobs] == expected, places
+        assert [job.request.delivered[0] for job in jobs] == expected, places
         if not places:
             break
     assert chance > 50

@@ -186,6 +186,15 @@ def test_groups_share_the_places(llm, batches):
     assert len(batches[-1]) == PLACES
 
 
+def test_a_newcomer_joins_beside_many_large_groups(llm, batches):
+    for _ in range(6):
+        group = Group()
+        for _ in range(PLACES):
+            submit(llm, [9], 99, group)
+        step(llm)
+    assert steps_until_done(llm, submit(llm, SHORT), batches) == 1
+
+
 def test_single_requests_keep_their_order_and_their_limit(llm, batches):
     jobs = [submit(llm, [9], 2) for _ in range(3 * PLACES)]
     assert [steps_until_done(llm, job, batches) for job in jobs[::PLACES]] == [2, 2, 2]

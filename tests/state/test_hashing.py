@@ -218,6 +218,7 @@ with surefoot.Llama({str(path)!r}, device="cpu") as llm:
     assert (reads.passes, list(map(len, batches))) == (0, [1])
 
 
+@pytest.mark.full
 def test_one_byte_in_a_really_large_file(tmp_path, monkeypatch):
     monkeypatch.setattr(digests, "SMALL_FILE_BYTES", 16 * 2**20)
     (path := tmp_path / "file").touch()

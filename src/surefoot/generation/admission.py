@@ -24,14 +24,9 @@ def prefix_to_wait_for(job: Job, running: list[Job]) -> tuple[Job, int] | None:
             continue
         if (shared := job.shared_with.get(other)) is None:
             shared = job.shared_with[other] = shared_prefix(job, other.request.prompt)
-        if is_worth_a_wait(other, shared):
+        if shared >= other.sequence.cached + _PREFIX_WORTH_A_WAIT:
             return other, shared
     return None
-
-
-def is_worth_a_wait(leader: Job, shared: int) -> bool:
-    is_running = leader.wants_to_run and not leader.parked
-    return is_running and shared >= leader.sequence.cached + _PREFIX_WORTH_A_WAIT
 
 
 def shared_prefix(job: Job, tokens: list[int]) -> int:

@@ -56,7 +56,7 @@ class Roster:
         if willing and all(job.parked for job in willing):
             willing[0].parked = False
         runnable = [job for job in willing if not job.parked]
-        if len(runnable) > (most := admission.most_jobs_in_a_step()):  # Paused ones came back.
+        if len(runnable) > (most := admission.most_jobs_in_a_step()):  # Groups share them.
             counts: defaultdict[Group, itertools.count[int]] = defaultdict(itertools.count)
             chosen = set(sorted(runnable, key=lambda job: next(counts[job.group]))[:most])
             return [job for job in runnable if job in chosen]

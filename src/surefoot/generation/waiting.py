@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from surefoot.generation import admission
 from surefoot.generation.job import Group, Job
 
-# A prompt is long beside one that has at most this part of its tokens.
+# A prompt is long beside another if it has this many times the tokens.
 _SHORT_BESIDE = 4
 _SHORTEST_LONG_PROMPT = 256
 
@@ -66,12 +66,12 @@ class WaitingJobs:
         places = admission.MOST_RUNNING_JOBS
         if job.done or len(running) < places:
             return job
-        if len(running) >= admission.most_jobs_in_a_step():
-            return None
         # It joins beside groups that have more than their share, which then shrink to that.
         if held[job.group] < places // len({job.group, *held}):
             return job
         # Or beside prompts that are far from needing a row in every step.
+        if len(running) >= admission.most_jobs_in_a_step():
+            return None
         backlog = sorted(other.backlog for other in running)[len(running) - places // 2 - 1]
         if backlog >= _SHORTEST_LONG_PROMPT:
             for group, line in itertools.islice(self._lines.items(), places):
@@ -116,7 +116,7 @@ class WaitingJobs:
         """Those that have no more to wait for go back to the front. Gives the first."""
         first, waits = None, self._followers[leader]
         for shared, followers in reversed(list(waits.items())):
-            if admission.is_worth_a_wait(leader, shared):
+            if leader.wants_to_run and not leader.parked and leader.sequence.cached < shared:
                 leader.sequence.want_checkpoint(shared)  # An interrupt makes it forget.
                 continue
             for job in reversed(followers.jobs):
