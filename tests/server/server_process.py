@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import tempfile
@@ -52,6 +53,12 @@ def peak_memory(pid):
     if sys.platform != "linux":
         pytest.skip("This system does not tell another process's peak memory")
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
+
+
+def raw_request(path, **body):
+    text = json.dumps(body)
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(text)}\r\n\r\n"
+    return (head + text).encode()
 
 
 def events(response):
@@ -117,6 +124,15 @@ class Server:
 
     def stream(self, path, **body):
         return self.http.stream("POST", path, json=body | {"stream": True})
+
+    def connect(self):
+        return socket.create_connection(self.address, TIMEOUT_SECONDS)
+
+    def sent(self, path, **body):
+        """A socket with a request on it, of whose answer nothing has been read."""
+        client = self.connect()
+        client.sendall(raw_request(path, **body))
+        return client
 
     def health(self, name=None):
         """Of the named model, or the first."""

@@ -6,12 +6,13 @@ import socket
 import ssl
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
 import openai
 import psutil
 import pytest
-from server_process import BIAS, HI, eventually, serving
+from server_process import BIAS, HI, eventually, raw_request, serving
 
 REQUEST = {"prompt": "Once", "max_tokens": 4, "logit_bias": BIAS}
 FRIEND = "https://app.example"
@@ -179,7 +180,17 @@ def test_https(tmp_path):
     options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -addext"
     command = ["openssl", *options.split(), "subjectAltName=IP:127.0.0.1"]
     subprocess.run([*command, "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    with serving("--ssl_keyfile", key, "--ssl_certfile", certificate) as server:
+    with serving(
+        "--ssl_keyfile", key, "--ssl_certfile", certificate, "--read_timeout", 2
+    ) as server:
         assert server.url.startswith("https://")
         trusted = ssl.create_default_context(cafile=certificate)
         assert httpx.get(server.url, verify=trusted, trust_env=False).status_code == 200
+        with server.connect() as silent:
+            assert silent.recv(1) == b"", "A handshake that never begins has a deadline too"
+        with server.connect() as plain, suppress(ConnectionError):
+            plain.sendall(raw_request("/"))
+            assert not plain.recv(4).startswith(b"HTTP")
+        with trusted.wrap_socket(server.connect(), server_hostname="127.0.0.1") as client:
+            client.sendall(raw_request("/v1/completions", **REQUEST)[:-5])
+            assert client.recv(12) == b"HTTP/1.1 408"

@@ -12,7 +12,7 @@ from server_process import HI, failure_of, serving
 from support.peer import in_peer
 from support.replies import text_of
 from surefoot import Llama
-from surefoot.errors import InvalidArgumentError
+from surefoot.errors import InvalidArgumentError, ModelNotFoundError
 from surefoot.server.app import create_app
 from surefoot.server.configuration import configure
 from surefoot.server.openai import bodies
@@ -75,6 +75,19 @@ def test_create_app(chat_path, tmp_path, library):
     assert client.get("/v1/models").status_code == 401
 
 
+def test_a_small_model_as_the_draft(chat_path, library, tmp_path):
+    """The model is its own draft, so every guess is right."""
+    options = {"prompt": "Once", "temperature": 0, "max_tokens": 30}
+    with serving(chat_path, "--draft_model", chat_path) as server:
+        with server.hooks.set("batches") as log:
+            reply = server.answer("/v1/completions", **options)
+            rows = [len(line.split()) for line in log.read_text().splitlines()]
+        assert text_of(reply) == text_of(library(**options))
+        assert sum(rows) > 1.5 * reply["usage"]["completion_tokens"], "Both models run each token"
+    with pytest.raises(ModelNotFoundError, match=r"small\.gguf"):
+        create_app(Settings(model=str(chat_path), draft_model=str(tmp_path / "small.gguf")))
+
+
 def test_which_source_wins(tmp_path, monkeypatch):
     (file := tmp_path / "config.yaml").write_text(
         "host: file\nport: 1\napi_key: file\nmodels:\n- {model: a, n_ctx: 1}\n- {model: b}"
@@ -119,7 +132,7 @@ def test_spellings(monkeypatch):
     given = [90, "90", "1m30s", "1.5m", "90000ms", -1, "-1m", "9" * 400, math.nan]
     assert list(map(seconds, given)) == [90] * 5 + [math.inf] * 4
     monkeypatch.setenv("TENSOR_SPLIT", "[1, 3]")
-    overrides = ["a=int:1", "b=bool:TRUE", "c=float:0.5", "d=str:x=y:z"]
+    overrides = ["a=int:1", "b=bool:yes", "c=float:0.5", "d=str:x=y:z"]
     settings = ModelSettings(model="m", kv_overrides=overrides, chat_template_kwargs='{"a": 1}')
     assert settings.kv_overrides == {"a": 1, "b": True, "c": 0.5, "d": "x=y:z"}
     assert (settings.tensor_split, settings.chat_template_kwargs) == ([1, 3], {"a": 1})
@@ -134,6 +147,13 @@ def test_spellings(monkeypatch):
         ({}, "{", "Cannot read the config file"),
         ({"model": "m", "clip_model_path": "c"}, "{}", "clip_model_path is not supported"),
         ({"model": "m", "kv_overrides": ["a=1"]}, "{}", "key=bool"),
+        ({"model": "m", "kv_overrides": ["a=bool:maybe"]}, "{}", "true or false"),
+        ({"model": "m", "kv_overrides": ["a=int:1", "a=int:2"]}, "{}", "both 1 and 2"),
+        ({"model": "m", "hf_tokenizer_config_path": "c"}, "{}", "needs the chat format"),
+        ({"lora_path": "a.gguf"}, "{}", "none is named"),
+        ({"rope_freq_base": "5"}, "{}", "none is named"),
+        ({"trusted_proxies": ["proxy.example"]}, "{}", "IPv4 or IPv6 network"),
+        ({"log_level": "loud"}, "{}", "log_level is wrong"),
         ({"model_alias": "a"}, '{"models": [{"model": "a"}, {"model": "b"}]}', "there are 2"),
     ],
 )

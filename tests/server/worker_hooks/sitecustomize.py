@@ -7,6 +7,8 @@ script     the bytes that every reply consists of
 batches    gains a line for each step, with the sequence of each row
 no-cache   the KV cache is as small as the engine allows
 no-memory  a model would have to be streamed from its file
+dawdle     a task with the stop string "dawdle" writes `held-ID`, and is prepared once this goes
+stick      likewise for "stick", but as native code does: without seeing that its client has left
 """
 
 import os
@@ -22,6 +24,7 @@ def install(folder):
 
     import surefoot.configuring
     import surefoot.native.forecast
+    from surefoot.generation.abandonment import stop_if_abandoned
     from surefoot.generation.chooser import Chooser
     from surefoot.native.context import Context, ContextSettings
 
@@ -68,6 +71,19 @@ def install(folder):
     surefoot.native.forecast.forecast = gloomy_forecast
     if (folder / "no-cache").exists():
         surefoot.configuring.ContextSettings = functools.partial(ContextSettings, cache_bytes=1)
+
+    from surefoot.server.worker import preparing
+
+    def slow_prepare(llm, order, prepare=preparing.prepare):
+        for name in {"dawdle", "stick"} & set(getattr(order.task, "options", {}).get("stop") or ()):
+            (folder / f"held-{order.id}").touch()
+            while (folder / name).exists():
+                time.sleep(0.01)
+                if name == "dawdle":
+                    stop_if_abandoned()
+        return prepare(llm, order)
+
+    preparing.prepare = slow_prepare
 
 
 if "surefoot.server.worker" in sys.orig_argv:
