@@ -79,7 +79,7 @@ def test_a_paused_stream_loses_nothing_even_with_its_worker(patient, library):
     with patient.sent(CHAT, **options) as client:
         eventually(lambda: patient.metric("generated_tokens_total") > before)
         tokens_until_still(patient, before)
-        assert patient.metric("tasks") == 1
+        assert patient.health()["tasks"] == 1
         os.kill(patient.health()["pid"], signal.SIGKILL)
         eventually(lambda: patient.metric("resumed_tasks_total") == 1)
         choices = choices_on(client)
