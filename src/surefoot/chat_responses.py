@@ -1,5 +1,6 @@
 """Chat replies in OpenAI's shapes, whole or in chunks."""
 
+from collections import defaultdict
 from typing import Any
 
 from surefoot.chat.deltas import CallArguments, CallStart, Content, Delta, Reasoning
@@ -85,13 +86,15 @@ def _message(deltas: list[Delta]) -> dict[str, Any]:
     message: dict[str, Any] = {"role": "assistant", "content": content}
     if reasoning := "".join(delta.text for delta in deltas if isinstance(delta, Reasoning)):
         message["reasoning_content"] = reasoning
+    arguments = defaultdict(list)
+    for delta in deltas:
+        if isinstance(delta, CallArguments):
+            arguments[delta.index].append(delta.text)
     calls: list[dict[str, Any]] = []
     for delta in deltas:
         if isinstance(delta, CallStart):
-            function = {"name": delta.name, "arguments": ""}
+            function = {"name": delta.name, "arguments": "".join(arguments[delta.index])}
             calls.append({"id": delta.id, "type": "function", "function": function})
-        elif isinstance(delta, CallArguments):
-            calls[delta.index]["function"]["arguments"] += delta.text
     if calls:
         message |= {"content": content or None, "tool_calls": calls}
         message["function_call"] = dict(calls[0]["function"])

@@ -8,7 +8,7 @@ import tokenizers
 import transformers
 
 from support.shared_data import shared_file
-from support.tiny_gguf import SMALL, TinyModel
+from support.tiny_gguf import SMALL, TURN_START, TinyModel
 from surefoot import Llama
 from surefoot.chat.deltas import CallArguments, CallStart, Content, Reasoning
 
@@ -58,11 +58,13 @@ def template_of(family):
     return shared_file(f"templates/{FAMILIES[family].template}.jinja").read_text(encoding="utf-8")
 
 
-def write_model(path, template, control="", user_defined="", metadata=None):
+def write_model(path, template, control="", user_defined="", metadata=None, *, chatml=True):
     types = dict.fromkeys(control.split(), _CONTROL)
     types |= dict.fromkeys(user_defined.split(), _USER_DEFINED)
     shape = dataclasses.replace(SMALL, vocab_size=330, context_length=8192)
     model = TinyModel("F32", shape, metadata={"tokenizer.chat_template": template})
+    if not chatml:
+        model.metadata["tokenizer.ggml.tokens"][TURN_START] = "<|unused|>"
     if types:
         model.metadata["tokenizer.ggml.tokens"][-len(types) :] = types
         model.metadata["tokenizer.ggml.token_type"][-len(types) :] = types.values()
@@ -71,8 +73,9 @@ def write_model(path, template, control="", user_defined="", metadata=None):
     return model.write(path)
 
 
-def load(folder, template, control="", user_defined="", metadata=None, **options):
-    path = write_model(folder / "model.gguf", template, control, user_defined, metadata)
+def load(folder, template, control="", user_defined="", metadata=None, *, chatml=True, **options):
+    path = folder / "model.gguf"
+    write_model(path, template, control, user_defined, metadata, chatml=chatml)
     return Llama(path, device="cpu", n_threads=1, **options)
 
 

@@ -25,7 +25,7 @@ from chat_models import (
 )
 
 from support.tiny_gguf import END_OF_TEXT
-from surefoot.errors import ArgumentWarning, InvalidArgumentError, UnsupportedFeatureError
+from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
 from surefoot.generation.grammar import Grammar
 
 SYSTEM = {"role": "system", "content": "Be brief."}
@@ -53,7 +53,8 @@ def test_plain_conversations_tokenize_as_their_text_does(family_model, family):
 def test_conversations_with_calls(family_model, family, tools):
     def conversations(encoded):
         yield [QUESTION]
-        yield [SYSTEM, QUESTION, calling(GOODS, encoded=encoded), result('{"sent": true}')]
+        system = [] if family == "mistral" else [SYSTEM]  # Its template would lose that.
+        yield [*system, QUESTION, calling(GOODS, encoded=encoded), result('{"sent": true}')]
         yield [QUESTION, calling(NOW, encoded=encoded), result("Noon"), ANSWER, QUESTION]
         if family not in ("llama3", "gpt-oss"):
             yield [QUESTION, calling(OSLO, NOW, encoded=encoded), result("Wet"), result("9", 1)]
@@ -209,8 +210,7 @@ def test_only_functions_are_tools(llm):
         plan_of(llm, HI, tools=[{"type": "web_search"}])
 
 
-def test_response_format_beats_grammar_and_says_so(llm):
+def test_a_grammar_beside_a_response_format_is_refused(llm):
     grammar = Grammar.from_gbnf('root ::= "a"')
-    with pytest.warns(ArgumentWarning, match="grammar is ignored"):
-        plan = plan_of(llm, HI, grammar=grammar, response_format={"type": "json_object"})
-    assert plan.grammar == Grammar.json_object()
+    with pytest.raises(InvalidArgumentError, match="response_format"):
+        plan_of(llm, HI, grammar=grammar, response_format={"type": "json_object"})

@@ -24,9 +24,10 @@ def cli_model(cli_folder: Path) -> Path:
 
 @pytest.fixture(scope="session")
 def cli_base_model(cli_model: Path) -> Path:
-    """The same, with no chat template."""
+    """The same, with no chat template, and no marker that shows a format."""
     copy = cli_model.with_name("base.gguf")
-    return with_bytes_replaced(cli_model, copy, b".chat_template", b".some_old_text")
+    with_bytes_replaced(cli_model, copy, b".chat_template", b".some_old_text")
+    return with_bytes_replaced(copy, copy, b"<|im_start|>", b"<|no_start|>")
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from support.shared_data import SHARED, shared_file
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
 from surefoot.chat.template import ChatTemplate
-from surefoot.errors import ChatTemplateError, ModelWarning, UnsupportedFeatureError
+from surefoot.errors import ChatTemplateError, UnsupportedFeatureError
 
 SYSTEM = {"role": "system", "content": "Be brief."}
 USER = {"role": "user", "content": ' Is 1 < 2 & "é" {{ odd }}?\n'}
@@ -124,8 +124,5 @@ def test_chat_format_chooses_a_template(tmp_path, llm):
         other.create_chat_completion(HI)
 
 
-def test_a_model_without_a_template_warns_and_uses_llama_2(tmp_path):
-    llm = load(tmp_path, None)
-    with pytest.warns(ModelWarning, match="no chat template"):
-        prompt = prompt_of(llm, [SYSTEM, *HI])
-    assert prompt == "[INST] <<SYS>>\nBe brief.\n<</SYS>>\n\nHi [/INST]"
+def test_a_model_without_a_template_uses_the_format_of_its_markers(tmp_path, llm):
+    assert prompt_of(load(tmp_path, None), [SYSTEM, *HI]) == prompt_of(llm, [SYSTEM, *HI])

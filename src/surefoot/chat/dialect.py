@@ -5,13 +5,16 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from surefoot.chat import omissions
+from surefoot.chat.families.base import FamilyFormat
 from surefoot.chat.formatters import ChatFormatter, TemplateFormatter
-from surefoot.chat.messages import Message, without_system_role
+from surefoot.chat.messages import Message, with_one_system_message, without_system_role
 from surefoot.chat.named_formats import NamedFormat
 from surefoot.chat.syntaxes import find_syntax
 from surefoot.chat.syntaxes.base import Syntax
 from surefoot.chat.syntaxes.generic import Generic, with_tools
 from surefoot.chat.tools import ToolChoice
+from surefoot.interrupts import reraise_interrupt
 from surefoot.lazy import lazy_property
 
 _QUESTION = {"role": "user", "content": "probe_question"}
@@ -44,14 +47,15 @@ class Dialect:
     def __init__(self, formatter: ChatFormatter) -> None:
         self.formatter = formatter
         # Any other is the caller's own code, which is tried out only when tools require it.
-        self.is_known = isinstance(formatter, TemplateFormatter | NamedFormat)
+        self.is_known = isinstance(formatter, TemplateFormatter | FamilyFormat | NamedFormat)
         self.source = formatter.template if isinstance(formatter, TemplateFormatter) else ""
+        # Spells the end of a thought, if the model is known to reason.
+        self.clues = formatter.thought_end if isinstance(formatter, FamilyFormat) else self.source
+        self._omissions = functools.lru_cache(maxsize=64)(self._find_omissions)
 
     def fit(self, messages: list[Message], tools: ToolChoice) -> Fitted:
         if not re.search("['\"]developer['\"]", self.source):
-            messages = [
-                {**m, "role": "system"} if m["role"] == "developer" else m for m in messages
-            ]
+            messages = _without_developer_role(messages)
         has_calls = any("tool_calls" in message for message in messages)
         has_results = any(message["role"] == "tool" for message in messages)
         if not (self.is_known or tools.shown or has_calls or has_results):
@@ -71,7 +75,29 @@ class Dialect:
         if any(message["role"] == "system" for message in messages) and self._lacks_system_role:
             messages = without_system_role(messages)
         shown = tools.shown if tools.shown and self._shows_tools else ()
+        if self.source:
+            messages = self._with_nothing_lost(messages, has_tools=bool(shown))
         return Fitted(messages, [syntax.fit_tool(tool) for tool in shown] or None, syntax)
+
+    def _with_nothing_lost(self, messages: list[Message], *, has_tools: bool) -> list[Message]:
+        """Templates pass over what they do not expect, such as a second system message."""
+        lost = self._omissions(omissions.shape_of(messages), has_tools)
+        for move in (with_one_system_message, without_system_role):
+            if lost & {"system", "developer"}:
+                messages = move(_without_developer_role(messages))
+                lost = self._omissions(omissions.shape_of(messages), has_tools)
+        if lost:
+            raise omissions.refusal(lost)
+        return messages
+
+    def _find_omissions(self, shape: omissions.Shape, has_tools: bool) -> frozenset[str]:
+        if not self._shows_question:
+            return frozenset()
+        prompt = self._try(omissions.conversation_of(shape), [_TOOL] if has_tools else None)
+        # Where it fails, the real conversation will get the template's own reason.
+        lacks_tools = prompt and has_tools and "probe_listed" not in prompt
+        lost = omissions.missing_from(prompt, shape) if prompt else frozenset()
+        return lost | {omissions.TOOLS} if lacks_tools else lost
 
     @lazy_property
     def _native_syntax(self) -> Syntax | None:
@@ -87,20 +113,28 @@ class Dialect:
 
     @lazy_property
     def _lacks_system_role(self) -> bool:
-        works = "probe_question" in self._try([_QUESTION])
-        return works and "probe_system" not in self._try([_SYSTEM, _QUESTION])
+        return self._shows_question and "probe_system" not in self._try([_SYSTEM, _QUESTION])
+
+    @lazy_property
+    def _shows_question(self) -> bool:
+        return "probe_question" in self._try([_QUESTION])
 
     def _try(self, messages: Sequence[Message], tools: Sequence[Message] | None = None) -> str:
         try:
             copies = [dict(message) for message in messages]
             return str(self.formatter(messages=copies, tools=tools, **self.unset_options).prompt)
         except Exception:  # A formatter may fail in any way on what it was not written for.
+            reraise_interrupt()
             return ""
 
     @property
     def unset_options(self) -> dict[str, None]:
         """A formatter may count on these keywords. A template asks whether they are defined."""
         return {} if self.is_known else dict.fromkeys(("tool_choice", "functions", "function_call"))
+
+
+def _without_developer_role(messages: list[Message]) -> list[Message]:
+    return [{**m, "role": "system"} if m["role"] == "developer" else m for m in messages]
 
 
 def dialect_of(formatter: ChatFormatter) -> Dialect:

@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping
 
+from surefoot.chat.families import FAMILY_FORMATS
 from surefoot.chat.formatters import ChatFormatter, template_formatter
 from surefoot.chat.markers import Markers
 from surefoot.chat.named_formats import NAMED_FORMATS
-from surefoot.errors import ModelWarning, UnsupportedFeatureError
-from surefoot.warn import warn
+from surefoot.errors import ChatTemplateError, UnsupportedFeatureError
 
 FILE_DEFAULT = "chat_template.default"
 FILE_TOOL_USE = "chat_template.tool_use"
-FALLBACK = "llama-2"
 
 
 def chat_templates(metadata: Mapping[str, str]) -> dict[str, str]:
@@ -26,7 +25,7 @@ def chat_templates(metadata: Mapping[str, str]) -> dict[str, str]:
 
 
 def check_format(templates: Mapping[str, str], chat_format: str) -> None:
-    if chat_format not in (names := [*templates, *NAMED_FORMATS]):
+    if chat_format not in (names := [*templates, *FAMILY_FORMATS, *NAMED_FORMATS]):
         raise UnsupportedFeatureError(
             f"The chat format {chat_format!r} is not supported. Leave chat_format out to use the "
             f"model's own template, or choose from: {', '.join(names)}"
@@ -34,18 +33,19 @@ def check_format(templates: Mapping[str, str], chat_format: str) -> None:
 
 
 def find_formatter(
-    templates: Mapping[str, str], chat_format: str | None, markers: Markers, *, has_tools: bool
+    templates: Mapping[str, str], chat_format: str | None, markers: Markers
 ) -> ChatFormatter:
-    if has_tools and (chat_format or FILE_DEFAULT) == FILE_DEFAULT and FILE_TOOL_USE in templates:
-        chat_format = FILE_TOOL_USE
-    if not chat_format and FILE_DEFAULT not in templates:
-        warn(
-            "The model has no chat template, so it may be a base model that cannot chat. "
-            f"Using the {FALLBACK} format; pass chat_format to choose",
-            ModelWarning,
+    if not chat_format:
+        raise ChatTemplateError(
+            "The model has no chat template, and its vocabulary shows no chat format that is "
+            "known. If it is a base model, give it a prompt to continue. If it can chat, name its "
+            f"chat_format, from: {', '.join([*templates, *FAMILY_FORMATS, *NAMED_FORMATS])}"
         )
-        chat_format = FALLBACK
-    check_format(templates, chat_format := chat_format or FILE_DEFAULT)
+    check_format(templates, chat_format)
     if chat_format in templates:
         return template_formatter(templates[chat_format], markers.eos, markers.bos)
-    return NAMED_FORMATS[chat_format]
+    return built_in_formatter(chat_format, markers.bos, markers.eos)
+
+
+def built_in_formatter(name: str, bos: str, eos: str) -> ChatFormatter:
+    return FAMILY_FORMATS[name](bos, eos) if name in FAMILY_FORMATS else NAMED_FORMATS[name]

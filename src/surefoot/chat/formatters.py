@@ -1,11 +1,12 @@
 """Formatters, which turn messages into the text of a prompt: llama-cpp-python's interface."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from surefoot.chat.messages import Message
+from surefoot.errors import UnsupportedFeatureError
 from surefoot.generation.request import StoppingCriteria, TokenArray
 from surefoot.native.handles import Floats
 
@@ -21,6 +22,22 @@ class ChatFormatterResponse:
 # Called with keywords: messages, tools, tool_choice, functions, function_call and any of
 # chat_template_kwargs.
 ChatFormatter = Callable[..., ChatFormatterResponse]
+
+
+# Variables by which some published templates add to a prompt.
+_TEMPLATE_FEATURES = frozenset(
+    "available_tools builtin_tools controls custom_tools documents python_tools "  # noqa: SIM905
+    "tools_in_user_message xml_tools".split()
+)
+
+
+def refuse_template_features(variables: Mapping[str, Any]) -> None:
+    """For a format that is no template."""
+    if used := sorted(k for k in _TEMPLATE_FEATURES if variables.get(k) is not None):
+        raise UnsupportedFeatureError(
+            f"This chat format has no place for {used[0]!r} in chat_template_kwargs: leave it "
+            "out, or use a file or a chat_handler that has the model's own template"
+        )
 
 
 @dataclass(frozen=True)
@@ -58,6 +75,9 @@ class TemplateFormatter:
             stopping_criteria=StopsAtTokens(stop_tokens) if stop_tokens else None,
             added_special=True,
         )
+
+    def steps(self, messages: Sequence[Message]) -> int:
+        return self._compiled.steps(messages)
 
     def __reduce__(self) -> tuple[Any, ...]:
         tokens = (self.eos_token, self.bos_token)

@@ -20,7 +20,7 @@ def describe_tool(tool: Tool) -> str:
 
 def _members(schema: Schema) -> str:
     members = []
-    required = schemas.required(schema)
+    required = set(schemas.required(schema))
     for key, part in schemas.properties(schema).items():
         note = part.get("description") if isinstance(part, Mapping) else None
         member = f"{key}{'' if key in required else '?'}: {_type(part)}"

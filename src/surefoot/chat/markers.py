@@ -72,8 +72,11 @@ class Markers:
         except RecursionError:
             raise InvalidArgumentError("A message or a tool is nested too deeply") from None
 
-    def tokenize(self, prompt: str, *, has_bos: bool = False) -> list[int]:
-        """With one BOS where the model expects one, unless `has_bos` leaves that to the prompt."""
+    def tokenize(
+        self, prompt: str, *, has_bos: bool = False, limit: int | None = None
+    ) -> list[int]:
+        """With one BOS where the model expects one, unless `has_bos` leaves that to the prompt.
+        A long text that passes `limit` raises."""
         text = unguarded(prompt)
         literal = set()
         characters = size = 0
@@ -83,7 +86,7 @@ class Markers:
             if part and self._marker.match(text, characters - 1):
                 literal.add(size - _size(part[-1]))
         tokenizer = self._tokenizer
-        tokens = tokenizer.tokenize(text, add_bos=False, special=True, literal=literal)
+        tokens = tokenizer.tokenize(text, add_bos=False, special=True, literal=literal, limit=limit)
         while tokens[:2] == [tokenizer.bos] * 2:
             del tokens[0]
         has_bos |= tokens[:1] == [tokenizer.bos]

@@ -1,34 +1,42 @@
 """Checks OpenAI-shaped messages, and puts them in the one shape that templates are written for."""
 
+import itertools
 import json
+from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
+from surefoot.interrupts import reraise_interrupt
 
 Message = Mapping[str, Any]
+
+_MEDIA_KEYS = ("images", "audio")
+_OTHER_THOUGHT_KEYS = ("reasoning", "thinking")  # As other servers name reasoning_content.
 
 
 def checked_messages(messages: object) -> list[Message]:
     """Content is a string, calls have ids and objects for arguments, and results name a call."""
     checked: list[Message] = []
-    unanswered: list[Message] = []
+    unanswered = _Unanswered([])
     for position, given in enumerate(as_list(messages, "messages", "at least one message")):
         message = _checked(given)
         legacy_call = message.pop("function_call", None)
         calls = message.pop("tool_calls", None) or ([legacy_call] if legacy_call else [])
+        if calls and message["role"] != "assistant":
+            raise InvalidArgumentError(
+                f"Only an assistant's message can call tools, not one with the role "
+                f"{message['role']!r}"
+            )
         if calls:
             message["tool_calls"] = [
                 _checked_call(call, f"call_{position}_{index}")
                 for index, call in enumerate(as_list(calls, "tool_calls"))
             ]
-            unanswered = list(message["tool_calls"])
+            unanswered = _Unanswered(message["tool_calls"])
         if message["role"] in ("tool", "function"):
             message["role"] = "tool"
-            if call := _answered_call(message, unanswered):
-                unanswered.remove(call)
-            default = call["id"] if call else f"call_{position}"
-            message["tool_call_id"] = str(message.get("tool_call_id") or default)
+            message["tool_call_id"] = unanswered.answer(message) or f"call_{position}"
         checked.append(message)
     if not checked:
         raise InvalidArgumentError("messages must be a list of at least one message")
@@ -65,25 +73,32 @@ def without_system_role(messages: list[Message]) -> list[Message]:
     return [*result, {"role": "user", "content": paragraphs(*waiting)}] if waiting else result
 
 
+def with_one_system_message(messages: list[Message]) -> list[Message]:
+    """Those that open the conversation are joined. A later one opens the user's next turn."""
+    opening = list(itertools.takewhile(lambda message: message["role"] == "system", messages))
+    joined = {"role": "system", "content": paragraphs(*(each["content"] for each in opening))}
+    return [joined] * bool(opening) + without_system_role(messages[len(opening) :])
+
+
 def with_one_call_per_turn(messages: list[Message]) -> list[Message]:
     """Parallel calls become a series, in which each is followed by its result."""
     result: list[Message] = []
-    rest = list(messages)
+    rest = deque(messages)
     while rest:
-        message = rest.pop(0)
+        message = rest.popleft()
         if len(calls := message.get("tool_calls", ())) < 2:
             result.append(message)
             continue
-        answers = []
+        answers: defaultdict[str, deque[Message]] = defaultdict(deque)
         while rest and rest[0]["role"] == "tool":
-            answers.append(rest.pop(0))
+            answers[rest[0]["tool_call_id"]].append(rest[0])
+            rest.popleft()
         for call in calls:
             result.append({**message, "tool_calls": [call]})
             message = {"role": "assistant", "content": ""}
-            if answer := next((a for a in answers if a["tool_call_id"] == call["id"]), None):
-                answers.remove(answer)
-                result.append(answer)
-        result += answers
+            if own := answers[call["id"]]:
+                result.append(own.popleft())
+        result += itertools.chain(*answers.values())
     return result
 
 
@@ -110,9 +125,17 @@ def _checked(message: object) -> dict[str, Any]:
         raise InvalidArgumentError(f"A message's content must be text, not {content!r}")
     if not isinstance(reasoning := message.get("reasoning_content"), str | None):
         raise InvalidArgumentError(f"reasoning_content must be text, not {reasoning!r}")
+    if media := next((key for key in _MEDIA_KEYS if message.get(key)), None):
+        raise UnsupportedFeatureError(f"A message's {media!r} is not supported, only text")
     # Templates ask whether a key is there, not whether it is None.
     present = {key: value for key, value in message.items() if value is not None}
-    return present | {"content": content or ""}
+    if thought := _first_text(message, "reasoning_content", *_OTHER_THOUGHT_KEYS):
+        present["reasoning_content"] = thought
+    return present | {"content": content or _first_text(message, "refusal")}
+
+
+def _first_text(message: Message, *keys: str) -> str:
+    return next((text for key in keys if isinstance(text := message.get(key), str) and text), "")
 
 
 def _is_data(content: object) -> bool:
@@ -143,6 +166,7 @@ def _checked_call(call: Any, default_id: str) -> Message:
         try:
             arguments = json.loads(given)
         except (ValueError, RecursionError):
+            reraise_interrupt()
             arguments = None
     if not isinstance(arguments, Mapping):
         raise InvalidArgumentError(
@@ -155,8 +179,22 @@ def _checked_call(call: Any, default_id: str) -> Message:
     }
 
 
-def _answered_call(result: Message, calls: list[Message]) -> Message | None:
-    if call_id := result.get("tool_call_id"):
-        return next((call for call in calls if call["id"] == call_id), None)
-    name = result.get("name") or result.get("tool_name")
-    return next((call for call in calls if name in (None, call["function"]["name"])), None)
+class _Unanswered:
+    """The calls of one message. A result without an id answers the first that it could."""
+
+    def __init__(self, calls: list[Message]) -> None:
+        self._answered: set[str] = set()
+        self._ids: defaultdict[str | None, deque[str]] = defaultdict(deque)
+        for call in calls:
+            self._ids[None].append(call["id"])
+            self._ids[call["function"]["name"]].append(call["id"])
+
+    def answer(self, result: Message) -> str:
+        """Gives the id of its call, if there is one."""
+        name = result.get("name") or result.get("tool_name")
+        call_id = str(result.get("tool_call_id") or "")
+        waiting = self._ids[name and str(name)]
+        while waiting and not call_id:
+            call_id = "" if (first := waiting.popleft()) in self._answered else first
+        self._answered.add(call_id)
+        return call_id

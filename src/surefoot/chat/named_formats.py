@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from surefoot.chat.formatters import ChatFormatterResponse
+from surefoot.chat.formatters import ChatFormatterResponse, refuse_template_features
 from surefoot.chat.messages import Message, paragraphs
 from surefoot.errors import ChatTemplateError
 
@@ -23,14 +23,16 @@ class NamedFormat:
     # Where system messages go: each in its turn, or all together at the top or in the first turn.
     system_place: Literal["turn", "top", "question"] = "top"
 
-    def __call__(self, *, messages: Sequence[Message], **_: Any) -> ChatFormatterResponse:
+    def __call__(self, *, messages: Sequence[Message], **variables: Any) -> ChatFormatterResponse:
+        refuse_template_features(variables)
         patterns = {"system": self.system, "user": self.user, "assistant": self.assistant}
         parts = []
         for role, content in self._turns([(m["role"], m["content"]) for m in messages]):
             if role not in patterns:
                 raise ChatTemplateError(f"This chat format has no place for the role {role!r}")
             parts.append(patterns[role].replace("{}", content))
-        return ChatFormatterResponse("".join(parts) + self.ending, self.stop)
+        ending = self.ending if variables.get("add_generation_prompt", True) else ""
+        return ChatFormatterResponse("".join(parts) + ending, self.stop)
 
     def _turns(self, turns: list[tuple[str, str]]) -> list[tuple[str, str]]:
         system = [content for role, content in turns if role == "system"]

@@ -1,25 +1,39 @@
 """From a conversation and its options to the plan for a reply."""
 
-import contextlib
 import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from surefoot.chat.dialect import Dialect, Fitted, dialect_of
-from surefoot.chat.formats import FILE_DEFAULT, chat_templates, find_formatter
-from surefoot.chat.formatters import ChatFormatter, ChatFormatterResponse, StopsAtTokens
+from surefoot.chat.formats import (
+    FILE_DEFAULT,
+    FILE_TOOL_USE,
+    built_in_formatter,
+    chat_templates,
+    find_formatter,
+)
+from surefoot.chat.formatters import (
+    ChatFormatter,
+    ChatFormatterResponse,
+    StopsAtTokens,
+    TemplateFormatter,
+)
 from surefoot.chat.lark import Lark
+from surefoot.chat.long_chats import quickest_formatter
 from surefoot.chat.markers import Markers, unguarded
 from surefoot.chat.messages import Message, checked_messages
 from surefoot.chat.parser import ReplyParser
 from surefoot.chat.plan import ChatPlan
+from surefoot.chat.recognition import recognise
 from surefoot.chat.response_format import answer_grammar
+from surefoot.chat.sizing import check_size
 from surefoot.chat.syntaxes.base import Expected
 from surefoot.chat.syntaxes.harmony import PROMPT_END, Harmony
 from surefoot.chat.thinking import find_thinking
 from surefoot.chat.tools import choose_tools
 from surefoot.errors import ChatTemplateError, InvalidArgumentError
 from surefoot.generation.grammar import Grammar
+from surefoot.interrupts import suppress
 from surefoot.lazy import lazy_property
 from surefoot.text.tokenizer import Tokenizer
 
@@ -29,8 +43,10 @@ class ChatPrompter:
 
     def __init__(self, metadata: Mapping[str, str], tokenizer: Tokenizer) -> None:
         self._templates = chat_templates(metadata)
-        self._tokenizer = tokenizer
-        self.default_format = FILE_DEFAULT if FILE_DEFAULT in self._templates else None
+        self._metadata, self._tokenizer = metadata, tokenizer
+        has_own = FILE_DEFAULT in self._templates
+        self._format, is_base = (FILE_DEFAULT, False) if has_own else recognise(metadata, tokenizer)
+        self.default_format = None if is_base else self._format  # None continues text by default.
 
     def plan(
         self,
@@ -46,31 +62,38 @@ class ChatPrompter:
         response_format: object = None,
         grammar: Grammar | None = None,
         template_kwargs: Mapping[str, Any] | None = None,
+        context_length: int | None = None,
     ) -> ChatPlan:
-        """A `formatter` takes the place of `chat_format`."""
+        """A `formatter` takes the place of `chat_format`. What is far beyond a `context_length`
+        is refused before it is rendered."""
         markers = self._markers
         checked = checked_messages(messages)
         choice = choose_tools(
             tools, tool_choice, functions, function_call, parallel=parallel_tool_calls
         )
+        if context_length and not formatter:  # A caller's own may show as little as it likes.
+            check_size(checked, choice.shown, self._tokenizer, context_length)
         answer = answer_grammar(response_format, grammar)
-        dialect = dialect_of(
-            formatter
-            or find_formatter(self._templates, chat_format, markers, has_tools=bool(choice.shown))
-        )
+        if grammar is not None and choice.required:
+            raise InvalidArgumentError(
+                "A grammar cannot hold a reply that must call a tool: leave out grammar, or let "
+                "tool_choice be 'auto'"
+            )
+        dialect = dialect_of(formatter or self._formatter(chat_format, bool(choice.shown)))
         fitted = dialect.fit(checked, choice)
         variables: dict[str, Any] = {**dialect.unset_options}
         if fitted.tools and formatter:
             options = {"tool_choice": tool_choice, "function_call": function_call}
             variables |= options | {"functions": functions}
         rendered = self._render(dialect, fitted, variables | _checked_variables(template_kwargs))
-        prompt = rendered.prompt
+        prompt, has_bos = rendered.prompt, rendered.added_special and not dialect.source
+        tokens = markers.tokenize(prompt, has_bos=has_bos, limit=context_length)
 
         syntax = Harmony() if prompt.endswith(PROMPT_END) else fitted.syntax
-        thinking = find_thinking(dialect.source, prompt, markers)
+        thinking = find_thinking(dialect.clues, prompt, markers)
         is_thinking = bool(thinking and thinking.is_open_in(prompt))
         # The caller's own grammar may describe a thought, so it starts with the reply if it can.
-        starts_at_once = answer is not None and answer is grammar and not choice.required
+        starts_at_once = answer is not None and answer is grammar
         if thinking and not is_thinking and (starts_at_once or thinking.is_over_in(prompt)):
             thinking = None
         expected = Expected(choice, None if choice.required else answer, thinking, is_thinking)
@@ -86,7 +109,7 @@ class ChatPrompter:
         # A model may spell the end of its turn in pieces, and must if it has no token for it.
         stop = filter(None, (*(_stop_strings(rendered) or [markers.eos]), *syntax.ends))
         return ChatPlan(
-            prompt=markers.tokenize(prompt, has_bos=rendered.added_special and not dialect.source),
+            prompt=tokens,
             # Where a grammar ends the reply, a stop string could only cut it short.
             stop=() if choice.required or answer else tuple(dict.fromkeys(stop)),
             is_structured=choice.required or (answer is not None and answer.notation == "json"),
@@ -97,6 +120,17 @@ class ChatPrompter:
             parser=ReplyParser(syntax, expected),
         )
 
+    def _formatter(self, chat_format: str | None, has_tools: bool) -> ChatFormatter:
+        is_unchosen = chat_format in (None, "", FILE_DEFAULT, self.default_format)
+        if has_tools and is_unchosen and FILE_TOOL_USE in self._templates:
+            chat_format = FILE_TOOL_USE
+        return find_formatter(self._templates, chat_format or self._format, self._markers)
+
+    @lazy_property
+    def _family_formatter(self) -> ChatFormatter | None:
+        name = recognise(self._metadata, self._tokenizer).chat_format
+        return built_in_formatter(name, self._markers.bos, self._markers.eos) if name else None
+
     @lazy_property
     def _markers(self) -> Markers:
         return Markers(self._tokenizer)
@@ -106,8 +140,11 @@ class ChatPrompter:
     ) -> ChatFormatterResponse:
         """With the markers that the conversation spells still guarded."""
         arguments = self._guarded(fitted, variables, thorough=False)
+        formatter = dialect.formatter
+        if isinstance(formatter, TemplateFormatter):
+            formatter = quickest_formatter(formatter, self._family_formatter, arguments)
         try:
-            rendered = dialect.formatter(**arguments)
+            rendered = formatter(**arguments)
         except ChatTemplateError as error:
             error.args = (unguarded(str(error)),)
             raise
@@ -119,8 +156,8 @@ class ChatPrompter:
             return rendered
         # Guarding everything is safer, but counts only if it does not change what is rendered.
         if (thorough := self._guarded(fitted, variables, thorough=True)) != arguments:
-            with contextlib.suppress(ChatTemplateError):
-                safer = dialect.formatter(**thorough)
+            with suppress(ChatTemplateError):
+                safer = formatter(**thorough)
                 if unguarded(safer.prompt) == unguarded(rendered.prompt):
                     return safer
         return rendered

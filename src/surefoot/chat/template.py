@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NoReturn
 
 import jinja2
@@ -13,6 +13,7 @@ import jinja2.parser
 from surefoot.chat.sandbox.budget import Budget
 from surefoot.chat.sandbox.environment import BoundedEnvironment
 from surefoot.errors import ChatTemplateError
+from surefoot.interrupts import reraise_interrupt
 
 
 class _GenerationTag(jinja2.ext.Extension):
@@ -46,6 +47,11 @@ def strftime_now(format: str) -> str:
     return datetime.now().strftime(format)
 
 
+def strftime_yesterday(format: str) -> str:
+    """For Ollama's templates."""
+    return (datetime.now() - timedelta(days=1)).strftime(format)
+
+
 @functools.cache
 def _environment() -> BoundedEnvironment:
     return BoundedEnvironment(
@@ -58,7 +64,11 @@ def _environment() -> BoundedEnvironment:
 
 class ChatTemplate:
     def __init__(self, source: str, *, bos_token: str, eos_token: str) -> None:
-        helpers = {"raise_exception": _raise_exception, "strftime_now": strftime_now}
+        helpers = {
+            "raise_exception": _raise_exception,
+            "strftime_now": strftime_now,
+            "strftime_yesterday": strftime_yesterday,
+        }
         tokens = {"bos_token": bos_token, "eos_token": eos_token}
         source = source.removeprefix("\ufeff")  # Or the mark would start every prompt.
         try:
@@ -66,18 +76,29 @@ class ChatTemplate:
         except ChatTemplateError:
             raise
         except Exception as error:  # Python's own compiler has limits too, each with its error.
+            reraise_interrupt()
             raise ChatTemplateError(f"The model's chat template is broken: {error}") from error
 
     def render(self, messages: Sequence[Mapping[str, Any]], /, **variables: Any) -> str:
         """By default, the prompt for the assistant's next turn."""
+        return self._run(messages, variables)[0]
+
+    def steps(self, messages: Sequence[Mapping[str, Any]]) -> int:
+        """The work that rendering them takes."""
+        return self._run(messages, {})[1]
+
+    def _run(
+        self, messages: Sequence[Mapping[str, Any]], variables: dict[str, Any]
+    ) -> tuple[str, int]:
         defaults = {"tools": None, "documents": None, "add_generation_prompt": True}
         given = defaults | variables | {"messages": messages}
         try:
-            with Budget(given).in_force():
-                return self._template.render(given)
+            with (budget := Budget(given)).in_force():
+                return self._template.render(given), budget.spent
         except ChatTemplateError:
             raise
         except Exception as error:  # A template is a program, and can fail as any program can.
+            reraise_interrupt()
             raise ChatTemplateError(
                 f"The model's chat template failed on these messages: {error}"
             ) from error

@@ -23,6 +23,7 @@ _BASE_STEPS = 1_000_000
 _STEPS_PER_SIZE = 32
 # For each message, the templates of Gemma 4 and gpt-oss go through all the others.
 _STEPS_PER_PAIR_OF_MESSAGES = 100
+MOST_STEPS_FOR_PAIRS = 32_000_000
 _BASE_SIZE = 2 << 20
 _GROWTH = 8  # JSON can spell a character with six.
 _HELD_BYTES_PER_SIZE = 32  # Eight of the largest texts, at four bytes to a character.
@@ -35,7 +36,7 @@ current = _current.get
 
 
 class Budget:
-    """It grows with what the template is given, so that no conversation is too long for it."""
+    """It grows in proportion to what the template is given."""
 
     def __init__(self, variables: Mapping[str, Any]) -> None:
         self._given_sizes: dict[int, int] = {}  # By id. These neither change nor go away.
@@ -44,9 +45,8 @@ class Budget:
         self._is_measuring_given = False
         messages = variables.get("messages")
         pairs = len(messages) ** 2 if isinstance(messages, Sized) else 0
-        self._allowance = (
-            _BASE_STEPS + _STEPS_PER_SIZE * given + _STEPS_PER_PAIR_OF_MESSAGES * pairs
-        )
+        for_pairs = min(_STEPS_PER_PAIR_OF_MESSAGES * pairs, MOST_STEPS_FOR_PAIRS)
+        self._allowance = _BASE_STEPS + _STEPS_PER_SIZE * given + for_pairs
         self.spent = 0
         self._largest = _BASE_SIZE + _GROWTH * given
         self._made: list[object] = []

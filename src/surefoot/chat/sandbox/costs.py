@@ -47,7 +47,7 @@ def charge_call(name: str, subject: Any, others: Sequence[Any]) -> None:
         budget.spend((size + amount) ** 2 // ITEM)
     elif name == "sum" and any(isinstance(each, list | tuple) for each in others):
         budget.spend((size + amount) ** 2 // ITEM**3)  # Lists are copied at each addition.
-    elif name == "strftime_now":
+    elif name.startswith("strftime_"):
         budget.expect(other_size * _LONGEST_TIME_FIELD)
     elif name == "tojson":
         # Separators come once for each item, and only an indent comes once for each level too.

@@ -1,0 +1,103 @@
+"""Whatever is given takes effect, or is refused."""
+
+import json
+
+import pytest
+from chat_models import FAMILIES, HI, OSLO, TOOLS, calling, load, plan_of, prompt_of, result, user
+
+from surefoot.errors import ChatTemplateError, InvalidArgumentError, UnsupportedFeatureError
+from surefoot.generation.grammar import Grammar
+
+ANSWER = {"role": "assistant", "content": "Yes"}
+DUMP = "{{ messages | tojson }}"
+
+
+def system(content, role="system"):
+    return {"role": role, "content": content}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [system("First"), system("Second", "developer"), *HI],
+        [system("First"), *HI, ANSWER, system("Second"), *HI],
+        [system("First"), system("Second"), *HI, calling(OSLO), result("Wet")],
+    ],
+    ids=["two at the start", "a later one", "before a result"],
+)
+def test_no_system_message_is_lost(family_model, family, messages):
+    try:
+        prompt = prompt_of(family_model(family), messages)
+    except ChatTemplateError as error:
+        prompt = str(error)
+        assert family in ("qwen3.5", "mistral")
+        assert "rejects the messages" in prompt
+    else:
+        assert "First" in prompt
+        assert "Second" in prompt
+
+
+def test_mistrals_template_keeps_the_system_message_after_a_tools_result(family_model):
+    prompt = prompt_of(family_model("mistral"), [system("Arr"), *HI, calling(OSLO), result("Wet")])
+    assert "[INST]Arr\n\nHi[/INST]" in prompt
+
+
+@pytest.mark.parametrize("family", ["qwen2.5", "qwen3", "gpt-oss", "smollm3", "phi3.5"])
+def test_a_role_that_a_template_passes_over_is_refused(family_model, family):
+    with pytest.raises(ChatTemplateError, match="leave out a message with the role 'User'"):
+        plan_of(family_model(family), [*HI, ANSWER, system("Again", "User")])
+
+
+def test_a_role_that_a_template_shows_is_kept(family_model):
+    assert "narrator" in prompt_of(family_model("llama3"), [*HI, system("Later", "narrator")])
+
+
+def test_a_result_that_a_template_passes_over_is_refused(family_model):
+    with pytest.raises(ChatTemplateError, match="leave out a message with the role 'tool'"):
+        plan_of(family_model("gemma4"), [*HI, ANSWER, result("Wet")])
+
+
+def test_tools_that_a_template_passes_over_are_refused(family_model):
+    with pytest.raises(ChatTemplateError, match="leave out the tools"):
+        plan_of(family_model("mistral"), [calling(OSLO), result("Wet")], tools=TOOLS)
+
+
+def test_a_template_that_shows_only_the_last_message_takes_only_one(tmp_path):
+    llm = load(tmp_path, "{{ messages[-1].content }}")
+    assert prompt_of(llm, [system("Arr"), *HI]) == "Arr\n\nHi"
+    with pytest.raises(ChatTemplateError, match="would leave out"):
+        plan_of(llm, [*HI, ANSWER, *HI])
+
+
+def test_a_grammar_beside_a_required_tool_is_refused(llm):
+    grammar = Grammar.from_gbnf('root ::= "a"')
+    with pytest.raises(InvalidArgumentError, match="must call a tool"):
+        plan_of(llm, HI, grammar=grammar, tools=TOOLS, tool_choice="required")
+
+
+@pytest.mark.parametrize(
+    ("message", "error", "cause"),
+    [
+        (user("Look") | {"images": ["aGk="]}, UnsupportedFeatureError, "'images'"),
+        (ANSWER | {"audio": {"id": "a"}}, UnsupportedFeatureError, "'audio'"),
+        (calling(OSLO) | user("Hi"), InvalidArgumentError, "Only an assistant's"),
+    ],
+)
+def test_fields_that_no_template_would_show_are_refused(llm, message, error, cause):
+    with pytest.raises(error, match=cause):
+        plan_of(llm, [message])
+
+
+def test_a_refusal_and_a_thought_under_another_name_are_kept(tmp_path):
+    message = {"role": "assistant", "content": None, "refusal": "No", "reasoning": "Hm"}
+    (shown,) = json.loads(prompt_of(load(tmp_path, DUMP), [message]))
+    assert (shown["content"], shown["reasoning_content"]) == ("No", "Hm")
+
+
+def test_a_named_format_heeds_or_refuses_a_templates_variables(llm):
+    llm.chat_format = "chatml"
+    prompt = prompt_of(llm, HI, template_kwargs={"add_generation_prompt": False})
+    assert prompt.endswith("Hi<|im_end|>\n")
+    with pytest.raises(UnsupportedFeatureError, match="'documents'"):
+        plan_of(llm, HI, template_kwargs={"documents": [{"text": "A"}]})
