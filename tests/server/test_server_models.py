@@ -1,6 +1,5 @@
 """Several models: Ollama's store, pulling, and making room."""
 
-import hashlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +8,7 @@ import pytest
 from server_process import BIAS, HI, serving
 
 from support.hub_server import folder_contents, stand_in_hub
+from support.ollama_store import add_to_store
 from support.replies import text_of
 from support.tiny_adapter import TinyAdapter
 from support.tiny_gguf import SMALL, TinyModel
@@ -17,21 +17,6 @@ from surefoot.errors import DownloadError
 from surefoot.store import fetch_model
 
 GREEDY = {"temperature": 0, "num_predict": 8, "repeat_penalty": 1}
-
-
-def add_to_store(store, name, **layers):
-    (store / "blobs").mkdir(exist_ok=True)
-    described = []
-    for kind, contents in layers.items():
-        data = contents if isinstance(contents, bytes) else contents.encode()
-        digest = hashlib.sha256(data).hexdigest()
-        (store / "blobs" / f"sha256-{digest}").write_bytes(data)
-        media_type = f"application/vnd.ollama.image.{kind}"
-        described.append({"mediaType": media_type, "digest": f"sha256:{digest}", "size": len(data)})
-    (manifest := store / "manifests" / name).parent.mkdir(parents=True, exist_ok=True)
-    config = {"config": described.pop()} if "config" in layers else {}  # It is given last.
-    manifest.write_text(json.dumps({"schemaVersion": 2, "layers": described, **config}))
-    return manifest
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +39,8 @@ def store(tmp_path_factory, chat_path):
     )
     add_to_store(root, f"{home}/old/latest", model=plain, template="<|im_start|>{{ .Prompt }}")
     add_to_store(root, f"{home}/odd/latest", model=plain, template="Q: {{ .Prompt }} A:")
-    for name in ("qwen3.5", "gemma4"):
+    add_to_store(root, f"{home}/broken/latest", model=plain, template="Q: {{ if .Prompt }}")
+    for name in ("qwen3.5", "novel"):
         config = json.dumps({"renderer": name})
         add_to_store(
             root, f"{home}/{name}/1b", model=plain, template="{{ .Prompt }}", config=config
@@ -87,7 +73,7 @@ def test_models_in_ollamas_store_are_found_by_name(server, library):
     assert {model.model for model in server.ollama.list().models} == {
         *("llama3:8b", "hf.co/owner/name:Q8_0", "me/pirate:latest"),
         *("old:latest", "odd:latest", "future:latest", "tuned:latest"),
-        *("qwen3.5:1b", "gemma4:1b"),
+        *("qwen3.5:1b", "novel:1b", "broken:latest"),
     }
     assert server.workers() == []
     expected = text_of(library.create_chat_completion(HI, temperature=0, max_tokens=8))
@@ -99,11 +85,21 @@ def test_models_in_ollamas_store_are_found_by_name(server, library):
     assert "must name a model" in server.post("/api/chat", messages=HI).json()["error"]
 
 
-def test_a_file_without_a_template_chats_as_ollamas_shows(server, chat_path):
-    with Llama(chat_path, device="cpu", chat_format="chatml") as llm:
-        expected = text_of(llm.create_chat_completion(HI, temperature=0, max_tokens=8))
-    for name in ("old", "qwen3.5:1b"):
-        assert server.ollama.chat(name, HI, options=GREEDY).message.content == expected
+@pytest.mark.parametrize(
+    ("name", "prompt"),
+    [
+        ("old", "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"),
+        ("qwen3.5:1b", "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n<think>\n"),
+        ("odd", "Q: Hi A:"),
+    ],
+)
+def test_a_file_without_a_template_chats_as_its_modelfile_shows(server, library, name, prompt):
+    reply = server.ollama.generate(name, "Hi", options=GREEDY)
+    tokens = reply.context[: reply.prompt_eval_count]
+    assert library.detokenize(tokens, special=True).decode() == prompt
+    assert server.ollama.chat(name, HI, options=GREEDY).prompt_eval_count == len(tokens)
+    usage = server.openai.chat.completions.create(model=name, messages=HI, max_tokens=1).usage
+    assert usage.prompt_tokens == len(tokens)
 
 
 def test_an_adapter_in_the_store_applies(server, store, chat_path):
@@ -126,8 +122,8 @@ def test_a_modelfile_gives_the_defaults(server, library):
     [
         ("future", 400, "novel"),
         ("remote:cloud", 400, "no GGUF weights"),
-        ("odd", 400, "only in Go's language"),
-        ("gemma4:1b", 400, "only in Ollama's own code"),
+        ("broken", 400, "Go template cannot be run"),
+        ("novel:1b", 400, "only in Ollama's own code"),
         ("torn", 500, "pull it again"),
         ("escaping", 500, "is no digest"),
     ],

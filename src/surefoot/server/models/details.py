@@ -5,9 +5,11 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from surefoot.errors import ModelFileError
+from surefoot.chat.recognition import Recognised, recognise
+from surefoot.errors import ModelError, ModelFileError
 from surefoot.loading import open_model_file
 from surefoot.native.model_file import MetadataValue
+from surefoot.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Details:
 
     @property
     def strings(self) -> dict[str, str]:
-        return {key: value for key, value in self.metadata.items() if isinstance(value, str)}
+        return {key: str(value) for key, value in self.metadata.items()}
 
 
 def read_details(path: Path) -> Details:
@@ -32,6 +34,24 @@ def read_details(path: Path) -> Details:
         return _read(path, path.stat().st_mtime)
     except OSError as error:
         raise ModelFileError(f"Cannot read {path}: {error.strerror}") from None
+
+
+def read_tokenizer(path: Path) -> Tokenizer:
+    with open_model_file(path) as file:
+        return Tokenizer(file)
+
+
+def recognised_format(path: Path) -> Recognised:
+    """What the vocabulary shows of a file without a template."""
+    return _recognise(path, read_details(path).modified)
+
+
+@functools.lru_cache(maxsize=256)
+def _recognise(path: Path, modified: float) -> Recognised:
+    try:
+        return recognise(read_details(path).strings, read_tokenizer(path))
+    except ModelError:  # Loading it gives the reason, or has the overrides that it needs.
+        return Recognised(None, is_base=True)
 
 
 @functools.lru_cache(maxsize=256)

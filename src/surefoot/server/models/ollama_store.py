@@ -1,138 +1,120 @@
 """Reads the models that Ollama has downloaded. Nothing is ever written there."""
 
-import hashlib
 import json
 import os
-import re
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from surefoot.chat.formats import FILE_DEFAULT, chat_templates
 from surefoot.errors import ModelError, ModelFileError, UnsupportedModelError
 from surefoot.server.models.details import read_details
 from surefoot.server.models.entry import Entry, Modelfile, normal_name
+from surefoot.server.models.ollama_manifests import Manifest, named_manifests, read_manifest
+from surefoot.server.models.ollama_prompts import TEMPLATE_KEY, is_plain, prompting_of
 from surefoot.server.settings import ModelSettings
+from surefoot.store.cache import cache_root
 
-_LAYER_TYPE = "application/vnd.ollama.image."
-_DIGEST = re.compile(r"sha256[:-]([0-9a-f]{64})")
+__all__ = ["OllamaStore", "is_plain"]
+
 _LINUX_SERVICE_STORE = "/usr/share/ollama/.ollama/models"
-
-# Older files have no chat template of their own. A marker in Ollama's tells which format it is.
-_FORMATS = {
-    "<|im_start|>": "chatml",
-    "<|start_header_id|>": "llama-3",
-    "<<SYS>>": "llama-2",
-    "[INST]": "mistral-instruct",
-    "<start_of_turn>": "gemma",
-    "GPT4 Correct User": "openchat",
-    "### Instruction": "alpaca",
-    "USER:": "vicuna",
-}
 
 
 class OllamaStore:
     def __init__(self, settings: ModelSettings) -> None:
         self._settings = settings
         usual = [os.path.expanduser("~/.ollama/models"), _LINUX_SERVICE_STORE]
-        chosen = os.environ.get("OLLAMA_MODELS")
+        chosen = os.environ.get("OLLAMA_MODELS", "").strip().strip("\"'")  # As Ollama reads it.
         self._roots = [Path(root).absolute() for root in ([chosen] if chosen else usual)]
 
     def find(self, key: str) -> Entry | None:
-        for name, manifest in self._manifests():
-            if normal_name(name) == key:
-                return self._read(name, manifest)
-        return None
+        found = self._manifests().get(key)
+        return _with_prompting(self._read(*found)) if found else None
 
     def entries(self) -> list[Entry]:
-        """One that cannot be read is left out, and explains itself when it is asked for."""
+        """To list, not to load. One that cannot be read explains itself when it is asked for."""
         entries = []
-        for name, manifest in self._manifests():
+        for name, path in self._manifests().values():
             with suppress(ModelError):
-                entries.append(self._read(name, manifest))
+                entries.append(self._read(name, path))
         return entries
 
-    def _manifests(self) -> list[tuple[str, Path]]:
-        found = []
+    def _manifests(self) -> dict[str, tuple[str, Path]]:
+        found: dict[str, tuple[str, Path]] = {}
         for root in self._roots:
-            with suppress(OSError):
-                for path in sorted(root.glob("manifests/*/*/*/[!.]*")):
-                    registry, namespace, model, tag = path.parts[-4:]
-                    name = f"{registry}/{namespace}/{model}:{tag}"
-                    name = name.removeprefix("registry.ollama.ai/").removeprefix("library/")
-                    found.append((name, path))
+            for name, path in named_manifests(root):
+                found.setdefault(normal_name(name), (name, path))
         return found
 
-    def _read(self, name: str, manifest: Path) -> Entry:
+    def _read(self, name: str, path: Path) -> Entry:
         try:
-            text = manifest.read_bytes()
-            contents, blobs = json.loads(text), manifest.parents[4] / "blobs"
-            layers = _layers(contents, blobs)
-            if "model" not in layers:
-                raise UnsupportedModelError(
-                    f"{name} in Ollama's store has no GGUF weights: it runs in Ollama's cloud, or "
-                    "is kept in another format"
-                )
-            template, system, messages, parameters = (
-                layers[kind].read_text("utf-8") if kind in layers else ""
-                for kind in ("template", "system", "messages", "params")
-            )
-            renderer = _renderer(contents, blobs)
-            chat_format, cannot_chat = _chat_format(name, layers["model"], template, renderer)
-            modelfile = Modelfile(
-                digest=hashlib.sha256(text).hexdigest(),
-                template=template,
-                system=system,
-                messages=[dict(message) for message in json.loads(messages or "[]")],
-                parameters=dict(json.loads(parameters or "{}")),
-                cannot_chat=cannot_chat,
-            )
-        except ModelError:
-            raise
+            manifest = read_manifest(path)
+            modelfile = _modelfile(manifest)
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise ModelFileError(
                 f"{name} in Ollama's store cannot be read ({error}): pull it again with Ollama"
             ) from None
-        adapter = str(layers["adapter"]) if "adapter" in layers else None
-        changes = {"model": name, "chat_format": chat_format, "lora_path": adapter}
-        return Entry(name, layers["model"], self._settings.model_copy(update=changes), modelfile)
+        if "model" not in manifest.layers:
+            raise UnsupportedModelError(
+                f"{name} in Ollama's store has no GGUF weights: it runs in Ollama's cloud, or is "
+                "kept in another format"
+            )
+        adapters = manifest.layers.get("adapter", [])
+        if len(adapters) > 1:
+            raise UnsupportedModelError(
+                f"{name} in Ollama's store has {len(adapters)} adapters, and only one can be "
+                "applied: merge the others into the weights"
+            )
+        weights = _joined(name, manifest.layers["model"])
+        read_details(weights)  # Raises if they are missing or damaged.
+        changes = {"model": name, "lora_path": str(adapters[0]) if adapters else None}
+        return Entry(name, weights, self._settings.model_copy(update=changes), modelfile)
 
 
-def _layers(manifest: Any, blobs: Path) -> dict[str, Path]:
-    layers = manifest["layers"] or ()
-    return {each["mediaType"].removeprefix(_LAYER_TYPE): _blob(each, blobs) for each in layers}
-
-
-def _blob(layer: Any, blobs: Path) -> Path:
-    if not (digest := _DIGEST.fullmatch(layer["digest"])):
-        raise ValueError(f"{layer['digest']!r} is no digest")
-    return blobs / f"sha256-{digest[1]}"
-
-
-def _renderer(manifest: Any, blobs: Path) -> str:
-    """The name of the code by which Ollama formats a newer model's chats, with no template."""
-    with suppress(FileNotFoundError, KeyError):
-        return str(json.loads(_blob(manifest["config"], blobs).read_bytes())["renderer"] or "")
-    return ""
-
-
-def _chat_format(name: str, weights: Path, template: str, renderer: str) -> tuple[str | None, str]:
-    """The format to chat in, and why there is none if the file's own will not do either."""
-    if FILE_DEFAULT in chat_templates(read_details(weights).strings):
-        return None, ""
-    if renderer.startswith("qwen"):
-        return "chatml", ""
-    if is_plain(template) and not renderer:
-        return None, ""
-    if known := next((each for marker, each in _FORMATS.items() if marker in template), None):
-        return known, ""
-    place = "Ollama's own code" if renderer else "Go's language"
-    return None, (
-        f"{name} has a chat template only in {place}, which cannot be run here. Send raw "
-        f"prompts, or serve {weights} with --chat_format"
+def _modelfile(manifest: Manifest) -> Modelfile:
+    """A later layer replaces an earlier one of its kind, but parameters add up."""
+    templates, systems, messages, parameters = (
+        [blob.read_bytes().decode() for blob in manifest.layers.get(kind, ())]
+        for kind in ("template", "system", "messages", "params")
+    )
+    return Modelfile(
+        digest=manifest.digest,
+        template=templates[-1] if templates else "",
+        renderer=manifest.renderer,
+        system=systems[-1] if systems else "",
+        messages=[dict(message) for message in json.loads(messages[-1])] if messages else [],
+        parameters={key: value for each in parameters for key, value in json.loads(each).items()},
     )
 
 
-def is_plain(template: str) -> bool:
-    """Whether a template of Ollama's leaves the prompt as it is."""
-    return re.fullmatch(r"\s*(\{\{-?\s*\.Prompt\s*-?\}\})?\s*", template) is not None
+def _with_prompting(entry: Entry) -> Entry:
+    modelfile = entry.modelfile
+    prompting = prompting_of(entry.path, modelfile.template, modelfile.renderer)
+    overrides = {TEMPLATE_KEY: prompting.template} if prompting.template else None
+    changes = {"chat_format": prompting.chat_format, "kv_overrides": overrides}
+    if prompting.cannot_chat:
+        reason = (
+            f"{entry.name} cannot chat: {prompting.cannot_chat}. Send raw prompts, or serve "
+            f"{entry.path} with --chat_format"
+        )
+        modelfile = replace(modelfile, cannot_chat=reason)
+    return replace(entry, settings=entry.settings.model_copy(update=changes), modelfile=modelfile)
+
+
+def _joined(name: str, parts: list[Path]) -> Path:
+    """A split model's parts are found by their names, so they get links in our own cache."""
+    if len(parts) == 1:
+        return parts[0]
+    folder = cache_root() / "ollama-parts" / "-".join(part.name[-8:] for part in parts[:16])
+    links = [folder / f"part-{at:05}-of-{len(parts):05}.gguf" for at in range(1, len(parts) + 1)]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for link, part in zip(links, parts, strict=True):
+            if link.resolve() != part.resolve():
+                link.unlink(missing_ok=True)
+                link.symlink_to(part)
+    except OSError as error:
+        raise ModelFileError(
+            f"{name} in Ollama's store is in {len(parts)} parts, for which links cannot be made in "
+            f"{folder} ({error.strerror}): set SUREFOOT_CACHE to a folder where they can"
+        ) from None
+    return links[0]

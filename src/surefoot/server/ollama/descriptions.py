@@ -6,11 +6,11 @@ import math
 import time
 from contextlib import suppress
 
-from surefoot.chat.formats import FILE_DEFAULT, chat_templates
+from surefoot.chat.families import FAMILY_FORMATS
 from surefoot.errors import ModelError
 from surefoot.native.model_file import ArrayValue, MetadataValue
 from surefoot.server.bodies import Json
-from surefoot.server.models.details import Details, read_details
+from surefoot.server.models.details import Details, read_details, recognised_format
 from surefoot.server.models.entry import Entry
 from surefoot.server.ollama.replies import timestamp
 from surefoot.server.worker.messages import Status
@@ -43,7 +43,8 @@ def loaded(entry: Entry, status: Status, seconds_left: float) -> Json:
 
 def shown(entry: Entry) -> Json:
     details, modelfile = read_details(entry.path), entry.modelfile
-    template = chat_templates(details.strings).get(FILE_DEFAULT, "")
+    is_translated = modelfile.template and entry.settings.kv_overrides
+    template = "" if is_translated else entry.template()
     info = {
         key: _plain(value)
         for key, value in details.metadata.items()
@@ -61,7 +62,7 @@ def shown(entry: Entry) -> Json:
         "system": modelfile.system,
         "details": _details(details),
         "model_info": info | {"general.parameter_count": details.parameters},
-        "capabilities": _capabilities(entry, details, template),
+        "capabilities": _capabilities(entry, details, template or modelfile.template),
         "modified_at": timestamp(details.modified),
     }
 
@@ -106,13 +107,22 @@ def _capabilities(entry: Entry, details: Details, template: str) -> list[str]:
     is_encoder = metadata.get(f"{architecture}.attention.causal") is False
     if is_encoder or f"{architecture}.pooling_type" in metadata:
         return ["embedding"]
+    chats = not (entry.is_base() or entry.modelfile.cannot_chat)
     has = {
         "completion": True,
-        "tools": bool(template or entry.settings.chat_format),
-        "thinking": any(word in template for word in _THINKING_WORDS),
+        "tools": chats,
+        "thinking": chats and _thinks(entry, template),
         "insert": any(key in metadata for key in _INFILL_KEYS),
     }
     return [name for name, is_there in has.items() if is_there]
+
+
+def _thinks(entry: Entry, template: str) -> bool:
+    name = entry.settings.chat_format
+    if template and name not in FAMILY_FORMATS:
+        return any(word in template.lower() for word in _THINKING_WORDS)
+    family = FAMILY_FORMATS.get(name or recognised_format(entry.path).chat_format or "")
+    return bool(family and family.thought_end)
 
 
 def _plain(value: MetadataValue) -> object:
