@@ -1,5 +1,7 @@
 """Bytes to text as they come, against looking at the whole reply at once."""
 
+import itertools
+
 from hypothesis import given, settings, strategies
 
 from surefoot.text.reply import ReplyText
@@ -42,3 +44,31 @@ def test_text_is_held_back_no_longer_than_it_must_be():
         reply.push(piece)
         released.append("".join(reply.chunks))
     assert released == ["a", "ab", "ab", "abENx", "abENx", "abENxé"]
+
+
+HIDDEN = ["<ab>", "<b>"]
+_UNITS = strategies.sampled_from([*"ab<", *HIDDEN])
+
+
+@settings(max_examples=500)
+@given(
+    strategies.lists(strategies.text("ab<", min_size=1, max_size=3) | _UNITS, max_size=10),
+    strategies.lists(strategies.lists(_UNITS, min_size=1, max_size=3).map("".join), max_size=3),
+)
+def test_a_stop_string_may_spell_whole_hidden_tokens(tokens, stops):
+    units = [unit for token in tokens for unit in ([token] if token in HIDDEN else token)]
+
+    def visible(units):
+        return "".join(unit for unit in units if unit not in HIDDEN)
+
+    cuts = [visible(units).index(stop) for stop in stops if stop in visible(units)]
+    for start, end in itertools.combinations(range(len(units) + 1), 2):
+        cuts += [len(visible(units[:start]))] * ("".join(units[start:end]) in stops)
+
+    reply = ReplyText(stops)
+    for token in tokens:
+        if not reply.stopped:
+            reply.push(*([b"", token.encode()] if token in HIDDEN else [token.encode()]))
+    reply.flush()
+    expected = visible(units)[: min(cuts, default=None)], bool(cuts)
+    assert ("".join(reply.chunks), reply.stopped) == expected

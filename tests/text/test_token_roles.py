@@ -1,9 +1,13 @@
 """What each family means where its files are silent or wrong."""
 
+import base64
+
 import pytest
+import sentencepiece
 from gguf import GGUFValue, GGUFValueType, TokenType
 
-from support.hf_tokenizers import GEMMA4, HARMONY, write_vocabulary
+from support.hf_tokenizers import GEMMA4, HARMONY, save_tokenizer, write_vocabulary
+from support.texts import PROSE
 from surefoot import Llama, llama_model_get_vocab, llama_vocab_is_eog
 from surefoot.errors import ModelFileError, UnsupportedModelError
 
@@ -111,14 +115,75 @@ def test_a_damaged_table_of_rewrites(load, data):
         load("bert", model="t5", precompiled_charsmap=table(data))
 
 
-def test_a_rewrite_that_points_outside_its_table(load):
+def rewriting_a(place):
+    """The start of a table in which "a" becomes the replacement at that place."""
     nodes = [0] * 128
     nodes[ord("a")] = ord("a") | 1 << 8 | 1 << 10  # It has a leaf, in the node before it.
-    nodes[ord("a") - 1] = 1 << 31 | 5
-    trie = b"".join(number.to_bytes(4, "little") for number in [4 * len(nodes), *nodes])
+    nodes[ord("a") - 1] = 1 << 31 | place
+    return b"".join(number.to_bytes(4, "little") for number in [4 * len(nodes), *nodes])
+
+
+def test_a_rewrite_that_points_outside_its_table(load):
+    trie = rewriting_a(5)
     whole = load(
         "bert", model="t5", precompiled_charsmap=table(trie + b"zzzz\0" + b"\n" * 9 + b"\0")
     )
     assert whole.tokenize("a", add_bos=False) == [SPACE, *[NEWLINE] * 9]
     with pytest.raises(ModelFileError, match="precompiled_charsmap"):
         load("bert", model="t5", precompiled_charsmap=table(trie + b"z\0")).tokenize("a")
+
+
+@pytest.mark.parametrize("as_strings", [list, str])
+@pytest.mark.parametrize("replacement", [b"\n", b"\n\n", b"\n\n\n"])
+def test_a_table_of_rewrites_in_base64(load, as_strings, replacement):
+    """Ollama has files with a string for each digit."""
+    digits = base64.b64encode(rewriting_a(0) + replacement + b"\0").decode()
+    llm = load("bert", model="t5", precompiled_charsmap=as_strings(digits))
+    assert llm.tokenize("a", add_bos=False) == [SPACE, *[NEWLINE] * len(replacement)]
+    with pytest.raises(ModelFileError, match="precompiled_charsmap"):
+        load("bert", model="t5", precompiled_charsmap=as_strings(digits.replace("A", "?")))
+
+
+CONTROL_MARKERS = [
+    *["<start_of_turn>", "<start_of_image>", "<bos>", "<|turn>", "<turn|>", "<|im_start|>"],
+    *["<|start_header_id|>", "<\uff5cUser\uff5c>", "[INST]", "[/INST]", "[TOOL_CALLS]"],
+]
+VISIBLE_MARKERS = ["<think>", "</think>", "<tool_call>", "<|channel>", '<|"|>', "[THINK]"]
+
+
+@pytest.mark.parametrize("kind", [{}, {"model": "gpt2", "pre": "gpt-2", "merges": ["a a"]}])
+def test_markers_that_are_typed_as_normal(load, kind):
+    texts = [*CONTROL_MARKERS, *VISIBLE_MARKERS]
+    llm = load("llama", texts, TokenType.NORMAL, **kind)
+    tokens = list(range(FIRST_SPECIAL, llm.n_vocab()))
+    assert llm.tokenize("".join(texts), add_bos=False, special=True) == tokens
+    assert shown(llm) == "".join(VISIBLE_MARKERS)
+    assert max(llm.tokenize("a".join(CONTROL_MARKERS))) < FIRST_SPECIAL
+
+
+def test_other_bracketed_tokens_stay_ordinary_unless_the_file_names_them(load):
+    texts = ["<T>", "[i]", "<|>", "<begin>"]
+    llm = load("llama", texts, TokenType.NORMAL, bos_token_id=FIRST_SPECIAL + 3)
+    assert shown(llm) == "<T>[i]<|>"
+    assert max(llm.tokenize("<T>[i]<|>", add_bos=False, special=True)) < FIRST_SPECIAL
+
+
+def test_a_gemma_from_ollamas_converter_against_transformers(tmp_path):
+    """That converter types SentencePiece's user-defined pieces as normal."""
+    theirs = save_tokenizer("gemma", tmp_path / "folder")
+    model = sentencepiece.SentencePieceProcessor(str(tmp_path / "folder/tokenizer.model"))
+    ids = range(len(model))
+    tests = {"UNKNOWN": model.is_unknown, "CONTROL": model.is_control, "BYTE": model.is_byte}
+    kinds = [next((name for name, test in tests.items() if test(i)), "NORMAL") for i in ids]
+    path = write_vocabulary(
+        tmp_path / "ollamas.gguf",
+        "gemma2",
+        model="llama",
+        pre="default",
+        tokens=list(map(model.id_to_piece, ids)),
+        scores=list(map(model.get_score, ids)),
+        token_type=[int(TokenType[kind]) for kind in kinds],
+        bos_token_id=model.bos_id(),
+    )
+    text = f"<start_of_turn>user\n<b>{PROSE}<unused0><end_of_turn>\n<start_of_turn>model\n"
+    assert Llama(path, vocab_only=True).tokenize(text, special=True) == theirs.encode(text)

@@ -96,6 +96,31 @@ def test_plain_files_of_an_unknown_class_are_refused(tmp_path):
         load(folder)
 
 
+@pytest.mark.parametrize("scheme", ["first", "always"])
+def test_the_space_after_a_special_token(tmp_path, scheme):
+    save_tokenizer("phi3-keeping-spaces", folder := tmp_path / "folder")
+    theirs = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    theirs.normalizer = None
+    theirs.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
+    theirs.save(str(folder / "tokenizer.json"))
+    ours = load(folder)
+    for text in ["The sky", "The<|user|>sky", "<s>The<|user|>\nsky<|end|>"]:
+        assert ours.tokenize(text, special=True) == theirs.encode(text).ids
+
+
+def test_a_processors_chat_template(tmp_path):
+    save_tokenizer("mistral3", folder := tmp_path / "folder")
+    (folder / "chat_template.json").write_text('{"chat_template": "{{ messages }}"}')
+    assert load(folder).metadata["tokenizer.chat_template"] == "{{ messages }}"
+
+
+def test_lowercasing_before_a_bpe_tokenizer_is_refused(tmp_path):
+    save_tokenizer("granite", folder := tmp_path / "folder")
+    (folder / "sentence_bert_config.json").write_text('{"do_lower_case": true}')
+    with pytest.raises(UnsupportedModelError, match="do_lower_case"):
+        load(folder)
+
+
 def assert_frames_alike(ours, theirs):
     for text in ["", PROSE, "a <mask> b</s>c [MASK]d"]:
         assert ours.tokenize(text, special=True) == theirs.encode(text).ids

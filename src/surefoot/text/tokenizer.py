@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import chain
 
 from surefoot.errors import ContextOverflowError, InvalidArgumentError
+from surefoot.interrupts import reraise_interrupt
 from surefoot.lazy import lazy_property
 from surefoot.native.model_file import ModelFile
 from surefoot.native.vocabulary import TokenType, Vocabulary
@@ -138,6 +139,7 @@ class Tokenizer:
         try:
             ids = list(map(operator.index, tokens))
         except TypeError as error:
+            reraise_interrupt()
             raise InvalidArgumentError(f"Token ids must be a list of integers: {error}") from None
         for token in (min(ids), max(ids)) if ids else ():
             if not 0 <= token < self.size:
