@@ -44,7 +44,7 @@ def test_a_program_runs_unchanged(tiny_path, real_package):
         package = sys.modules["llama_cpp"]
         surefoot.install_as_llama_cpp()
         assert sys.modules["llama_cpp"] is package
-        assert package.__version__ == "0.3.36" != surefoot.__version__
+        assert package.__version__ == "0.3.38" != surefoot.__version__
         assert package.llama_chat_format is surefoot.llama_chat_format
         assert Llama is surefoot.Llama is package.llama.Llama
         assert LLAMA_POOLING_TYPE_MEAN == package.llama_cpp.LLAMA_POOLING_TYPE_MEAN == 1

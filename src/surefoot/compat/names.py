@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from types import ModuleType
 
-LLAMA_CPP_PYTHON_VERSION = "0.3.36"
+LLAMA_CPP_PYTHON_VERSION = "0.3.38"
 
 MODULES = (
     "llama",
