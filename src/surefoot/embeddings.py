@@ -1,24 +1,29 @@
 """The body of `embed` and `create_embedding`."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from surefoot.errors import (
     ContextOverflowError,
     InvalidArgumentError,
-    ModelWarning,
     StateError,
     TruncationWarning,
     UnsupportedFeatureError,
+    UnsupportedModelError,
 )
 from surefoot.generation.classifier import Classifier
 from surefoot.generation.embedding import EmbeddingJob, Pooling
 from surefoot.generation.job import Job
+from surefoot.generation.request import TokenArray
 from surefoot.generation.runner import Runner
+from surefoot.generation.windows import adjacent_windows
 from surefoot.llama_types import CreateEmbeddingResponse, Embedding
 from surefoot.native.context import Context
+from surefoot.native.handles import Floats
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.warn import warn
 
@@ -27,9 +32,9 @@ if TYPE_CHECKING:
 
 
 class EmbeddingCall:
-    """Checks every input before any is run."""
+    """Checks every input before any is run. `jobs` makes each job as it is asked for."""
 
-    def __init__(self, llm: "Llama", input: object, *, truncate: bool = True) -> None:
+    def __init__(self, llm: "Llama", input: object, *, truncate: bool | None = None) -> None:
         if not llm.context_params.embeddings:
             raise StateError("Llama model must be created with embedding=True to call this method")
         self._runner: Runner = llm._runner
@@ -41,10 +46,15 @@ class EmbeddingCall:
         pooling = classifier_of(llm) if self._gives_scores else Pooling(llm.pooling_type())
         inputs = [_tokens(llm, each) for each in ([input] if self._is_single else input)]
         context = self._runner.scheduler.context
-        _fit(inputs, context, llm._model.tokenizer, truncate=truncate)
-        self.jobs = [
-            EmbeddingJob(tokens, pooling, is_indivisible=not context.is_causal) for tokens in inputs
+        if self._gives_scores and truncate is None:
+            # It may be a query and a document, and only the first window would hold the query.
+            refuse_long_inputs(map(len, inputs), context, "use rank(), or pass truncate=True")
+        check_long_inputs(list(map(len, inputs)), context, truncate=truncate)
+        self._texts = [
+            _Text(tokens, llm._model.tokenizer, context.context_length, is_cut=bool(truncate))
+            for tokens in inputs
         ]
+        self.jobs = self._jobs(pooling, is_indivisible=not context.is_causal)
 
     def run(self) -> "EmbeddingCall":
         run_embedding_jobs(self._runner, self.jobs)
@@ -68,10 +78,20 @@ class EmbeddingCall:
             "usage": {"prompt_tokens": count, "total_tokens": count},
         }
 
+    def _jobs(
+        self, pooling: Pooling | Classifier, *, is_indivisible: bool
+    ) -> Iterator[EmbeddingJob]:
+        for text in self._texts:
+            for index, window in enumerate(text.windows):
+                deliver = functools.partial(text.results.__setitem__, index)
+                yield EmbeddingJob(
+                    text.framed(window), pooling, deliver, is_indivisible=is_indivisible
+                )
+
     def _vectors(self, *, normalize: bool) -> list[Any]:
         vectors = []
-        for job in self.jobs:
-            vector = job.embedding.astype(np.float64)
+        for text in self._texts:
+            vector = text.embedding()
             if normalize and not self._gives_scores:
                 length = np.linalg.norm(vector, axis=-1, keepdims=True)
                 vector /= np.where(length > 0, length, 1)
@@ -79,7 +99,43 @@ class EmbeddingCall:
         return vectors
 
     def _token_count(self) -> int:
-        return sum(job.request.length for job in self.jobs)
+        return sum(text.length for text in self._texts)
+
+
+class _Text:
+    """An input and its windows. Each window gets the input's opening CLS or BOS and its closing
+    SEP or EOS, since the model has never seen a text without them."""
+
+    def __init__(
+        self, tokens: TokenArray, tokenizer: Tokenizer, limit: int, *, is_cut: bool
+    ) -> None:
+        opens = tokenizer.adds_bos and tokens[0] == tokenizer.bos
+        closes = tokenizer.adds_eos and len(tokens) > opens and tokens[-1] == tokenizer.eos
+        self._start, self._end = [tokenizer.bos] * int(opens), [tokenizer.eos] * int(closes)
+        frame = len(self._start) + len(self._end)
+        room = max(limit - frame, 1)
+        self._body = tokens[len(self._start) : len(tokens) - len(self._end)]
+        if is_cut:
+            self._body = self._body[:room]
+        self.length = frame + len(self._body)
+        self.windows = adjacent_windows(len(self._body), room)
+        self.results: dict[int, Floats] = {}  # By window.
+
+    def framed(self, window: slice) -> list[int]:
+        return [*self._start, *self._body[window].tolist(), *self._end]
+
+    def embedding(self) -> NDArray[np.float64]:
+        results = [self.results[index] for index in range(len(self.windows))]
+        if len(results) == 1:
+            return results[0].astype(np.float64)
+        if results[0].ndim == 1:
+            lengths = [window.stop - window.start for window in self.windows]
+            return np.asarray(np.average(np.array(results, np.float64), 0, lengths))
+        # Without pooling there is a row for each of the input's tokens, so the added ones go.
+        start, end = len(self._start), len(self._end)
+        bodies = [rows[start : len(rows) - end] for rows in results]
+        closing = results[-1][len(results[-1]) - end :]
+        return np.concatenate([results[0][:start], *bodies, closing], dtype=np.float64)
 
 
 def classifier_of(llm: "Llama") -> Classifier:
@@ -89,52 +145,56 @@ def classifier_of(llm: "Llama") -> Classifier:
             "cross-encoder/ms-marco-MiniLM-L6-v2, or compare this model's embeddings"
         )
     if not (classifier.pooler or classifier.is_language_model):
-        warn(
+        raise UnsupportedModelError(
             "The file lacks the pooler that its classifier was trained with, as llama.cpp's "
-            "converter drops it, so its scores are unreliable: load the original safetensors",
-            ModelWarning,
+            "converter drops it, so its scores would be wrong: load the original safetensors"
         )
     return classifier
 
 
-def run_embedding_jobs(runner: Runner, jobs: list[EmbeddingJob]) -> None:
+def run_embedding_jobs(runner: Runner, jobs: Iterable[EmbeddingJob]) -> None:
     runner.run_all(jobs, _raise_failure)
 
 
-def report_long_inputs(lengths: list[int], context: Context, *, truncate: bool) -> None:
-    limit = context.context_length
-    if not (long := [length for length in lengths if length > limit]):
+def check_long_inputs(lengths: list[int], context: Context, *, truncate: bool | None) -> None:
+    """Without `truncate`, they are read in windows, which needs no word."""
+    if truncate is None:
         return
-    advice = ", or load the model with a larger n_ctx" * (limit < context.trained_context_length)
     if not truncate:
-        raise ContextOverflowError(
-            f"Requested tokens ({max(long)}) exceed context window of {limit}: "
-            f"shorten the input{advice}"
+        refuse_long_inputs(lengths, context, "shorten the input, or leave truncate out")
+    elif long := [length for length in lengths if length > context.context_length]:
+        warn(
+            f"{len(long)} of {len(lengths)} inputs, of up to {max(long)} tokens, are cut to the "
+            f"context of {context.context_length}: leave truncate out to read them whole",
+            TruncationWarning,
         )
-    warn(
-        f"{len(long)} of {len(lengths)} inputs, of up to {max(long)} tokens, are cut to the "
-        f"context of {limit}: split them{advice}",
-        TruncationWarning,
-    )
 
 
-def _tokens(llm: "Llama", input: Any) -> list[int]:
-    if not isinstance(input, str | bytes):
-        return llm._model.tokenizer.checked(input)
-    return llm.tokenize(input) or llm._model.tokenizer.tokenize_prompt("")
-
-
-def _fit(
-    inputs: list[list[int]], context: Context, tokenizer: Tokenizer, *, truncate: bool
-) -> None:
-    """Cuts inputs in place. One that ends in EOS or SEP still does."""
-    if not all(inputs):
-        raise InvalidArgumentError("An input has no tokens")
-    report_long_inputs([len(tokens) for tokens in inputs], context, truncate=truncate)
+def refuse_long_inputs(lengths: Iterable[int], context: Context, cures: str) -> None:
     limit = context.context_length
-    for tokens in (tokens for tokens in inputs if len(tokens) > limit):
-        kept_at_end = int(tokenizer.adds_eos and tokens[-1] == tokenizer.eos)
-        del tokens[limit - kept_at_end : len(tokens) - kept_at_end]
+    if (longest := max(lengths, default=0)) > limit:
+        if limit < context.trained_context_length:
+            cures += ", or load the model with a larger n_ctx"
+        raise ContextOverflowError(
+            f"Requested tokens ({longest}) exceed context window of {limit}: {cures}"
+        )
+
+
+def _tokens(llm: "Llama", input: Any) -> TokenArray:
+    """In an array, which takes a ninth of a list's memory."""
+    own = llm._model.tokenizer
+    tokens: Iterable[int]
+    if not isinstance(input, str | bytes):
+        tokens = own.checked(input)
+    elif llm._has_own_tokenizer:
+        tokens = own.stream(input, add_bos=True, special=False)
+    else:
+        tokens = llm.tokenize(input)
+    if not len(array := np.fromiter(tokens, np.intc)) and isinstance(input, str | bytes):
+        array = np.array(own.tokenize_prompt(""), np.intc)
+    if not len(array):
+        raise InvalidArgumentError("An input has no tokens")
+    return array
 
 
 def _raise_failure(job: Job) -> None:

@@ -46,7 +46,7 @@ class ContextOverflowError(InvalidArgumentError):
 
 
 class GrammarError(InvalidArgumentError):
-    """A grammar or JSON schema is faulty, unsupported or too complex to enforce."""
+    """A grammar or JSON schema cannot be enforced, or a finished reply does not fit its schema."""
 
 
 class SavedStateError(InvalidArgumentError):
@@ -102,11 +102,11 @@ class ModelWarning(SurefootWarning):
 
 
 class ArgumentWarning(SurefootWarning):
-    """An argument was ignored."""
+    """An argument that would change no answer was ignored."""
 
 
 class TruncationWarning(SurefootWarning):
-    """An input was cut to fit the context."""
+    """An input was cut to fit the context, as the caller allowed."""
 
 
 class CacheWarning(SurefootWarning):

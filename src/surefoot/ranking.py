@@ -1,11 +1,15 @@
 """The body of `rank`."""
 
+import functools
+import math
 import re
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from itertools import chain, product
 from typing import TYPE_CHECKING, Any
 
-from surefoot.embeddings import classifier_of, report_long_inputs, run_embedding_jobs
+import numpy as np
+
+from surefoot.embeddings import check_long_inputs, classifier_of, run_embedding_jobs
 from surefoot.errors import (
     ContextOverflowError,
     InvalidArgumentError,
@@ -13,6 +17,9 @@ from surefoot.errors import (
     UnsupportedFeatureError,
 )
 from surefoot.generation.embedding import EmbeddingJob
+from surefoot.generation.request import TokenArray
+from surefoot.generation.windows import overlapping_windows
+from surefoot.native.handles import Floats
 from surefoot.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
@@ -21,13 +28,29 @@ if TYPE_CHECKING:
 _TEMPLATE_KEY = "tokenizer.chat_template.rerank"
 _SLOT = re.compile(r"\{(query|document)\}")
 
+# A query stays whole while it leaves this share of a pair to the document.
+_DOCUMENTS_SHARE = 0.25
+# Each window of a query is read with each of every document's, so the work grows as their product.
+_MOST_PAIRS_OF_A_DIVIDED_QUERY = 1024
+
+# Tokens, and where those of the second type start.
+_Pair = tuple[list[int], int | None]
+_Windows = tuple[list[slice], list[slice]]  # The query's, and a document's.
+
 
 class RankCall:
-    """Checks every document before any is run."""
+    """Checks every document before any is run. `jobs` makes each job as it is asked for."""
 
     def __init__(
-        self, llm: "Llama", query: object, documents: object, *, truncate: bool = True
+        self,
+        llm: "Llama",
+        query: object,
+        documents: object,
+        *,
+        truncate: bool | None = None,
+        longest: int | None = None,
     ) -> None:
+        """Only the first `longest` tokens of each document count."""
         self._runner = llm._runner
         self._classifier = classifier_of(llm)
         if (labels := self._classifier.label_count) > 2:
@@ -46,86 +69,133 @@ class RankCall:
             raise InvalidArgumentError(f"Each of documents must be a string, not {wrong[0]!r}")
 
         context = self._runner.scheduler.context
-        pairs = _Pairs(llm._model.tokenizer, llm._model.metadata.get(_TEMPLATE_KEY), query)
-        inputs = [pairs.whole(text) for text in texts]
-        report_long_inputs([len(tokens) for tokens, _ in inputs], context, truncate=truncate)
-        self.jobs = []
-        for text, (tokens, second_segment) in zip(texts, inputs, strict=True):
-            if len(tokens) > context.context_length:
-                tokens, second_segment = pairs.cut(text, context.context_length)
-            job = EmbeddingJob(tokens, self._classifier, is_indivisible=not context.is_causal)
-            job.second_segment = second_segment if self._classifier.has_token_types else None
-            self.jobs.append(job)
+        template = llm._model.metadata.get(_TEMPLATE_KEY)
+        pairs = _Pairs(llm._model.tokenizer, template, query, context.context_length)
+        tokens = [pairs.plain(text)[:longest] for text in texts]
+        check_long_inputs(list(map(pairs.length, tokens)), context, truncate=truncate)
+        divide = pairs.cut if truncate else pairs.windows
+        _check_work((divide(len(each)) for each in tokens), pairs)
+        self._best = [-math.inf] * len(texts)
+        self._token_count = 0
+        self.jobs = self._jobs(
+            pairs.of(None if len(each) == longest else text, each, divide(len(each)))
+            for text, each in zip(texts, tokens, strict=True)
+        )
 
     def run(self) -> "RankCall":
         run_embedding_jobs(self._runner, self.jobs)
         return self
 
     def scores(self, *, return_count: bool) -> Any:
-        scores = [self._classifier.relevance(job.embedding) for job in self.jobs]
-        return (scores, sum(job.request.length for job in self.jobs)) if return_count else scores
+        return (self._best, self._token_count) if return_count else self._best
+
+    def _jobs(self, documents: Iterable[Iterable[_Pair]]) -> Iterator[EmbeddingJob]:
+        is_indivisible = not self._runner.scheduler.context.is_causal
+        for index, pairs in enumerate(documents):
+            deliver = functools.partial(self._keep_best, index)
+            for tokens, second_segment in pairs:
+                job = EmbeddingJob(tokens, self._classifier, deliver, is_indivisible=is_indivisible)
+                job.second_segment = second_segment if self._classifier.has_token_types else None
+                self._token_count += len(tokens)
+                yield job
+
+    def _keep_best(self, index: int, scores: Floats) -> None:
+        self._best[index] = max(self._best[index], self._classifier.relevance(scores))
+
+
+def _check_work(documents: Iterable[_Windows], pairs: "_Pairs") -> None:
+    count = 0
+    for of_query, of_document in documents:
+        count += len(of_query) * len(of_document) * (len(of_query) > 1)
+        if count > _MOST_PAIRS_OF_A_DIVIDED_QUERY:
+            raise ContextOverflowError(
+                f"The query has {len(pairs.query_tokens)} tokens, so a context window of "
+                f"{pairs.limit} would read it in over {_MOST_PAIRS_OF_A_DIVIDED_QUERY} pairs of "
+                "windows: shorten the query, rank fewer documents, or set truncate to cut it"
+            )
 
 
 class _Pairs:
-    """Joins a query to each document: in the file's template, or else as BERT does. A pair is its
-    tokens, and where those of the second type start. Neither text can spell a control token."""
+    """Joins a query to each document: in the file's template, or else as BERT does. Neither text
+    can spell a control token."""
 
-    def __init__(self, tokenizer: Tokenizer, template: str | None, query: str | bytes) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, template: str | None, query: str | bytes, limit: int
+    ) -> None:
         self._tokenizer = tokenizer
         self._query = query
-        self._query_tokens = self._plain(query)
+        self.query_tokens = self.plain(query)
+        self.limit = limit
         # Fixed text and the names of slots, by turns.
         self._template = _SLOT.split(template) if template else []
-        if not template:
+        if template:
+            self._slots = self._template[1::2]
+            self._frame = [
+                tokenizer.tokenize(text, add_bos=False, special=True)
+                for text in self._template[::2]
+            ]
+        else:
             start, end = [tokenizer.bos] * tokenizer.adds_bos, [tokenizer.eos] * tokenizer.adds_eos
             self._slots, self._frame = ["query", "document"], [start, tokenizer.pair_separator, end]
-            return
-        self._slots = self._template[1::2]
         if sorted(self._slots) != ["document", "query"]:
             raise ModelFileError(
                 f"'{_TEMPLATE_KEY}' must hold {{query}} and {{document}} once each"
             )
-        self._frame = [
-            tokenizer.tokenize(text, add_bos=False, special=True) for text in self._template[::2]
-        ]
+        self._room = limit - sum(map(len, self._frame))  # For the two texts.
+        if self._room < 2:
+            raise ContextOverflowError(
+                f"The model's template leaves no room in a context of {limit}: raise n_ctx"
+            )
 
-    def whole(self, document: str | bytes) -> tuple[list[int], int | None]:
-        if not self._template:
-            return self._joined(self._query_tokens, self._plain(document))
-        # As one text, since a token can span the edge of a slot.
+    def plain(self, text: str | bytes) -> TokenArray:
+        return np.fromiter(self._tokenizer.stream(text, add_bos=False, special=False), np.intc)
+
+    def length(self, document: TokenArray) -> int:
+        if not (length := self.limit - self._room + len(self.query_tokens) + len(document)):
+            raise InvalidArgumentError("The query and a document have no tokens")
+        return length
+
+    def windows(self, document: int) -> _Windows:
+        """For a document of that many tokens."""
+        query = len(self.query_tokens)
+        least = min(document, math.ceil(self._room * _DOCUMENTS_SHARE))
+        size = query if query + least <= self._room else self._share(document)
+        return overlapping_windows(query, size), overlapping_windows(document, self._room - size)
+
+    def cut(self, document: int) -> _Windows:
+        size = self._share(document)
+        return [slice(0, size)], [slice(0, min(document, self._room - size))]
+
+    def of(
+        self, text: str | bytes | None, tokens: TokenArray, windows: _Windows
+    ) -> Iterator[_Pair]:
+        """Of a document, whose `text` is None if it was cut."""
+        fits = self._template and self.length(tokens) <= self.limit
+        if fits and text is not None and len(whole := self._filled_in(text)) <= self.limit:
+            yield whole, None
+            return
+        for of_query, of_document in product(*windows):
+            yield self._joined(self.query_tokens[of_query].tolist(), tokens[of_document].tolist())
+
+    def _share(self, document: int) -> int:
+        """How many of the query's tokens a pair holds, if the longer text gives way first."""
+        query = len(self.query_tokens)
+        half = (self._room + (query > document)) // 2
+        return min(query, max(half, self._room - document))
+
+    def _filled_in(self, document: str | bytes) -> list[int]:
+        """As one text, since a token can span the edge of a slot."""
         values = {"query": self._query, "document": document}
         text, literal = b"", set[int]()
         for index, part in enumerate(self._template):
             value = values[part] if index % 2 else part
-            data = value if isinstance(value, bytes) else _encoded(value)
+            data = value if isinstance(value, bytes) else value.encode(errors="surrogateescape")
             literal.update(range(len(text), len(text) + len(data)) if index % 2 else ())
             text += data
-        return self._tokenizer.tokenize(text, add_bos=False, special=True, literal=literal), None
+        return self._tokenizer.tokenize(text, add_bos=False, special=True, literal=literal)
 
-    def cut(self, document: str | bytes, limit: int) -> tuple[list[int], int | None]:
-        """The longer of the two texts loses its end first."""
-        if (room := limit - sum(map(len, self._frame))) < 2:
-            raise ContextOverflowError(
-                f"The model's template leaves no room in a context of {limit}: raise n_ctx"
-            )
-        query, tokens = self._query_tokens, self._plain(document)
-        half = (room + (len(query) > len(tokens))) // 2
-        query = query[: max(half, room - len(tokens))]
-        return self._joined(query, tokens[: room - len(query)])
-
-    def _joined(self, query: list[int], document: list[int]) -> tuple[list[int], int | None]:
+    def _joined(self, query: list[int], document: list[int]) -> _Pair:
         first, second = (query if slot == "query" else document for slot in self._slots)
         start, middle, end = self._frame
-        if not (tokens := list(chain(start, first, middle, second, end))):
-            raise InvalidArgumentError("The query and a document have no tokens")
+        tokens = list(chain(start, first, middle, second, end))
         return tokens, None if self._template else len(start) + len(first) + len(middle)
-
-    def _plain(self, text: str | bytes) -> list[int]:
-        return self._tokenizer.tokenize(text, add_bos=False, special=False)
-
-
-def _encoded(text: str) -> bytes:
-    try:
-        return text.encode(errors="surrogateescape")
-    except UnicodeEncodeError as error:
-        raise InvalidArgumentError(f"The text is not valid Unicode: {error}") from None

@@ -1,5 +1,6 @@
 """`embed` and `create_embedding`, on encoders and on decoders."""
 
+import asyncio
 import itertools
 import pickle
 import subprocess
@@ -14,7 +15,7 @@ from support.decoding import open_context, random_tokens
 from support.scheduling import record_batches
 from support.tiny_bert import CLS, SEP, SMALL_BERT, TinyBert, hidden_states
 from support.tiny_gguf import Tensor
-from surefoot import Llama
+from surefoot import AsyncLlama, Llama
 from surefoot.embeddings import EmbeddingCall
 from surefoot.errors import (
     ContextOverflowError,
@@ -111,13 +112,13 @@ def test_embedding_leaves_a_decoders_own_sequence_alone(tiny_path):
     np.testing.assert_array_equal(llm.scores[-1], scores)
 
 
-def test_input_is_cut_only_at_the_context_and_keeps_its_frame(bert_path):
+def test_input_is_cut_only_when_asked_and_keeps_its_frame(bert_path):
     llm = load(bert_path, n_batch=8, n_ubatch=8, n_ctx=4096)
     assert llm.n_ctx() == 512
     whole, count = llm.embed("a " * 510, return_count=True)
     assert count == 512
-    with pytest.warns(TruncationWarning, match="1 of 2 inputs, of up to 602 .* 512: split them$"):
-        assert llm.embed(["a " * 510 + "b " * 90, "c"])[0] == whole
+    with pytest.warns(TruncationWarning, match="1 of 2 inputs, of up to 602 .* context of 512"):
+        assert llm.embed(["a " * 510 + "b " * 90, "c"], truncate=True)[0] == whole
     assert llm.embed([[CLS, *llm.tokenize("a " * 510, add_bos=False), SEP]]) == [whole]
     with pytest.raises(ContextOverflowError, match=r"\(513\) exceed context window of 512"):
         llm.embed("a " * 511, truncate=False)
@@ -125,9 +126,33 @@ def test_input_is_cut_only_at_the_context_and_keeps_its_frame(bert_path):
 
 def test_token_ids_are_cut_plainly(path):
     llm, tokens = load(path, n_ctx=256, pooling_type=MEAN), [*random_tokens(299), 9]
-    with pytest.warns(TruncationWarning, match="larger n_ctx"):
-        assert llm.embed([tokens]) == llm.embed([tokens[:256]])
+    with pytest.warns(TruncationWarning):
+        assert llm.embed([tokens], truncate=True) == llm.embed([tokens[:256]])
     assert len(tokens) == 300
+
+
+@pytest.mark.parametrize("pooling", [MEAN, FIRST, LAST])
+def test_a_long_text_is_the_mean_of_its_windows(bert_path, pooling):
+    llm, parts = load(bert_path, pooling_type=pooling), ["a " * 366, "b " * 367, "c " * 367]
+    expected = np.average(llm.embed(parts), 0, [366, 367, 367])
+    vectors, count = llm.embed(["z", "".join(parts)], return_count=True)
+    assert (vectors[0], count) == (llm.embed("z"), 3 + 1102)
+    np.testing.assert_allclose(vectors[1], expected, atol=1e-12)
+    assert llm.create_embedding("".join(parts))["data"][0]["embedding"] == vectors[1]
+    assert asyncio.run(AsyncLlama(llm).embed("".join(parts))) == vectors[1]
+    assert np.linalg.norm(llm.embed("".join(parts), normalize=True)) == pytest.approx(1)
+
+
+def test_the_last_token_of_a_long_text_counts(path):
+    llm, tokens = load(path, n_ctx=256, pooling_type=MEAN), random_tokens(700)
+    first, second = llm.embed([[*tokens, 9], [*tokens, 10]])
+    assert first != second
+
+
+def test_without_pooling_a_long_text_has_a_row_for_each_token(bert_path):
+    llm = load(bert_path, pooling_type=NONE)
+    first, second = llm.embed(["a " * 300, "b " * 300])
+    assert llm.embed("a " * 300 + "b " * 300) == first[:-1] + second[1:]
 
 
 @pytest.mark.parametrize("input", [None, 3, [None], [[]], [[10**6]], ["a", 1.5]], ids=repr)
@@ -206,10 +231,11 @@ def test_an_interrupt_costs_another_caller_nothing(path, monkeypatch):
         decode(context, rows)
         raise KeyboardInterrupt
 
-    llm._runner.scheduler.submit(other := EmbeddingCall(llm, TEXTS[2]).jobs[0])
+    call = EmbeddingCall(llm, TEXTS[2])
+    llm._runner.scheduler.submit(other := next(call.jobs))
     with monkeypatch.context() as patch:
         patch.setattr(Context, "decode", interrupted)
         with pytest.raises(KeyboardInterrupt):
             llm.embed(TEXTS)
     llm._runner.scheduler.wait(other)
-    assert other.embedding.tolist() == expected == llm.embed(TEXTS[2])
+    assert call.embeddings(normalize=False, return_count=False) == expected == llm.embed(TEXTS[2])

@@ -1,9 +1,12 @@
 """`rank`, and pooling by rank, on tiny models."""
 
 import asyncio
+from itertools import chain, pairwise
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from support import hf_families
 from support.decoding import open_context
@@ -17,11 +20,12 @@ from surefoot.errors import (
     ContextOverflowError,
     InvalidArgumentError,
     ModelFileError,
-    ModelWarning,
     NumericError,
     TruncationWarning,
     UnsupportedFeatureError,
+    UnsupportedModelError,
 )
+from surefoot.generation.windows import adjacent_windows, overlapping_windows
 from surefoot.native.context import Output
 
 RANK = 4
@@ -102,9 +106,42 @@ def test_the_longer_text_is_cut(tmp_path, lengths, kept):
         return llm.rank(query, [document], **options)
 
     with pytest.warns(TruncationWarning, match=f"1 of 1 inputs, of up to {sum(lengths) + 3}"):
-        assert rank(lengths) == rank(kept)
+        assert rank(lengths, truncate=True) == rank(kept)
     with pytest.raises(ContextOverflowError):
         rank(lengths, truncate=False)
+
+
+def words(start, end):
+    return " ".join("abcdefg"[at // 150] for at in range(start, end))
+
+
+def test_a_long_document_has_the_score_of_its_best_window(tmp_path):
+    llm = load(with_head(TinyBert()), tmp_path)
+    windows = llm.rank(QUERY, [words(start, start + 506) for start in (0, 247, 494)])
+    assert len(set(windows)) == 3
+    documents = ["z", words(0, 1000)]
+    assert llm.rank(QUERY, documents) == [*llm.rank(QUERY, ["z"]), max(windows)]
+    assert asyncio.run(AsyncLlama(llm).rank(QUERY, documents))[1] == max(windows)
+
+
+def test_a_long_query_is_read_in_windows_unless_that_is_too_much_work(tmp_path, monkeypatch):
+    llm = load(with_head(TinyBert()), tmp_path)
+    windows = [llm.rank(words(start, start + 508), ["z"])[0] for start in (0, 192)]
+    assert llm.rank(words(0, 700), ["z"]) == [max(windows)]
+    batches = record_batches(monkeypatch)
+    with pytest.raises(ContextOverflowError, match="The query has 700 tokens"):
+        llm.rank(words(0, 700), ["z"] * 513)
+    assert batches == []
+
+
+@given(st.integers(0, 3000), st.integers(1, 600))
+def test_windows_hold_every_token(length, size):
+    tokens = list(range(length))
+    adjacent = [tokens[each] for each in adjacent_windows(length, size)]
+    overlapping = [tokens[each] for each in overlapping_windows(length, size)]
+    assert list(chain(*adjacent)) == sorted(set(chain(*overlapping))) == tokens
+    assert max(map(len, adjacent + overlapping)) <= size
+    assert all(len({*a} & {*b}) >= size // 4 for a, b in pairwise(overlapping))
 
 
 @pytest.mark.parametrize("from_file", [False, True])
@@ -113,16 +150,16 @@ def test_embed_gives_a_score_for_each_label(tmp_path, from_file):
     llm = load(model, tmp_path, embedding=True, pooling_type=-1 if from_file else RANK)
     expected = head(model, states_of(llm, llm.tokenize(QUERY))[0])
     assert llm.embed(QUERY, normalize=True) == pytest.approx(expected, abs=1e-5)
+    with pytest.raises(ContextOverflowError, match=r"use rank\(\)"):
+        llm.embed("a " * 600)
     with pytest.raises(UnsupportedFeatureError, match="3 labels"):
         llm.rank(QUERY, DOCUMENTS)
 
 
-def test_a_file_without_its_pooler_warns(tmp_path):
-    llm = load(model := with_head(TinyBert(), pooler=False), tmp_path)
-    with pytest.warns(ModelWarning) as caught:
-        scores = llm.rank(QUERY, ["z"])
-    assert_documented("lacks the pooler", str(caught[0].message))
-    assert scores == pytest.approx(pair_logits(model, llm, plain(llm, QUERY), plain(llm, "z")))
+def test_a_file_without_its_pooler_is_refused(tmp_path):
+    with pytest.raises(UnsupportedModelError) as caught:
+        load(with_head(TinyBert(), pooler=False), tmp_path).rank(QUERY, ["z"])
+    assert_documented("lacks the pooler", str(caught.value))
 
 
 def test_a_language_model_gives_the_chance_of_yes(tmp_path):
@@ -137,7 +174,10 @@ def test_a_language_model_gives_the_chance_of_yes(tmp_path):
     assert llm.rank("{document}", documents) == list(map(expected, documents))
     room = 256 - 3 - len(llm.tokenize("Q: {document}\nD: "))
     with pytest.warns(TruncationWarning):
-        assert llm.rank("{document}", ["1" * 300]) == [expected("1" * room)]
+        assert llm.rank("{document}", ["1" * 300], truncate=True) == [expected("1" * room)]
+    windows = [expected("1" * room), expected("1" * (room - 9) + "2" * 9)]
+    best = max(each.expected for each in windows)
+    assert llm.rank("{document}", ["1" * room + "2" * 9]) == pytest.approx([best], abs=1e-5)
 
 
 def test_a_faulty_template(tmp_path):

@@ -1,5 +1,6 @@
 """A job that pools its input's hidden states into an embedding, or scores."""
 
+from collections.abc import Callable
 from enum import IntEnum
 
 import numpy as np
@@ -26,11 +27,18 @@ class EmbeddingJob(Job):
     is_private = True
 
     def __init__(
-        self, tokens: list[int], pooling: Pooling | Classifier, *, is_indivisible: bool
+        self,
+        tokens: list[int],
+        pooling: Pooling | Classifier,
+        deliver: Callable[[Floats], None],
+        *,
+        is_indivisible: bool,
     ) -> None:
+        """`deliver` gets the result, which without pooling has a row for each token. After an
+        interrupt it may get the same result again."""
         super().__init__(Request(tokens, max_tokens=0))
         self.is_indivisible = is_indivisible
-        self.embedding: Floats  # Once it has finished. Without pooling, a row for each token.
+        self._deliver = deliver
         self._classifier = None
         if isinstance(pooling, Classifier):
             self._classifier = pooling
@@ -52,7 +60,7 @@ class EmbeddingJob(Job):
         self.sequence.record(tokens, outputs[:0])
         if self.backlog == 0:
             pooled = self._pool(outputs if self._states is None else self._states)
-            self.embedding = self._classifier.scores(pooled) if self._classifier else pooled
+            self._deliver(self._classifier.scores(pooled) if self._classifier else pooled)
             self.finish_reason, self._states = "stop", None
 
     def _pool(self, states: Floats) -> Floats:
