@@ -1,18 +1,17 @@
 """Checks the arguments of `Llama` and its methods, and turns them into the lower layers' types."""
 
 import copy
-import difflib
 import functools
 import inspect
 import logging
 import math
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any, TypeVar, cast
 
-from surefoot.errors import ArgumentWarning, InvalidArgumentError, UnsupportedFeatureError
+from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
 from surefoot.generation.grammar import Grammar
 from surefoot.generation.request import (
     LogitsProcessorList,
@@ -20,16 +19,13 @@ from surefoot.generation.request import (
     Request,
     StoppingCriteriaList,
 )
+from surefoot.interrupts import reraise_interrupt
 from surefoot.llama_grammar import LlamaGrammar
-from surefoot.native.handles import checked_int
+from surefoot.native.handles import checked_float, checked_int
 from surefoot.native.sampling import Sampling
 from surefoot.text.tokenizer import Tokenizer
-from surefoot.warn import warn
 
 logger = logging.getLogger("surefoot")
-
-# Keywords that llama-cpp-python has dropped, and that its integrations still pass.
-_OBSOLETE_KEYWORDS = {"n_parts", "f16_kv", "mul_mat_q", "rpc_servers"}
 
 _SAMPLING_KEYWORDS = [field.name for field in fields(Sampling) if field.name != "seed"]
 
@@ -41,12 +37,14 @@ _signature = functools.cache(inspect.signature)
 def forwarded_to(method: _MethodT) -> _MethodT:
     """A method with the same signature, which calls `method` or a subclass's override of it.
 
-    Every argument goes by keyword, as overrides written for llama-cpp-python expect.
+    Every argument goes by keyword, and every sampling one has a value, as overrides written for
+    llama-cpp-python expect.
     """
 
     @functools.wraps(method)
-    def forward(self: object, /, *args: Any, **kwargs: Any) -> Any:
-        return getattr(self, method.__name__)(**bound(method, *args, **kwargs))
+    def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        options = self._defaults.filled(bound(method, *args, **kwargs))
+        return getattr(self, method.__name__)(**options)
 
     return cast(_MethodT, forward)
 
@@ -72,15 +70,6 @@ def refuse(**asked: object) -> None:
 
 def ignore(**tuning: object) -> None:
     logger.debug("These settings have no counterpart in the engine, and are ignored: %s", tuning)
-
-
-def warn_unknown(names: Iterable[str], known: Iterable[str], per_call: Iterable[str]) -> None:
-    for name in sorted(set(names) - _OBSOLETE_KEYWORDS):
-        nearest = difflib.get_close_matches(name, list(known), n=1, cutoff=0.75)
-        hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
-        if name in per_call:
-            hint = "; pass it to each completion"
-        warn(f"Llama() has no argument {name!r}, so it is ignored{hint}", ArgumentWarning)
 
 
 def one_of(name: str, value: object, *choices: str) -> object:
@@ -136,12 +125,12 @@ def build_request(
     criteria = _callables("stopping_criteria", options.get("stopping_criteria"))
     max_tokens, grammar = options.get("max_tokens"), grammar_of(options.get("grammar"))
     stop = _stop_strings(options.get("stop"))
-    # None is the default, except for the temperature, whose default depends on the method.
-    sampling = {name: options[name] for name in _SAMPLING_KEYWORDS if options[name] is not None}
+    sampling = Sampling(seed, **{name: options[name] for name in _SAMPLING_KEYWORDS})
+    _refuse_missing_samplers(options, sampling)
     return Request(
         prompt,
         max_tokens=0 if max_tokens is None else checked_int("max_tokens", max_tokens),
-        sampling=Sampling(seed, **sampling | {"temperature": options["temperature"]}),
+        sampling=sampling,
         penalty_window=penalty_window,
         end_tokens=tokenizer.end_tokens,
         # JSON ends by itself, so a stop string could only leave it invalid.
@@ -150,6 +139,16 @@ def build_request(
         logits_processor=LogitsProcessorList(map(_unshared, processors)) if processors else None,
         stopping_criteria=StoppingCriteriaList(criteria) if criteria else None,
         grammar=grammar,
+    )
+
+
+def _refuse_missing_samplers(options: Mapping[str, Any], sampling: Sampling) -> None:
+    """They are accepted wherever they would do nothing."""
+    tail = checked_float("tfs_z", options["tfs_z"] or 1)
+    penalties = sampling.repeat_penalty, sampling.frequency_penalty, sampling.presence_penalty
+    refuse(
+        tfs_z=tail < 1 and sampling.temperature > 0,
+        penalize_nl=options.get("penalize_nl") is False and penalties != (1, 0, 0),
     )
 
 
@@ -191,6 +190,7 @@ def _logit_bias(biases: Mapping[Any, float], tokenizer: Tokenizer) -> dict[int, 
             for token, bias in biases.items()
         }
     except (AttributeError, OverflowError, TypeError, ValueError):
+        reraise_interrupt()
         raise InvalidArgumentError(
             f"logit_bias must map token ids to numbers, not {biases!r}"
         ) from None

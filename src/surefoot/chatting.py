@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 # Called with `llama` and the keywords of `create_chat_completion`, whose result it gives.
 ChatHandler = Callable[..., Any]
 
+_USUAL_IN_CHAT = {"temperature": 0.2}
+
 # By `chat_format`. They come before the built-in formats.
 registered_handlers: dict[str, ChatHandler] = {}
 
@@ -34,11 +36,13 @@ class FormatterHandler:
         options = arguments.bound(Llama.create_chat_completion, messages=None)
         options |= {name: keywords.pop(name) for name in options.keys() & keywords.keys()}
         options["chat_template_kwargs"] = keywords | _template_kwargs(options)
+        options = llama._defaults.filled(options, _USUAL_IN_CHAT)
         return _prepare_reply(llama, options, self.formatter).run()
 
 
 def prepare(llm: "Llama", options: Mapping[str, Any]) -> Call:
     """`options` has every argument of `create_chat_completion`."""
+    options = llm._defaults.filled(options, _USUAL_IN_CHAT)
     handler = llm.chat_handler
     if handler is None:
         handler = registered_handlers.get(llm.chat_format or "")
@@ -68,6 +72,7 @@ def _prepare_reply(
         options["messages"],
         chat_format=llm.chat_format,
         formatter=formatter,
+        context_length=llm.n_ctx(),
         tools=options["tools"],
         tool_choice=options["tool_choice"],
         functions=options["functions"],

@@ -24,9 +24,11 @@ def prepare(llm: "Llama", options: Mapping[str, Any]) -> JobCall:
     if not isinstance(prompt, str | bytes):
         prompt = tokenizer.checked(prompt)
     if infill := _infill(llm, options["suffix"]):
-        tokens = infill.prompt(prompt, options["suffix"], suffix_first=llm.spm_infill)
+        tokens = infill.prompt(
+            prompt, options["suffix"], suffix_first=llm.spm_infill, limit=llm.n_ctx()
+        )
     else:
-        tokens = prompt if isinstance(prompt, list) else llm._tokenize_prompt(prompt)
+        tokens = prompt if isinstance(prompt, list) else llm._tokenize_prompt(prompt, llm.n_ctx())
     request = llm._request(tokens, options)
     if infill:
         request.end_tokens = infill.end_tokens

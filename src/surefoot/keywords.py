@@ -15,18 +15,18 @@ Json = Mapping[str, Any]
 
 class _Shared(TypedDict, total=False):
     max_tokens: int | None
-    temperature: float
-    top_k: int
-    top_p: float
-    min_p: float
-    typical_p: float
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    min_p: float | None
+    typical_p: float | None
     tfs_z: float
-    repeat_penalty: float
-    frequency_penalty: float
-    presence_penalty: float
-    mirostat_mode: int
-    mirostat_tau: float
-    mirostat_eta: float
+    repeat_penalty: float | None
+    frequency_penalty: float | None
+    presence_penalty: float | None
+    mirostat_mode: int | None
+    mirostat_tau: float | None
+    mirostat_eta: float | None
     seed: int | None
     stop: Stop
     model: str | None

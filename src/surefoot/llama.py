@@ -1,6 +1,5 @@
 """The `Llama` class: llama-cpp-python's interface, over the layers that do the work."""
 
-import inspect
 import logging
 import os
 import sys
@@ -41,9 +40,12 @@ from surefoot.openai_objects import as_openai_objects
 from surefoot.overrides import checked_overrides
 from surefoot.ranking import RankCall
 from surefoot.responses import Responder
+from surefoot.sampling_defaults import REPLY_KEYWORDS, SamplingDefaults, chosen_defaults
 from surefoot.state.caches import BaseLlamaCache
 from surefoot.state.llama_state import LlamaState, sequence_of, state_of
 from surefoot.state.prompt_cache import PromptCache
+from surefoot.stretching import without_langchains_rope
+from surefoot.unknown_keywords import check_unknown
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -57,6 +59,7 @@ _LIVE_KEYWORDS = (
     "verbose", "chat_format", "chat_handler", "chat_template_kwargs", "draft_model",
     "last_n_tokens_size", "spm_infill",
 )  # fmt: skip
+_PER_CALL_KEYWORDS = {"stream", *CompletionKeywords.__annotations__, *ChatKeywords.__annotations__}
 
 
 class Llama:
@@ -100,7 +103,7 @@ class Llama:
         op_offload: bool | None = None,
         swa_full: bool | None = None,
         no_perf: bool = False,
-        last_n_tokens_size: int = 64,
+        last_n_tokens_size: int | None = None,
         lora_base: str | None = None,
         lora_scale: float = 1.0,
         lora_path: str | os.PathLike[str] | None = None,
@@ -133,15 +136,16 @@ class Llama:
             draft_model: Guesses tokens ahead, which speeds a reply up and never changes it.
             lora_path: A GGUF LoRA adapter, whose changes are multiplied by `lora_scale`.
             kv_overrides: Values that stand in for those in the file's metadata.
-            use_mmap: False copies all weights, so that the file is not read again after loading.
+            use_mmap: False copies all weights, so that the file may change after loading.
             verbose: Prints where the model was placed.
 
+        Sampling keywords, `max_tokens` and `stop` become the defaults of every reply.
         `docs/api.md` describes the rest.
         """
         options = arguments.given(locals(), but="kwargs")
-        arguments.warn_unknown(
-            kwargs, options, inspect.signature(Llama.create_completion).parameters
-        )
+        check_unknown(kwargs, [*options, *REPLY_KEYWORDS], _PER_CALL_KEYWORDS)
+        chosen = chosen_defaults(kwargs)
+        options = without_langchains_rope(options, kwargs) | chosen
         settings = configuring.checked_settings(options | kwargs)
         overrides = checked_overrides(kv_overrides)
         adapter = None
@@ -151,9 +155,10 @@ class Llama:
         self.chat_handler = chat_handler
         self.chat_template_kwargs = arguments.keywords("chat_template_kwargs", chat_template_kwargs)
         self.draft_model = draft_model
-        self.last_n_tokens_size = arguments.whole_number(
-            "last_n_tokens_size", last_n_tokens_size, -1
-        )
+        if last_n_tokens_size is not None:
+            last_n_tokens_size = arguments.whole_number(
+                "last_n_tokens_size", last_n_tokens_size, -1
+            )
         self.spm_infill = spm_infill
         self.cache: BaseLlamaCache | None = None
         self.n_batch, self.numa, self.tensor_split = n_batch, numa, tensor_split
@@ -177,6 +182,10 @@ class Llama:
         }
         self.model_path = str(path)
         self.metadata = loaded.metadata
+        self._defaults = SamplingDefaults(loaded.metadata, chosen)
+        self.last_n_tokens_size = (
+            self._defaults.penalty_window() if last_n_tokens_size is None else last_n_tokens_size
+        )
         self.chat_format = chat_format or loaded.prompter.default_format
         self.context_params = configuring.context_params(options, loaded)
         self.model_params = configuring.model_params(options, loaded)
@@ -241,30 +250,33 @@ class Llama:
         prompt: str | Sequence[int],
         suffix: str | None = None,
         max_tokens: int | None = None,
-        temperature: float = 0.8,
-        top_p: float = 0.95,
-        min_p: float = 0.05,
-        typical_p: float = 1.0,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        typical_p: float | None = None,
         logprobs: int | None = None,
         echo: bool = False,
         stop: Stop = None,
-        frequency_penalty: float = 0.0,
-        presence_penalty: float = 0.0,
-        repeat_penalty: float = 1.0,
-        top_k: int = 40,
+        frequency_penalty: float | None = None,
+        presence_penalty: float | None = None,
+        repeat_penalty: float | None = None,
+        top_k: int | None = None,
         stream: bool = False,
         seed: int | None = None,
         tfs_z: float = 1.0,
-        mirostat_mode: int = 0,
-        mirostat_tau: float = 5.0,
-        mirostat_eta: float = 0.1,
+        mirostat_mode: int | None = None,
+        mirostat_tau: float | None = None,
+        mirostat_eta: float | None = None,
         model: str | None = None,
         stopping_criteria: Criteria = None,
         logits_processor: Processors = None,
         grammar: LlamaGrammar | None = None,
         logit_bias: Bias = None,
     ) -> Any:
-        """Continues a text or a list of token ids. With `stream`, gives an iterator of chunks."""
+        """Continues a text or a list of token ids. With `stream`, gives an iterator of chunks.
+
+        A sampling keyword that is None takes the value in the model's file, or else the usual one.
+        """
         return completing.prepare(self, arguments.given(locals())).run()
 
     __call__ = arguments.forwarded_to(create_completion)
@@ -293,23 +305,23 @@ class Llama:
         function_call: str | Json | None = None,
         tools: Sequence[Json] | None = None,
         tool_choice: str | Json | None = None,
-        temperature: float = 0.2,
-        top_p: float = 0.95,
-        top_k: int = 40,
-        min_p: float = 0.05,
-        typical_p: float = 1.0,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        top_k: int | None = None,
+        min_p: float | None = None,
+        typical_p: float | None = None,
         stream: bool = False,
         stop: Stop = None,
         seed: int | None = None,
         response_format: Json | None = None,
         max_tokens: int | None = None,
-        presence_penalty: float = 0.0,
-        frequency_penalty: float = 0.0,
-        repeat_penalty: float = 1.0,
+        presence_penalty: float | None = None,
+        frequency_penalty: float | None = None,
+        repeat_penalty: float | None = None,
         tfs_z: float = 1.0,
-        mirostat_mode: int = 0,
-        mirostat_tau: float = 5.0,
-        mirostat_eta: float = 0.1,
+        mirostat_mode: int | None = None,
+        mirostat_tau: float | None = None,
+        mirostat_eta: float | None = None,
         model: str | None = None,
         logits_processor: Processors = None,
         grammar: LlamaGrammar | None = None,
@@ -347,10 +359,14 @@ class Llama:
         self,
         input: str | Sequence[str],
         normalize: bool = False,
-        truncate: bool = True,
+        truncate: bool | None = None,
         return_count: bool = False,
     ) -> Any:
-        """A vector for each text, or without pooling one for each of its tokens."""
+        """A vector for each text, or without pooling one for each of its tokens.
+
+        A text longer than the context is read in windows, whose vectors are averaged.
+        `truncate=True` cuts it instead, and `truncate=False` refuses it.
+        """
         call = EmbeddingCall(self, input, truncate=truncate).run()
         return call.embeddings(normalize=normalize, return_count=return_count)
 
@@ -364,29 +380,32 @@ class Llama:
         query: str,
         documents: Iterable[str],
         *,
-        truncate: bool = True,
+        truncate: bool | None = None,
         return_count: bool = False,
     ) -> Any:
-        """A reranker's score for each document, in their order. Higher is more relevant."""
+        """A reranker's score for each document, in their order. Higher is more relevant.
+
+        A long document gets the score of its best window. `truncate` is as in `embed`.
+        """
         call = RankCall(self, query, documents, truncate=truncate).run()
         return call.scores(return_count=return_count)
 
     def generate(
         self,
         tokens: Iterable[int],
-        top_k: int = 40,
-        top_p: float = 0.95,
-        min_p: float = 0.05,
-        typical_p: float = 1.0,
-        temp: float = 0.8,
-        repeat_penalty: float = 1.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        typical_p: float | None = None,
+        temp: float | None = None,
+        repeat_penalty: float | None = None,
         reset: bool = True,
-        frequency_penalty: float = 0.0,
-        presence_penalty: float = 0.0,
+        frequency_penalty: float | None = None,
+        presence_penalty: float | None = None,
         tfs_z: float = 1.0,
-        mirostat_mode: int = 0,
-        mirostat_tau: float = 5.0,
-        mirostat_eta: float = 0.1,
+        mirostat_mode: int | None = None,
+        mirostat_tau: float | None = None,
+        mirostat_eta: float | None = None,
         penalize_nl: bool = True,
         logits_processor: Processors = None,
         stopping_criteria: Criteria = None,
@@ -403,18 +422,18 @@ class Llama:
 
     def sample(
         self,
-        top_k: int = 40,
-        top_p: float = 0.95,
-        min_p: float = 0.05,
-        typical_p: float = 1.0,
-        temp: float = 0.8,
-        repeat_penalty: float = 1.0,
-        frequency_penalty: float = 0.0,
-        presence_penalty: float = 0.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        typical_p: float | None = None,
+        temp: float | None = None,
+        repeat_penalty: float | None = None,
+        frequency_penalty: float | None = None,
+        presence_penalty: float | None = None,
         tfs_z: float = 1.0,
-        mirostat_mode: int = 0,
-        mirostat_eta: float = 0.1,
-        mirostat_tau: float = 5.0,
+        mirostat_mode: int | None = None,
+        mirostat_eta: float | None = None,
+        mirostat_tau: float | None = None,
         penalize_nl: bool = True,
         logits_processor: Processors = None,
         grammar: LlamaGrammar | None = None,
@@ -443,7 +462,7 @@ class Llama:
 
     def load_state(self, state: LlamaState) -> None:
         """A state that is damaged, or another model's, raises and changes nothing."""
-        saved = sequence_of(state, self._model.identity.digest(), self._model.tokenizer)
+        saved = sequence_of(state, self._model.identity, self._model.tokenizer)
         seeds = Seeds(state.seed)
         self._runner.restore(saved)
         self._seeds = seeds
@@ -588,10 +607,12 @@ class Llama:
     def _has_own_tokenizer(self) -> bool:
         return self._options["tokenizer"] is None
 
-    def _tokenize_prompt(self, text: str | bytes) -> list[int]:
+    def _tokenize_prompt(self, text: str | bytes, limit: int | None = None) -> list[int]:
         own = self._model.tokenizer
         if self._has_own_tokenizer or not text:
-            return own.tokenize_prompt(text)
+            return own.tokenize_prompt(text, limit=limit)
+        if limit:
+            own.check_fits(text, limit)
         tokens = own.checked(self.tokenize(text, add_bos=False, special=True))
         return [own.bos, *tokens] if own.adds_bos and tokens[:1] != [own.bos] else tokens
 
@@ -603,7 +624,7 @@ class Llama:
         return arguments.build_request(
             prompt,
             self._model.tokenizer,
-            options,
+            self._defaults.filled(options),
             seed=seed,
             penalty_window=self.last_n_tokens_size,
         )

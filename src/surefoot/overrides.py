@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from surefoot.errors import ArgumentWarning, InvalidArgumentError
+from surefoot.errors import InvalidArgumentError
 from surefoot.native.model_file import ModelFile, Override
-from surefoot.warn import warn
+from surefoot.sampling_defaults import FILE_KEYS, FILE_PREFIX
 
 # The keys that this package reads, and the engine may not. The engine checks the others' types.
 _OWN_KEYS: dict[str, type] = {
@@ -17,6 +17,8 @@ _OWN_KEYS: dict[str, type] = {
     r"tokenizer\.ggml\.(bos|eos|eot|eom|cls|seperator|fim_\w+|prefix|suffix|middle)_token_id": int,
     r"tokenizer\.(ggml\.pre|chat_template(\..+)?)|general\.name": str,
     r"[^.]+\.pooling_type": int,
+    r"general\.sampling\.sequence": str,
+    **{re.escape(FILE_PREFIX + key): kind for key, kind in FILE_KEYS.values()},
 }
 _LAYOUT_KEYS = re.compile(r"split\..*|general\.alignment")
 
@@ -40,9 +42,8 @@ def warn_of_unread(file: ModelFile, *, vocab_only: bool) -> None:
         known = [each for each in file.metadata if each not in unread]
         nearest = difflib.get_close_matches(key, known, n=1, cutoff=0.75)
         hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
-        warn(
-            f"kv_overrides has the key {key!r}, which this model neither has nor uses{hint}",
-            ArgumentWarning,
+        raise InvalidArgumentError(
+            f"kv_overrides has the key {key!r}, which this model neither has nor uses{hint}"
         )
 
 
@@ -52,7 +53,9 @@ def _checked(key: str, given: object) -> Override:
         raise InvalidArgumentError(
             f"kv_overrides[{key!r}] must be a bool, a 64-bit int, a float or a str, not {given!r}"
         )
-    if (wanted := _own_type(key)) and type(value) is not wanted:
+    if (wanted := _own_type(key)) is float and type(value) is int:
+        value = float(value)
+    if wanted and type(value) is not wanted:
         raise InvalidArgumentError(
             f"kv_overrides[{key!r}] must be of the type {wanted.__name__}, not {given!r}"
         )

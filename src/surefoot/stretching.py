@@ -18,7 +18,21 @@ _SCALINGS = {-1: Rope.MODEL, 0: Rope.NONE, 1: Rope.LINEAR, 2: Rope.YARN, 3: Rope
 # Programs pass llama-cpp-python's defaults whatever the model, so those ask for nothing.
 _YARN_DEFAULTS = {"yarn_attn_factor": 1, "yarn_beta_fast": 32, "yarn_beta_slow": 1}
 
+# LangChain passes these whatever the model, and beside them two keywords that only it still does.
+_LANGCHAIN_DEFAULTS = {"rope_freq_base": 10000, "rope_freq_scale": 1}
+_LANGCHAIN_MARKS = {"n_parts", "f16_kv"}
+
 Metadata = Mapping[str, MetadataValue]
+
+
+def without_langchains_rope(
+    options: Mapping[str, Any], unknown: Mapping[str, object]
+) -> dict[str, Any]:
+    """Its defaults are Llama 2's values, which would spoil nearly every later model."""
+    if not unknown.keys() >= _LANGCHAIN_MARKS:
+        return dict(options)
+    unasked = [name for name, value in _LANGCHAIN_DEFAULTS.items() if options[name] == value]
+    return {**options, **dict.fromkeys(unasked, 0.0)}
 
 
 def with_rope(settings: ContextSettings, options: Mapping[str, Any]) -> ContextSettings:
@@ -47,7 +61,6 @@ def with_rope(settings: ContextSettings, options: Mapping[str, Any]) -> ContextS
 
 
 def warn_of_overrides(settings: ContextSettings, metadata: Metadata) -> None:
-    """LangChain passes its own defaults, whatever the model."""
     own_factor = _number(metadata, "rope.scaling.factor")
     own_values = {"rope_freq_base": _number(metadata, "rope.freq_base") or 1e4}
     if settings.rope_scaling == Rope.MODEL and own_factor > 1:
@@ -59,12 +72,26 @@ def warn_of_overrides(settings: ContextSettings, metadata: Metadata) -> None:
                 "answers. Pass 0 to use the model's",
                 ModelWarning,
             )
+    _check_yarn(settings, metadata)
     needs_factor = settings.rope_scaling in (Rope.LINEAR, Rope.YARN)
     if needs_factor and not (settings.rope_freq_scale or own_factor):
-        warn(
+        raise InvalidArgumentError(
             "rope_scaling_type stretches nothing, since the model names no factor: also pass "
-            "rope_freq_scale, such as 0.25 for four times the context",
-            ModelWarning,
+            "rope_freq_scale, such as 0.25 for four times the context"
+        )
+
+
+def _check_yarn(settings: ContextSettings, metadata: Metadata) -> None:
+    is_scaled = any(".rope.scaling." in key for key in metadata)
+    may_be_yarn = settings.rope_scaling == Rope.YARN or (
+        settings.rope_scaling == Rope.MODEL and is_scaled
+    )
+    if may_be_yarn or settings.yarn_ext_factor or settings.rope_scaling == Rope.LONGROPE:
+        return
+    if settings.yarn_beta_fast or settings.yarn_beta_slow or settings.yarn_original_context:
+        raise InvalidArgumentError(
+            "yarn_orig_ctx, yarn_beta_fast and yarn_beta_slow do nothing without YaRN: also pass "
+            "rope_scaling_type=2 and rope_freq_scale"
         )
 
 

@@ -102,7 +102,6 @@ def test_a_chat_over_the_context(llm):
     ("name", "value"),
     [
         ("temperature", "hot"),
-        ("temperature", None),
         ("temperature", math.nan),
         ("temperature", 1e300),
         ("top_p", math.inf),
@@ -219,6 +218,7 @@ def test_an_image_is_refused(llm):
         ("kv_overrides", {1: 1}),
         ("last_n_tokens_size", "all"),
         ("seed", "lucky"),
+        ("temperature", "hot"),
         ("device", "tpu"),
         ("device", "cuda:x"),
         ("pooling_type", 9),
@@ -264,9 +264,30 @@ def test_an_unknown_keyword_warns_at_the_line_of_the_caller(tiny_path):
     assert [warning.filename for warning in caught] == [__file__]
 
 
-def test_a_keyword_of_the_completions_says_so(tiny_path):
-    with pytest.warns(ArgumentWarning, match="'temperature'.*pass it to each completion"):
-        Llama(tiny_path, device="cpu", temperature=0)
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [
+        ("grammar", "pass it to each completion"),
+        ("tools", "pass it to each completion"),
+        ("lora_pth", "did you mean 'lora_path'"),
+        ("temprature", "did you mean 'temperature'"),
+        ("rope_base", "did you mean 'rope_freq_base'"),
+        ("system_prompt", "first message"),
+        ("n_predict", "pass max_tokens"),
+    ],
+)
+def test_an_unknown_keyword_that_would_change_answers_is_refused(tiny_path, name, hint):
+    with pytest.raises(InvalidArgumentError, match=f"no argument '{name}'.*{hint}"):
+        Llama(tiny_path, device="cpu", **{name: 1})
+
+
+def test_a_missing_sampler_is_refused_only_where_it_would_act(llm):
+    with pytest.raises(UnsupportedFeatureError, match="tfs_z"):
+        llm("Hi", tfs_z=0.5)
+    with pytest.raises(UnsupportedFeatureError, match="penalize_nl"):
+        llm.generate([1], penalize_nl=False, repeat_penalty=1.1)
+    plain = next(llm.generate([1], temp=0))
+    assert next(llm.generate([1], temp=0, tfs_z=0.5, penalize_nl=False)) == plain
 
 
 def test_what_integrations_pass_is_taken_quietly(tiny_path):

@@ -10,7 +10,7 @@ from support.scoring import scores_of
 from support.tiny_gguf import END_OF_TEXT, SMALL, TinyModel
 from support.troubleshooting import assert_documented
 from surefoot import Llama
-from surefoot.errors import ArgumentWarning, InvalidArgumentError, ModelFileError
+from surefoot.errors import InvalidArgumentError, ModelFileError
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -99,9 +99,9 @@ def test_a_value_that_the_weights_contradict(tiny_path):
         ("colour", "$"),
     ],
 )
-def test_a_key_that_nothing_reads_warns(tiny_path, key, hint):
-    with pytest.warns(
-        ArgumentWarning, match=f"'{key}', which .* neither has nor uses{hint}"
+def test_a_key_that_nothing_reads_is_refused(tiny_path, key, hint):
+    with pytest.raises(
+        InvalidArgumentError, match=f"'{key}', which .* neither has nor uses{hint}"
     ) as caught:
-        assert Llama(tiny_path, device="cpu", kv_overrides={key: 256}).n_ctx() == 512
-    assert_documented("neither has nor uses", str(caught[0].message))
+        Llama(tiny_path, device="cpu", kv_overrides={key: 256})
+    assert_documented("neither has nor uses", str(caught.value))

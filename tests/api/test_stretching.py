@@ -1,5 +1,6 @@
 """The RoPE and YaRN arguments do what the same values would do in the file."""
 
+import pickle
 import warnings
 
 import numpy as np
@@ -9,7 +10,7 @@ from support.decoding import assert_same_bits
 from support.scoring import scores_of
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
-from surefoot.errors import ModelWarning
+from surefoot.errors import InvalidArgumentError, ModelWarning
 
 NONE, LINEAR, YARN = range(3)
 FILE_YARN = {"type": "yarn", "factor": 4.0, "original_context_length": 128}
@@ -75,6 +76,23 @@ def test_only_a_context_beyond_the_stretch_warns(scaled, own, options, reach):
         Llama(path, device="cpu", n_ctx=reach + 1, **options)
 
 
-def test_a_scaling_without_a_factor_warns(tiny_path):
-    with pytest.warns(ModelWarning, match="also pass rope_freq_scale"):
-        Llama(tiny_path, device="cpu", rope_scaling_type=YARN)
+@pytest.mark.parametrize(
+    "options", [{"rope_scaling_type": YARN}, {"yarn_orig_ctx": 128}, {"yarn_beta_fast": 8}], ids=str
+)
+def test_an_argument_that_would_do_nothing_is_refused(tiny_path, options):
+    with pytest.raises(InvalidArgumentError, match=r"also pass .*rope_freq_scale"):
+        Llama(tiny_path, device="cpu", **options)
+
+
+def test_langchains_defaults_leave_the_models_rope(tmp_path):
+    own = {"llama.rope.freq_base": 5e5, "llama.rope.scaling.factor": 4.0}
+    path = TinyModel("F32", SMALL, metadata=own).write(tmp_path / "model.gguf")
+    passed = {"rope_freq_base": 10000.0, "rope_freq_scale": 1.0, "n_parts": -1, "f16_kv": True}
+    assert_same_bits(scores_of(path, **passed), scores_of(path))
+    twin = pickle.loads(pickle.dumps(Llama(path, device="cpu", **passed)))
+    assert twin.context_params.rope_freq_base == 0
+    with pytest.warns(ModelWarning, match="rope_freq_base"):
+        chosen = [scores_of(path, **each | {"rope_freq_base": 2e4}) for each in (passed, {})]
+    assert_same_bits(*chosen)
+    with pytest.warns(ModelWarning, match="rope_freq_base"):
+        assert np.abs(scores_of(path, rope_freq_base=1e4) - scores_of(path)).max() > 0.1
