@@ -7,7 +7,7 @@ import jsonschema
 import numpy as np
 import ollama
 import pytest
-from server_process import HI, eventually
+from server_process import HI, eventually, serving
 
 from support.replies import text_of
 from surefoot import Llama
@@ -15,7 +15,6 @@ from surefoot import Llama
 OPTIONS = {"seed": 3, "num_predict": 12, "num_gpu": 0, "num_keep": 4}
 # What the library needs for the same reply.
 SAME = {"seed": 3, "max_tokens": 12, "temperature": 0.8, "top_p": 0.9, "min_p": 0}
-SAME |= {"repeat_penalty": 1.1}
 SCHEMA = {"type": "object", "properties": {"a": {"enum": [1, 2]}}, "required": ["a"]}
 
 
@@ -123,22 +122,25 @@ def test_tools(server, stream):
     assert server.ollama.chat("chat", messages, tools=[weather], options=OPTIONS).done
 
 
-def test_old_turns_make_way(server, library):
-    system = {"role": "system", "content": "Be brief"}
+def test_old_turns_make_way_only_when_asked(server, library, chat_path):
+    kept = [{"role": "system", "content": "Be brief"}, {"role": "developer", "content": "Be kind"}]
     turns = [{"role": ("user", "assistant")[i % 2], "content": f"{i:3}" * 30} for i in range(41)]
-    reply = server.ollama.chat("chat", [system, *turns], options=OPTIONS)
-    expected = library.create_chat_completion([system, *turns[-15:]], **SAME)
-    assert reply.prompt_eval_count == expected["usage"]["prompt_tokens"]
-    assert reply.message.content == text_of(expected)
-    assert "its first 26 turns are left out" in server.log
+    body = {"model": "chat", "messages": [*kept, *turns], "options": OPTIONS, "stream": False}
+    expected = library.create_chat_completion([*kept, *turns[-15:]], **SAME)
 
-    for body in (
-        {"messages": turns, "truncate": False},
-        {"messages": [HI[0] | {"content": "1" * 3000}]},
-    ):
-        response = server.post("/api/chat", model="chat", **body)
-        assert response.status_code == 400
-        assert "context window" in response.json()["error"]
+    def check(running, shortening, refused):
+        reply = running.answer("/api/chat", **body | shortening)
+        assert reply["prompt_eval_count"] == expected["usage"]["prompt_tokens"]
+        assert reply["message"]["content"] == text_of(expected)
+        assert "its first 26 turns are left out" in running.log
+        for change in (refused, shortening | {"messages": [HI[0] | {"content": "1" * 3000}]}):
+            response = running.post("/api/chat", **body | change)
+            assert response.status_code == 400
+            assert "context window" in response.json()["error"]
+
+    check(server, {"truncate": True}, {})
+    with serving(chat_path, "--model_alias", "chat", "--truncate", "true") as told:
+        check(told, {}, {"truncate": False})
 
 
 def test_embed(server, bert_path):
@@ -149,7 +151,7 @@ def test_embed(server, bert_path):
     )
     assert server.ollama.embeddings("bert", "a b").embedding == plain
     assert np.shape(server.ollama.embed("bert", "a b", dimensions=4).embeddings) == (1, 4)
-    assert server.ollama.embed("bert", "a " * 600).prompt_eval_count == 512
+    assert server.ollama.embed("bert", "a " * 600, truncate=True).prompt_eval_count == 512
     with pytest.raises(ollama.ResponseError, match="context window"):
         server.ollama.embed("bert", "a " * 600, truncate=False)
     assert server.ollama.embed("bert", []).embeddings == []
@@ -174,6 +176,13 @@ def test_descriptions(server, chat_path, library):
     }
     assert server.http.get("/api/version").json()["version"]
     assert server.http.head("/").status_code == server.http.get("/").status_code == 200
+
+
+def test_ollamas_command_names_a_model_in_its_older_field(server):
+    shown = server.answer("/api/show", model="", name="bert", system="", template="", options=None)
+    assert shown["details"]["family"] == "bert"
+    pulled = server.answer("/api/pull", model="", name="bert", username="", stream=False)
+    assert pulled == {"status": "success"}
 
 
 def test_keep_alive(server):
@@ -204,6 +213,7 @@ def test_keep_alive(server):
         ("generate", {"prompt": "Hi", "format": "yaml"}, 400, "format"),
         ("generate", {"prompt": "Hi", "context": [10**6]}, 400, "1000000"),
         ("generate", {"prompt": "Hi", "suffix": "!"}, 400, "fill in the middle"),
+        ("show", {"model": "", "name": ""}, 400, "model"),
         ("create", {"model": "new"}, 501, "not supported"),
     ],
 )

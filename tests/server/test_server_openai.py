@@ -187,7 +187,8 @@ def test_rerank(server, bert_path):
     assert server.answer("/v1/rerank", **body | {"documents": []})["results"] == []
 
     long = body | {"documents": ["a " * 600]}
-    assert server.post("/v1/rerank", **long).json()["error"]["code"] == "context_length_exceeded"
+    refused = server.post("/v1/rerank", **long, truncate=False)
+    assert refused.json()["error"]["code"] == "context_length_exceeded"
     assert server.answer("/v1/rerank", **long, truncate=True)["usage"]["total_tokens"] == 512
     assert "no reranker" in server.post("/v1/rerank", **body | {"model": "chat"}).text
 
@@ -256,7 +257,9 @@ def test_other_errors(server):
     with pytest.raises(openai.NotFoundError):
         server.openai.models.retrieve("gpt-4")
     with pytest.raises(openai.BadRequestError, match="context window") as caught:
-        server.openai.embeddings.create(model="bert", input="a " * 600)
+        server.openai.embeddings.create(
+            model="bert", input="a " * 600, extra_body={"truncate": False}
+        )
     assert caught.value.code == "context_length_exceeded"
     with pytest.raises(openai.BadRequestError, match="only 32"):
         server.openai.embeddings.create(model="bert", input="a", dimensions=33)

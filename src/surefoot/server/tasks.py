@@ -1,25 +1,34 @@
 """What either protocol asks of a model, as plain data that any worker can take up."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from surefoot.generation.logprobs import ScoredToken
 from surefoot.native.handles import Floats
 
+PROMPT_LOOKUP = "prompt-lookup-decoding"  # The `draft_model` that is no model.
+
 
 @dataclass(frozen=True)
 class Generate:
     """Gives a response in the library's shape or, with the option `stream`, its chunks."""
 
-    options: dict[str, Any]  # Of `create_completion` or, with `messages`, `create_chat_completion`.
+    # Of `create_chat_completion` if they have `messages`. Otherwise of `create_completion`, and any
+    # `response_format`.
+    options: dict[str, Any]
+    usual: Mapping[str, Any] = field(default_factory=dict)  # Where the model's file is silent too.
     grammar: str | None = None  # GBNF.
-    schema: dict[str, Any] | None = None  # For a completion, which has no `response_format`.
+    schema: None = None
     min_tokens: int = 0
+    ignores_end: bool = False
     text_bias: dict[str, float] = field(default_factory=dict)  # Of each text's tokens.
     penalty_window: int | None = None
     earlier_tokens: tuple[int, ...] = ()  # An exchange that the prompt follows.
     drops_old_turns: bool = False  # Of a conversation that outgrows the context.
     only_echoes: bool = False
+    logprobs_share: float = 1  # Of those that one request may hold.
+    is_gathered: bool = False  # Its chunks become one answer.
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,7 @@ class Embed:
     """Gives `Measured` vectors, which are not normalised."""
 
     inputs: list[str] | list[list[int]]
-    truncate: bool
+    truncate: bool | None
 
 
 @dataclass(frozen=True)
@@ -36,7 +45,8 @@ class Rank:
 
     query: str
     documents: list[str]
-    truncate: bool
+    truncate: bool | None
+    longest_document: int | None = None  # In tokens. The rest of each is left out.
 
 
 @dataclass(frozen=True)

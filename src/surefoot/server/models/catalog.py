@@ -11,6 +11,7 @@ from surefoot.server.models.entry import Entry, normal_name
 from surefoot.server.models.ollama_store import OllamaStore
 from surefoot.server.models.pulled import PulledModels
 from surefoot.server.settings import ModelSettings
+from surefoot.server.tasks import PROMPT_LOOKUP
 
 _MOST_SUGGESTED = 20
 
@@ -34,7 +35,7 @@ class Catalog:
     @classmethod
     def resolve(cls, configuration: Configuration, *, progress: bool = False) -> "Catalog":
         """Downloads and converts what is missing. The first model stays loaded by default."""
-        models = list(configuration.models)
+        models = [_with_draft_found(each, progress) for each in configuration.models]
         if models and models[0].keep_alive is None:
             models[0] = models[0].model_copy(update={"keep_alive": math.inf})
         entries = [Entry(m.model_alias or m.model, _path_of(m, progress), m) for m in models]
@@ -67,3 +68,10 @@ def _path_of(settings: ModelSettings, progress: bool) -> Path:
     if settings.hf_model_repo_id:
         return store.fetch_model(settings.hf_model_repo_id, settings.model, progress=progress)
     return store.resolve_model(settings.model, progress=progress).absolute()
+
+
+def _with_draft_found(settings: ModelSettings, progress: bool) -> ModelSettings:
+    if not settings.draft_model or settings.draft_model == PROMPT_LOOKUP:
+        return settings
+    path = store.resolve_model(settings.draft_model, progress=progress).absolute()
+    return settings.model_copy(update={"draft_model": str(path)})

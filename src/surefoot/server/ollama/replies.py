@@ -43,7 +43,9 @@ async def lines(
     pool: Pool, entry: Entry, body: ChatBody | GenerateBody
 ) -> AsyncGenerator[list[Json], None]:
     """Without `stream`, there is only the last line, which then holds everything."""
-    if not (body.messages if isinstance(body, ChatBody) else body.prompt or body.suffix):
+    if not (
+        body.messages if isinstance(body, ChatBody) else body.prompt or body.suffix or body.images
+    ):
         reason = await _load_or_unload(pool, entry, body.keep_alive)
         yield [_line(entry, body, _Said()) | {"done": True, "done_reason": reason}]
         return

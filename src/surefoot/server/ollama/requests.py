@@ -1,67 +1,67 @@
 """From Ollama's chat and generate requests to a task."""
 
-from surefoot.chat.formats import chat_templates
-from surefoot.errors import UnsupportedFeatureError
-from surefoot.server.bodies import Json, thinking_variables
-from surefoot.server.models.details import read_details
+from dataclasses import replace
+
+from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
+from surefoot.server.bodies import Json, thinking_variables, with_system
 from surefoot.server.models.entry import Entry
-from surefoot.server.models.ollama_store import is_plain
-from surefoot.server.ollama.bodies import (
-    ChatBody,
-    GenerateBody,
-    GenerationBody,
-    Message,
-    Options,
-    Sampled,
-)
+from surefoot.server.models.ollama_prompts import is_plain
+from surefoot.server.ollama.bodies import ChatBody, GenerateBody, GenerationBody, Message
+from surefoot.server.sampling import sampled_task
 from surefoot.server.tasks import Generate
+
+_USUAL = {"temperature": 0.8, "top_p": 0.9, "min_p": 0.0}  # Ollama's.
 
 
 def task_of(entry: Entry, body: ChatBody | GenerateBody) -> Generate:
-    given = body.options.model_dump(exclude_unset=True)
-    chosen = Options.model_validate({**entry.modelfile.parameters, **given})
-    options = {name: getattr(chosen, name) for name in Sampled.model_fields} | {
+    task = replace(sampled_task(entry, body.options, _USUAL), is_gathered=not body.stream)
+    options = task.options | {
         "stream": True,
-        "mirostat_mode": chosen.mirostat,
-        # The cache grows as it is needed, so num_ctx has no memory to save, and bounds the reply.
-        "max_tokens": chosen.num_predict if chosen.num_predict > 0 else chosen.num_ctx,
+        "response_format": body.format and {"type": "json_object", "schema": body.format},
     }
+    if options.get("max_tokens", 0) <= 0:
+        # The cache grows as it is needed, so num_ctx has no memory to save, and bounds the reply.
+        options["max_tokens"] = body.options.num_ctx or entry.modelfile.parameters.get("num_ctx")
     if isinstance(body, ChatBody):
         options |= _chat_options(entry, body, body.messages) | {"tools": body.tools or None}
-        return Generate(options, penalty_window=chosen.repeat_last_n, drops_old_turns=body.truncate)
+        return replace(task, options=options, drops_old_turns=bool(body.truncate))
 
     _refuse_images(body.images)
-    if is_raw := _is_raw(entry, body):
+    if reason := _why_raw(entry, body):
+        _refuse_what_needs_a_template(body, reason)
         top_count = body.top_logprobs if body.logprobs else None
         options |= {"prompt": body.prompt, "suffix": body.suffix or None, "logprobs": top_count}
     else:
-        system = [Message(role="system", content=body.system)] if body.system else []
-        messages = [*system, Message(role="user", content=body.prompt)]
-        options |= _chat_options(entry, body, messages)
-    return Generate(
-        options,
-        schema=body.format if is_raw else None,
-        penalty_window=chosen.repeat_last_n,
-        earlier_tokens=tuple(body.context),
-    )
+        options |= _chat_options(entry, body, [Message(role="user", content=body.prompt)])
+    return replace(task, options=options, earlier_tokens=tuple(body.context))
 
 
-def _is_raw(entry: Entry, body: GenerateBody) -> bool:
-    """A model with no template is taken for a base model."""
+def _why_raw(entry: Entry, body: GenerateBody) -> str:
+    """Empty if the prompt goes through the model's chat format."""
     if not is_plain(body.template):
         raise UnsupportedFeatureError(
             "template is not supported: leave it out for the model's own, or fill it in and send "
             "the result with raw"
         )
-    can_chat = entry.settings.chat_format or chat_templates(read_details(entry.path).strings)
-    is_base = not can_chat and not entry.modelfile.cannot_chat
-    return bool(body.raw or body.suffix or body.template or is_base)
+    for name in ("raw", "suffix", "template"):
+        if getattr(body, name):
+            return f"the request has {name}"
+    return "the model has no chat template" if entry.is_base() else ""
+
+
+def _refuse_what_needs_a_template(body: GenerateBody, reason: str) -> None:
+    for name in ("system", "think"):
+        if getattr(body, name):
+            raise InvalidArgumentError(
+                f"{name} cannot take effect, since {reason}, and so the prompt is read as it is: "
+                "leave it out, or write it into the prompt"
+            )
 
 
 def _chat_options(entry: Entry, body: GenerationBody, messages: list[Message]) -> Json:
+    conversation = with_system(body.system, list(map(_library_message, messages)))
     return {
-        "messages": entry.conversation(list(map(_library_message, messages))),
-        "response_format": body.format and {"type": "json_object", "schema": body.format},
+        "messages": entry.conversation(conversation),
         "chat_template_kwargs": thinking_variables(body.think),
         "logprobs": body.logprobs,
         "top_logprobs": body.top_logprobs,

@@ -30,6 +30,8 @@ router = APIRouter(prefix="/api", tags=["Ollama"])
 
 @router.post("/chat")
 async def chat(service: CurrentService, body: ChatBody) -> Response:
+    if body.truncate is None:
+        body.truncate = service.settings.truncate
     return await _generate(service, body)
 
 
@@ -53,7 +55,7 @@ async def embed(service: CurrentService, body: EmbedBody) -> Response:
 @router.post("/embeddings")
 async def embeddings(service: CurrentService, body: EmbeddingsBody) -> Response:
     entry = service.catalog.find(body.model)
-    tasks = [Embed([body.prompt], truncate=False)] if body.prompt else []
+    tasks = [Embed([body.prompt], body.truncate)] if body.prompt else []
     async with service.pool.running(entry, tasks, body.keep_alive) as run:
         results = await run.results()
     return json_response({"embedding": results[0].values[0].tolist() if results else []})
@@ -91,7 +93,7 @@ async def version() -> Response:
 
 @router.post("/pull")
 async def pull(service: CurrentService, body: PullBody) -> Response:
-    batches = pulling.pull(service.catalog, body.model or "")
+    batches = pulling.pull(service.catalog, body.model)
     if body.stream:
         return Streamed(batches, _LINES)
     async with aclosing(batches):

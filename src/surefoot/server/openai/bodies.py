@@ -2,9 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, StrictInt
+from pydantic import BeforeValidator, Field, StrictInt, model_validator
+from typing_extensions import Self
 
-from surefoot.server.bodies import MOST_INPUTS, Body, Bounded, Fields, Json, Stops, TopCount
+from surefoot.server.bodies import MOST_INPUTS, Body, Bounded, Fields, Items, Json, TopCount
+from surefoot.server.other_fields import RETRIEVAL_REFUSALS, misplaced
+from surefoot.server.sampling import Sampled
 
 
 def _as_batch(value: Any) -> Any:
@@ -16,9 +19,29 @@ def _text_of(document: Any) -> Any:
     return document.get("text") if isinstance(document, dict) else document
 
 
+def _as_biases(biases: Any) -> Any:
+    """Stops at the first fault, which pydantic does only in lists."""
+    if isinstance(biases, dict) and any(type(each) not in (int, float) for each in biases.values()):
+        raise ValueError("each bias must be a number")
+    return biases
+
+
+def _as_switch(thinking: Any) -> Any:
+    """From Anthropic's and OpenRouter's objects."""
+    if not isinstance(thinking, dict):
+        return thinking
+    if thinking.get("budget_tokens") or thinking.get("max_tokens"):
+        raise ValueError("a budget for thinking is not supported: turn it on or off")
+    if thinking.get("type") == "disabled" or thinking.get("enabled") is False:
+        return False
+    return thinking.get("effort") or (True if thinking.keys() & {"type", "enabled"} else None)
+
+
+_Switch = Annotated[bool | str | None, BeforeValidator(_as_switch)]
+
 # A text, token ids, or a list of either.
 Inputs = Annotated[
-    list[str] | list[list[StrictInt]],
+    Items[str] | Items[Items[StrictInt]],
     Field(min_length=1, max_length=MOST_INPUTS),
     BeforeValidator(_as_batch),
 ]
@@ -28,71 +51,100 @@ class StreamOptions(Fields):
     include_usage: bool = False
 
 
-class Sampled(Fields):
-    """These go to the library as they are."""
-
-    temperature: float = Field(0.8, ge=0)
-    top_p: float = Field(0.95, ge=0, le=1)
-    top_k: int = 40
-    min_p: float = Field(0.05, ge=0, le=1)
-    typical_p: float = 1.0
-    presence_penalty: float = 0.0
-    frequency_penalty: float = 0.0
-    repeat_penalty: float = 1.0
-    mirostat_mode: int = 0
-    mirostat_tau: float = 5.0
-    mirostat_eta: float = 0.1
-    max_tokens: int | None = None
-    stop: Stops = []
-    stream: bool = False
-
-
 class GenerationBody(Body, Sampled):
+    spellings = {**Sampled.spellings, "n_cmpl": "n", "guided_json": "json_schema"}
+    refusals = {**Sampled.refusals, **misplaced("format", "use response_format")}
+
+    temperature: float | None = Field(None, ge=0)
+    top_p: float | None = Field(None, ge=0, le=1)
+    min_p: float | None = Field(None, ge=0, le=1)
+    max_completion_tokens: int | None = None
     n: int = Field(1, ge=1, le=128)
-    seed: int | None = None
-    min_tokens: int = Field(0, ge=0)
+    best_of: int = 1
     grammar: Annotated[str, Bounded] = ""
-    logit_bias: dict[str, float] = {}
+    json_schema: Annotated[Json, Bounded] | None = None
+    response_format: Annotated[Json, Bounded] | None = None
+    logit_bias: Annotated[dict[str, float], BeforeValidator(_as_biases)] = {}
     logit_bias_type: Literal["input_ids", "tokens"] = "input_ids"
+    stream: bool = False
     stream_options: StreamOptions = StreamOptions()
+
+    @classmethod
+    def rearranged(cls, given: Json) -> Json:
+        """Clients that also speak to Ollama send its `options`."""
+        if not isinstance(options := given.get("options"), dict):
+            return given
+        return options | {name: value for name, value in given.items() if value is not None}
+
+    @model_validator(mode="after")
+    def _merge(self) -> Self:
+        self.max_tokens = self.max_completion_tokens or self.max_tokens
+        if (schema := self.json_schema) is None:
+            return self
+        if self.response_format not in (None, {"type": "text"}, {"type": "json_object"}):
+            raise ValueError("json_schema and response_format both give a format: send only one")
+        described = schema if "schema" in schema else {"schema": schema}
+        self.response_format = {"type": "json_schema", "json_schema": described}
+        return self
 
 
 class CompletionBody(GenerationBody):
-    prompt: Inputs = [""]
+    refusals = {
+        **GenerationBody.refusals,
+        **misplaced("messages system system_prompt tools functions", "use /v1/chat/completions"),
+    }
+
+    prompt: Inputs
     suffix: str | None = None
     echo: bool = False
     logprobs: TopCount | None = None
-    best_of: int = 1
 
 
 class ChatBody(GenerationBody):
-    messages: list[Json] = Field(min_length=1)
-    max_completion_tokens: int | None = None
-    tools: Annotated[list[Json], Bounded] | None = None
+    spellings = {
+        **GenerationBody.spellings,
+        "system_prompt": "system",
+        "think": "enable_thinking",
+    }
+    refusals = {**GenerationBody.refusals, **misplaced("prompt suffix echo", "use /v1/completions")}
+
+    messages: Items[Json] = Field(min_length=1)
+    system: str = ""
+    tools: Annotated[Items[Json], Bounded] | None = None
     tool_choice: str | Json | None = None
     parallel_tool_calls: bool = True
-    functions: Annotated[list[Json], Bounded] | None = None
+    functions: Annotated[Items[Json], Bounded] | None = None
     function_call: str | Json | None = None
-    response_format: Annotated[Json, Bounded] | None = None
     logprobs: bool = False
     top_logprobs: TopCount = 0
     reasoning_effort: str | None = None
+    reasoning: _Switch = None
+    thinking: _Switch = None
+    enable_thinking: _Switch = None
     chat_template_kwargs: Json = {}
 
 
 class EmbeddingBody(Body):
+    spellings = {"output_dimension": "dimensions", "truncation": "truncate"}
+    refusals = RETRIEVAL_REFUSALS
+
     input: Inputs
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: int | None = Field(None, ge=1)
     normalize: bool = True
+    truncate: bool | None = None
 
 
 class RerankBody(Body):
+    spellings = {"top_k": "top_n", "texts": "documents", "truncation": "truncate"}
+    refusals = RETRIEVAL_REFUSALS
+
     query: str
-    documents: list[Annotated[str, BeforeValidator(_text_of)]] = Field(max_length=MOST_INPUTS)
+    documents: Items[Annotated[str, BeforeValidator(_text_of)]] = Field(max_length=MOST_INPUTS)
     top_n: int | None = Field(None, ge=1)
     return_documents: bool = False
-    truncate: bool = False
+    truncate: bool | None = None
+    max_tokens_per_doc: int | None = Field(None, ge=1)
 
 
 class TokenizeBody(Body):
@@ -100,4 +152,4 @@ class TokenizeBody(Body):
 
 
 class DetokenizeBody(Body):
-    tokens: list[StrictInt]
+    tokens: Items[StrictInt]

@@ -4,20 +4,23 @@ import pickle
 import time
 import uuid
 from collections.abc import AsyncGenerator
+from dataclasses import replace
 
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
-from surefoot.server.bodies import Json, thinking_variables
+from surefoot.server.bodies import Json, thinking_variables, with_system
 from surefoot.server.models.entry import Entry
 from surefoot.server.models.pool import Pool
 from surefoot.server.models.run import Run
-from surefoot.server.openai.bodies import ChatBody, CompletionBody, Sampled
+from surefoot.server.openai.bodies import ChatBody, CompletionBody
+from surefoot.server.sampling import sampled_task
 from surefoot.server.tasks import Generate
 
 _CHAT_OPTIONS = (
-    "tools", "tool_choice", "parallel_tool_calls", "functions", "function_call", "response_format",
-    "logprobs", "top_logprobs",
+    "tools", "tool_choice", "parallel_tool_calls", "functions", "function_call", "logprobs",
+    "top_logprobs",
 )  # fmt: skip
 _MOST_BYTES_IN_ALL = 64 << 20
+_USUAL = {"temperature": 0.8}  # In chats too, as in llama_cpp.server.
 
 
 async def whole(pool: Pool, entry: Entry, body: ChatBody | CompletionBody) -> Json:
@@ -46,29 +49,43 @@ async def chunks(
 
 def _tasks(entry: Entry, body: ChatBody | CompletionBody) -> list[Generate]:
     """`n` for each prompt. The scheduler evaluates a prompt that they share once."""
-    shared = {name: getattr(body, name) for name in Sampled.model_fields}
+    if body.best_of > body.n:
+        raise UnsupportedFeatureError("best_of is not supported: ask for n choices with logprobs")
     is_bias_by_text = body.logit_bias_type == "tokens"
-    shared["logit_bias"] = None if is_bias_by_text else body.logit_bias
+    task = replace(
+        sampled_task(entry, body, _USUAL),
+        grammar=body.grammar or None,
+        text_bias=body.logit_bias if is_bias_by_text else {},
+        only_echoes=isinstance(body, CompletionBody) and body.echo and body.max_tokens == 0,
+        is_gathered=not body.stream,
+    )
+    shared = task.options | {
+        "stream": body.stream,
+        "response_format": body.response_format,
+        "logit_bias": None if is_bias_by_text else body.logit_bias,
+    }
     prompts = [_chat_options(entry, body)] if isinstance(body, ChatBody) else _prompts(body)
     if len(prompts) * body.n > 1:
         _check_copies(body, prompts)
-    is_seeded = body.seed not in (None, -1)
+    seed = task.options.get("seed")
+    sizes = [len(prompt.get("prompt", "")) + 1 for prompt in prompts]
+    total_size = body.n * sum(sizes)
     return [
-        Generate(
-            shared | prompt | {"seed": (body.seed or 0) + choice if is_seeded else body.seed},
-            grammar=body.grammar or None,
-            min_tokens=body.min_tokens,
-            text_bias=body.logit_bias if is_bias_by_text else {},
-            only_echoes=bool(prompt.get("echo")) and body.max_tokens == 0,
+        replace(
+            task,
+            options=shared
+            | prompt
+            | {"seed": seed if seed is None or seed == -1 else seed + choice},
+            logprobs_share=size / total_size,
         )
-        for prompt in prompts
+        for prompt, size in zip(prompts, sizes, strict=True)
         for choice in range(body.n)
     ]
 
 
 def _check_copies(body: ChatBody | CompletionBody, prompts: list[Json]) -> None:
     """A worker is sent all of each choice's request."""
-    common = len(pickle.dumps((body.grammar, body.logit_bias, body.stop)))
+    common = len(pickle.dumps((body.grammar, body.response_format, body.logit_bias, body.stop)))
     if body.n * sum(common + len(pickle.dumps(each)) for each in prompts) > _MOST_BYTES_IN_ALL:
         raise InvalidArgumentError(
             f"The request's size, counted for each choice, exceeds {_MOST_BYTES_IN_ALL} bytes: ask "
@@ -77,18 +94,17 @@ def _check_copies(body: ChatBody | CompletionBody, prompts: list[Json]) -> None:
 
 
 def _prompts(body: CompletionBody) -> list[Json]:
-    if body.best_of > body.n:
-        raise UnsupportedFeatureError("best_of is not supported: ask for n choices with logprobs")
     options = {"suffix": body.suffix, "echo": body.echo, "logprobs": body.logprobs}
     return [options | {"prompt": prompt} for prompt in body.prompt]
 
 
 def _chat_options(entry: Entry, body: ChatBody) -> Json:
+    variables: Json = {}
+    for switch in (body.reasoning_effort, body.reasoning, body.thinking, body.enable_thinking):
+        variables |= thinking_variables(switch)
     return {name: getattr(body, name) for name in _CHAT_OPTIONS} | {
-        "messages": entry.conversation(body.messages),
-        "max_tokens": body.max_completion_tokens or body.max_tokens,
-        "chat_template_kwargs": thinking_variables(body.reasoning_effort)
-        | body.chat_template_kwargs,
+        "messages": entry.conversation(with_system(body.system, body.messages)),
+        "chat_template_kwargs": variables | body.chat_template_kwargs,
     }
 
 

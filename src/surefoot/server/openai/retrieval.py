@@ -11,7 +11,7 @@ from surefoot.server.vectors import shaped
 
 
 async def embeddings(pool: Pool, entry: Entry, body: EmbeddingBody) -> Json:
-    vectors, token_count = await pool.answer(entry, Embed(body.input, truncate=False))
+    vectors, token_count = await pool.answer(entry, Embed(body.input, body.truncate))
     encoded = [
         base64.b64encode(vector.astype("<f4").tobytes()).decode()
         if body.encoding_format == "base64"
@@ -24,7 +24,8 @@ async def embeddings(pool: Pool, entry: Entry, body: EmbeddingBody) -> Json:
 
 async def rerank(pool: Pool, entry: Entry, body: RerankBody) -> Json:
     """OpenAI has no such route. This is the shape that Jina, Cohere and llama.cpp share."""
-    scores, token_count = await pool.answer(entry, Rank(body.query, body.documents, body.truncate))
+    task = Rank(body.query, body.documents, body.truncate, body.max_tokens_per_doc)
+    scores, token_count = await pool.answer(entry, task)
     results = []
     for index in sorted(range(len(scores)), key=lambda at: -scores[at])[: body.top_n]:
         document = {"document": {"text": body.documents[index]}} if body.return_documents else {}

@@ -19,10 +19,13 @@ from surefoot.llama_tokenizer import LlamaHFTokenizer
 from surefoot.loading import ModelSource, find_adapter, open_source
 from surefoot.native.forecast import forecast
 from surefoot.overrides import checked_overrides
+from surefoot.server.tasks import PROMPT_LOOKUP
 from surefoot.store.cache import cache_root
 
 # Unless a context was asked for, no other model is unloaded for a longer one than this.
 _AMPLE_CONTEXT = 8192
+
+_SHARED_WITH_DRAFT = ("device", "main_gpu", "n_threads", "use_mmap", "verbose", "on_device_error")
 
 
 def fits(path: Path, settings: Mapping[str, Any]) -> bool:
@@ -49,8 +52,7 @@ def load(path: Path, settings: Mapping[str, Any]) -> Llama:
     if name := settings["hf_pretrained_model_name_or_path"]:
         keywords["tokenizer"] = LlamaHFTokenizer.from_pretrained(name)
     if settings["draft_model"]:
-        count = settings["draft_model_num_pred_tokens"]
-        keywords["draft_model"] = LlamaPromptLookupDecoding(num_pred_tokens=count)
+        keywords["draft_model"] = _draft_model(settings, keywords)
     llm = Llama(path, **keywords)
 
     if chat_format := keywords.get("chat_format"):
@@ -75,6 +77,17 @@ def _keywords(settings: Mapping[str, Any]) -> dict[str, Any]:
         "vocab_only": False,
         "on_device_error": "raise",  # A new process is the cure.
     }
+
+
+def _draft_model(
+    settings: Mapping[str, Any], keywords: Mapping[str, Any]
+) -> Llama | LlamaPromptLookupDecoding:
+    if settings["draft_model"] == PROMPT_LOOKUP:
+        return LlamaPromptLookupDecoding(num_pred_tokens=settings["draft_model_num_pred_tokens"])
+    options = {name: keywords[name] for name in _SHARED_WITH_DRAFT if name in keywords}
+    if keywords.get("n_gpu_layers") == 0:
+        options["n_gpu_layers"] = 0
+    return Llama(settings["draft_model"], **options)
 
 
 def _chat_handler(settings: Mapping[str, Any]) -> ChatHandler | None:

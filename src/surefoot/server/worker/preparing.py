@@ -9,19 +9,31 @@ import numpy as np
 
 from surefoot import arguments, chatting, completing
 from surefoot.calls import JobCall
+from surefoot.chat.response_format import answer_grammar
 from surefoot.embeddings import EmbeddingCall
-from surefoot.errors import ContextOverflowError, UnsupportedFeatureError
+from surefoot.errors import ContextOverflowError, InvalidArgumentError, UnsupportedFeatureError
 from surefoot.generation.embedding import Pooling
 from surefoot.generation.grammar import Grammar
-from surefoot.generation.request import LogitsProcessor, Request, check_length
+from surefoot.generation.request import (
+    LogitsProcessor,
+    Request,
+    StoppingCriteriaList,
+    check_length,
+)
 from surefoot.llama import Llama
 from surefoot.ranking import RankCall
 from surefoot.server.tasks import Embed, Generate, Measured, Progress, Rank, Task, Tokenize
 from surefoot.server.worker.activities import Activity, Computing, Replying
 from surefoot.server.worker.messages import Start
+from surefoot.text.tokenizer import Tokenizer
 
 # What a conversation that had to be shortened may fill. The rest is for the reply.
 _SHORTENED_SHARE = 0.75
+_KEPT_ROLES = ("system", "developer")
+
+# For a whole request. Each takes some 400 bytes on its way through the worker and the server.
+_MOST_LOGPROBS = 250_000
+_TOKENS_OWN_COST = 2  # Beside its alternatives.
 
 _logger = logging.getLogger("surefoot.server")
 
@@ -32,11 +44,14 @@ def prepare(llm: Llama, order: Start) -> Activity:
     if isinstance(task, Generate):
         return Replying(order.id, _reply_call(llm, task, order.progress), order.progress)
     if isinstance(task, Embed):
+        _check_token_ids(llm._model.tokenizer, task)
         call = EmbeddingCall(llm, task.inputs, truncate=task.truncate)
         vectors = functools.partial(call.embeddings, normalize=False, return_count=True)
         return Computing(order.id, scheduler, call.jobs, lambda: _measured(*vectors()))
     if isinstance(task, Rank):
-        ranking = RankCall(llm, task.query, task.documents, truncate=task.truncate)
+        ranking = RankCall(
+            llm, task.query, task.documents, truncate=task.truncate, longest=task.longest_document
+        )
         scores = functools.partial(ranking.scores, return_count=True)
         return Computing(order.id, scheduler, ranking.jobs, lambda: _measured(*scores()))
     result: object
@@ -62,6 +77,23 @@ def _check_ability(llm: Llama, task: Task) -> None:
         )
 
 
+def _check_token_ids(tokenizer: Tokenizer, task: Embed) -> None:
+    """Ids from another vocabulary would give a vector that has nothing to do with the text."""
+    for ids in (each for each in task.inputs if each and not isinstance(each, str)):
+        if tokenizer.adds_bos and ids[0] != tokenizer.bos:
+            fault = f"do not begin with the model's CLS or BOS, {tokenizer.bos}"
+        elif tokenizer.adds_eos and ids[-1] != tokenizer.eos:
+            fault = f"do not end with the model's SEP or EOS, {tokenizer.eos}"
+        elif not 0 <= min(ids) <= max(ids) < tokenizer.size:
+            fault = f"are not all among the model's {tokenizer.size}"
+        else:
+            continue
+        raise InvalidArgumentError(
+            f"The input's token ids {fault}, so they seem to come from another tokenizer: send "
+            "text. LangChain's OpenAIEmbeddings does that with check_embedding_ctx_length=False"
+        )
+
+
 def _measured(values: list[Any], token_count: int) -> Measured:
     return Measured(np.array(values, np.float32), token_count)
 
@@ -70,14 +102,17 @@ def _reply_call(llm: Llama, task: Generate, progress: Progress) -> JobCall:
     options = dict(task.options)
     if task.grammar is not None:
         options["grammar"] = Grammar.from_gbnf(task.grammar)
-    if task.schema is not None:
-        options["grammar"] = Grammar.from_json_schema(task.schema)
+    if "messages" not in options:
+        wanted = options.pop("response_format", None)
+        options["grammar"] = answer_grammar(wanted, options.get("grammar"))
     if task.text_bias:
         options["logit_bias"] = {
             token: bias
             for text, bias in task.text_bias.items()
             for token in llm.tokenize(text, add_bos=False, special=True)
         }
+    method = Llama.create_chat_completion if "messages" in options else Llama.create_completion
+    options = llm._defaults.filled(arguments.bound(method, **options), task.usual)
     try:
         call = _library_call(llm, options)
     except ContextOverflowError:
@@ -94,8 +129,10 @@ def _reply_call(llm: Llama, task: Generate, progress: Progress) -> JobCall:
         check_length(len(prompt), llm.n_ctx(), spare=1)
         request.prompt = prompt
         request.max_tokens = min(request.max_tokens, llm.n_ctx() - len(prompt))
-    if task.min_tokens:
-        request.logits_processor = _without_early_end(request, task.min_tokens)
+    if request.top_logprobs is not None:
+        _bound_logprobs(request, task)
+    if least := llm.n_ctx() if task.ignores_end else task.min_tokens:
+        request.logits_processor = _without_early_end(request, least)
     if progress.delivered:
         request.delivered, request.scored_prompt = progress.delivered.copy(), progress.scored_prompt
         request.scored, request.mirostat_mus = progress.scored, progress.mirostat_mus
@@ -104,21 +141,41 @@ def _reply_call(llm: Llama, task: Generate, progress: Progress) -> JobCall:
     return call
 
 
+def _bound_logprobs(request: Request, task: Generate) -> None:
+    """Those of a prompt, and of a reply that is not streamed, are all held at once."""
+    most = _MOST_LOGPROBS * task.logprobs_share / (_TOKENS_OWN_COST + (request.top_logprobs or 0))
+    start = 0 if request.scores_prompt else len(request.prompt)
+
+    def check(length: int) -> bool:
+        if length - start > most:
+            raise InvalidArgumentError(
+                f"The answer would hold more than the limit of {_MOST_LOGPROBS} logprobs: ask for "
+                "fewer alternatives, choices or tokens, or stream it without echo"
+            )
+        return False
+
+    check(len(request.prompt))
+    if task.is_gathered and len(request.prompt) + request.max_tokens - start > most:
+        criteria = StoppingCriteriaList([lambda tokens, _: check(len(tokens))])
+        criteria += filter(None, [request.stopping_criteria])
+        request.stopping_criteria = criteria
+
+
 def _library_call(llm: Llama, options: dict[str, Any]) -> JobCall:
     if "messages" not in options:
-        return completing.prepare(llm, arguments.bound(Llama.create_completion, **options))
-    call = chatting.prepare(llm, arguments.bound(Llama.create_chat_completion, **options))
+        return completing.prepare(llm, options)
+    call = chatting.prepare(llm, options)
     assert isinstance(call, JobCall)  # No handler of a user's own is registered here.
     return call
 
 
 def _call_without_old_turns(llm: Llama, options: dict[str, Any]) -> JobCall:
-    """Keeps the system messages, and the latest exchanges that fit."""
+    """Keeps the system and developer messages, and the latest exchanges that fit."""
     messages = options["messages"]
     starts = [at for at, message in enumerate(messages) if message["role"] == "user"] or [0]
 
     def call_from(start: int) -> JobCall:
-        kept = [m for at, m in enumerate(messages) if at >= start or m["role"] == "system"]
+        kept = [m for at, m in enumerate(messages) if at >= start or m["role"] in _KEPT_ROLES]
         return _library_call(llm, options | {"messages": kept})
 
     def fits(start: int) -> bool:
@@ -132,7 +189,7 @@ def _call_without_old_turns(llm: Llama, options: dict[str, Any]) -> JobCall:
     _logger.warning(
         "A conversation exceeds the context of %d tokens, so its first %d turns are left out",
         llm.n_ctx(),
-        sum(message["role"] != "system" for message in messages[:start]),
+        sum(message["role"] not in _KEPT_ROLES for message in messages[:start]),
     )
     return call
 
