@@ -7,8 +7,6 @@ from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.tools import tool
 from pydantic import BaseModel
 
-from surefoot.errors import ModelWarning
-
 pytestmark = pytest.mark.full
 
 QUESTION = "What is the capital of France?"
@@ -30,7 +28,7 @@ def get_weather(city: str) -> str:
 
 @pytest.fixture(scope="module")
 def options(chat_path):
-    return {"model_path": chat_path, "temperature": 0, "rope_freq_base": 0, "verbose": False}
+    return {"model_path": chat_path, "temperature": 0, "verbose": False}
 
 
 @pytest.fixture(scope="module")
@@ -46,10 +44,11 @@ def test_completion(options):
     assert llm.get_num_tokens("One, two, three,") == 6
 
 
-def test_its_default_rope_base_is_pointed_out(chat_path):
-    with pytest.warns(ModelWarning, match="rope_freq_base"):
-        llm = LlamaCpp(model_path=chat_path, max_tokens=3, streaming=False)
-    assert llm.invoke("One, two, three,")
+def test_its_default_rope_base_leaves_the_models(options):
+    usual, own = LlamaCpp(**options), LlamaCpp(**options, rope_freq_base=0, rope_freq_scale=0)
+    for each in (usual, own):
+        each.client.eval(each.client.tokenize(QUESTION))
+    np.testing.assert_array_equal(usual.client.scores, own.client.scores)
 
 
 def test_grammars(options, tmp_path):
