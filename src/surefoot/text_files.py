@@ -1,32 +1,28 @@
-"""Text as people save it: UTF-8, UTF-16 or UTF-32, with any byte-order mark and line endings."""
+"""Text as people save it: UTF-8, or UTF-16 with its byte-order mark, and any line endings."""
 
-import io
-import json
 import os
-from typing import TextIO
+from pathlib import Path
 
 StrPath = str | os.PathLike[str]
 
-
-def open_text(path: StrPath, errors: str = "strict") -> TextIO:
-    """Its lines end in `\\n`, and the mark is left out."""
-    file = open(os.path.expanduser(path), "rb")  # noqa: SIM115 (the wrapper closes it)
-    return io.TextIOWrapper(file, encoding_of(file.peek()), errors)
+# The high bytes of UTF-16, from Latin to Arabic, are these, and are valid UTF-8 too.
+_CONTROLS = "".join(map(chr, range(9)))
 
 
 def read_text(path: StrPath, errors: str = "strict") -> str:
-    with open_text(path, errors) as file:
-        return file.read()
+    return decode_text(Path(os.path.expanduser(path)).read_bytes(), errors)
 
 
-def decode_text(data: bytes, encoding: str | None = None) -> str:
-    """As `read_text`, for what has been read already."""
-    return io.TextIOWrapper(io.BytesIO(data), encoding or encoding_of(data)).read()
+def decode_text(data: bytes, errors: str = "strict") -> str:
+    """Its lines end in `\\n`, and the mark is left out. Raises a `UnicodeError` for `cause_of`."""
+    import webencodings
 
-
-def encoding_of(start: bytes) -> str:
-    """By the mark, or else by the zero bytes of a first character that is ASCII."""
-    return json.detect_encoding(start)
+    text: str = webencodings.decode(data, webencodings.UTF8, errors)[0]
+    if 3 * sum(map(text.count, _CONTROLS)) > len(text):
+        raise UnicodeError(
+            "it is not text, or is UTF-32, or UTF-16 with no byte-order mark: save it as UTF-8"
+        )
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def cause_of(error: Exception) -> str:
@@ -34,7 +30,9 @@ def cause_of(error: Exception) -> str:
     if isinstance(error, OSError):
         return error.strerror or str(error)
     if isinstance(error, UnicodeDecodeError) and error.encoding == "utf-8":
-        return "it is not UTF-8: save it in that encoding"
+        line = error.object.count(b"\n", 0, error.start) + 1
+        place = f"byte {error.object[error.start]:#04x} on line {line}"
+        return f"it is not UTF-8 ({place}): save it in that encoding"
     if isinstance(error, UnicodeDecodeError):
-        return f"it is damaged {error.encoding[:6].upper()}: save it again, as UTF-8"
+        return "it is damaged UTF-16: save it again, as UTF-8"
     return " ".join(str(error).split())

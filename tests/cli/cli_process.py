@@ -54,7 +54,7 @@ class Terminal:
         self._unread = b""
 
     def type(self, keys: str) -> None:
-        os.write(self._screen, keys.encode())
+        os.write(self._screen, keys.encode(errors="surrogateescape"))
 
     def read_until(self, marker: str) -> str:
         while marker.encode() not in self._unread:

@@ -102,6 +102,25 @@ def test_a_full_context_drops_the_oldest_turns_but_a_long_message_drops_none(cli
     assert all("generation: 8 tokens" in each for each in shown)
 
 
+def test_quiet_does_not_hide_that_turns_are_dropped(cli_model):
+    with terminal("run", cli_model, "-c", 256, "--quiet", *GREEDY) as chat:
+        chat.read_until(">>> ")
+        assert "dropped" not in chat.enter("1" * 150)
+        assert "dropped its oldest 1 turn" in chat.enter("2" * 150)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other terminals take no more of a full line")
+def test_nothing_typed_is_dropped_or_garbled_in_silence(cli_model, cli_llm):
+    with terminal("run", cli_model, *GREEDY, pipe_stdout=True) as chat:
+        chat.read_until(">>> ")
+        assert "Unknown command /clear the last turn" in chat.enter("/clear the last turn")
+        assert "terminal cuts a line" in chat.enter("a" * 4200)
+        assert "the byte 0xe4 is not" in chat.enter("K\udce4se")
+        chat.enter("Hello")
+        chat.type(CTRL_D)
+        assert chat.process.stdout.read().decode() == as_printed(chat_reply(cli_llm, "Hello"))
+
+
 def test_a_reply_cannot_control_the_terminal(cli_model, cli_llm):
     controls = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
     assert controls.search(chat_reply(cli_llm, "Hello", max_tokens=300))

@@ -73,6 +73,10 @@ def test_an_unknown_chat_format(cli_model):
         "run m --threads 99999",
         "run m --device tpu",
         "run m --stop=",
+        "run m --chat-format=",
+        "run m --system=K\udce4se",
+        "run m --stop=\udce4",
+        "batch m --ray= in out",
         "run m --temperatur 1",
         "run m --raw --chat-format chatml",
         "convert m --format q9",
@@ -82,6 +86,11 @@ def test_an_unknown_chat_format(cli_model):
 def test_a_nonsense_flag_is_named(line):
     with pytest.raises(UsageError, match=line.split()[2].partition("=")[0]):
         parse_arguments(line.split())
+
+
+def test_a_prompt_in_another_encoding():
+    with pytest.raises(UsageError, match="PROMPT: the byte 0xe4 is not"):
+        parse_arguments(["run", "m", "K\udce4se"])
 
 
 def test_a_nonsense_flag_is_reported_before_the_model_is_sought():

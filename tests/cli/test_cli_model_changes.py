@@ -6,6 +6,7 @@ import pytest
 from cli_models import GREEDY, as_printed, continuation
 from cli_process import surefoot
 
+from support.commands import run_command
 from support.doctor import doctor, only_finding
 from support.split_gguf import write_parts
 from support.tiny_adapter import TinyAdapter
@@ -34,6 +35,10 @@ USUAL = model_options.llama_options(parse_arguments(["run", "model"]))
             "--override-kv a=int:1 --override-kv b=bool:false --override-kv c=str:x=int:1",
             {"kv_overrides": {"a": 1, "b": False, "c": "x=int:1"}},
         ),
+        (
+            "--override-kv a=bool:yes --override-kv b=bool:OFF --override-kv c=bool:1",
+            {"kv_overrides": {"a": True, "b": False, "c": True}},
+        ),
     ],
 )
 def test_flags_become_keywords(command, flags, options):
@@ -45,15 +50,35 @@ def test_flags_become_keywords(command, flags, options):
     "flags",
     [
         "--override-kv a=1",
-        "--override-kv a=bool:yes",
+        "--override-kv a=bool:maybe",
+        "--override-kv a=bool:",
+        "--override-kv a=float:nan",
+        "--override-kv a=int:1 --override-kv a=int:2",
+        "--lora a --lora b",
+        "--lora=",
         "-ctk q4_0",
         "--rope-scale 0",
         "-cmoe -ncmoe 1",
     ],
 )
 def test_a_bad_flag(flags):
-    with pytest.raises(UsageError, match=flags.split()[0]):
+    with pytest.raises(UsageError, match=flags.split()[0].rstrip("=")):
         parse_arguments(["run", "model", *flags.split()])
+
+
+@pytest.mark.parametrize(
+    ("flag", "cause"),
+    [
+        ("--lora-scale=2", "no adapter to scale"),
+        ("--format=q4_0", "a GGUF file"),
+        ("--file=other.gguf", "a GGUF file"),
+        ("--revision=new", "a GGUF file"),
+    ],
+)
+def test_a_flag_that_cannot_take_effect_is_refused(tiny_path, flag, cause):
+    error = run_command("run", tiny_path, "Hello", flag).error
+    assert error.startswith(flag.partition("=")[0])
+    assert cause in error
 
 
 def test_run_with_parts_an_adapter_and_an_override(tmp_path, tiny_path, llm):

@@ -5,6 +5,8 @@ import re
 from cli_models import GREEDY, as_printed, chat_reply, continuation
 from cli_process import surefoot
 
+from support.commands import run_command
+from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
 from surefoot.cli.reply import Reply
 
@@ -63,6 +65,22 @@ def test_raw_and_a_model_without_a_template_continue_the_text(cli_model, cli_bas
     expected = as_printed(continuation(cli_llm, "The sky"))
     assert surefoot("run", cli_model, "The sky", "--raw", *GREEDY).output == expected
     assert surefoot("run", cli_base_model, "The sky", *GREEDY).output == expected
+
+
+def test_in_plain_text_the_system_message_comes_first(cli_model, cli_base_model, cli_llm):
+    expected = as_printed(continuation(cli_llm, "Be brief\n\nThe sky"))
+    assert expected != as_printed(continuation(cli_llm, "The sky"))
+    for words in ([cli_model, "--raw"], [cli_base_model]):
+        assert run_command("run", *words, "The sky", "-sys", "Be brief", *GREEDY).output == expected
+
+
+def test_sampling_flags_that_are_left_out_take_the_files_values(tmp_path):
+    def reply(*flags):
+        return run_command("run", path, "Hello", "--seed", 1, "-n", 30, *flags).output
+
+    model = TinyModel("F32", SMALL, metadata={"general.sampling.top_k": 1})
+    path = model.write(tmp_path / "model.gguf")
+    assert reply("--temp", 50) == reply("--temp", 0) != reply("--temp", 50, "--top-k", 40)
 
 
 def test_chat_format_gives_a_template_to_a_model_without_one(cli_base_model, cli_llm):

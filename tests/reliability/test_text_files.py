@@ -10,10 +10,9 @@ from support.replies import text_of
 from support.tiny_gguf import CHAT_TEMPLATE
 from support.troubleshooting import assert_documented
 from surefoot import LlamaGrammar
-from surefoot.errors import GrammarError, InvalidArgumentError
+from surefoot.errors import GrammarError, InvalidArgumentError, SurefootError
 from surefoot.llama_chat_format import Jinja2ChatFormatter
 from surefoot.server.batch.lines import read_lines
-from surefoot.server.batch.results import Results
 from surefoot.server.config_file import read_config_file
 from surefoot.store import convert_model
 
@@ -28,8 +27,6 @@ SAME_LINES = {
     "CR": lambda text: text.replace("\n", "\r").encode(),
     "PowerShell": lambda text: crlf(f"\ufeff{text}").encode("utf-16-le"),
     "UTF-16 BE": lambda text: f"\ufeff{text}".encode("utf-16-be"),
-    "UTF-16 unmarked": lambda text: text.encode("utf-16-le"),
-    "UTF-32": lambda text: text.encode("utf-32"),
 }
 SPELLINGS = SAME_LINES | {
     "blank lines": lambda text: f"\n \n{text}\n\n".encode(),
@@ -84,20 +81,13 @@ def test_a_server_config(save):
     assert read_config_file(str(save("c.yaml", text))) == expected
 
 
-def test_a_batch_and_its_output(tmp_path, save):
+def test_a_batch(tmp_path, save):
     requests = [{"custom_id": id, "url": "/", "body": {"prompt": WORD}} for id in "ab"]
     text = "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in requests)
     (clean := tmp_path / "clean.jsonl").write_bytes(text.encode())
     lines = read_lines(save("in.jsonl", text))
     assert [(line.request(), line.fault) for line in lines] == [(each, "") for each in requests]
-
-    with Results.resumed(output := tmp_path / "out.jsonl", read_lines(clean)) as results:
-        for line in read_lines(clean):
-            results.write_answer(line, 200, {"text": WORD})
-    written = output.read_text()
-    with Results.resumed(save(output.name, written), lines) as results:
-        assert results.answered == {line.id for line in lines}
-    assert output.read_text() == written
+    assert [line.id for line in lines] == [line.id for line in read_lines(clean)]
 
 
 def test_names_from_the_home_folder(tmp_path, monkeypatch):
@@ -116,6 +106,17 @@ def test_other_encodings_are_named(tmp_path):
     with pytest.raises(InvalidArgumentError, match="save it again") as caught:
         read_config_file(str(path))
     assert_documented("it is damaged UTF-16", str(caught.value))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
+@pytest.mark.parametrize("word", ["yes", "\u0434\u0430" * 20], ids=["Latin", "Cyrillic"])
+def test_no_encoding_is_guessed_or_garbled(tiny_path, tmp_path, encoding, word):
+    """Most of these are valid UTF-8 too."""
+    (path := tmp_path / "file").write_bytes(f'root ::= "{word}"\n'.encode(encoding))
+    for read in (LlamaGrammar.from_file, read_lines, lambda path: read_config_file(str(path))):
+        with pytest.raises(SurefootError, match="no byte-order mark: save it as UTF-8"):
+            read(path)
+    assert "no byte-order mark" in run_command("run", tiny_path, stdin=path.read_bytes()).error
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,9 @@
 
 import re
 import sys
+from argparse import ArgumentTypeError
 
-from surefoot.cli import console
+from surefoot.cli import console, values
 from surefoot.cli.conversation import Conversation
 from surefoot.cli.line_editor import enable_line_editing, read_line, read_rest_of_message
 from surefoot.errors import SurefootError
@@ -18,7 +19,7 @@ _HELP = f'''\
 Ctrl-C        Stop the reply, or discard what is typed'''
 
 # A message that starts with a path, such as /etc/hosts, is no command.
-_COMMAND = re.compile(r"(/[\w?]*)(\s|$)")
+_COMMAND = re.compile(r"/[\w?]*(\s|$)")
 
 
 def chat(conversation: Conversation, *, greet: bool) -> None:
@@ -32,6 +33,9 @@ def chat(conversation: Conversation, *, greet: bool) -> None:
                 return
         except KeyboardInterrupt:
             _say(f"\nUse {_END_OF_INPUT} or /bye to leave.")
+        except (SurefootError, ArgumentTypeError) as error:  # Must not cost the history.
+            console.error(error)
+            _say("")
         except EOFError:
             _say("")
             return
@@ -40,16 +44,14 @@ def chat(conversation: Conversation, *, greet: bool) -> None:
 def _take_turn(conversation: Conversation) -> bool:
     """Returns whether the chat goes on."""
     line = read_line(">>> ")
-    if command := _COMMAND.match(line.strip()):
-        return _obey(command[1], conversation)
-    message = read_rest_of_message(line)
+    if _COMMAND.match(line.strip()):
+        return _obey(line.strip(), conversation)
+    message = values.text(read_rest_of_message(line))
     if message.strip():
         try:
             conversation.answer(message)
         except KeyboardInterrupt:
             console.status("(stopped)")
-        except SurefootError as error:  # A message that is too long must not cost the history.
-            console.error(error)
         _say("")
     return True
 
@@ -64,7 +66,8 @@ def _obey(command: str, conversation: Conversation) -> bool:
         case "/help" | "/?":
             _say(_HELP)
         case _:
-            _say(f"Unknown command {command}. Type /help for help.")
+            _say(f"Unknown command {console.printable(command)}")
+            _say('Type /help for help. To send it as a message, put it between """ and """.')
     return True
 
 

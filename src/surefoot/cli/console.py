@@ -9,8 +9,8 @@ import sys
 from contextlib import suppress
 from typing import TextIO
 
-# Control characters, line separators, and the marks that reorder text.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+from surefoot.text.printable import printable as printable
+
 _TERMINAL_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 # The library's messages name its keywords, where a user of the command needs the flags.
@@ -37,8 +37,9 @@ def prepare_streams() -> None:
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115 (it lives as long as we do)
         if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
+            errors = "surrogateescape" if mode == "r" else "replace"  # So that a chat can refuse.
             with suppress(io.UnsupportedOperation):  # A caller of `main` has begun to read it.
-                stream.reconfigure(encoding=_encoding_for(stream), errors="replace")
+                stream.reconfigure(encoding=_encoding_for(stream), errors=errors)
 
 
 def _encoding_for(stream: TextIO) -> str:
@@ -68,11 +69,6 @@ def discard_unwritable_output() -> None:
             stream.flush()
         except OSError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-
-
-def printable(value: object) -> str:
-    """One line, with every character that a terminal would obey spelled out."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(value))
 
 
 def without_controls(text: str) -> str:

@@ -4,9 +4,12 @@ import os
 import sys
 
 from surefoot.cli import console
+from surefoot.errors import InvalidArgumentError
 
 _QUOTES = '"""'
 _MORE = "... "
+# Unless readline is editing a line, Linux's terminal drops what is past this.
+_MOST_LINE_BYTES = 4095
 
 
 def enable_line_editing() -> None:
@@ -30,6 +33,18 @@ def read_line(prompt: str) -> str:
 
 
 def read_rest_of_message(line: str) -> str:
+    message = _joined(line)
+    is_edited = "readline" in sys.modules and console.is_terminal(sys.stdout)
+    longest = max(len(os.fsencode(each)) for each in (line, *message.split("\n")))
+    if sys.platform == "linux" and not is_edited and longest >= _MOST_LINE_BYTES:
+        raise InvalidArgumentError(
+            f"The terminal cuts a line at {_MOST_LINE_BYTES} bytes, so the message was not sent: "
+            f"break it into lines between {_QUOTES} and {_QUOTES}, or pipe it in"
+        )
+    return message
+
+
+def _joined(line: str) -> str:
     """A message goes on inside triple quotes, and after a backslash that ends a line."""
     if line.lstrip().startswith(_QUOTES):
         text = line.lstrip().removeprefix(_QUOTES)

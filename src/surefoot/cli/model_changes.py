@@ -1,9 +1,11 @@
 """The flags that change what a model computes or caches. They are spelled as llama.cpp's."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import Action, ArgumentError, ArgumentParser, Namespace
 from typing import Any
 
 from surefoot.cli import values
+from surefoot.errors import InvalidArgumentError
+from surefoot.override_syntax import parse_overrides
 
 # By the values of `Llama`'s keywords.
 _CACHE_TYPES = {"f16": 1, "q8_0": 8}
@@ -20,16 +22,37 @@ _STRETCHING = {
 }
 
 
+class _OneAdapter(Action):
+    """llama.cpp applies each that is named, so the last must not win in silence."""
+
+    def __call__(self, _: ArgumentParser, given: Namespace, path: Any, flag: Any = None) -> None:
+        if given.lora not in (None, path):
+            raise ArgumentError(self, "only one adapter can be applied")
+        given.lora = path
+
+
+class _Overrides(Action):
+    """Checks them before any download starts."""
+
+    def __call__(self, _: ArgumentParser, given: Namespace, entry: Any, flag: Any = None) -> None:
+        given.override_kv = [*(given.override_kv or ()), entry]
+        try:
+            parse_overrides(given.override_kv)
+        except InvalidArgumentError as error:
+            raise ArgumentError(self, str(error)) from None
+
+
 def add_arguments(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("changing the model")
-    group.add_argument("--lora", metavar="FILE", help="a GGUF LoRA adapter")
+    group.add_argument(
+        "--lora", type=values.name, action=_OneAdapter, metavar="FILE", help="a GGUF LoRA adapter"
+    )
     group.add_argument(
         "--lora-scale", type=values.number, metavar="N", help="its strength (default: 1)"
     )
     group.add_argument(
         "--override-kv",
-        type=values.override,
-        action="append",
+        action=_Overrides,
         metavar="KEY=TYPE:VALUE",
         help="replace a metadata value; TYPE is int, float, bool or str; repeatable",
     )
@@ -66,11 +89,13 @@ def _add_stretching_arguments(parser: ArgumentParser) -> None:
 
 def llama_options(arguments: Namespace) -> dict[str, Any]:
     """Only those that were given."""
+    if arguments.lora_scale is not None and not arguments.lora:
+        raise InvalidArgumentError("--lora-scale has no adapter to scale: also give --lora")
     factor = arguments.rope_scale
     options = {name: getattr(arguments, name) for name in _STRETCHING} | {
         "lora_path": arguments.lora,
         "lora_scale": arguments.lora_scale,
-        "kv_overrides": arguments.override_kv and dict(arguments.override_kv),
+        "kv_overrides": arguments.override_kv and parse_overrides(arguments.override_kv),
         "type_k": _CACHE_TYPES.get(arguments.cache_type_k),
         "type_v": _CACHE_TYPES.get(arguments.cache_type_v),
         "swa_full": arguments.swa_full or None,

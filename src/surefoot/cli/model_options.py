@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from surefoot import store
-from surefoot.cli import console, model_changes, values
+from surefoot.cli import model_changes, values
 from surefoot.cli.progress import plain_progress_unless_terminal
+from surefoot.errors import InvalidArgumentError
 from surefoot.store.checkpoint import is_safetensors
 from surefoot.store.formats import DEFAULT_FORMAT
 
@@ -95,8 +96,6 @@ def add_loading_arguments(parser: ArgumentParser, *, context_size: bool = True) 
 
 def llama_options(arguments: Namespace) -> dict[str, Any]:
     """`Llama`'s keywords, from the loading flags other than the context's size."""
-    if arguments.lora_scale is not None and not arguments.lora:
-        console.warning("--lora-scale is ignored, since there is no --lora")
     return model_changes.llama_options(arguments) | {
         "device": arguments.device,
         "n_gpu_layers": arguments.gpu_layers,
@@ -116,7 +115,7 @@ def convert_model(arguments: Namespace) -> Path:
 
 
 def _from_store(get: Callable[..., Path], arguments: Namespace, file: str | None) -> Path:
-    _warn_of_unused_flags(arguments)
+    refuse_unused_flags(arguments)
     with plain_progress_unless_terminal():
         return get(
             arguments.model,
@@ -127,7 +126,8 @@ def _from_store(get: Callable[..., Path], arguments: Namespace, file: str | None
         )
 
 
-def _warn_of_unused_flags(arguments: Namespace) -> None:
+def refuse_unused_flags(arguments: Namespace) -> None:
+    """Each asks for other weights than those that would run."""
     path = os.path.expanduser(arguments.model)
     if os.path.isfile(path) and not is_safetensors(path):
         unused, reason = ["file", "format", "revision"], "a GGUF file, which is used as it is"
@@ -135,11 +135,14 @@ def _warn_of_unused_flags(arguments: Namespace) -> None:
         unused, reason = ["revision"] if os.path.exists(path) else [], "not a repository"
     for flag in unused:
         if getattr(arguments, flag, None) is not None:
-            console.warning(f"--{flag} is ignored, since {arguments.model} is {reason}")
+            raise InvalidArgumentError(
+                f"--{flag} cannot apply, since {arguments.model} is {reason}: leave it out"
+            )
 
 
 def load_model(arguments: Namespace, **options: Any) -> "Llama":
     """`options` go to `Llama()`."""
     from surefoot.llama import Llama
 
-    return Llama(find_model(arguments), **llama_options(arguments) | options)
+    options = llama_options(arguments) | options  # Checked before any download.
+    return Llama(find_model(arguments), **options)

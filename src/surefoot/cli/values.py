@@ -2,9 +2,9 @@
 
 import math
 import re
+import sys
 from argparse import ArgumentTypeError
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -45,29 +45,25 @@ token_limit = _checked(
 )
 device = _checked(
     str,
-    lambda name: re.fullmatch(r"auto|cpu|cuda(:\d+)?", name) is not None,
+    lambda word: re.fullmatch(r"auto|cpu|cuda(:\d+)?", word) is not None,
     "auto, cpu, cuda or cuda:N",
 )
-
-_OVERRIDE_TYPES: dict[str, Callable[[str], bool | int | float | str]] = {
-    "int": int,
-    "float": float,
-    "bool": lambda text: bool(["false", "true"].index(text.lower())),
-    "str": str,
-}
+# An unset variable in a script gives an empty one, which would pass for no flag at all.
+name = _checked(str, bool, "a name")
 
 
-def override(text: str) -> tuple[str, bool | int | float | str]:
-    if match := re.fullmatch(rf"([^=]+)=({'|'.join(_OVERRIDE_TYPES)}):(.*)", text, re.DOTALL):
-        with suppress(ValueError):
-            return match[1], _OVERRIDE_TYPES[match[2]](match[3])
-    raise ArgumentTypeError(
-        f"expected KEY=TYPE:VALUE, such as tokenizer.ggml.add_bos_token=bool:false, not {text!r}"
-    )
+def text(word: str) -> str:
+    """Python keeps the bytes that it cannot decode as surrogates, which a model would be given."""
+    if found := re.search("[\udc80-\udcff]", word):
+        byte, encoding = ord(found[0]) & 0xFF, sys.getfilesystemencoding().upper()
+        raise ArgumentTypeError(
+            f"the byte {byte:#04x} is not {encoding}: convert the text, or set LANG to its encoding"
+        )
+    return word
 
 
-def stop_string(text: str) -> str:
+def stop_string(word: str) -> str:
     """Reads `\\n`, `\\t` and `\\\\`, since a newline is hard to type in a shell."""
-    if not text:
+    if not text(word):
         raise ArgumentTypeError("expected some text")
-    return re.sub(r"\\([nt\\])", lambda match: {"n": "\n", "t": "\t"}.get(match[1], "\\"), text)
+    return re.sub(r"\\([nt\\])", lambda match: {"n": "\n", "t": "\t"}.get(match[1], "\\"), word)

@@ -16,9 +16,7 @@ from surefoot.errors import InvalidArgumentError
 SUMMARY = "answer a prompt, or chat"
 OPERANDS = "MODEL [PROMPT ...]"
 
-_PIPE_PATIENCE_SECONDS = 3
-
-# By the completion's keyword: aliases, kind of value, default and help.
+# By the completion's keyword: aliases, kind of value, the library's default, and help.
 _SAMPLING = {
     "temperature": (["--temp"], values.non_negative, 0.8, "0 always takes the likeliest token"),
     "top_k": ([], values.whole_number(-1), 40, "keep this many tokens; 0 or -1 keeps all"),
@@ -33,7 +31,12 @@ _SAMPLING = {
 def add_arguments(parser: ArgumentParser) -> None:
     model_options.add_source_arguments(parser)
     parser.add_argument(
-        "prompt", nargs="*", default=[], metavar="PROMPT", help="follows any text piped to stdin"
+        "prompt",
+        nargs="*",
+        type=values.text,
+        default=[],
+        metavar="PROMPT",
+        help="follows any text piped to stdin",
     )
     parser.add_argument("-v", "--verbose", action="store_true", help="print where the model runs")
     model_options.add_loading_arguments(parser)
@@ -43,18 +46,28 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def _add_prompt_arguments(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("the prompt")
-    group.add_argument("-sys", "--system", "--system-prompt", metavar="TEXT", help="system message")
+    group.add_argument(
+        "-sys",
+        "--system",
+        "--system-prompt",
+        type=values.text,
+        metavar="TEXT",
+        help="the system message; in plain text, a first paragraph",
+    )
     template = group.add_mutually_exclusive_group()
     template.add_argument(
         "--raw", action="store_true", help="continue the prompt as plain text, with no template"
     )
     template.add_argument(
-        "--chat-format", metavar="NAME", help="a template other than the model's, such as chatml"
+        "--chat-format",
+        type=values.name,
+        metavar="NAME",
+        help="a template other than the model's, such as chatml",
     )
     group.add_argument(
         "--stdin",
         action=BooleanOptionalAction,
-        help="wait for stdin however long it takes, or never read it",
+        help="read stdin even from a terminal, or never (default: read a pipe or file)",
     )
 
 
@@ -88,9 +101,8 @@ def _add_reply_arguments(parser: ArgumentParser) -> None:
             f"--{name.replace('_', '-')}",
             *aliases,
             type=kind,
-            default=default,
             metavar="N",
-            help=f"{purpose} (default: %(default)s)",
+            help=f"{purpose} (default: the model's, or {default:g})",
         )
 
 
@@ -100,7 +112,8 @@ def execute(arguments: Namespace) -> None:
 
     is_chat = not arguments.prompt and arguments.stdin is None and console.is_terminal(sys.stdin)
     prompt = None if is_chat else _read_prompt(arguments)  # First, since loading may take long.
-    options = {name: getattr(arguments, name) for name in [*_SAMPLING, "stop"]}
+    given = vars(arguments)  # The library has the file's own defaults for the others.
+    options = {name: given[name] for name in [*_SAMPLING, "stop"] if given[name] is not None}
     options["max_tokens"] = arguments.max_tokens if arguments.max_tokens > 0 else None
     with model_options.load_model(
         arguments, n_ctx=arguments.ctx_size, seed=arguments.seed, chat_format=arguments.chat_format
@@ -121,7 +134,8 @@ def execute(arguments: Namespace) -> None:
 
 def _read_prompt(arguments: Namespace) -> str:
     typed = " ".join(arguments.prompt)
-    piped = piped_text.read_text() if _should_read_stdin(arguments) else ""
+    reads_stdin = not console.is_terminal(sys.stdin) if arguments.stdin is None else arguments.stdin
+    piped = piped_text.read_text(is_wait_expected=bool(arguments.stdin)) if reads_stdin else ""
     prompt = "\n\n".join(filter(None, [piped, typed]))
     if not prompt.strip():
         raise InvalidArgumentError(
@@ -129,17 +143,3 @@ def _read_prompt(arguments: Namespace) -> str:
             "terminal to chat"
         )
     return prompt
-
-
-def _should_read_stdin(arguments: Namespace) -> bool:
-    if arguments.stdin is not None:
-        return bool(arguments.stdin)
-    if console.is_terminal(sys.stdin):
-        return False
-    if not arguments.prompt or piped_text.text_is_coming(_PIPE_PATIENCE_SECONDS):
-        return True
-    console.warning(
-        f"Nothing came on stdin in {_PIPE_PATIENCE_SECONDS} seconds, so it is ignored. Pass "
-        "--stdin to wait for it, or --no-stdin to start at once"
-    )
-    return False

@@ -13,6 +13,7 @@ from surefoot.cli.doctor.report import Facts, Report
 from surefoot.errors import DownloadError, SurefootError
 from surefoot.native.context import ContextSettings, Device
 from surefoot.native.placement import format_bytes
+from surefoot.override_syntax import parse_overrides
 
 
 def examine_model(
@@ -24,7 +25,7 @@ def examine_model(
     if avoid_gpus:
         settings = replace(settings, device=Device.CPU)
     try:
-        overrides = dict(arguments.override_kv or ())
+        overrides = parse_overrides(arguments.override_kv or ())
         plan = child.ask(probes.plan_model, str(path), vars(settings), overrides, arguments.lora)
     except ProbeError as error:
         report.add("error", "model", error)

@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Generator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from surefoot.errors import InvalidArgumentError
 from surefoot.server.bodies import Json
-from surefoot.text_files import cause_of, open_text
+from surefoot.text_files import cause_of, read_text
 
 
 @dataclass(frozen=True)
@@ -20,14 +20,14 @@ class Line:
     fault: str  # Why it cannot be run, if that shows without a model.
 
     def request(self) -> Json:
-        request: Json = json.loads(self.text)
+        request: Json = json.loads(self.text.decode())
         return request
 
 
 def read_lines(path: Path) -> list[Line]:
     lines = []
     numbers: dict[str, int] = {}
-    for number, text in numbered_lines(path):
+    for number, text in _numbered_lines(path):
         custom_id, fault = _check(text)
         if custom_id is not None and numbers.setdefault(custom_id, number) != number:
             fault = f"its custom_id is that of line {numbers[custom_id]}"
@@ -36,21 +36,21 @@ def read_lines(path: Path) -> list[Line]:
     return lines
 
 
-def numbered_lines(path: Path) -> Generator[tuple[int, bytes], None, None]:
+def _numbered_lines(path: Path) -> Iterator[tuple[int, bytes]]:
     """Those that are not blank, in UTF-8. A byte that is not UTF-8 spoils only its own line."""
     try:
-        with open_text(path, "surrogateescape") as file:
-            for number, line in enumerate(file, 1):
-                # Files that were joined have a mark at the start of each.
-                if text := line.removeprefix("\ufeff").encode(errors="surrogateescape").strip():
-                    yield number, text
-    except (OSError, UnicodeDecodeError) as error:
+        lines = read_text(path, "surrogateescape").split("\n")
+    except (OSError, UnicodeError) as error:
         raise InvalidArgumentError(f"Cannot read {path}: {cause_of(error)}") from None
+    for number, line in enumerate(lines, 1):
+        # Files that were joined have a mark at the start of each.
+        if text := line.removeprefix("\ufeff").encode(errors="surrogateescape").strip():
+            yield number, text
 
 
 def _check(text: bytes) -> tuple[str | None, str]:
     try:
-        request = json.loads(text)
+        request = json.loads(text.decode())
     except UnicodeDecodeError:
         return None, "it is not UTF-8: save the file in that encoding"
     except (ValueError, RecursionError) as error:
