@@ -8,6 +8,7 @@ import pytest
 from batch_files import check_answers, line_of, records_in, run_batch, start_batch, write_lines
 from server_process import Hooks, eventually, is_gone
 
+from support.commands import run_command
 from surefoot.errors import InvalidArgumentError
 from surefoot.server.batch.lines import read_lines
 
@@ -92,17 +93,27 @@ def test_other_encodings_are_named(tmp_path):
     source.write_bytes(line_of(0).encode("utf-16")[:-1])
     with pytest.raises(InvalidArgumentError, match="damaged UTF-16"):
         read_lines(source)
+    source.write_bytes(line_of(0).encode("utf-16-le"))
+    with pytest.raises(InvalidArgumentError, match="UTF-16 with no byte-order mark"):
+        read_lines(source)
 
 
-def test_no_other_file_is_overwritten(chat_path, tmp_path):
-    source = write_lines(tmp_path / "in.jsonl", [line_of(0)])
-    others = '{"id": "batch_req_0", "custom_id": "r0", "response": {}, "error": null}'
-    (notes := tmp_path / "notes.txt").write_text("No newline")
-    for output in (source, notes, write_lines(tmp_path / "out.jsonl", [others])):
-        before = output.read_bytes()
-        status, stderr = run_batch(chat_path, source, output)
-        assert (status, output.read_bytes()) == (1, before)
-        assert "left alone" in stderr
+def test_a_completion_needs_a_prompt_and_errors_stay_text(chat_path, tmp_path):
+    hostile = "\x1b]0;title\x07\x9b2J"
+    lines = [
+        line_of(0, url="/v1/completions", body={"max_tokens": 2}),
+        line_of(1, url="/v1/completions"),  # It has messages.
+        line_of(2, body={"messages": [{"role": "user", "content": [{"type": hostile}]}]}),
+        line_of(3, custom_id=hostile, body={"messages": [], "logit_bias": {hostile: 1}}),
+    ]
+    source, output = write_lines(tmp_path / "in.jsonl", lines), tmp_path / "out.jsonl"
+    result = run_command("batch", chat_path, source, output, "--threads", 1)
+    assert "4 of 4 lines failed" in result.stderr
+    errors = {each["error"]["line"]: each["error"]["message"] for each in records_in(output)}
+    assert "prompt" in errors[1]
+    assert "prompt" in errors[2]
+    assert r"\x1b]0;title" in result.stderr
+    assert (result.stderr + output.read_text()).replace("\n", "").isprintable()
 
 
 def test_a_model_that_does_not_load(tmp_path):

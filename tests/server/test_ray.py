@@ -74,6 +74,18 @@ def test_a_batch_is_spread_and_outlives_a_replica(cluster, chat_path, library, t
     eventually(lambda: is_gone(kept.pid))
 
 
+def test_a_batch_resumes_only_with_its_model(cluster, chat_path, tiny_path, library, tmp_path):
+    source, output = write_lines(tmp_path / "in.jsonl", [line_of(0)]), tmp_path / "out.jsonl"
+    assert run_batch(chat_path, source, output)[0] == 0
+    write_lines(source, map(line_of, range(3)))
+    status, stderr = run_batch(tiny_path, source, output, "--ray", cluster.address)
+    assert status == 1
+    assert "by another model" in stderr
+    check_answers(output, library, 1)
+    assert run_batch(chat_path, source, output, "--ray", cluster.address)[0] == 0
+    check_answers(output, library, 3)
+
+
 def test_a_model_that_no_node_has(cluster, tmp_path):
     source = write_lines(tmp_path / "in.jsonl", [line_of(0)])
     status, stderr = run_batch("/no/model.gguf", source, tmp_path / "out", "--ray", cluster.address)

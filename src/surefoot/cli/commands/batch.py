@@ -1,6 +1,7 @@
 """Answer a file of requests in the format of OpenAI's Batch API.
 
-Run it again to resume: the answers that OUTPUT holds are kept, and failed lines are tried again.
+Run it again, with the same model, to resume: the answers that OUTPUT holds are kept, and failed
+lines are tried again.
 
 examples:
   surefoot batch HuggingFaceTB/SmolLM2-360M-Instruct in.jsonl out.jsonl
@@ -13,12 +14,12 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from surefoot import store
-from surefoot.cli import console, model_options
+from surefoot.cli import console, model_options, values
 from surefoot.cli.extras import require_extra
 from surefoot.errors import InvalidArgumentError
 from surefoot.store.formats import DEFAULT_FORMAT
@@ -36,7 +37,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("input", metavar="INPUT", help="a request on each line")
     parser.add_argument("output", metavar="OUTPUT", help="gains a line for each")
     parser.add_argument(
-        "--ray", metavar="ADDRESS", help="a Ray cluster to spread the lines over; auto finds one"
+        "--ray",
+        type=values.name,
+        metavar="ADDRESS",
+        help="a Ray cluster to spread the lines over; auto finds one",
     )
     model_options.add_loading_arguments(parser)
 
@@ -49,15 +53,24 @@ def execute(arguments: Namespace) -> None:
     from surefoot.server.batch.results import Results
     from surefoot.server.batch.running import Batch
 
-    logging.basicConfig(format="surefoot: warning: %(message)s")
-    lines, output = read_lines(Path(arguments.input)), Path(arguments.output)
-    if not lines:
+    logging.basicConfig(format="%(message)s", handlers=[_LogAsWarnings()])
+    source, output = (Path(os.path.expanduser(n)) for n in (arguments.input, arguments.output))
+    is_stored = output.is_file() or output.is_fifo()  # A terminal may well be both.
+    if is_stored and source.exists() and source.samefile(output):
+        raise InvalidArgumentError(
+            f"{output} is the input too, so the file is left alone: name another as the output"
+        )
+    if not (lines := read_lines(source)):
         console.warning(f"{arguments.input} holds no requests")
-    with Results.resumed(output, lines) as results, _replicas(arguments) as replicas:
+    with (
+        Results.resumed(output, source, lines) as results,
+        redirect_stdout(sys.stderr),  # Ray prints its nodes' news, and stdout may be the output.
+        _replicas(arguments) as replicas,
+    ):
         tally = _Tally(len(lines), len(results.answered), is_quiet=arguments.quiet)
 
         async def run() -> None:
-            await Batch(lines, results, tally.note).run(replicas)
+            await Batch(arguments.model, lines, results, tally.note).run(replicas)
 
         try:
             asyncio.run(run())
@@ -87,6 +100,7 @@ def _replicas(arguments: Namespace) -> Iterator[list["Replica"]]:
         return
     from surefoot.server.batch.cluster import cluster_replicas
 
+    model_options.refuse_unused_flags(arguments)
     find_model = functools.partial(
         store.resolve_model,
         _absolute_if_here(arguments.model),
@@ -102,6 +116,13 @@ def _replicas(arguments: Namespace) -> Iterator[list["Replica"]]:
 def _absolute_if_here(name: str) -> str:
     """A node has another working folder."""
     return os.path.abspath(name) if os.path.exists(name) else name
+
+
+class _LogAsWarnings(logging.Handler):
+    """What is logged may quote a model's file or a line."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        console.warning(self.format(record))
 
 
 class _Tally:

@@ -12,6 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from surefoot.errors import InvalidArgumentError, StateError
 from surefoot.native.system import system_info
+from surefoot.server.batch.fingerprint import Fingerprint
 from surefoot.server.batch.replica import LocalReplica, Replica
 from surefoot.server.bodies import Json
 from surefoot.server.settings import ModelSettings
@@ -62,10 +63,15 @@ class _Remote:
         self._arguments = (find_model, settings, share["num_cpus"])
         self._actor: Any = None
 
+    async def identify(self) -> Fingerprint:
+        if self._actor is None:
+            place = NodeAffinitySchedulingStrategy(self._node["NodeID"], soft=False)
+            kind = ray.remote(_Actor).options(scheduling_strategy=place, **self._share)
+            self._actor = kind.remote(*self._arguments)
+        fingerprint: Fingerprint = await self._result(self._actor.identify.remote())
+        return fingerprint
+
     async def start(self) -> None:
-        place = NodeAffinitySchedulingStrategy(self._node["NodeID"], soft=False)
-        kind = ray.remote(_Actor).options(scheduling_strategy=place, **self._share)
-        self._actor = kind.remote(*self._arguments)
         await self._result(self._actor.start.remote())
 
     async def answer(self, url: str, body: Json) -> tuple[int, Json]:

@@ -1,13 +1,18 @@
 """One copy of the model, which answers lines as the server answers requests."""
 
+import asyncio
+import functools
 import math
 import sys
+import threading
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Protocol
 
 from pydantic import ValidationError
 
+from surefoot.server.batch.fingerprint import Fingerprint, fingerprint_of
 from surefoot.server.bodies import Body, Json, refusal_of
 from surefoot.server.models.entry import Entry
 from surefoot.server.models.pool import Pool
@@ -28,6 +33,9 @@ _ENDPOINTS: dict[str, tuple[type[Body], Callable[[Pool, Entry, Any], Awaitable[J
 class Replica(Protocol):
     """Its methods raise a `SurefootError` if it is of no more use."""
 
+    async def identify(self) -> Fingerprint:
+        """Finds the model, but does not load it."""
+
     async def start(self) -> None: ...
 
     async def answer(self, url: str, body: Json) -> tuple[int, Json]:
@@ -38,10 +46,24 @@ class Replica(Protocol):
 
 class LocalReplica:
     def __init__(self, find_model: Callable[[], Path], settings: ModelSettings) -> None:
-        self._find_model = find_model
+        self._find_model = functools.cache(find_model)
         self._settings = settings
         # The batch bounds its own queue, and what a variable says of a port means nothing here.
         self._pool = Pool(ServerSettings(max_queue=sys.maxsize, port=0))
+
+    async def identify(self) -> Fingerprint:
+        """On a thread that Ctrl-C does not wait for, as it would for asyncio's own."""
+        outcome: Future[Fingerprint] = Future()
+        outcome.set_running_or_notify_cancel()
+
+        def compute() -> None:
+            try:
+                outcome.set_result(fingerprint_of(self._find_model(), self._settings))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=compute, daemon=True).start()
+        return await asyncio.wrap_future(outcome)
 
     async def start(self) -> None:
         self._entry = Entry(self._settings.model, self._find_model().absolute(), self._settings)
