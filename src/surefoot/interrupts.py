@@ -6,14 +6,21 @@ or passes on exceptions must let it through.
 """
 
 import _signal  # type: ignore[import-not-found]  # Ten times as quick, without the enums.
+import _thread
 import contextlib
 import functools
 import inspect
 import sys
 import threading
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import CodeType, FrameType, TracebackType
+from typing import TypeVar
+
+T = TypeVar("T")
+
+# On Windows, a signal does not end a wait.
+WAIT_SECONDS = 0.05
 
 
 def is_interrupt(error: BaseException | None) -> bool:
@@ -44,6 +51,40 @@ class suppress(contextlib.suppress):
         trace: TracebackType | None,
     ) -> bool:
         return bool(super().__exit__(kind, error, trace)) and not is_interrupt(error)
+
+
+def shielded(action: Callable[[], T]) -> T:
+    """For others' code, which an interrupt would leave in disorder, or which would swallow it. The
+    main thread has it run on a passing one, and an interrupt ends only the wait for that."""
+    if not _is_main_thread():
+        return action()
+    results: list[T] = []
+    errors: list[BaseException] = []
+    (unfinished := threading.Lock()).acquire()
+
+    def run() -> None:
+        try:
+            results.append(action())
+        except BaseException as error:
+            errors.append(error)
+        unfinished.release()
+
+    if not start_thread(run):
+        return action()
+    while not unfinished.acquire(timeout=WAIT_SECONDS):
+        pass
+    if errors:
+        raise errors.pop()
+    return results.pop()
+
+
+def start_thread(work: Callable[[], object]) -> bool:
+    """False if the system has no more threads, or Python is exiting."""
+    with suppress(RuntimeError):
+        # An interrupt can land in the middle of `Thread.start`, and leave its locks held.
+        _thread.start_new_thread(work, ())
+        return True
+    return False
 
 
 def _is_main_thread() -> bool:

@@ -20,11 +20,11 @@ from surefoot.generation.classifier import Classifier, read_classifier
 from surefoot.generation.failover import Failover, describe_notice
 from surefoot.generation.runner import Runner
 from surefoot.generation.scheduler import Scheduler
-from surefoot.interrupts import reraise_interrupt
+from surefoot.interrupts import reraise_interrupt, start_thread
 from surefoot.native.context import Context, ContextSettings, Weights
 from surefoot.native.model_file import ArrayValue, MetadataValue, ModelFile, Override
 from surefoot.overrides import warn_of_unread
-from surefoot.state.identity import ModelIdentity, changes_in, in_background
+from surefoot.state.identity import ModelIdentity, changes_in
 from surefoot.store.damage import advice_for_damaged
 from surefoot.store.parts import parts_of
 from surefoot.text.tokenizer import Tokenizer
@@ -98,7 +98,7 @@ def load_model(
                 failover = Failover(context, settings, recovers=recovers)
                 scheduler = Scheduler(context, failover, logits_all=logits_all)
                 if settings.weights == Weights.COPY:  # The user is free to overwrite the files.
-                    scheduler.after_first_token = lambda: in_background(identity.digest)
+                    scheduler.after_first_token = lambda: start_thread(identity.digest)
                 model = replace(
                     model,
                     runner=Runner(scheduler, tokenizer),

@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import diskcache
 import pytest
 
 from support.decoding import random_tokens
@@ -158,6 +159,27 @@ def test_an_exception_anywhere_in_longer_calls(tiny_path, tmp_path, every, use):
         "load": lambda: Llama(tiny_path, device="cpu", n_threads=1),
     }[use]
     assert_arrives_from_anywhere(llm, itertools.count(step=every), action)
+
+
+def test_an_exception_within_a_disk_cache_leaves_it_unlocked(llm, tmp_path, monkeypatch):
+    """It comes in the middle of one of diskcache's transactions."""
+    llm.set_cache(cache := LlamaDiskCache(tmp_path))
+    signal.signal(signal.SIGALRM, raising(TimeoutError))
+    insert, arrived = diskcache.Cache._row_insert, threading.Event()
+
+    def interrupted(*arguments):
+        alarm()
+        assert arrived.wait(60)
+        insert(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(diskcache.Cache, "_row_insert", interrupted)
+        with pytest.raises(TimeoutError):
+            llm([5, 6], max_tokens=1)
+    arrived.set()
+    llm([7, 8], max_tokens=1)
+    assert [5, 6] in cache
+    assert [7, 8] in cache
 
 
 def test_an_exception_anywhere_loses_no_job_that_waits(llm, chances):

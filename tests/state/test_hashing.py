@@ -207,7 +207,7 @@ def test_a_process_that_exits_at_once_leaves_its_entries(path, tmp_path, reads, 
 import surefoot.llama_cache
 from surefoot.state import aliases, digests
 digests.SMALL_FILE_BYTES, digests._SAMPLE_COUNT = 0, 1
-aliases.in_background = lambda work: None  # It is slower than the program.
+aliases.start_thread = lambda work: None  # It is slower than the program.
 with surefoot.Llama({str(path)!r}, device="cpu") as llm:
     llm.set_cache(surefoot.llama_cache.LlamaDiskCache({str(tmp_path)!r}))
     llm({PROMPT}, max_tokens=1)

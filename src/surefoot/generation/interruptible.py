@@ -4,19 +4,16 @@ Python runs signal handlers only on the main thread, and only between native cal
 may be long is made from a passing thread, while the main thread waits for it or for a signal.
 """
 
-import _thread
 import threading
 import time
 
-from surefoot.interrupts import reraise_interrupt
+from surefoot.interrupts import WAIT_SECONDS, start_thread
 from surefoot.native.context import Context, Outputs, Row
 
 # Calls are sized to less than half of this, unless the model or an encoder's input is too large.
 LONG_CALL_SECONDS = 0.5
 # Before any call has been timed: a large model on a small machine.
 _ASSUMED_SECONDS_PER_ROW = 0.1
-# On Windows, a signal does not end a wait.
-_WAIT_SECONDS = 0.05
 
 
 class InterruptibleDecoder:
@@ -48,9 +45,9 @@ class _Errand:
     def result(self) -> Outputs:
         self._unfinished.acquire()
         try:
-            if not self._start():
+            if not start_thread(self._run):
                 return self._context.decode(self._rows)
-            while not self._unfinished.acquire(timeout=_WAIT_SECONDS):
+            while not self._unfinished.acquire(timeout=WAIT_SECONDS):
                 pass
         except BaseException:
             self._call_off()
@@ -58,15 +55,6 @@ class _Errand:
         if isinstance(outcome := self._outcome.pop(), BaseException):
             raise outcome
         return outcome
-
-    def _start(self) -> bool:
-        try:
-            # Ctrl-C can land in the middle of `Thread.start`, and leave its locks held.
-            _thread.start_new_thread(self._run, ())
-        except RuntimeError:  # The system has no more threads, or Python is exiting.
-            reraise_interrupt()
-            return False
-        return True
 
     def _run(self) -> None:
         with self._in_engine:

@@ -43,7 +43,7 @@ class Scheduler:
         self._interactive_arrivals: list[Job] = []
         self._waiting = WaitingJobs()
         self._closed = self._is_untidy = self._is_mid_step = False
-        self.after_first_token: Callable[[], None] | None = None
+        self.after_first_token: Callable[[], object] | None = None
 
     @property
     def default(self) -> Sequence:

@@ -6,8 +6,8 @@ import threading
 from typing import Protocol
 
 from surefoot.errors import CacheWarning
-from surefoot.interrupts import reraise_interrupt
-from surefoot.state.identity import ModelIdentity, in_background
+from surefoot.interrupts import reraise_interrupt, start_thread
+from surefoot.state.identity import ModelIdentity
 from surefoot.warn import warn
 
 
@@ -25,7 +25,7 @@ _serving = threading.Lock()
 def refile_later(cache: Cache, name: bytes, identity: ModelIdentity) -> None:
     _entries[cache, name] = identity
     if not _serving.locked():
-        in_background(_serve)
+        start_thread(_serve)
 
 
 def refile_now(cache: Cache) -> None:

@@ -4,13 +4,14 @@ import math
 import os
 import shutil
 import sqlite3
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from surefoot.arguments import path_or_name
 from surefoot.errors import SavedStateError, StorageError
-from surefoot.interrupts import reraise_interrupt, suppress
+from surefoot.interrupts import reraise_interrupt, shielded, suppress
 from surefoot.state.caches import DEFAULT_CAPACITY, KeyedCache
 from surefoot.state.identity import ModelIdentity
 from surefoot.state.llama_state import LlamaState, entry_of, state_in
@@ -83,6 +84,19 @@ class LlamaDiskCache(KeyedCache):
             self._using(write)
 
     def _using(self, action: Callable[[Any], T]) -> T:
+        """An interrupt within diskcache would leave its index locked against everyone else."""
+        caller = threading.get_ident()
+
+        def use() -> T:
+            try:
+                return self._use(action)
+            finally:
+                if threading.get_ident() != caller and (store := self._store) is not None:
+                    store.close()  # Only this thread's connection.
+
+        return shielded(use)
+
+    def _use(self, action: Callable[[Any], T]) -> T:
         # It imports diskcache.
         from surefoot.state.byte_store import Timeout, open_store, remove_strays
 
@@ -96,13 +110,11 @@ class LlamaDiskCache(KeyedCache):
             try:
                 return attempt()
             except sqlite3.DatabaseError as error:
-                reraise_interrupt()
                 if isinstance(error, sqlite3.OperationalError):  # Locked, full or read-only.
                     raise
             self._discard()
             return attempt()
         except (OSError, sqlite3.Error, Timeout) as error:
-            reraise_interrupt()
             cause = getattr(error, "strerror", None) or str(error) or "it stays locked"
             raise StorageError(
                 f"Cannot use the cache in {self._folder}: {cause}; free some space, or choose "

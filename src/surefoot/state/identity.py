@@ -1,6 +1,5 @@
 """Tells models apart, so that one is never given another's cache."""
 
-import _thread
 import hashlib
 import json
 import secrets
@@ -8,7 +7,6 @@ import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from surefoot.interrupts import suppress
 from surefoot.native.context import ContextSettings
 from surefoot.native.model_file import ModelFile, Override
 from surefoot.state.digests import HeldFile
@@ -128,12 +126,6 @@ class ModelIdentity:
 
 def is_alias(owner: bytes) -> bool:
     return owner.startswith(_ALIAS)
-
-
-def in_background(work: Callable[[], object]) -> None:
-    """Of work that whoever needs its result will otherwise do."""
-    with suppress(RuntimeError):  # The system has no more threads, or Python is exiting.
-        _thread.start_new_thread(work, ())  # Ctrl-C can leave `Thread.start`'s locks held.
 
 
 def _sampled(file: HeldFile, settings: bytes, most_samples: int) -> bytes | None:

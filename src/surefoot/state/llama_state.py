@@ -65,7 +65,7 @@ def sequence_of(state: LlamaState, identity: ModelIdentity, tokenizer: Tokenizer
     if not isinstance(state, LlamaState):
         raise SavedStateError(f"A state must come from save_state(), not be a {type(state)}")
     owner, own_tokens, cache = container.unpack(_STATE_TAG, state.llama_state, 3)
-    if not (owner == identity if isinstance(identity, bytes) else identity.fits(bytes(owner))):
+    if not identity.fits(bytes(owner)):
         if is_alias(bytes(owner)):
             raise SavedStateError(
                 "The state may be from another model file: its own had been written to since it "
