@@ -37,7 +37,8 @@ class LlamaDiskCache(KeyedCache):
         super().__init__(capacity_bytes)
         self._folder = Path(path_or_name("cache_dir", cache_dir), _FOLDER).expanduser().absolute()
         self._store: Any = None
-        self._using(len)
+        # Its connection stays open, since closing the last one would wait for the disk.
+        self._use(len)
 
     def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self._folder.parent, self.capacity_bytes)
@@ -115,6 +116,7 @@ class LlamaDiskCache(KeyedCache):
             self._discard()
             return attempt()
         except (OSError, sqlite3.Error, Timeout) as error:
+            reraise_interrupt()
             cause = getattr(error, "strerror", None) or str(error) or "it stays locked"
             raise StorageError(
                 f"Cannot use the cache in {self._folder}: {cause}; free some space, or choose "
