@@ -24,10 +24,10 @@ def cli_model(cli_folder: Path) -> Path:
 
 @pytest.fixture(scope="session")
 def cli_base_model(cli_model: Path) -> Path:
-    """The same, with no chat template, and no marker that shows a format."""
+    """The same, with no chat template, and named as a base model."""
     copy = cli_model.with_name("base.gguf")
     with_bytes_replaced(cli_model, copy, b".chat_template", b".some_old_text")
-    return with_bytes_replaced(copy, copy, b"<|im_start|>", b"<|no_start|>")
+    return with_bytes_replaced(copy, copy, b"\0\0\0tiny", b"\0\0\0base")
 
 
 @pytest.fixture(scope="session")

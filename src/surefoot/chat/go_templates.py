@@ -8,7 +8,7 @@ import itertools
 import json
 import re
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from surefoot.errors import ChatTemplateError
 from surefoot.interrupts import reraise_interrupt
@@ -32,21 +32,6 @@ _KEYS = {
 _CONSTANTS = {"true": "true", "false": "false", "nil": "none"}
 _COMPARISONS = {"ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _JSON = "tojson(separators=(',', ':'))"
-
-_FUNCTIONS: dict[str, Callable[..., str]] = {
-    "eq": lambda value, *others: " or ".join(f"{value} == {other}" for other in others),
-    "and": lambda *values: " and ".join(values),
-    "or": lambda *values: " or ".join(values),
-    "not": lambda value: f"not {value}",
-    "len": lambda value: f"{value} | length",
-    "index": lambda value, *keys: value + "".join(f"[{key}]" for key in keys),
-    "slice": lambda value, start="", end="": f"{value}[{start}:{end}]",
-    "json": lambda value: f"{value} | {_JSON}",
-    "print": lambda *values: " ~ ".join(f"shown({value})" for value in values),
-    "printf": lambda form, *values: f"{form}.replace('%v', '%s') % ({', '.join(values)},)",
-    "currentDate": lambda *_: "strftime_now('%Y-%m-%d')",
-    "yesterdayDate": lambda *_: "strftime_yesterday('%Y-%m-%d')",
-}
 
 # Neighbouring messages of one role are joined, as Ollama joins them.
 _OPENING = (
@@ -243,13 +228,34 @@ class _Translator:
 
 
 def _called(name: str, arguments: list[str]) -> str:
-    if name in _COMPARISONS:
-        left, right = arguments
-        return f"({left} {_COMPARISONS[name]} {right})"
-    if name in _FUNCTIONS:
-        return f"({_FUNCTIONS[name](*arguments)})"
-    # Only if it is reached: most such are for tools, or for filling in code.
-    return f"raise_exception({_quoted(f'the Go function {name} is not supported')})"
+    match name, arguments:
+        case "eq", [value, *others]:
+            code = " or ".join(f"{value} == {other}" for other in others)
+        case "ne" | "lt" | "le" | "gt" | "ge", [left, right]:
+            code = f"{left} {_COMPARISONS[name]} {right}"
+        case "and" | "or", [_, *_]:
+            code = f" {name} ".join(arguments)
+        case "not", [value]:
+            code = f"not {value}"
+        case "len", [value]:
+            code = f"{value} | length"
+        case "index", [value, *keys]:
+            code = value + "".join(f"[{key}]" for key in keys)
+        case "slice", [value, start, *end]:
+            code = f"{value}[{start}:{end[0] if end else ''}]"
+        case "json", [value]:
+            code = f"{value} | {_JSON}"
+        case "print", [_, *_]:
+            code = " ~ ".join(f"shown({value})" for value in arguments)
+        case "printf", [form, *values]:
+            shown = "".join(f"shown({value})," for value in values)
+            code = f"{form}.replace('%v', '%s').replace('%d', '%s') % ({shown})"
+        case "currentDate" | "yesterdayDate", _:
+            code = f"strftime_{'now' if name == 'currentDate' else 'yesterday'}('%Y-%m-%d')"
+        case _:  # Only if it is reached: most such are for tools, or for filling in code.
+            reason = f"the Go function {name} is not supported with {len(arguments)} arguments"
+            code = f"raise_exception({_quoted(reason)})"
+    return f"({code})"
 
 
 def _with_fields(value: str, token: str) -> str:

@@ -24,7 +24,7 @@ from surefoot.chat.markers import Markers, unguarded
 from surefoot.chat.messages import Message, checked_messages
 from surefoot.chat.parser import ReplyParser
 from surefoot.chat.plan import ChatPlan
-from surefoot.chat.recognition import recognise
+from surefoot.chat.recognition import Recognised, recognise
 from surefoot.chat.response_format import answer_grammar
 from surefoot.chat.sizing import check_size
 from surefoot.chat.syntaxes.base import Expected
@@ -45,8 +45,10 @@ class ChatPrompter:
         self._templates = chat_templates(metadata)
         self._metadata, self._tokenizer = metadata, tokenizer
         has_own = FILE_DEFAULT in self._templates
-        self._format, is_base = (FILE_DEFAULT, False) if has_own else recognise(metadata, tokenizer)
-        self.default_format = None if is_base else self._format  # None continues text by default.
+        found = Recognised(FILE_DEFAULT, False) if has_own else recognise(metadata, tokenizer)
+        self._format = found.chat_format
+        # With None, `surefoot run` continues the text. A chat that is asked for has `_format`.
+        self.default_format = None if found.is_base else self._format
 
     def plan(
         self,

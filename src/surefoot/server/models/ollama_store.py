@@ -10,11 +10,9 @@ from surefoot.errors import ModelError, ModelFileError, UnsupportedModelError
 from surefoot.server.models.details import read_details
 from surefoot.server.models.entry import Entry, Modelfile, normal_name
 from surefoot.server.models.ollama_manifests import Manifest, named_manifests, read_manifest
-from surefoot.server.models.ollama_prompts import TEMPLATE_KEY, is_plain, prompting_of
+from surefoot.server.models.ollama_prompts import TEMPLATE_KEY, prompting_of
 from surefoot.server.settings import ModelSettings
 from surefoot.store.cache import cache_root
-
-__all__ = ["OllamaStore", "is_plain"]
 
 _LINUX_SERVICE_STORE = "/usr/share/ollama/.ollama/models"
 
