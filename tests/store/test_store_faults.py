@@ -41,7 +41,7 @@ def folder(tmp_path):
         ("config.json", b"[]", "JSON object"),
         ("tokenizer_config.json", rb'{"chat_template": "\ud800"}', "not valid JSON"),
         ("tokenizer_config.json", b'{"chat_template": [3]}', "damaged"),
-        ("chat_template.jinja", b"\xff", "damaged"),
+        ("chat_template.jinja", b"\xff", "UTF-8"),
     ],
 )
 def test_damaged_files(folder, name, content, phrase):

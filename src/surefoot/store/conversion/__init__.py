@@ -3,12 +3,14 @@
 from pathlib import Path
 
 from surefoot.store.checkpoint import CONFIG, Checkpoint
+from surefoot.store.conversion.adapter import read_adapter
 from surefoot.store.conversion.architectures import describe_model, text_config
 from surefoot.store.conversion.documents import read_json
-from surefoot.store.conversion.layout import match_tensors
+from surefoot.store.conversion.layout import match_tensors, with_own_output
 from surefoot.store.conversion.pooling import pooling_metadata
 from surefoot.store.conversion.quantized import join_scales, refuse_other_quantizations
 from surefoot.store.conversion.safetensors import read_tensor_index
+from surefoot.store.conversion.sampling import sampling_metadata
 from surefoot.store.conversion.vocabulary import vocabulary_metadata
 from surefoot.store.conversion.writer import write_gguf
 
@@ -18,15 +20,25 @@ def convert_checkpoint(
 ) -> None:
     # The small files come first, so that a model is refused before its weights are downloaded.
     config = read_json(checkpoint, CONFIG)
+    adapter = read_adapter(checkpoint, config)
+    base = adapter.base() if adapter else checkpoint
+    if base is not checkpoint:
+        config = read_json(base, CONFIG)
     layout = describe_model(config)
     refuse_other_quantizations(config)
     settings = layout.metadata | pooling_metadata(checkpoint)
     vocabulary = vocabulary_metadata(checkpoint, text_config(config), layout.vocab_size)
-    stored = read_tensor_index(checkpoint)
+    sampling = sampling_metadata(checkpoint)
+    stored = read_tensor_index(base, config)
     wanted = {name: stored[name] for name in stored if layout.usual_name(name) is not None}
-    tensors = match_tensors(layout, join_scales(wanted, config), checkpoint.origin)
+    sources = join_scales(wanted, config)
+    if adapter:
+        layout = with_own_output(layout)
+        sources = adapter.merged(layout, sources)
+    tensors = match_tensors(layout, sources, base.origin)
     metadata = {
         "general.name": checkpoint.title,
+        **sampling,
         **{f"{layout.architecture}.{key}": value for key, value in settings.items()},
         **{f"tokenizer.ggml.{key}": value for key, value in layout.tokenizer_metadata.items()},
         **vocabulary,

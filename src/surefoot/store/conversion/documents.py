@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from surefoot.errors import ModelFileError, SurefootError, UnsupportedModelError
+from surefoot.interrupts import reraise_interrupt
 from surefoot.store.checkpoint import Checkpoint
-from surefoot.text_files import decode_text
+from surefoot.text_files import cause_of, decode_text
 
 T = TypeVar("T")
 
@@ -75,6 +76,13 @@ class Document:
             raise self._invalid(key, "a positive number")
         return float(value)
 
+    def optional_number(self, key: str, most: float = _LARGEST_NUMBER) -> float | None:
+        """Of either sign."""
+        value = self.fields.get(key)
+        if value is not None and (type(value) not in (int, float) or not abs(value) <= most):
+            raise self._invalid(key, f"a number no larger than {most:.3g}")
+        return None if value is None else float(value)
+
     def _items(self, key: str, length: int, default: object) -> list["Document"]:
         values = self._value(key, default)
         if not isinstance(values, list) or len(values) != length:
@@ -98,8 +106,10 @@ def reading(origin: str | Path) -> Iterator[None]:
     except SurefootError:
         raise
     except OSError as error:
+        reraise_interrupt()
         raise ModelFileError(f"Cannot read {origin}: {error.strerror or error}") from error
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        reraise_interrupt()
         raise ModelFileError(
             f"{origin} is damaged ({type(error).__name__}: {error}); download it again"
         ) from error
@@ -120,8 +130,10 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    with reading(path):
+    try:
         return decode_text(read_bytes(path))
+    except UnicodeError as error:
+        raise ModelFileError(f"Cannot read {path}: {cause_of(error)}") from None
 
 
 def parse_json(checkpoint: Checkpoint, name: str) -> Any:
@@ -130,6 +142,7 @@ def parse_json(checkpoint: Checkpoint, name: str) -> Any:
         value = json.loads(content)
         json.dumps(value, ensure_ascii=False).encode()  # JSON can spell text that UTF-8 cannot.
     except (ValueError, RecursionError) as error:
+        reraise_interrupt()
         raise ModelFileError(
             f"{checkpoint.origin}/{name} is not valid JSON ({error}); download it again"
         ) from error

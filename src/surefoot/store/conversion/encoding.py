@@ -9,10 +9,8 @@ from gguf.quants import dequantize, quantize
 
 from surefoot.errors import ModelFileError, UnsupportedModelError
 from surefoot.store.conversion.layout import OutputTensor
-from surefoot.store.conversion.tensors import ALL_COLUMNS, Tensor, matrix_shape
+from surefoot.store.conversion.tensors import ALL_COLUMNS, Tensor, row_slices
 
-# 4 MB as F32: large enough to hide the cost of a read, and no burden with its temporaries.
-_SLICE_VALUES = 1 << 20
 _LARGEST_F16 = float(np.finfo(np.float16).max)
 
 
@@ -34,10 +32,8 @@ def encoded_size(tensor: Tensor, kind: GGMLQuantizationType) -> int:
 
 
 def encoded_slices(tensor: Tensor, kind: GGMLQuantizationType) -> Iterator[bytes]:
-    height, width = matrix_shape(tensor.shape)
-    step = max(1, _SLICE_VALUES // width)
-    for start in range(0, height, step):
-        yield _encode(tensor, start, min(start + step, height), kind)
+    for start, stop in row_slices(tensor):
+        yield _encode(tensor, start, stop, kind)
 
 
 def _encode(tensor: Tensor, start: int, stop: int, kind: GGMLQuantizationType) -> bytes:

@@ -66,6 +66,19 @@ def with_biases(*weights: TensorRule) -> list[TensorRule]:
     return [rule for one in weights for rule in (one, one.bias())]
 
 
+def tied_sources(layout: ModelLayout) -> tuple[str, ...]:
+    """The embedding's and the output's, if one matrix may serve as both."""
+    rules = {rule.target: rule for rule in layout.model_rules}
+    output = rules.get("output.weight")
+    return (rules["token_embd.weight"].source, output.source) if output and output.optional else ()
+
+
+def with_own_output(layout: ModelLayout) -> ModelLayout:
+    """Some families leave out a stored output matrix, as a mere copy. An adapter's is none."""
+    output = tied_sources(layout)[1:]
+    return replace(layout, usual_name=lambda n: n if n in output else layout.usual_name(n))
+
+
 def match_tensors(
     layout: ModelLayout, stored: Mapping[str, Tensor], origin: str
 ) -> list[OutputTensor]:

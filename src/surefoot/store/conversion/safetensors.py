@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from surefoot.errors import ModelFileError, UnsupportedModelError
-from surefoot.store.checkpoint import Checkpoint, top_level_safetensors
-from surefoot.store.conversion.documents import read_json, reading, refuse_lfs_pointer
+from surefoot.store.checkpoint import WHOLE_WEIGHTS, Checkpoint, top_level_safetensors
+from surefoot.store.conversion.documents import Document, read_json, reading, refuse_lfs_pointer
 from surefoot.store.conversion.tensors import Floats, Rows, matrix_shape
 
-_WHOLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
 _LENGTH_BYTES = 8
 _LARGEST_HEADER = 100_000_000  # The format's own limit.
@@ -58,10 +57,10 @@ class StoredTensor:
             return _decode(data, self.dtype).reshape(stop - start, last - first)
 
 
-def read_tensor_index(checkpoint: Checkpoint) -> dict[str, StoredTensor]:
+def read_tensor_index(checkpoint: Checkpoint, config: Document) -> dict[str, StoredTensor]:
     tensors: dict[str, StoredTensor] = {}
-    for shard in _shard_names(checkpoint):
-        for tensor in _read_header(checkpoint.path_of(shard)):
+    for shard in _shard_names(checkpoint, config):
+        for tensor in read_header(checkpoint.path_of(shard)):
             if tensor.name in tensors:
                 raise ModelFileError(
                     f"{checkpoint.origin} holds tensor {tensor.name} in two files; "
@@ -71,10 +70,10 @@ def read_tensor_index(checkpoint: Checkpoint) -> dict[str, StoredTensor]:
     return tensors
 
 
-def _shard_names(checkpoint: Checkpoint) -> list[str]:
-    if _WHOLE in checkpoint.files:
-        return [_WHOLE]
-    if _INDEX not in checkpoint.files:
+def _shard_names(checkpoint: Checkpoint, config: Document) -> list[str]:
+    usual = (name for name in (WHOLE_WEIGHTS, _INDEX) if name in checkpoint.files)
+    name = config.optional("transformers_weights", str) or next(usual, None)
+    if name is None:
         shards = top_level_safetensors(checkpoint.files)
         if len(shards) > 1:
             raise ModelFileError(
@@ -82,7 +81,13 @@ def _shard_names(checkpoint: Checkpoint) -> list[str]:
                 "download that file too"
             )
         return shards
-    index = read_json(checkpoint, _INDEX)
+    if name not in checkpoint.files:
+        raise ModelFileError(
+            f"{checkpoint.origin} lacks {name}, which its config.json names; download it too"
+        )
+    if not name.endswith(".json"):
+        return [name]
+    index = read_json(checkpoint, name)
     with reading(index.origin):
         shards = sorted(set(index.fields["weight_map"].values()))
     for shard in shards:
@@ -91,7 +96,7 @@ def _shard_names(checkpoint: Checkpoint) -> list[str]:
     return shards
 
 
-def _read_header(path: Path) -> list[StoredTensor]:
+def read_header(path: Path) -> list[StoredTensor]:
     with reading(path), path.open("rb") as file:
         size = path.stat().st_size
         start = file.read(64)

@@ -10,6 +10,7 @@ import numpy as np
 from surefoot.store.atomic import atomic_write
 from surefoot.store.conversion.encoding import encoded_size, encoded_slices, storage_type
 from surefoot.store.conversion.layout import Metadata, OutputTensor
+from surefoot.store.conversion.sampling import SAMPLING_PREFIX
 
 
 def write_gguf(
@@ -55,6 +56,8 @@ def _add_metadata(writer: gguf.GGUFWriter, metadata: Metadata) -> None:
     for key, value in metadata.items():
         if isinstance(value, bool):
             writer.add_bool(key, value)
+        elif isinstance(value, int) and key.startswith(SAMPLING_PREFIX):
+            writer.add_int32(key, value)
         elif isinstance(value, int):
             writer.add_uint32(key, value)
         elif isinstance(value, float):
