@@ -25,10 +25,15 @@ def test_convert_prints_the_path(cli_folder, tmp_path):
     assert "Q4_0" in {tensor.tensor_type.name for tensor in gguf.GGUFReader(output).tensors}
 
 
-def test_convert_warns_that_a_folder_has_no_revision(cli_folder, tmp_path):
+def test_convert_refuses_a_revision_of_a_folder(cli_folder, tmp_path):
     result = surefoot("convert", cli_folder, "-o", tmp_path / "a.gguf", "--revision", "new", "-q")
-    assert result.output == f"{tmp_path / 'a.gguf'}\n"
-    assert re.fullmatch(r".*warning: --revision is ignored.* not a repository\n", result.stderr)
+    assert re.search(r"--revision cannot apply.* not a repository", result.error)
+
+
+def test_convert_does_not_overwrite_its_source(cli_folder):
+    config = (cli_folder / "config.json").read_bytes()
+    assert "source file" in surefoot("convert", cli_folder, "-o", cli_folder / "config.json").error
+    assert (cli_folder / "config.json").read_bytes() == config
 
 
 def test_progress_in_a_log_is_plain_lines_and_the_result_is_reused(hub, cli_folder, tmp_path):
@@ -56,10 +61,3 @@ def test_file_and_revision_pick_the_model(hub, cli_model, cli_llm):
 
 def test_a_repository_that_does_not_exist(hub):
     assert "no repository owner/nothing" in surefoot("run", "owner/nothing", "Hello").error
-
-
-def test_flags_that_a_gguf_file_has_no_use_for_warn(cli_model):
-    flags = {"--file": "*.gguf", "--format": "q8_0", "--revision": "main"}
-    result = surefoot("inspect", cli_model, *(f"{flag}={value}" for flag, value in flags.items()))
-    assert result.status == 0
-    assert re.findall(r"warning: (\S+) is ignored.* a GGUF file", result.stderr) == list(flags)

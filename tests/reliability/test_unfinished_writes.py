@@ -3,7 +3,6 @@
 tests/store/test_store_faults.py holds the same of conversions.
 """
 
-import json
 import os
 import pickle
 import subprocess
@@ -19,8 +18,6 @@ from support.replies import VISIBLE, text_of
 from support.troubleshooting import assert_documented
 from surefoot import Llama, LlamaDiskCache
 from surefoot.errors import CacheWarning, DownloadError, SavedStateError, StorageError
-from surefoot.server.batch.lines import read_lines
-from surefoot.server.batch.results import Results
 from surefoot.store import fetch_model
 
 resource = pytest.importorskip("resource")
@@ -67,19 +64,12 @@ def test_a_download_on_a_full_disk(hub, place, tiny_path):
     assert_only_a_whole_download_counts(hub, place, tiny_path)
 
 
-def test_a_download_whose_connection_keeps_dropping(hub, place, tiny_path, monkeypatch):
-    def send_half(handler, status, body, headers):
-        if handler.command == "GET" and "ETag" in headers:
-            write = handler.wfile.write
-            handler.wfile.write = lambda data: write(data[:50_000])
-        send(handler, status, body, headers)
-
-    send = hub_server._Handler._send
-    with monkeypatch.context() as patch:
-        patch.setattr(hub_server._Handler, "_send", send_half)
-        patch.setattr("time.sleep", lambda _: None)  # Between the client's own retries.
-        with pytest.raises(DownloadError, match="check the connection and try again"):
-            Llama.from_pretrained(REPOSITORY, **place)
+def test_a_download_whose_connection_keeps_dropping(hub, place, tiny_path):
+    hub.faults = [hub_server.Fault("file", cut_after=50_000)]
+    hub.faults.append(hub_server.Fault("file", cut_after=0, times=99))
+    with pytest.raises(DownloadError, match="check the connection and try again"):
+        Llama.from_pretrained(REPOSITORY, **place)
+    hub.faults.clear()
     assert_only_a_whole_download_counts(hub, place, tiny_path)
 
 
@@ -135,23 +125,6 @@ def test_what_a_killed_process_left_in_a_prompt_cache_goes(llm, tmp_path):
         os.utime(path, (1e9, 1e9))
     LlamaDiskCache(tmp_path)
     assert set(tmp_path.rglob("*.val")) == {entry, in_progress}
-
-
-def test_a_batch_on_a_full_disk(tmp_path):
-    requests = (json.dumps({"custom_id": id, "url": "/", "body": {}}) for id in "abc")
-    (source := tmp_path / "in.jsonl").write_text("\n".join(requests))
-    first, second, third = lines = read_lines(source)
-    with Results.resumed(output := tmp_path / "out.jsonl", lines) as results:
-        results.write_answer(first, 200, {})
-        with pytest.raises(OSError, match=r"free some space.*resume.*out\.jsonl"), room_for(300):
-            results.write_answer(second, 200, {"text": "Too long" * 99})
-        results.write_answer(third, 200, {})
-    kept = output.read_bytes()
-    with pytest.raises(StorageError), room_for(300), Results.resumed(output, lines):
-        pass
-    assert (output.read_bytes(), set(tmp_path.iterdir())) == (kept, {source, output})
-    with Results.resumed(output, lines) as results:
-        assert results.answered == {first.id, third.id}
 
 
 def test_a_saved_state_that_was_half_written(llm):

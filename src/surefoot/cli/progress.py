@@ -52,5 +52,5 @@ class _BarsToLines(io.TextIOBase):
             step = int(bar["percent"]) // _PERCENT_STEP
             if step != self._steps.get(label):
                 self._steps[label] = step
-                print(f"{label}: {bar['percent']}%", file=self._log, flush=True)
+                print(f"{console.printable(label)}: {bar['percent']}%", file=self._log, flush=True)
         return frames[-1]

@@ -19,6 +19,11 @@ def converted_path(source: str, version: str, weight_format: str) -> Path:
     return cache_root() / "converted" / f"{_flat(source)}-{version}-{weight_format}.gguf"
 
 
+def commit_version(commit: str, has_adapter: bool) -> str:
+    """Version 0.1 left adapters out, so what it converted from such a commit has another name."""
+    return commit[:12] + ("+adapter" if has_adapter else "")
+
+
 def listings_folder(repo_id: str) -> Path:
     return cache_root() / "listings" / _flat(repo_id)
 

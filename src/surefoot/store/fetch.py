@@ -1,28 +1,32 @@
 """Getting a model from a hub repository: from this disk if possible, else by download."""
 
 import os
-import re
 import shutil
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from surefoot.errors import DownloadError, ModelNotFoundError, ModelWarning
+from surefoot.errors import DownloadError, InvalidArgumentError, ModelNotFoundError, ModelWarning
 from surefoot.store.atomic import atomic_write
-from surefoot.store.cache import converted_path
-from surefoot.store.checkpoint import Checkpoint, holds_checkpoint, is_safetensors
+from surefoot.store.cache import commit_version, converted_path
+from surefoot.store.checkpoint import (
+    CONFIG,
+    Checkpoint,
+    holds_adapter,
+    holds_checkpoint,
+    is_safetensors,
+)
+from surefoot.store.file_kinds import Kind, kind_of_file
 from surefoot.store.formats import DEFAULT_FORMAT, WEIGHT_FORMATS
-from surefoot.store.hub import Repository
+from surefoot.store.hub import Repository, is_commit
+from surefoot.store.hub_errors import RepositoryNotFoundError
 from surefoot.store.listings import Listing, remember, remembered
 from surefoot.store.parts import first_part, parts_of
-from surefoot.store.selection import choose_gguf, matching_files, no_model_error
+from surefoot.store.selection import choose_gguf, matching_files, no_model_error, require_converted
 
 _DEFAULT_BRANCH = "main"
-_COMMIT = re.compile(r"[0-9a-f]{40}")
-
-PathOf = Callable[[str], Path]
 
 
 class _MissingPartError(ModelNotFoundError):
@@ -49,7 +53,7 @@ def fetch(request: Request) -> Path:
     revision = request.revision or _DEFAULT_BRANCH
     known = remembered(repo_id, revision)
     # Naming a branch or tag is how a user asks what it holds now.
-    refreshing = bool(request.revision) and not _COMMIT.fullmatch(revision)
+    refreshing = bool(request.revision) and not is_commit(revision)
     if not refreshing and isinstance(path := _from_disk(request, known), Path):
         return path
 
@@ -67,20 +71,65 @@ def fetch(request: Request) -> Path:
             warnings.warn(message, ModelWarning, stacklevel=2)
         return path
 
-    def download(name: str) -> Path:
-        is_weights = not name.endswith((".json", ".jinja", ".model", ".txt"))
-        return repository.download(listing.commit, name, request.progress and is_weights)
-
-    path = _obtain(request, listing, download)
+    path = _obtain(request, _Online(request, listing))
     remember(repo_id, revision, listing)
     return path
+
+
+@dataclass(frozen=True)
+class _OnDisk:
+    """A commit's files, as far as they have been downloaded."""
+
+    request: Request
+    listing: Listing
+
+    def path_of(self, name: str) -> Path:
+        repository = self.request.repository
+        path = repository.find_downloaded(self.listing.commit, name)
+        if path is None and name != first_part(name):
+            raise _MissingPartError(name, repository.repo_id)
+        if path is None:
+            raise ModelNotFoundError(f"{name} of {repository.repo_id} has not been downloaded")
+        return path
+
+    def kind_of(self, name: str) -> Kind | None:
+        if name in self.listing.kinds:
+            return self.listing.kinds[name]
+        path = self.request.repository.find_downloaded(self.listing.commit, name)
+        return None if path is None else kind_of_file(path)
+
+    def keep(self, name: str) -> None:
+        """Shields the model that `name` stands for from `hf cache prune`."""
+        revision = self.request.revision or _DEFAULT_BRANCH
+        self.request.repository.set_branch(revision, self.listing.commit, is_current=False)
+        self.request.repository.keep(self.listing.commit, f"{revision}:{name}")
+
+    def checkpoint(self) -> Checkpoint:
+        repo_id = self.request.repository.repo_id
+        title, find_base = repo_id.rpartition("/")[2], partial(_base_model, self.request)
+        return Checkpoint(repo_id, title, self.listing.files, self.path_of, find_base)
+
+
+class _Online(_OnDisk):
+    def path_of(self, name: str) -> Path:
+        repository, commit = self.request.repository, self.listing.commit
+        is_weights = not name.endswith((".json", ".jinja", ".model", ".txt"))
+        path = repository.download(commit, name, self.request.progress and is_weights)
+        # At once, so that whole files outlast an interruption and a pruning.
+        repository.set_branch(self.request.revision or _DEFAULT_BRANCH, commit, is_current=True)
+        return path
+
+    def kind_of(self, name: str) -> Kind | None:
+        if kind := self.request.repository.read_kind(self.listing.commit, name):
+            self.listing.kinds[name] = kind
+        return kind
 
 
 def _from_disk(request: Request, listings: list[Listing]) -> Path | _MissingPartError | None:
     missing = None
     for listing in listings:
         try:
-            return _obtain(request, listing, partial(_downloaded, request.repository, listing))
+            return _obtain(request, _OnDisk(request, listing))
         except _MissingPartError as error:
             missing = error
         except ModelNotFoundError:
@@ -88,46 +137,47 @@ def _from_disk(request: Request, listings: list[Listing]) -> Path | _MissingPart
     return missing
 
 
-def _downloaded(repository: Repository, listing: Listing, name: str) -> Path:
-    path = repository.find_downloaded(listing.commit, name)
-    if path is None and name != first_part(name):
-        raise _MissingPartError(name, repository.repo_id)
-    if path is None:
-        raise ModelNotFoundError(f"{name} of {repository.repo_id} has not been downloaded")
-    return path
-
-
-def _obtain(request: Request, listing: Listing, path_of: PathOf) -> Path:
-    origin = request.repository.repo_id
-    gguf_file = _choose(request, listing)
+def _obtain(request: Request, source: _OnDisk) -> Path:
+    origin, files = request.repository.repo_id, source.listing.files
+    gguf_file = _choose(request, source)
     # All patterns are checked before the first download starts.
-    extras = [matching_files(listing.files, extra, origin) for extra in request.additional_files]
+    extras = [matching_files(files, extra, origin) for extra in request.additional_files]
     parts = parts_of(gguf_file) if gguf_file else []
-    if missing := [name for name in parts if name not in listing.files]:
+    if missing := [name for name in parts if name not in files]:
         raise _MissingPartError(missing[0], origin)
-    paths = [path_of(name) for name in parts] or [_convert(request, listing, path_of)]
+    paths = [source.path_of(name) for name in parts] or [_convert(request, source)]
     for names in extras:
         for name in names:
-            path_of(name)
+            source.path_of(name)
+    source.keep(gguf_file or CONFIG)
     return paths[0]
 
 
-def _choose(request: Request, listing: Listing) -> str | None:
+def _choose(request: Request, source: _OnDisk) -> str | None:
     """Return the GGUF file to use, or None to convert the safetensors."""
-    files, origin = listing.files, request.repository.repo_id
+    files, origin = source.listing.files, request.repository.repo_id
     convertible = holds_checkpoint(files)
+    choose = partial(
+        choose_gguf,
+        files,
+        origin,
+        weight_format=request.weight_format,
+        sizes=source.listing.sizes,
+        kind_of=source.kind_of,
+    )
     if request.must_convert:
         if not convertible:
             raise no_model_error(files, origin, converting=True)
         return None
     if request.pattern is not None:
         if convertible and is_safetensors(request.pattern):
+            require_converted(files, request.pattern, origin)
             return None
-        return choose_gguf(files, origin, request.pattern)
+        return choose(request.pattern)
     if convertible and request.tag is None and request.weight_format != DEFAULT_FORMAT:
         return None
     try:
-        return choose_gguf(files, origin, tag=request.tag)
+        return choose(tag=request.tag)
     except ModelNotFoundError as error:
         if not convertible:
             raise
@@ -140,19 +190,39 @@ def _choose(request: Request, listing: Listing) -> str | None:
 
 
 def _conversion_format(request: Request) -> str:
-    return (request.tag or request.weight_format).lower()
+    chosen = (request.tag or request.weight_format).lower()
+    if request.weight_format not in (chosen, DEFAULT_FORMAT):
+        raise InvalidArgumentError(
+            f"Give either the tag {request.tag} or the format {request.weight_format}"
+        )
+    return chosen
 
 
-def _convert(request: Request, listing: Listing, path_of: PathOf) -> Path:
+def _convert(request: Request, source: _OnDisk) -> Path:
     repo_id, weight_format = request.repository.repo_id, _conversion_format(request)
-    cached = converted_path(repo_id, listing.commit[:12], weight_format)
+    version = commit_version(source.listing.commit, holds_adapter(source.listing.files))
+    cached = converted_path(repo_id, version, weight_format)
     destination = request.output or cached
     if not os.path.isfile(cached):
         from surefoot.store.conversion import convert_checkpoint
 
-        checkpoint = Checkpoint(repo_id, repo_id.rpartition("/")[2], listing.files, path_of)
-        convert_checkpoint(checkpoint, destination, weight_format, request.progress)
+        convert_checkpoint(source.checkpoint(), destination, weight_format, request.progress)
     elif destination != cached:
         with atomic_write(destination) as draft:
             shutil.copyfile(cached, draft)
     return destination
+
+
+def _base_model(adapter: Request, repo_id: str, revision: str | None) -> Checkpoint | None:
+    """None is for the adapter's own repository, or for a folder on its maker's machine."""
+    if repo_id.lower() == adapter.repository.repo_id.lower():
+        return None
+    try:
+        repository = replace(adapter.repository, repo_id=repo_id, local_dir=None)
+        listing = repository.list_files(revision or _DEFAULT_BRANCH)
+    except RepositoryNotFoundError:
+        return None
+    if not holds_checkpoint(listing.files):
+        raise no_model_error(listing.files, f"{repo_id}, the adapter's base,", converting=True)
+    request = Request(repository, revision, adapter.weight_format, adapter.progress)
+    return _Online(request, listing).checkpoint()

@@ -3,20 +3,22 @@
 import glob
 import hashlib
 import os
-from contextlib import suppress
 from pathlib import Path
 
 from surefoot.errors import ModelFileError
+from surefoot.interrupts import reraise_interrupt, suppress
 from surefoot.store.cache import converted_path
 from surefoot.store.checkpoint import (
     NAMED_TEMPLATES_FOLDER,
+    SOURCE_SUFFIXES,
     Checkpoint,
+    holds_adapter,
     holds_checkpoint,
     is_safetensors,
 )
-from surefoot.store.selection import choose_gguf, no_model_error
+from surefoot.store.file_kinds import kind_of_file
+from surefoot.store.selection import choose_gguf, no_model_error, require_converted
 
-_SOURCE_SUFFIXES = (".safetensors", ".json", ".model", ".jinja", "vocab.txt")
 _BEFORE_MERGES = {"tokenizer.json", "tokenizer.model", "vocab.txt"}  # Any of these is read instead.
 _DIGEST_LENGTH = 12
 
@@ -24,8 +26,22 @@ _DIGEST_LENGTH = 12
 def resolve_folder(folder: Path, pattern: str | None, weight_format: str, progress: bool) -> Path:
     files = _files_in(folder)
     if holds_checkpoint(files) and (pattern is None or is_safetensors(pattern)):
+        if pattern is not None:
+            require_converted(files + _files_below(folder), pattern, str(folder))
         return convert_folder(folder, None, weight_format, progress)
-    return folder / choose_gguf(files + _files_below(folder), str(folder), pattern)
+    files += _files_below(folder)
+    return folder / choose_gguf(
+        files,
+        str(folder),
+        pattern,
+        weight_format=weight_format,
+        sizes={name: (folder / name).stat().st_size for name in files if _is_weights(name)},
+        kind_of=lambda name: kind_of_file(folder / name),
+    )
+
+
+def check_named_weights(path: Path) -> None:
+    require_converted(_files_in(path.parent), path.name, str(path.parent))
 
 
 def convert_folder(folder: Path, output: Path | None, weight_format: str, progress: bool) -> Path:
@@ -56,6 +72,7 @@ def _files_in(folder: Path) -> list[str]:
     try:
         return sorted(name for name in os.listdir(folder) if _is_visible_file(folder / name))
     except OSError as error:
+        reraise_interrupt()
         raise ModelFileError(f"Cannot read the folder {folder}: {error.strerror}") from error
 
 
@@ -63,6 +80,10 @@ def _files_below(folder: Path, pattern: str = "*/*") -> list[str]:
     """Repositories nest files one level deep. Going deeper could mean walking a whole disk."""
     names = glob.glob(pattern, root_dir=folder)
     return [Path(name).as_posix() for name in names if _is_visible_file(folder / name)]
+
+
+def _is_weights(name: str) -> bool:
+    return name.lower().endswith((".gguf", ".safetensors"))
 
 
 def _is_visible_file(path: Path) -> bool:
@@ -75,10 +96,12 @@ def _fingerprint(folder: Path, files: list[str]) -> str:
 
     A folder's must never change with the release: saved states fit only its first conversion.
     """
-    suffixes = _SOURCE_SUFFIXES + (("merges.txt",) if _BEFORE_MERGES.isdisjoint(files) else ())
+    suffixes = SOURCE_SUFFIXES + (("merges.txt",) if _BEFORE_MERGES.isdisjoint(files) else ())
     sources = [name for name in files if name.lower().endswith(suffixes)]
     stats = {name: (folder / name).stat() for name in sources}
-    return _digest([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()])
+    stamps = [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()]
+    # Version 0.1 counted an adapter's files, but left it out of the conversion.
+    return _digest((stamps, "adapter") if holds_adapter(files) else stamps)
 
 
 def _digest(value: object) -> str:

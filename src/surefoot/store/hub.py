@@ -1,41 +1,33 @@
-"""The Hugging Face hub and its download cache. All use of huggingface_hub is here."""
+"""A repository on the Hugging Face hub: its files, and those of them that are on this disk."""
 
-import errno
-import io
 import os
+import re
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PureWindowsPath
 
-from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, get_session, hf_hub_url
 from huggingface_hub.hf_api import HfApi
-from huggingface_hub.utils.tqdm import (
-    are_progress_bars_disabled,
-    disable_progress_bars,
-    enable_progress_bars,
-)
-from tqdm import tqdm
+from huggingface_hub.utils import WeakFileLock, validate_repo_id  # type: ignore[attr-defined]
+from huggingface_hub.utils.tqdm import tqdm
 
 from surefoot.errors import DownloadError, ModelNotFoundError, StorageError, SurefootError
+from surefoot.interrupts import reraise_interrupt
+from surefoot.store import transfer
 from surefoot.store.checkpoint import is_safetensors
+from surefoot.store.file_kinds import LARGEST_HEADER, Kind, kind_of_file, kind_of_stream
+from surefoot.store.hub_cache import CacheFolder, LocalFolder
+from surefoot.store.hub_errors import NotTheHubError, Retries
 from surefoot.store.listings import Listing
+from surefoot.store.transfer import RemoteFile
 
-_LISTING_TIMEOUT_SECONDS = 20
-# Network failures are OSErrors too, so the disk's are told apart by number.
-_DISK_ERRORS = {
-    *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS),
-    *(errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EEXIST),
-}
-
+_LISTING_TIMEOUT_SECONDS = 10
+_LONGEST_LABEL = 40
 
 # Is told a file's name, how many of its bytes have come, and its size. Raising ends the download.
 Watcher = Callable[[str, int, int], None]
-
-
-class RepositoryNotFoundError(ModelNotFoundError):
-    """The hub has no such repository, or hides it from this user."""
 
 
 @dataclass(frozen=True)
@@ -44,129 +36,182 @@ class Repository:
     local_dir: Path | None = None
     cache_dir: Path | None = None
     on_download: Watcher | None = None
+    pause: Callable[[float], None] | None = None  # Waits before a retry. Raising ends that.
+
+    def __post_init__(self) -> None:
+        self._retries().run(lambda: validate_repo_id(self.repo_id))
 
     def list_files(self, revision: str) -> Listing:
-        with self._typed_errors():
-            info = HfApi().model_info(
-                self.repo_id, revision=revision, timeout=_LISTING_TIMEOUT_SECONDS
-            )
-        if not info.sha:
-            raise ModelNotFoundError(f"The hub repository {self.repo_id} is empty")
-        return Listing(info.sha, tuple(file.rfilename for file in info.siblings or ()))
+        _start_client()
+        return self._retries(connected=False).run(lambda: self._listing(revision))
 
     def download(self, commit: str, name: str, progress: bool) -> Path:
-        options: dict[str, Any] = {}
-        if self.on_download:
-            options["tqdm_class"] = _bar_that_tells(self.on_download, name)
-        with self._typed_errors(), _progress_bars(progress):
-            path = hf_hub_download(
-                self.repo_id,
-                name,
-                revision=commit,
-                local_dir=self.local_dir,
-                cache_dir=self.cache_dir,
-                **options,
-            )
-        return Path(path)
+        if found := self.find_downloaded(commit, name):
+            return found
+        if not _stays_inside(name):
+            raise DownloadError(f"{self.repo_id} has the unsafe file name {name!r}; choose another")
+        url = hf_hub_url(self.repo_id, name, revision=commit)
+        remote = self._retries().run(lambda: RemoteFile.at(name, url))
+        place, lock = self._place, self._place.lock_path(name, remote.etag)
+        with self._disk_errors():
+            place.prepare()
+            lock.parent.mkdir(parents=True, exist_ok=True)
+            with WeakFileLock(lock):
+                found = place.find(commit, name) or place.reuse(commit, name, remote.etag)
+                return found or self._bring(commit, remote, progress)
 
     def find_downloaded(self, commit: str, name: str) -> Path | None:
         """Look on this disk only."""
-        if self.local_dir is None:
-            with self._typed_errors():
-                found = try_to_load_from_cache(self.repo_id, name, self.cache_dir, commit)
-            return Path(found) if isinstance(found, str) else None
-        # A name alone proves nothing here: the file may be another repository's.
-        receipt = self.local_dir / ".cache" / "huggingface" / "download" / f"{name}.metadata"
-        path = self.local_dir / name
-        return path if os.path.isfile(path) and _first_line(receipt) == commit else None
+        return self._place.find(commit, name) if _stays_inside(name) else None
+
+    def read_kind(self, commit: str, name: str) -> Kind | None:
+        """Downloads only as much of a GGUF file's header as that takes."""
+        if found := self.find_downloaded(commit, name):
+            return kind_of_file(found)
+
+        def read() -> Kind | None:
+            url = hf_hub_url(self.repo_id, name, revision=commit)
+            with transfer.streamed(url, range(LARGEST_HEADER)) as response:
+                return kind_of_stream(response.iter_bytes(), name)
+
+        return self._retries().run(read)
 
     def list_downloaded(self, revision: str) -> Listing | None:
         """Return what other programs have left in the hub's cache.
 
         Safetensors are left out: nothing tells whether all the files that go with them are there.
         """
-        cache = self.cache_dir or Path(constants.HF_HUB_CACHE)
-        folder = cache / f"models--{self.repo_id.replace('/', '--')}"
-        commit = _first_line(folder / "refs" / revision) or revision
-        snapshot = folder / "snapshots" / commit
+        commit = self._cache.commit_of(revision) or revision
+        snapshot = self._cache.snapshot(commit)
         paths = [path for path in snapshot.rglob("*") if os.path.isfile(path)]
         paths = [path for path in paths if not is_safetensors(path.name)]
-        files = tuple(path.relative_to(snapshot).as_posix() for path in paths)
-        return Listing(commit, files) if files else None
+        sizes = {path.relative_to(snapshot).as_posix(): path.stat().st_size for path in paths}
+        return Listing(commit, tuple(sizes), sizes) if sizes else None
+
+    def set_branch(self, revision: str, commit: str, *, is_current: bool) -> None:
+        """As huggingface_hub would. What may be old news does not overrule another program's."""
+        is_name = not is_commit(revision) and _stays_inside(revision)
+        if (
+            is_name
+            and self.local_dir is None
+            and (is_current or not self._cache.commit_of(revision))
+        ):
+            self._cache.set_ref(revision, commit)
+
+    def keep(self, commit: str, purpose: str) -> None:
+        if self.local_dir is None:
+            self._cache.keep(commit, purpose)
+
+    @property
+    def _cache(self) -> CacheFolder:
+        uses_links = not getattr(
+            constants, "HF_HUB_DISABLE_SYMLINKS", False
+        )  # Not in all versions.
+        return CacheFolder.of(self.cache_dir or default_cache(), self.repo_id, uses_links)
+
+    @property
+    def _place(self) -> CacheFolder | LocalFolder:
+        return self._cache if self.local_dir is None else LocalFolder(self.local_dir)
+
+    def _retries(self, *, connected: bool = True) -> Retries:
+        return Retries(self.repo_id, self.pause, connected=connected)
+
+    def _listing(self, revision: str) -> Listing:
+        try:
+            info = HfApi().model_info(
+                self.repo_id,
+                revision=revision,
+                timeout=_LISTING_TIMEOUT_SECONDS,
+                files_metadata=True,
+            )
+        except UnicodeEncodeError:
+            raise
+        except (ValueError, LookupError, TypeError) as error:
+            reraise_interrupt()
+            raise NotTheHubError("its list of files cannot be read") from error
+        if not info.sha:
+            raise ModelNotFoundError(f"The hub repository {self.repo_id} is empty")
+        if not _stays_inside(info.sha):
+            raise NotTheHubError("its commit is no hash")
+        files = info.siblings or ()
+        sizes = {file.rfilename: file.size for file in files if file.size is not None}
+        return Listing(info.sha, tuple(file.rfilename for file in files), sizes)
+
+    def _bring(self, commit: str, remote: RemoteFile, progress: bool) -> Path:
+        place, name = self._place, remote.name
+        partial = place.partial_path(name, remote.etag)
+        if isinstance(place, LocalFolder):
+            if remote.equals(place.path / name):
+                return place.record(commit, name, remote.etag)
+            if cached := self._cache.find(commit, name):
+                shutil.copyfile(cached, partial)  # It is checked as a download would be.
+        with self._reporting(remote, partial, progress) as report:
+            transfer.download(remote, partial, self._retries(), report)
+        return place.add(commit, name, remote.etag, partial)
 
     @contextmanager
-    def _typed_errors(self) -> Iterator[None]:
+    def _reporting(
+        self, remote: RemoteFile, partial: Path, progress: bool
+    ) -> Iterator[Callable[[int], None]]:
+        label = "".join(filter(str.isprintable, remote.name[-_LONGEST_LABEL:]))
+        with tqdm(  # type: ignore[no-untyped-call]
+            desc=label,
+            total=remote.size,
+            initial=partial.stat().st_size if partial.exists() else 0,
+            unit="B",
+            unit_scale=True,
+            disable=None if progress else True,  # None is for "unless on a terminal".
+        ) as bar:
+
+            def report(size: int) -> None:
+                bar.update(size - bar.n)
+                if self.on_download:
+                    self.on_download(remote.name, size, remote.size or size)
+
+            yield report
+
+    @contextmanager
+    def _disk_errors(self) -> Iterator[None]:
         try:
             yield
-        # Which exceptions the client lets through depends on its version's HTTP library.
-        except Exception as error:
-            raise self._explain(error) from error
-
-    def _explain(self, error: Exception) -> SurefootError:
-        if isinstance(error, errors.GatedRepoError):
-            return DownloadError(
-                f"{self.repo_id} is gated; accept its terms on its hub page, then log in with "
-                "`hf auth login` or set HF_TOKEN"
-            )
-        if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
-            return RepositoryNotFoundError(
-                f"The hub has no repository {self.repo_id}; check the name, or log in with "
-                "`hf auth login` if it is private"
-            )
-        if isinstance(error, errors.RevisionNotFoundError):
-            return ModelNotFoundError(
-                f"{self.repo_id} has no such revision; name one of its branches, tags or commits"
-            )
-        if isinstance(error, errors.OfflineModeIsEnabled):
-            return DownloadError(
-                f"{self.repo_id} is not cached and HF_HUB_OFFLINE is set; unset it to download"
-            )
-        if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
-            folder = self.local_dir or self.cache_dir or constants.HF_HUB_CACHE
-            return StorageError(
+        except OSError as error:
+            reraise_interrupt()
+            if error.errno is None or isinstance(error, SurefootError):
+                raise
+            folder = self.local_dir or self._cache.path.parent
+            raise StorageError(
                 f"Cannot save {self.repo_id} in {folder}: {error.strerror}; free some space or "
                 "choose a writable folder (HF_HUB_CACHE moves the downloads)"
-            )
-        cause = " ".join(str(error).split())[:200] or type(error).__name__
-        return DownloadError(
-            f"{self.repo_id} is not cached and cannot be downloaded ({cause}); "
-            "check the connection and try again"
-        )
+            ) from error
 
 
-def _bar_that_tells(watcher: Watcher, name: str) -> type:
-    furthest = 0  # One file may have a bar for the network and another for the disk.
-
-    class Bar(tqdm):  # type: ignore[type-arg]
-        def __init__(self, **options: Any) -> None:
-            options.pop("name", None)
-            options.update(file=io.StringIO(), disable=False, delay=1e9)  # It draws nothing.
-            super().__init__(**options)
-
-        def update(self, n: float = 1) -> None:
-            nonlocal furthest
-            super().update(n)
-            furthest = max(furthest, int(self.n))
-            watcher(name, furthest, max(int(self.total or 0), furthest))
-
-    return Bar
+def default_cache() -> Path:
+    return Path(os.path.expanduser(constants.HF_HUB_CACHE)).resolve()
 
 
-def _first_line(path: Path) -> str | None:
+def is_commit(revision: str) -> bool:
+    return re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", revision) is not None
+
+
+def _stays_inside(name: str) -> bool:
+    """Of the folder that it is joined to, on any system."""
+    path = PureWindowsPath(name)
+    return not path.anchor and ".." not in path.parts and "\0" not in name
+
+
+def _start_client() -> None:
+    """It reads the environment when it is made. Its errors would show a proxy's password."""
     try:
-        return path.read_text(encoding="utf-8").partition("\n")[0].strip()
-    except (OSError, ValueError):
-        return None
-
-
-@contextmanager
-def _progress_bars(shown: bool) -> Iterator[None]:
-    """The client's switch is global, so it is put back as it was found."""
-    if shown or are_progress_bars_disabled() or constants.HF_HUB_DISABLE_PROGRESS_BARS is not None:
-        yield
-        return
-    disable_progress_bars()
-    try:
-        yield
-    finally:
-        enable_progress_bars()
+        get_session()
+    except OSError as error:
+        reraise_interrupt()
+        raise DownloadError(
+            f"Cannot read the TLS certificates ({error.strerror}); correct SSL_CERT_FILE"
+        ) from None
+    except ImportError:
+        raise DownloadError("A SOCKS proxy is set, which needs `pip install socksio`") from None
+    except Exception:
+        reraise_interrupt()
+        raise DownloadError(
+            "The proxy's address is not valid; correct HTTPS_PROXY, ALL_PROXY or NO_PROXY"
+        ) from None

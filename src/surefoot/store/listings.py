@@ -3,13 +3,19 @@
 import hashlib
 import json
 import logging
+import re
 import time
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from surefoot.errors import StorageError
+from surefoot.interrupts import suppress
 from surefoot.store.atomic import atomic_write
 from surefoot.store.cache import listings_folder
+from surefoot.store.checkpoint import holds_adapter
+from surefoot.store.file_kinds import Kind
+
+_CONVERTED = re.compile(r"(?P<repository>.+)-(?P<commit>[0-9a-f]{12})-\w+\.gguf")
 
 _log = logging.getLogger(__name__)
 
@@ -18,6 +24,8 @@ _log = logging.getLogger(__name__)
 class Listing:
     commit: str
     files: tuple[str, ...]
+    sizes: dict[str, int] = field(default_factory=dict)
+    kinds: dict[str, Kind] = field(default_factory=dict)  # Grows as headers are read.
 
 
 def remember(repo_id: str, revision: str, listing: Listing) -> None:
@@ -26,6 +34,8 @@ def remember(repo_id: str, revision: str, listing: Listing) -> None:
         "revision": revision,
         "commit": listing.commit,
         "files": listing.files,
+        "sizes": listing.sizes,
+        "kinds": listing.kinds,
         "saved_ns": time.time_ns(),
     }
     name = hashlib.sha256(f"{revision}@{listing.commit}".encode()).hexdigest()[:16]
@@ -43,6 +53,17 @@ def remembered(repo_id: str, revision: str) -> list[Listing]:
         with suppress(OSError, ValueError, KeyError, TypeError):  # The hub can be asked again.
             record = json.loads(path.read_bytes())
             if revision in (record["revision"], record["commit"]):
-                listing = Listing(record["commit"], tuple(record["files"]))
+                sizes, kinds = dict(record.get("sizes", {})), dict(record.get("kinds", {}))
+                listing = Listing(record["commit"], tuple(record["files"]), sizes, kinds)
                 dated.append((int(record["saved_ns"]), listing))
     return [listing for _, listing in sorted(dated, key=lambda pair: pair[0], reverse=True)]
+
+
+def lacks_its_adapter(converted: Path) -> bool:
+    """Whether version 0.1 converted this file from a repository's default branch, and ignored
+    an adapter there."""
+    name = _CONVERTED.fullmatch(converted.name)
+    return name is not None and any(
+        listing.commit.startswith(name["commit"]) and holds_adapter(listing.files)
+        for listing in remembered(name["repository"], "main")
+    )

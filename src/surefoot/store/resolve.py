@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from surefoot.errors import InvalidArgumentError, ModelNotFoundError
+from surefoot.interrupts import reraise_interrupt
 from surefoot.store.checkpoint import is_safetensors
-from surefoot.store.folder import convert_folder, resolve_folder
+from surefoot.store.folder import check_named_weights, convert_folder, resolve_folder
 from surefoot.store.formats import DEFAULT_FORMAT, checked_format
+from surefoot.store.output import check_output
 from surefoot.store.parts import is_part
 
 StrPath = str | os.PathLike[str]
@@ -55,11 +57,13 @@ def fetch_model(
     revision: str | None = None,
     progress: bool = True,
     on_download: Callable[[str, int, int], None] | None = None,
+    pause: Callable[[float], None] | None = None,
 ) -> Path:
     """Return the GGUF file for a hub repository, downloading and converting what is missing.
 
     A model that is already here needs no request, unless `revision` names a branch or a tag.
-    `local_dir` and `cache_dir` say where downloads go, as in huggingface_hub.
+    `local_dir` and `cache_dir` say where downloads go, as in huggingface_hub. `pause` takes the
+    place of `time.sleep` before a retry.
     """
     from surefoot.store.fetch import Request, fetch
     from surefoot.store.hub import Repository
@@ -72,6 +76,7 @@ def fetch_model(
         local_dir=None if local_dir is None else _expanded(local_dir).resolve(),
         cache_dir=None if cache_dir is None else _expanded(cache_dir).resolve(),
         on_download=on_download,
+        pause=pause,
     )
     return fetch(
         Request(
@@ -96,8 +101,10 @@ def convert_model(
 ) -> Path:
     """Convert a folder or hub repository of safetensors, to `output` or else into the cache."""
     weight_format = checked_format(weight_format)
-    destination = None if output is None else _checked_output(output)
     path = _local_model(name)
+    destination = None if output is None else _expanded(output)
+    if destination is not None:
+        check_output(destination, path)
     if path is not None:
         if not path.is_dir():
             raise InvalidArgumentError(
@@ -110,11 +117,15 @@ def convert_model(
         from surefoot.store.hub import Repository
 
         repo_id, _, tag = hub_name.partition(":")
-        weight_format = checked_format(tag or weight_format)
-        repository = Repository(repo_id)
         return fetch(
             Request(
-                repository, revision, weight_format, progress, must_convert=True, output=destination
+                Repository(repo_id),
+                revision,
+                weight_format,
+                progress,
+                tag=checked_format(tag) if tag else None,
+                must_convert=True,
+                output=destination,
             )
         )
 
@@ -127,7 +138,10 @@ def _local_model(name: StrPath) -> Path | None:
     if not os.path.exists(os.path.expanduser(name)):
         return None
     path = _expanded(name)
-    return path.parent if is_safetensors(path.name) and not path.is_dir() else path
+    if path.is_dir() or not is_safetensors(path.name):
+        return path
+    check_named_weights(path)
+    return path.parent
 
 
 def _linked_part(path: Path) -> Path | None:
@@ -143,8 +157,10 @@ def _why_missing(name: StrPath) -> str:
     try:
         path.stat()
     except PermissionError:
+        reraise_interrupt()
         return ". A folder above it is closed to this user: get permission, or move the model"
     except (OSError, ValueError) as error:
+        reraise_interrupt()
         if isinstance(error, OSError) and error.errno == errno.ELOOP:
             return ". It leads through links that form a loop: link it again"
         if os.path.islink(path):
@@ -163,17 +179,9 @@ def as_hub_name(name: StrPath) -> Iterator[str]:
         or os.path.isdir(match["owner"])
     ):
         raise ModelNotFoundError(missing)
-    from surefoot.store.hub import RepositoryNotFoundError
+    from surefoot.store.hub_errors import RepositoryNotFoundError
 
     try:
         yield match[0]
     except RepositoryNotFoundError as error:
         raise ModelNotFoundError(f"{missing}. {error}") from error
-
-
-def _checked_output(output: StrPath) -> Path:
-    path = _expanded(output)
-    # The result is renamed into place, which would replace a device or a source file too.
-    if is_safetensors(path.name) or (os.path.exists(path) and not os.path.isfile(path)):
-        raise InvalidArgumentError(f"Cannot write the model to {path}; name a .gguf file")
-    return path

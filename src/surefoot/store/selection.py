@@ -4,10 +4,21 @@ A split model goes by the name of its first part.
 """
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
+from functools import cache
 
-from surefoot.errors import ModelNotFoundError
+from surefoot.errors import InvalidArgumentError, ModelNotFoundError
+from surefoot.store.checkpoint import (
+    ADAPTER_CONFIG,
+    CONFIG,
+    WHOLE_WEIGHTS,
+    holds_checkpoint,
+    is_in_checkpoint,
+)
+from surefoot.store.companions import Companions, bare_name, telling_words
+from surefoot.store.file_kinds import Kind
+from surefoot.store.formats import DEFAULT_FORMAT
 from surefoot.store.parts import first_part, is_part
 
 # Q4_K_M is what other tools pick, and Q8_0 is nearly lossless.
@@ -24,9 +35,8 @@ _LAST_RESORTS = (
 _MOST_LISTED = 40
 
 
-def gguf_models(files: Iterable[str]) -> list[str]:
-    """Vision projectors are GGUF files too, but no models."""
-    return _models(f for f in files if f.lower().endswith(".gguf") and not _is_projector(f))
+def gguf_files(files: Iterable[str]) -> list[str]:
+    return _models(name for name in files if name.lower().endswith(".gguf"))
 
 
 def matching_files(files: Collection[str], pattern: str, origin: str) -> list[str]:
@@ -35,48 +45,112 @@ def matching_files(files: Collection[str], pattern: str, origin: str) -> list[st
     if not matches:
         raise ModelNotFoundError(
             f"No file found in {origin} that matches {pattern}; "
-            f"choose from: {_listed(gguf_models(files) or files)}"
+            f"choose from: {_listed(gguf_files(files) or files)}"
         )
     return matches
 
 
 def choose_gguf(
-    files: Collection[str], origin: str, pattern: str | None = None, tag: str | None = None
+    files: Collection[str],
+    origin: str,
+    pattern: str | None = None,
+    tag: str | None = None,
+    *,
+    weight_format: str = DEFAULT_FORMAT,
+    sizes: Mapping[str, int] | None = None,
+    kind_of: Callable[[str], Kind | None] = lambda _: None,
 ) -> str:
-    models = gguf_models(files)
+    """`sizes` and `kind_of` tell a model from its companions where the names leave a doubt."""
+    if weight_format != DEFAULT_FORMAT and gguf_files(files):
+        # Nothing is converted here, so a format that was asked for must be the file's own.
+        tag = weight_format if pattern is None and tag is None else tag
+        choice = choose_gguf(files, origin, pattern, tag, sizes=sizes, kind_of=kind_of)
+        if not _tagged([choice], weight_format):
+            raise InvalidArgumentError(
+                f"{choice} of {origin} is used as it is, so it cannot be had as {weight_format}; "
+                "give only the format, or only the file"
+            )
+        return choice
+    if pattern is not None and pattern in files:
+        return first_part(pattern)
+    companions = Companions(files, sizes or {}, cache(kind_of))
+    candidates = gguf_files(files)
     if pattern is not None:
         matches = matching_files(files, pattern, origin)
-        return _only(gguf_models(matches) or _models(matches), origin, pattern)
-    if not models:
+        models = [name for name in gguf_files(matches) if name not in companions]
+        # A pattern may ask for a companion, or for a model without the usual extension.
+        if not models and (telling_words(pattern) or not gguf_files(matches)):
+            models = _models(matches)
+        if not models:
+            raise _only_companions(gguf_files(matches), candidates, origin, f"matches {pattern}")
+        return _only(models, origin, pattern)
+    if not candidates:
         raise no_model_error(files, origin)
     if tag is not None:
-        if matches := _tagged(models, tag):
-            return _only(matches, origin, tag)
+        matches = _tagged(candidates, tag)
+        if models := [name for name in matches if name not in companions]:
+            return _only(models, origin, tag)
+        raise _only_companions(matches, candidates, origin, f"is tagged {tag}")
+    likely = [name for name in candidates if not companions.is_overshadowed(name)]
+    if best := _preferred(likely, companions, origin):
+        return best
+    models = [name for name in likely if name not in companions]
+    models = models or [name for name in candidates if name not in companions]
+    if not models:
+        raise no_model_error(files, origin)
+    if len(models) > 1:
         raise ModelNotFoundError(
-            f"No file found in {origin} that is tagged {tag}; choose from: {_listed(models)}"
+            f"No file in {origin} is named for a supported format; name one of: {_listed(models)}"
         )
-    if len(models) == 1:
-        return _only(models, origin, "*.gguf")
-    searches = [(_whole(models), _PREFERENCE), (models, _PREFERENCE + _LAST_RESORTS)]
-    for candidates, formats in searches:
+    return models[0]
+
+
+def _preferred(files: list[str], companions: Companions, origin: str) -> str | None:
+    for names, formats in [(_whole(files), _PREFERENCE), (files, _PREFERENCE + _LAST_RESORTS)]:
         for preferred in formats:
-            if matches := _tagged(candidates, preferred):
-                return _only(matches, origin, preferred)
-    raise ModelNotFoundError(
-        f"No file in {origin} is named for a supported format; name one of: {_listed(models)}"
+            if models := [name for name in _tagged(names, preferred) if name not in companions]:
+                return _only(models, origin, preferred)
+    return None
+
+
+def _only_companions(
+    matches: list[str], candidates: list[str], origin: str, wanted: str
+) -> ModelNotFoundError:
+    but = f", but for companions of the model ({_listed(matches)})" if matches else ""
+    others = _listed(set(candidates) - set(matches))
+    return ModelNotFoundError(
+        f"No file found in {origin} that {wanted}{but}; choose from: {others}"
     )
+
+
+def require_converted(files: Collection[str], pattern: str, origin: str) -> None:
+    """Naming a safetensors file stands for its checkpoint, which must not be another one."""
+    matches = matching_files(files, pattern, origin)
+    if not any(is_in_checkpoint(name, files) for name in matches):
+        raise ModelNotFoundError(
+            f"{matches[0]} is not among the weights that transformers would load from {origin}; "
+            f"put it in a folder of its own as {WHOLE_WEIGHTS}, with {CONFIG} and the tokenizer"
+        )
 
 
 def no_model_error(
     files: Collection[str], origin: str, *, converting: bool = False
 ) -> ModelNotFoundError:
+    if ADAPTER_CONFIG in files and not holds_checkpoint(files):
+        return ModelNotFoundError(
+            f"{origin} holds a PEFT adapter but no model; put the adapter's files in one folder "
+            f"with the config.json and safetensors of the base model that {ADAPTER_CONFIG} names"
+        )
     checkpoint = "config.json with safetensors weights"
     needed = f"to convert ({checkpoint})" if converting else f"(a GGUF file, or {checkpoint})"
     return ModelNotFoundError(f"{origin} holds no model {needed}; it has: {_listed(files)}")
 
 
 def _only(matches: list[str], origin: str, wanted: str) -> str:
-    """Some repositories hold a model both whole and split."""
+    """Some repositories hold a model both whole and split, or also with its head built in."""
+    plain = [name for name in matches if not telling_words(name)]
+    if len(plain) == 1 and all(bare_name(name) == bare_name(plain[0]) for name in matches):
+        return plain[0]
     models = _whole(matches) or matches
     if len(models) > 1:
         raise ModelNotFoundError(
@@ -97,10 +171,6 @@ def _models(files: Iterable[str]) -> list[str]:
 
 def _whole(files: list[str]) -> list[str]:
     return [name for name in files if not is_part(name)]
-
-
-def _is_projector(name: str) -> bool:
-    return "mmproj" in name.lower()
 
 
 def _listed(files: Collection[str]) -> str:

@@ -9,6 +9,8 @@ from surefoot.server.models.entry import Entry, normal_name
 from surefoot.server.settings import ModelSettings
 from surefoot.store.atomic import atomic_write
 from surefoot.store.cache import cache_root
+from surefoot.store.hub_cache import keep_download
+from surefoot.store.listings import lacks_its_adapter
 
 
 class PulledModels:
@@ -19,9 +21,12 @@ class PulledModels:
     def remember(self, name: str, path: Path) -> None:
         with atomic_write(self._record(normal_name(name))) as draft:
             draft.write_text(json.dumps({"name": name, "path": str(path.absolute())}), "utf-8")
+        keep_download(path, f"pulled as {normal_name(name)}")
 
     def find(self, key: str) -> Entry | None:
-        return self._read(self._record(key))
+        if entry := self._read(self._record(key)):
+            keep_download(entry.path, f"pulled as {key}")
+        return entry
 
     def entries(self) -> list[Entry]:
         entries = filter(None, map(self._read, self._folder.glob("*.json")))
@@ -34,6 +39,6 @@ class PulledModels:
     def _read(self, record: Path) -> Entry | None:
         with suppress(OSError, ValueError, KeyError, TypeError):  # It can be pulled again.
             fields = json.loads(record.read_bytes())
-            if (path := Path(fields["path"])).is_file():
+            if (path := Path(fields["path"])).is_file() and not lacks_its_adapter(path):
                 return Entry(str(fields["name"]), path, self._settings)
         return None

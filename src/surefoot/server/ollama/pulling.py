@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import re
 import threading
+import time
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from pathlib import Path
@@ -69,7 +70,9 @@ class _Download:
     def _run(self) -> None:
         outcome: Path | Exception
         try:
-            outcome = store.fetch_model(self._hub_name, progress=False, on_download=self._note)
+            outcome = store.fetch_model(
+                self._hub_name, progress=False, on_download=self._note, pause=self._pause
+            )
         except Exception as error:
             outcome = error
         _downloads.release()
@@ -77,9 +80,19 @@ class _Download:
             self.path.get_loop().call_soon_threadsafe(self._settle, outcome)
 
     def _note(self, file: str, completed: int, total: int) -> None:
+        self._require_client()
+        self._unreported[file] = (completed, total)
+
+    def _pause(self, seconds: float) -> None:
+        """A rate limit can last for minutes, during which a pull must not outlive its client."""
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            self._require_client()
+            time.sleep(min(left, _REPORT_SECONDS))
+
+    def _require_client(self) -> None:
         if self.path.cancelled():
             raise DownloadError("The client has gone")
-        self._unreported[file] = (completed, total)
 
     def _settle(self, outcome: Path | Exception) -> None:
         if self.path.cancelled():
