@@ -21,7 +21,7 @@ from surefoot.server.settings import ModelSettings
 from surefoot.store import convert_model, resolve_model
 from surefoot.store import folder as folders
 from surefoot.store.cache import converted_path
-from surefoot.store.conversion import tensors
+from surefoot.store.conversion import encoding
 from surefoot.store.listings import Listing, remember
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
@@ -90,7 +90,7 @@ def assert_applied(folder, **settings):
     ids=lambda fields: " ".join(map(str, fields)),
 )
 def test_each_kind_of_lora_is_merged_as_peft_runs_it(tmp_path, monkeypatch, config, settings):
-    monkeypatch.setattr(tensors, "_SLICE_VALUES", 3000)
+    monkeypatch.setattr(encoding, "_SLICE_VALUES", 3000)
     assert_applied(make_llama_folder(tmp_path / "tiny", **config), **settings)
 
 
@@ -275,7 +275,7 @@ def test_a_repositorys_old_conversion_likewise(hub, adapted, tmp_path, has_adapt
 
 
 def test_merging_holds_no_whole_matrix(tmp_path, monkeypatch):
-    monkeypatch.setattr(tensors, "_SLICE_VALUES", 1 << 14)
+    monkeypatch.setattr(encoding, "_SLICE_VALUES", 1 << 14)
     inner = 1 << 15
     folder = make_llama_folder(tmp_path / "wide", intermediate_size=inner, num_hidden_layers=1)
     add_adapter(folder, target_modules=["up_proj", "down_proj"], use_dora=True, r=2)

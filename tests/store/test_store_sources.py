@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import gguf
 import pytest
 from gguf import GGUFValueType
 from store_checks import Converted, copy_of, edited_weights, raises_one_line
@@ -43,6 +44,21 @@ def test_the_recommended_sampling_is_stored(folder):
     assert sampling(folder, **fields) == sampling(folder, do_sample=True, **fields) == expected
     greedy = expected | {"temp": (0.0, GGUFValueType.FLOAT32)}
     assert sampling(folder, do_sample=False, **fields) == greedy
+
+
+def test_the_keys_and_types_are_those_of_llama_cpps_converter(folder):
+    counts = dict.fromkeys(["top_k", "penalty_last_n", "mirostat"], 2)
+    numbers = ["temperature", "top_p", "min_p", "penalty_repeat", "mirostat_tau", "mirostat_eta"]
+    numbers += ["xtc_probability", "xtc_threshold"]
+    fields = counts | {name: index / 8 for index, name in enumerate(numbers)}
+    ours = sampling(folder, sequence="top_k;temperature", **fields)
+    writer = gguf.GGUFWriter(None, "llama")
+    gguf.Metadata.load(model_path=folder).set_gguf_meta_model(writer)
+    assert ours == {
+        key.removeprefix(PREFIX): (field.value, field.type)
+        for key, field in writer.kv_data[0].items()
+        if key.startswith(PREFIX)
+    }
 
 
 @pytest.mark.parametrize("fields", [{"top_k": 2**40}, {"top_p": "high"}, {"min_p": float("nan")}])

@@ -9,8 +9,10 @@ from gguf.quants import dequantize, quantize
 
 from surefoot.errors import ModelFileError, UnsupportedModelError
 from surefoot.store.conversion.layout import OutputTensor
-from surefoot.store.conversion.tensors import ALL_COLUMNS, Tensor, row_slices
+from surefoot.store.conversion.tensors import ALL_COLUMNS, Tensor, matrix_shape
 
+# 4 MB as F32: large enough to hide the cost of a read, and no burden with its temporaries.
+_SLICE_VALUES = 1 << 20
 _LARGEST_F16 = float(np.finfo(np.float16).max)
 
 
@@ -29,6 +31,12 @@ def storage_type(tensor: OutputTensor, weight_format: str) -> GGMLQuantizationTy
 def encoded_size(tensor: Tensor, kind: GGMLQuantizationType) -> int:
     block_values, block_bytes = GGML_QUANT_SIZES[kind]
     return math.prod(tensor.shape) // block_values * block_bytes
+
+
+def row_slices(tensor: Tensor) -> Iterator[tuple[int, int]]:
+    height, width = matrix_shape(tensor.shape)
+    step = max(1, _SLICE_VALUES // width)
+    return ((start, min(start + step, height)) for start in range(0, height, step))
 
 
 def encoded_slices(tensor: Tensor, kind: GGMLQuantizationType) -> Iterator[bytes]:

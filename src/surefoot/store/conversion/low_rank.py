@@ -5,7 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from surefoot.store.conversion.tensors import ALL_COLUMNS, Floats, Rows, Tensor, row_slices
+from surefoot.store.conversion.encoding import row_slices
+from surefoot.store.conversion.tensors import ALL_COLUMNS, Floats, Rows, Tensor
 
 
 def plus_product(base: Tensor, left: Tensor, right: Tensor, scale: float) -> Tensor:

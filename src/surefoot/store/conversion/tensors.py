@@ -19,8 +19,6 @@ Rows = NDArray[Any]
 Shape = tuple[int, ...]
 
 ALL_COLUMNS = slice(None)
-# 4 MB as F32: large enough to hide the cost of a read, and no burden with its temporaries.
-_SLICE_VALUES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -33,12 +31,6 @@ class Tensor:
 
 def matrix_shape(shape: Shape) -> tuple[int, int]:
     return (math.prod(shape[:-1]), shape[-1]) if len(shape) > 1 else (math.prod(shape), 1)
-
-
-def row_slices(tensor: Tensor) -> Iterator[tuple[int, int]]:
-    height, width = matrix_shape(tensor.shape)
-    step = max(1, _SLICE_VALUES // width)
-    return ((start, min(start + step, height)) for start in range(0, height, step))
 
 
 def from_vector(name: str, values: Floats) -> Tensor:
