@@ -7,7 +7,9 @@ from family_checks import TOLERANCE, distance, run
 from support.decoding import assert_same_bits
 from support.family_files import family_contents, family_gguf
 from support.hf_families import FAMILIES
+from support.tiny_adapter import TinyAdapter
 from surefoot.errors import UnsupportedModelError
+from surefoot.native.model_file import ModelFile
 
 
 @pytest.fixture
@@ -53,6 +55,29 @@ def test_queries_keys_and_values_in_one_tensor(assert_alike, name):
 def test_gates_and_ups_of_experts_in_one_tensor(assert_alike, name):
     parts = ["ffn_gate_exps", "ffn_up_exps"]
     assert_alike(name, joined(family_contents(name), parts, "ffn_gate_up_exps"))
+
+
+def with_recurrent_inputs_joined(contents):
+    contents = joined(contents, ["attn_qkv", "attn_gate"], "attn_qkv_gate")
+    return joined(contents, ["ssm_beta", "ssm_alpha"], "ssm_beta_alpha")
+
+
+@pytest.mark.parametrize("name", ["qwen35", "qwen35moe"])
+def test_a_recurrent_layers_inputs_in_two_tensors(assert_alike, name):
+    assert_alike(name, with_recurrent_inputs_joined(family_contents(name)))
+
+
+def test_an_adapter_names_matrices_that_the_model_has_joined(write, tmp_path):
+    apart = family_contents("qwen35")
+    parts = ("attn_q", "attn_k", "attn_v", "attn_qkv", "attn_gate", "ssm_beta", "ssm_alpha")
+    names = [name for name in apart.tensors if name.split(".")[-2] in parts]
+    assert len(names) == 3 + 3 * 4
+    adapter = ModelFile(TinyAdapter(apart, names).write(tmp_path / "adapter.gguf"))
+    together = joined(with_recurrent_inputs_joined(apart), parts[:3], "attn_qkv")
+    tokens = FAMILIES["qwen35"].tokens()
+    expected = run(write(apart), tokens, adapter=adapter)
+    assert_same_bits(run(write(together), tokens, adapter=adapter), expected)
+    assert distance(expected, FAMILIES["qwen35"].expected()) > 0.1
 
 
 def test_a_tensor_for_each_expert(assert_alike):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from family_checks import run
 
-from support.decoding import open_context
-from support.family_files import family_contents, family_gguf
+from support.decoding import assert_same_bits, open_context
+from support.family_files import Contents, family_contents, family_gguf
 from support.hf_families import FAMILIES
 from surefoot.errors import (
     ContextOverflowError,
@@ -32,6 +32,15 @@ def assert_refused(path, error, cause, **settings):
         ("qwen3moe", "expert_count", HUGE, Bad, f"ffn_gate_inp.* 64 x 6, .* 64 x {HUGE}"),
         ("qwen3moe", "expert_feed_forward_length", 16, Bad, "64 x 32 x 6, .* 64 x 16 x 6"),
         ("qwen3moe", "expert_weights_norm", False, Unsupported, "do not sum to 1"),
+        ("qwen3moe", "norm_top_k_prob", False, Unsupported, "do not sum to 1.*norm_top_k_prob"),
+        ("qwen35", "ssm.v_head_reordered", False, Unsupported, "grouped.*v_head_reordered"),
+        ("qwen35", "rope.dimension_sections", [3, 3, 1, 1], Unsupported, "fourth section"),
+        ("qwen3", "classifier_free_guidance", True, Unsupported, "classifier-free guidance"),
+        ("llama", "swiglu_clamp", [0.0, 7.0], Unsupported, "a clamped activation"),
+        ("llama", "loop.count", 2, Unsupported, "more than once"),
+        ("ministral3", "rope.scaling.mscale", 0.7, Unsupported, "magnitude.*mscale"),
+        ("bert-reranker", "classifier.activation", "gelu", Unsupported, "without tanh"),
+        ("bert-reranker", "classifier.pooling_type", 1, Unsupported, "pools all tokens"),
         ("qwen3moe", "expert_gating_func", 2, Unsupported, "without a softmax.*gating_func"),
         ("qwen3moe", "expert_weights_scale", 2.5, Unsupported, "expert_weights_scale"),
         ("qwen2", "expert_count", 8, Unsupported, "mixture of experts"),
@@ -40,7 +49,7 @@ def assert_refused(path, error, cause, **settings):
         ("llama", "attention.max_alibi_bias", 8.0, Unsupported, "ALiBi"),
         ("llama", "rope.scaling.type", "ntk", Unsupported, "'ntk'.*linear, longrope, none, yarn"),
         ("llama", "rope.scaling.type", "longrope", Bad, "lacks tensor 'rope_factors_long"),
-        ("smollm3", "attention.rope_pattern", [True] * 5, Unsupported, "RoPE in chosen layers"),
+        ("smollm3", "attention.rope_pattern", [True] * 4, Bad, "no count for layer 4"),
         ("gemma3", "attn_logit_softcapping", 50.0, Unsupported, "capped attention scores"),
         ("gemma3", "attention.causal", False, Unsupported, "both ways.*sliding window"),
         ("gemma3", "attention.sliding_window_pattern", [True], Bad, "no count for layer 1"),
@@ -64,6 +73,35 @@ def assert_refused(path, error, cause, **settings):
 )
 def test_a_bad_setting(write, name, key, value, error, cause):
     assert_refused(write(family_contents(name).with_settings({key: value})), error, cause)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("prism.hadamard.version", 1),
+        ("prism.hadamard.weight_names", ["blk.0.ffn_up.weight"]),
+        ("prism.hadamard.tied_output", True),
+        ("xielu.alpha_n", [0.8, 0.8]),
+        ("diffusion.shift_logits", True),
+    ],
+)
+def test_a_feature_outside_the_architectures_keys(write, key, value):
+    usual = family_contents("qwen3")
+    path = write(Contents(usual.metadata | {key: value}, usual.tensors))
+    assert_refused(path, Unsupported, f"'{key}'.*not supported")
+
+
+def test_features_that_are_off_and_keys_that_mean_nothing(write):
+    off = {
+        "classifier.activation": "tanh",
+        "classifier.pooling_type": 2,
+        "swiglu_clamp": [0.0, 0.0],
+        "loop.count": 1,
+        "attention.rope_pattern": [True, True],
+    }
+    usual = family_contents("qwen3")
+    noted = Contents(usual.metadata | {"quantize.imatrix.file": "x", "acme.run": 7}, usual.tensors)
+    assert_same_bits(run(write(noted.with_settings(off)), [5, 6]), run(write(usual), [5, 6]))
 
 
 @pytest.mark.parametrize(

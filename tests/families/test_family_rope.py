@@ -84,6 +84,20 @@ def test_an_argument_stands_for_a_key(write, arguments, same_as):
     assert distance(logits, YARN.expected()) > TOLERANCE
 
 
+def test_a_file_says_which_layers_have_it(write):
+    pattern = [False, True, True, True, False]
+    family = FAMILIES["smollm3"].varied(no_rope_layers=[*map(int, pattern)])
+    contents = family_contents("smollm3")
+    assert_computes(family, write(contents.with_settings({"attention.rope_pattern": pattern})))
+    assert distance(run(write(contents), family.tokens()), family.expected()) > TOLERANCE
+
+
+def test_a_file_says_whether_the_ramp_is_rounded(write):
+    family, contents = with_rope(YARN, truncate=False), family_contents("qwen3-yarn")
+    assert_computes(family, write(contents.with_settings({"rope.scaling.yarn_truncate": False})))
+    assert distance(run(write(contents), family.tokens()), family.expected()) > TOLERANCE
+
+
 def test_arguments_leave_the_rope_of_window_layers_alone(write):
     wrong = {"rope.freq_base": 123.0, "rope.scaling.type": None, "rope.scaling.factor": None}
     path = write(family_contents("gemma3-linear").with_settings(wrong))
