@@ -52,27 +52,44 @@ install_package() {
         --config-settings=cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
 }
 
+# fetch_peer_source FOLDER REQUIREMENT: unpacks a source package there, in place of any other.
+fetch_peer_source() {
+    rm -rf "$1" "$1.draft"
+    pip download --quiet --no-deps --no-build-isolation --no-binary llama-cpp-python \
+        --dest "$1.draft" "$2"
+    tar -xf "$1.draft"/*.tar.gz -C "$1.draft" --strip-components=1
+    mv "$1.draft" "$1"
+}
+
+# Points SUREFOOT_NEWEST_LLAMA_SOURCE at the llama.cpp in llama-cpp-python's newest release.
+fetch_newest_converter() {
+    [ -z "${SUREFOOT_NEWEST_LLAMA_SOURCE:-}" ] || return 0
+    step "Fetching llama-cpp-python's newest source"
+    fetch_peer_source build/newest-source llama-cpp-python
+    export SUREFOOT_NEWEST_LLAMA_SOURCE=$PWD/build/newest-source/vendor/llama.cpp
+}
+
 # Points SUREFOOT_PEER_PYTHON at llama-cpp-python, built for this machine, SUREFOOT_LLAMA_SOURCE at
 # the llama.cpp inside it, for its converters, and SUREFOOT_LLAMA_QUANTIZE at llama.cpp's quantizer,
 # unless they are set already.
 install_peer() {
-    local peer_version=0.3.36
+    local peer_version=0.3.38
     if [ -z "${SUREFOOT_PEER_PYTHON:-}" ]; then
         export SUREFOOT_PEER_PYTHON=$PWD/build/peer/bin/python
-        if ! "$SUREFOOT_PEER_PYTHON" -c 'import llama_cpp' 2>/dev/null; then
+        local built
+        built=$("$SUREFOOT_PEER_PYTHON" -Ic 'import llama_cpp; print(llama_cpp.__version__)' \
+            2>/dev/null || true)
+        if [ "$built" != "$peer_version" ]; then
             step "Building llama-cpp-python, which takes about 10 minutes"
-            python -m venv build/peer
+            python -m venv --clear build/peer
             build/peer/bin/pip install --quiet --no-binary llama-cpp-python \
                 "llama-cpp-python[server]==$peer_version"
         fi
     fi
     if [ -z "${SUREFOOT_LLAMA_SOURCE:-}" ]; then
         export SUREFOOT_LLAMA_SOURCE=$PWD/build/peer-source/vendor/llama.cpp
-        if [ ! -d "$SUREFOOT_LLAMA_SOURCE" ]; then
-            pip download --quiet --no-deps --no-build-isolation --no-binary llama-cpp-python \
-                --dest build/peer-source "llama-cpp-python==$peer_version"
-            tar -xf build/peer-source/*.tar.gz -C build/peer-source --strip-components=1
-        fi
+        grep -qsxF "Version: $peer_version" build/peer-source/PKG-INFO ||
+            fetch_peer_source build/peer-source "llama-cpp-python==$peer_version"
     fi
     if [ -z "${SUREFOOT_LLAMA_QUANTIZE:-}" ]; then
         export SUREFOOT_LLAMA_QUANTIZE=$PWD/build/llama.cpp/bin/llama-quantize

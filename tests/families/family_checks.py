@@ -3,6 +3,7 @@
 import numpy as np
 
 from support.decoding import logits_of, open_context
+from support.hf_families import FAMILIES
 from support.tiny_bert import hidden_states
 
 CONTEXT = 256
@@ -18,6 +19,12 @@ def run(path, tokens, chunk=None, **settings):
     if context.has_logits:
         return logits_of(context, tokens, chunk)
     return hidden_states(context, tokens)
+
+
+def assert_matches_transformers(name, path):
+    family = FAMILIES[name]
+    tolerance = INTEGER_TOLERANCE if "mxfp4" in name else TOLERANCE
+    assert distance(run(path, family.tokens()), family.expected()) < tolerance
 
 
 def distance(actual, expected):

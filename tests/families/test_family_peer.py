@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from family_checks import CONTEXT, INTEGER_TOLERANCE, TOLERANCE, distance, run
+from family_checks import CONTEXT, TOLERANCE, assert_matches_transformers, distance, run
 
 from support.decoding import assert_same_bits
 from support.family_files import family_gguf, read_contents
@@ -66,14 +66,24 @@ def test_where_the_peer_departs_from_transformers_we_do_not(theirs, name):
 
 @pytest.mark.parametrize("name", ROWS)
 def test_a_file_from_its_converter(converted, name):
-    family = FAMILIES[name]
-    tolerance = INTEGER_TOLERANCE if "mxfp4" in name else TOLERANCE
-    assert distance(run(converted[name], family.tokens()), family.expected()) < tolerance
+    assert_matches_transformers(name, converted[name])
 
 
-def test_those_files_have_the_tensors_that_we_skip(converted):
+def test_settings_that_only_its_keys_record():
+    yarn, gpt_oss = FAMILIES["qwen3-yarn"], FAMILIES["gpt-oss"]
+    families = [
+        FAMILIES["smollm3"].varied(no_rope_layers=[0, 1, 1, 1, 0]),
+        yarn.varied(rope_parameters=yarn.config["rope_parameters"] | {"truncate": False}),
+        gpt_oss.varied(rope_parameters=gpt_oss.config["rope_parameters"] | {"truncate": True}),
+    ]
+    for family, path in zip(families, peer_ggufs(families), strict=True):
+        assert distance(run(path, family.tokens()), family.expected()) < TOLERANCE, path
+
+
+def test_those_files_have_the_tensors_that_we_skip_or_part(converted):
     for name in ("qwen35", "qwen35moe"):
         assert "blk.4.nextn.eh_proj.weight" in read_contents(converted[name]).tensors
+    assert "blk.0.attn_qkv_gate.weight" in read_contents(converted["qwen35"]).tensors
     assert "blk.4.attn_k.weight" in read_contents(converted["gemma4"]).tensors
 
 
@@ -88,7 +98,7 @@ def test_those_files_have_the_tensors_that_we_skip(converted):
 def test_fused_tensors_from_its_converter(converted, options, names, fused):
     paths = peer_ggufs([FAMILIES[name] for name in names], *options)
     for name, path in zip(names, paths, strict=True):
-        assert f"blk.0.{fused}.weight" in read_contents(path).tensors, name
+        assert any(f".{fused}.weight" in each for each in read_contents(path).tensors), name
         tokens = FAMILIES[name].tokens()
         assert_same_bits(run(path, tokens), run(converted[name], tokens))
 

@@ -75,13 +75,13 @@ class Family:
         return _kept(_CACHE / f"{self.architecture}-{key}", build)
 
 
-def peer_ggufs(families: list[Family], *options: str) -> list[Path]:
+def peer_ggufs(families: list[Family], *options: str, release: str = peer.PINNED) -> list[Path]:
     """What llama.cpp's converter writes, in F32. The files are shared, as the folders are."""
-    name = f"peer-{_digest(peer.converter_version(), options)}.gguf"
+    name = f"peer-{_digest(peer.converter_version(release), options)}.gguf"
     paths = {family.folder(): family.folder().with_name(name) for family in families}
     with filelock.FileLock(_CACHE / "peer.lock"):
         if missing := {folder: path for folder, path in paths.items() if not path.exists()}:
-            peer.convert(missing, *options)
+            peer.convert(missing, *options, release=release)
     return [paths[family.folder()] for family in families]
 
 

@@ -13,6 +13,9 @@ from typing import Any
 
 import pytest
 
+# The variables that name llama.cpp's source, as two releases of llama-cpp-python hold it.
+PINNED, NEWEST = "SUREFOOT_LLAMA_SOURCE", "SUREFOOT_NEWEST_LLAMA_SOURCE"
+
 _MAIN = """
 import pickle, sys
 from llama_cpp import Llama
@@ -59,14 +62,19 @@ def quantize(source: Path, destination: Path, mix: str, *options: str) -> Path:
     return destination
 
 
-def convert(destinations: dict[Path, Path], *options: str) -> None:
+def source(release: str = PINNED) -> Path:
+    return Path(_tool(release))
+
+
+def convert(destinations: dict[Path, Path], *options: str, release: str = PINNED) -> None:
     """Converts checkpoints to F32 with llama.cpp's converter. Decoders must have byte-level BPE."""
-    arguments = _tool("SUREFOOT_LLAMA_SOURCE"), destinations, options
+    arguments = str(source(release)), destinations, options
     _run([sys.executable, "-I", "-c", _CONVERT], pickle.dumps(arguments))
 
 
-def converter_version() -> str:
-    sources = sorted(Path(_tool("SUREFOOT_LLAMA_SOURCE"), "conversion").glob("*.py"))
+def converter_version(release: str = PINNED) -> str:
+    patterns = ("convert_hf_to_gguf.py", "conversion/*.py", "gguf-py/gguf/*.py")
+    sources = sorted(path for pattern in patterns for path in source(release).glob(pattern))
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + _CONVERT.encode()).hexdigest()
 
 
