@@ -23,7 +23,7 @@ from support.tiny_adapter import TinyAdapter
 from support.tiny_gguf import SMALL, Tensor, TinyModel, write_gguf
 from support.troubleshooting import assert_documented
 from surefoot import Llama
-from surefoot.errors import ModelError, ModelFileError, ModelWarning, NumericError
+from surefoot.errors import ModelError, ModelFileError, NumericError
 
 MODEL = TinyModel("F32", SMALL)
 FLAGS = ["Hello", "--raw", "--no-stdin", "--quiet", "--temp", "0", "-n", "6", "--device", "cpu"]
@@ -95,17 +95,23 @@ def test_a_download_that_was_cut(path, tiny_path):
 
 
 def test_a_download_that_has_its_full_size_but_is_unfinished(path, tiny_path):
+    """test_holes.py has the other places where zeros can be."""
     content = tiny_path.read_bytes()
     path.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
-    with pytest.warns(ModelWarning, match="unfinished download.*download it again") as caught:
-        Llama(path, device="cpu")
-    assert_documented("ends in zeros", str(caught[0].message))
+    refusal(path, "zeros", "unfinished download", "download it again")
 
 
-def test_one_tensor_of_zeros_is_no_news(path):
-    model = TinyModel("F32", SMALL)
-    model.tensors["blk.0.attn_q.bias"] = Tensor.of(np.zeros(SMALL.width))
-    Llama(model.write(path), device="cpu")
+def test_every_part_of_a_cached_model_is_told_to_go(tmp_path, expected):
+    parts = {part.name: part.read_bytes() for part in write_parts(MODEL, tmp_path, [5])}
+    with stand_in_hub(tmp_path) as hub:
+        hub.publish("acme/tiny", parts)
+        first = Path(Llama("acme/tiny", vocab_only=True).model_path)
+        os.truncate(first.with_name(max(parts)), 9000)
+        with pytest.raises(ModelFileError, match="cut off") as caught:
+            Llama("acme/tiny")
+        for name in str(caught.value).partition("first delete ")[2].split(" and "):
+            os.unlink(name)
+        assert replies("acme/tiny") == expected
 
 
 def test_a_cached_file_that_was_cut_is_told_how_to_go(tmp_path, tiny_path, expected):

@@ -28,6 +28,8 @@ NOT_OUR_OWN = {
     # Some systems' compilers always guard the stack. It is called once memory is corrupt.
     "__stack_chk_fail",
 }
+# This one hands back a SIGBUS that was sent to the host. test_bus_errors.py checks that it arrives.
+HANDING_BACK = (ENGINE / "platform/posix/mapping_faults.cpp", "raise(")
 FATAL_CALL = re.compile(
     r"\b(?:abort|_?exit|_Exit|quick_exit|assert|terminate|raise|kill|unreachable|__debugbreak"
     r"|__fastfail|__trap|__builtin_(?:trap|abort|unreachable)|(?:Exit|Terminate)(?:Process|Thread)"
@@ -50,7 +52,7 @@ def code_of(path):
 
 @reads_elf
 def test_the_library_imports_nothing_that_ends_a_process():
-    assert fatal_imports(library.find_library()) <= NOT_OUR_OWN
+    assert fatal_imports(library.find_library()) <= NOT_OUR_OWN | {"raise"}
 
 
 @reads_elf
@@ -68,7 +70,8 @@ def test_no_source_ends_a_process():
     """This covers the other systems' files, and the GPU's kernels."""
     sources = [path for path in ENGINE.rglob("*") if path.suffix in (".cpp", ".h", ".cu", ".cuh")]
     assert len(sources) > 100
-    assert [(path, call) for path in sources for call in FATAL_CALL.findall(code_of(path))] == []
+    calls = [(path, call) for path in sources for call in FATAL_CALL.findall(code_of(path))]
+    assert calls == [HANDING_BACK]
 
 
 def test_every_function_that_can_fail_catches_from_its_first_statement():

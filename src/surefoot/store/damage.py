@@ -1,14 +1,14 @@
-"""What a model file's name, place and last bytes say about its download."""
+"""What a model file's name and place say about its download."""
 
 import os
 import re
 from pathlib import Path
 
 from surefoot.store.cache import cache_root
+from surefoot.store.parts import parts_of
 
 # Unlike the parts of a split model, these are one file cut up, as `split` does it.
 _PIECE = re.compile(r"\.gguf(\.part\d+of\d+|-split-[a-z])$", re.IGNORECASE)
-_CHUNK_BYTES = 2**16
 
 
 def advice_for_damaged(path: Path) -> str:
@@ -23,16 +23,6 @@ def advice_for_damaged(path: Path) -> str:
         for folder in path.parents
     )
     if is_downloaded or path.is_relative_to(cache_root()):
-        return f"It is cached, so first delete {os.path.realpath(path)}"
+        files = [os.path.realpath(path.with_name(name)) for name in parts_of(path.name)]
+        return f"It is cached, so first delete {' and '.join(filter(os.path.exists, files))}"
     return ""
-
-
-def ends_in_zeros(path: Path, count: int) -> bool:
-    """A download manager makes the whole file first, and then fills it."""
-    with path.open("rb") as file:
-        end = file.seek(0, os.SEEK_END)
-        for stop in range(end, max(end - count, 0), -_CHUNK_BYTES):
-            start = file.seek(max(stop - _CHUNK_BYTES, end - count, 0))
-            if file.read(stop - start).strip(b"\0"):
-                return False
-    return True
