@@ -1,7 +1,6 @@
 """A model loaded onto its devices, and the sequences that run on it."""
 
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
 from ctypes import c_float, c_int32, c_int64, create_string_buffer, pointer
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from surefoot.errors import InvalidArgumentError
+from surefoot.interrupts import suppress
 from surefoot.native import abi
 from surefoot.native.handles import Floats, Handle, float_buffer
 from surefoot.native.library import engine

@@ -3,13 +3,13 @@
 import numbers
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from ctypes import Array, c_float, c_void_p
 
 import numpy as np
 from numpy.typing import NDArray
 
 from surefoot.errors import InvalidArgumentError, StateError
+from surefoot.interrupts import suppress
 
 Floats = NDArray[np.float32]
 

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from surefoot import errors
+from surefoot.interrupts import reraise_interrupt
 from surefoot.native import abi
 from surefoot.native.windows import load_dll
 
@@ -67,7 +68,7 @@ def engine() -> ctypes.CDLL:
             _declare_functions(library)
             return library
     except (AttributeError, UnicodeDecodeError):  # The latter is ctypes quoting an odd path.
-        pass
+        reraise_interrupt()
     from surefoot.native import diagnosis
 
     raise diagnosis.wrong_library(path, library)
@@ -77,6 +78,7 @@ def _open(path: Path) -> ctypes.CDLL:
     try:
         return _system_load(path)
     except (OSError, UnicodeDecodeError) as error:
+        reraise_interrupt()
         from surefoot.native import diagnosis
 
         raise diagnosis.unloadable_library(path, error) from error

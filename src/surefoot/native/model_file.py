@@ -45,8 +45,8 @@ class TensorInfo:
 class ModelFile:
     def __init__(self, path: Path, overrides: Mapping[str, Override] | None = None) -> None:
         """`path` may be any part of a split model."""
-        self._overrides = overrides or {}
-        entries = [_override(key, value) for key, value in self._overrides.items()]
+        self.overrides = overrides or {}
+        entries = [_override(key, value) for key, value in self.overrides.items()]
         array = (abi.MetadataEntry * len(entries))(*entries)
         self.handle = Handle(engine().sf_model_free)
         pointer = self.handle.pointer
@@ -73,7 +73,7 @@ class ModelFile:
     def unread_overrides(self) -> list[str]:
         """The keys that overrides added, and that the engine has not asked for."""
         unread = (str(entry.key) for entry in self._entries() if entry.is_unread)
-        return [key for key in unread if key in self._overrides]
+        return [key for key in unread if key in self.overrides]
 
     def tensors(self) -> list[TensorInfo]:
         return [self._tensor(index) for index in range(self._tensor_count)]

@@ -63,7 +63,7 @@ class Settings:
         return {token for token in listed if 0 <= token < self._token_count}
 
     def _overrides(self, name: str) -> bool:
-        return f"tokenizer.ggml.{name}" in self._file._overrides
+        return f"tokenizer.ggml.{name}" in self._file.overrides
 
     def _text(self, name: str) -> str:
         return str(self._file.metadata.get(f"tokenizer.ggml.{name}", ""))

@@ -4,10 +4,10 @@ import ctypes
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from surefoot.errors import LibraryError
+from surefoot.interrupts import suppress
 from surefoot.native import abi
 from surefoot.native.diagnosis.binary import Binary, DamagedFileError
 from surefoot.native.diagnosis.dependencies import dependency_faults

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from surefoot.interrupts import reraise_interrupt
 from surefoot.native.diagnosis import elf, macho, pe
 from surefoot.native.diagnosis.binary import Binary, DamagedFileError
 
@@ -18,5 +19,6 @@ def read_binary(path: Path, processor: str) -> Binary:
             if start in macho.MAGIC:
                 return macho.read(start + file.read(), processor)
     except OSError as error:
+        reraise_interrupt()
         raise DamagedFileError(f"cannot be read ({error.strerror})") from error
     raise DamagedFileError("is not a shared library" if start else "is empty")

@@ -4,10 +4,10 @@ import os
 import platform
 import sys
 import sysconfig
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
+from surefoot.interrupts import suppress
 from surefoot.native.diagnosis.binary import System
 
 _PROCESSORS = {"x86_64": "x86-64", "amd64": "x86-64", "aarch64": "arm64", "ppc64le": "ppc64"}

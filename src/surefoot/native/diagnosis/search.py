@@ -5,10 +5,10 @@ import re
 import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from surefoot.interrupts import suppress
 from surefoot.native.diagnosis.binary import Binary, DamagedFileError, Reader
 from surefoot.native.diagnosis.formats import read_binary
 from surefoot.native.diagnosis.host import Host, mapped_files, this_host
