@@ -1,5 +1,7 @@
 """Preparing a chat takes work in proportion to it, and none for one that is far too long."""
 
+import random
+
 import pytest
 from chat_models import FAMILIES, HI, STRING, load, plan_of, template_of, text_of, tool, user
 
@@ -70,6 +72,17 @@ def test_templates_that_go_through_all_pairs_of_messages(family_model, spent, fa
     assert steps[1] < 2.3 * steps[0]
 
 
+def test_nor_does_an_irregular_conversation_cost_more(family_model, spent):
+    def steps(count):
+        counts = random.Random(count).choices([1, 2], k=count)
+        turns = (turn for each in counts for turn in steps_of(each, parallel=True)[1:])
+        plan_of(family_model("gemma4"), [*HI, *turns])
+        return spent()
+
+    steps(60)
+    assert steps(400) < 5 * steps(100)
+
+
 def test_the_prompt_is_still_the_templates(family_model):
     llm, messages = family_model("gemma4"), steps_of(110, parallel=False)
     template = TemplateFormatter(template_of("gemma4"), "<|im_end|>", "<|endoftext|>")
@@ -86,7 +99,7 @@ def test_such_a_template_that_is_unlike_its_familys_is_refused_at_once(tmp_path,
     assert spent() < 200_000
 
 
-HUGE = "<word> " * 2_000_000
+HUGE = "some words " * 700_000 + "<b> " * 1_800_000
 
 
 @pytest.mark.parametrize("context_length", [512, 262_144])
@@ -96,8 +109,9 @@ HUGE = "<word> " * 2_000_000
         {"messages": [user(HUGE)]},
         {"messages": [user(HUGE[:1000])] * 14_000},
         {"messages": HI, "tools": [tool("f", HUGE, a=STRING)]},
+        {"messages": [*HI, {"role": "assistant", "content": HUGE}, *HI]},
     ],
-    ids=["one message", "many", "a tool"],
+    ids=["one message", "many", "a tool", "an answer"],
 )
 def test_what_is_far_too_long_is_never_rendered(llm, spent, options, context_length):
     with pytest.raises(ContextOverflowError, match=f"context window of {context_length}"):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from chat_models import FAMILIES, HI, OSLO, TOOLS, calling, load, plan_of, prompt_of, result, user
+from random_chats import Chats
 
 from surefoot.errors import ChatTemplateError, InvalidArgumentError, UnsupportedFeatureError
 from surefoot.generation.grammar import Grammar
@@ -47,6 +48,14 @@ def test_mistrals_template_keeps_the_system_message_after_a_tools_result(family_
 def test_a_role_that_a_template_passes_over_is_refused(family_model, family):
     with pytest.raises(ChatTemplateError, match="leave out a message with the role 'User'"):
         plan_of(family_model(family), [*HI, ANSWER, system("Again", "User")])
+
+
+def test_also_in_the_middle_of_a_long_conversation(family_model):
+    chats = [Chats(seed).messages(calls=True, system=False) for seed in range(20)]
+    messages = [message for chat in chats for message in chat]
+    messages.insert(len(messages) - len(chats[-1]), system("Later", "narrator"))
+    with pytest.raises(ChatTemplateError, match="'narrator'"):
+        plan_of(family_model("qwen3"), messages)
 
 
 def test_a_role_that_a_template_shows_is_kept(family_model):

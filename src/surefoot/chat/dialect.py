@@ -81,14 +81,18 @@ class Dialect:
 
     def _with_nothing_lost(self, messages: list[Message], *, has_tools: bool) -> list[Message]:
         """Templates pass over what they do not expect, such as a second system message."""
-        lost = self._omissions(omissions.shape_of(messages), has_tools)
+        lost = self._lost(messages, has_tools)
         for move in (with_one_system_message, without_system_role):
             if lost & {"system", "developer"}:
                 messages = move(_without_developer_role(messages))
-                lost = self._omissions(omissions.shape_of(messages), has_tools)
+                lost = self._lost(messages, has_tools)
         if lost:
             raise omissions.refusal(lost)
         return messages
+
+    def _lost(self, messages: list[Message], has_tools: bool) -> frozenset[str]:
+        first, *rest = omissions.stretches_of(omissions.shape_of(messages))
+        return self._omissions(first, has_tools).union(*(self._omissions(s, False) for s in rest))
 
     def _find_omissions(self, shape: omissions.Shape, has_tools: bool) -> frozenset[str]:
         if not self._shows_question:

@@ -111,6 +111,11 @@ def unguarded(text: str) -> str:
     return text.replace(_GUARD, "")
 
 
+def guarded_length(text: str) -> int:
+    """About what it comes to once it is thoroughly guarded."""
+    return len(text) + len(_GUARD) * (text.count("<") + text.count("["))
+
+
 def _size(text: str) -> int:
     try:
         return len(text.encode(errors="surrogateescape"))

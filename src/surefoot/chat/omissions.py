@@ -4,7 +4,7 @@ Earlier thoughts, and what an assistant said beside its calls, are the template'
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from surefoot.chat.messages import Message
 from surefoot.errors import ChatTemplateError
@@ -13,6 +13,7 @@ Shape = tuple[str, ...]  # Each message's role, or CALLS.
 
 CALLS, TOOLS = "<calls>", "<tools>"
 
+_STRETCH = 32
 _REPEATS = re.compile(r"(.{1,8}?)\1{2,}", re.DOTALL)
 _TAG = re.compile(r"probe(\d+)x", re.IGNORECASE)
 
@@ -26,6 +27,16 @@ def shape_of(messages: Sequence[Message]) -> Shape:
     for _ in range(3):  # Results within steps, steps within exchanges, and exchanges.
         text = _REPEATS.sub(r"\1\1", text)
     return tuple(distinct[ord(letter)] for letter in text)
+
+
+def stretches_of(shape: Shape) -> Iterator[Shape]:
+    """Short ones, since some templates' work is quadratic. If they can, they meet at a question."""
+    start = 0
+    for at, kind in enumerate(shape):
+        if at - start >= _STRETCH * (1 if kind == "user" else 2) and kind != "tool":
+            yield shape[start : at + 1]
+            start = at
+    yield shape[start:]
 
 
 def conversation_of(shape: Shape) -> list[Message]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from surefoot.chat.markers import guarded_length
 from surefoot.chat.messages import Message
 from surefoot.chat.tools import Tool
 from surefoot.errors import ContextOverflowError
@@ -10,7 +11,7 @@ from surefoot.text.tokenizer import Tokenizer
 # A template may forget earlier thoughts, and shorten a tool's schema. All that it is given may
 # come to this many characters for each token of the context, and to the second number in any case.
 _CHARACTERS_PER_TOKEN = 64
-_ALWAYS_ALLOWED = 1 << 20
+_ALWAYS_ALLOWED = 2 << 20
 
 
 def check_size(
@@ -21,8 +22,9 @@ def check_size(
     if (count := turns + len(tools)) > context_length:
         raise _overflow(f"{count:,} messages, calls and tools", context_length)
     most = max(_CHARACTERS_PER_TOKEN * context_length, _ALWAYS_ALLOWED)
-    if (size := sum(map(len, _texts([messages, [tool.definition for tool in tools]])))) > most:
-        raise _overflow(f"{size:,} characters", context_length)
+    texts = list(_texts([messages, [tool.definition for tool in tools]]))
+    if sum(map(guarded_length, texts)) > most:
+        raise _overflow(f"{sum(map(len, texts)):,} characters", context_length)
     shown = [message["content"] for message in messages if message["role"] != "assistant"]
     shown += (f"{tool.name} {tool.description}" for tool in tools)
     tokenizer.check_fits("\n".join(text.strip() for text in shown), context_length)
