@@ -6,6 +6,7 @@ import random
 import re
 import subprocess
 import sys
+import unicodedata
 from pathlib import Path
 
 import gguf
@@ -17,10 +18,7 @@ from support.texts import PROSE, VARIED
 from surefoot import Llama
 from surefoot.text.pretokenizers import PRE_TOKENIZERS
 
-pytestmark = [
-    pytest.mark.full,
-    pytest.mark.filterwarnings("ignore:The file does not name its pre-tokenizer"),
-]
+pytestmark = pytest.mark.full
 
 _CHARACTERS = " \n\t./`$^~|_<>(,1\u2014\u2019"
 _FRAGMENTS = [*_CHARACTERS, "  ", "\r\n", "'s", "'LL", "2345", " the", "ing", "Sky", "OK"]
@@ -47,7 +45,10 @@ def fair_texts(pre):
 def tokenize_each(Llama, cases):
     results = []
     for path, texts in cases:
-        llm = Llama(str(path), vocab_only=True, verbose=False)
+        # We refuse these unless told what llama.cpp assumes.
+        is_unknown = path.name in ("default", "ggml-vocab-aquila.gguf")
+        overrides = {"tokenizer.ggml.pre": "default"} if is_unknown else None
+        llm = Llama(str(path), vocab_only=True, verbose=False, kv_overrides=overrides)
         results.append([llm.tokenize(text.encode(), False, True) for text in texts])
     return results
 
@@ -77,15 +78,21 @@ def test_every_name_of_a_pre_tokenizer(tmp_path):
 def test_real_vocabularies(source):
     # llama.cpp strips accents by a table that drops most of each Korean syllable.
     paths = [path for path in source.glob("models/ggml-vocab-*.gguf") if "bge" not in path.name]
+    # It does not recognise this one, which names no pre-tokenizer, and it composes no text.
+    paths.remove(source / "models/ggml-vocab-gpt-neox.gguf")
     assert len(paths) > 15
-    assert_alike([(path, TEXTS) for path in paths])
+    composed = [unicodedata.normalize("NFC", text) for text in TEXTS]
+    composing = ("qwen2", "qwen35", "mpt", "command-r")
+    assert_alike([(path, composed if path.stem.endswith(composing) else TEXTS) for path in paths])
 
 
 def test_the_cases_that_come_with_real_vocabularies(source):
     inputs = list(source.glob("models/ggml-vocab-*.gguf.inp"))
     assert len(inputs) > 10
     for path in inputs:
-        ours = Llama(path.with_suffix(""), vocab_only=True)
+        # Qwen 3.5's cases leave combining accents as they are, which transformers does not.
+        overrides = {"tokenizer.ggml.normalizer.nfc": False} if "qwen35" in path.name else None
+        ours = Llama(path.with_suffix(""), vocab_only=True, kv_overrides=overrides)
         lines = path.with_suffix(".out").read_text().splitlines()
         cases = path.read_bytes().split(b"\n__ggml_vocab_test__\n")[: len(lines)]
         expected = [list(map(int, line.split())) for line in lines]

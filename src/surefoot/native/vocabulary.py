@@ -56,21 +56,14 @@ class Vocabulary:
         """The bytes of all pieces, end to end, and the size of each."""
         return np.frombuffer(self._pieces, np.uint8), np.diff(self._offsets)
 
-    def normal_tokens_between(self, *brackets: bytes) -> list[int]:
-        """Those that start and end with the two bytes of one of the pairs."""
-        pieces, offsets = np.frombuffer(self._pieces, np.uint8), np.asarray(self._offsets)
-        opening = np.zeros(len(pieces), bool)
-        for pair in brackets:
-            opening |= pieces == pair[0]
-        # Few bytes open a bracket, so this is far quicker than a look at each token.
-        places = np.flatnonzero(opening)
-        tokens = offsets.searchsorted(places, "right") - 1
-        return [
-            token
-            for token in tokens[offsets[tokens] == places].tolist()
-            if self.types[token] == TokenType.NORMAL
-            and (piece := self.piece(token))[:1] + piece[-1:] in brackets
-        ]
+    def normal_tokens_starting(self, characters: bytes) -> dict[int, bytes]:
+        """Those whose first byte is one of these, with their pieces."""
+        offsets = np.asarray(self._offsets)
+        firsts = np.frombuffer(self._pieces + b"\0", np.uint8)[offsets[:-1]]
+        tokens = np.flatnonzero(np.logical_or.reduce([firsts == each for each in characters]))
+        tokens = tokens[np.frombuffer(self.types, np.uint8)[tokens] == TokenType.NORMAL]
+        spans = zip(offsets[tokens].tolist(), offsets[tokens + 1].tolist(), strict=True)
+        return dict(zip(tokens.tolist(), [self._pieces[a:b] for a, b in spans], strict=True))
 
     def encode(
         self, text: bytes, word_sizes: Sequence[int] | None = None, whole_words: bool = False

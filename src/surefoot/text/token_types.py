@@ -63,11 +63,12 @@ def correct_types(
 
 def _type_markers(vocabulary: Vocabulary, named: Collection[int]) -> None:
     """Merging would never arrive at one that is typed as normal, so its text would be split up."""
-    for token in vocabulary.normal_tokens_between(b"<>", b"[]"):
-        piece = vocabulary.piece(token)
+    for token, piece in vocabulary.normal_tokens_starting(b"<[").items():
+        if piece.startswith(b"<unused"):  # Gemma has thousands.
+            continue
         if _VISIBLE_MARKER.fullmatch(piece):
             vocabulary.types[token] = TokenType.USER_DEFINED
-        elif token in named or _CONTROL_MARKER.fullmatch(piece):
+        elif (token in named and piece.endswith((b">", b"]"))) or _CONTROL_MARKER.fullmatch(piece):
             vocabulary.types[token] = TokenType.CONTROL
 
 
