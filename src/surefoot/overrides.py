@@ -15,7 +15,7 @@ from surefoot.sampling_defaults import FILE_KEYS, FILE_PREFIX
 _OWN_KEYS: dict[str, type] = {
     r"tokenizer\.ggml\.(add_(bos_token|eos_token|sep_token|space_prefix)|normalizer\.\w+)": bool,
     r"tokenizer\.ggml\.(bos|eos|eot|eom|cls|seperator|fim_\w+|prefix|suffix|middle)_token_id": int,
-    r"tokenizer\.(ggml\.pre|chat_template(\..+)?)|general\.name": str,
+    r"tokenizer\.(ggml\.(pre|metaspace\.prepend_scheme)|chat_template(\..+)?)|general\.name": str,
     r"[^.]+\.pooling_type": int,
     r"general\.sampling\.sequence": str,
     **{re.escape(FILE_PREFIX + key): kind for key, kind in FILE_KEYS.values()},
