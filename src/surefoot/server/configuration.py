@@ -117,7 +117,7 @@ def _config_file(flag: str | None) -> dict[str, Any]:
 def _server_settings(file: Mapping[str, Any], flags: Mapping[str, Any]) -> ServerSettings:
     variables = ServerSettings._environment()
     address = {key: variables[key] for key in ("host", "port") if key in variables}
-    values = {**file, **address, **flags}
+    values: dict[str, Any] = {**file, **address, **flags}
     if not {"host", "port"} <= values.keys():
         values = _ollama_address() | values
     settings = secured(values)

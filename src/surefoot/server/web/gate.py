@@ -7,6 +7,7 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from surefoot.server.bodies import check_complexity
 from surefoot.server.ollama.errors import error_body as ollama_error
 from surefoot.server.openai.errors import error_body as openai_error
 from surefoot.server.refusals import RefusalError
@@ -46,6 +47,7 @@ class Gate:
                 check_encryption(self._settings, scope)
             check_access(self._settings, scope, needs_key=path != _LIVENESS)
             body = await self._read_body(Request(scope, receive))
+            check_complexity(body)
             await self._while_connected(scope, body, receive, watched_send)
         except ClientDisconnect:
             pass

@@ -52,7 +52,7 @@ class Begin:
     def of(cls, id: int, starts: list[Start]) -> "Begin":
         task = starts[0].task
         has_grammar = isinstance(task, Generate) and any(
-            [task.grammar, task.schema, *map(task.options.get, _CONSTRAINING_OPTIONS)]
+            [task.grammar, *map(task.options.get, _CONSTRAINING_OPTIONS)]
         )
         return cls(id, pickle.dumps(starts, pickle.HIGHEST_PROTOCOL), has_grammar)
 
