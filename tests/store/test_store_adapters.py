@@ -274,6 +274,7 @@ def test_a_repositorys_old_conversion_likewise(hub, adapted, tmp_path, has_adapt
     assert pulled.find("acme/tiny").path == path
 
 
+@pytest.mark.full
 def test_merging_holds_no_whole_matrix(tmp_path, monkeypatch):
     monkeypatch.setattr(encoding, "_SLICE_VALUES", 1 << 14)
     inner = 1 << 15

@@ -53,7 +53,9 @@ def use_token(monkeypatch, token):
 
 
 @pytest.mark.parametrize("kind", ["listing", "head", "file"])
-@pytest.mark.parametrize("status", [408, 429, 500, 502, 503, 504])
+@pytest.mark.parametrize(
+    "status", [429, 502, *(pytest.param(n, marks=pytest.mark.full) for n in (408, 500, 503, 504))]
+)
 def test_a_passing_refusal_is_retried(hub, kind, status):
     hub.faults, pauses = [Fault(kind, status, times=3)], []
     assert fetched(pause=pauses.append) == WEIGHTS
