@@ -9,7 +9,7 @@ from server_process import BIAS, HI, MOST_MEMORY, eventually, serving
 from support.replies import text_of
 
 CHAT = "/v1/chat/completions"
-SHORT = {"messages": HI, "max_tokens": 4, "seed": 1, "logit_bias": BIAS}
+SHORT = {"messages": HI, "max_tokens": 4, "temperature": 0, "logit_bias": BIAS}
 
 
 def with_schema(property_count, name="p"):

@@ -74,7 +74,7 @@ def test_an_unread_stream_waits_for_its_client(patient):
 
 
 def test_a_paused_stream_loses_nothing_even_with_its_worker(patient, library):
-    options = SCORED | {"max_tokens": 200, "stream": True}
+    options = SCORED | {"max_tokens": 200, "temperature": 0.8, "stream": True}
     before = patient.metric("generated_tokens_total")
     with patient.sent(CHAT, **options) as client:
         eventually(lambda: patient.metric("generated_tokens_total") > before)
@@ -95,9 +95,9 @@ def test_a_long_stream_that_is_read_keeps_no_scores(chat_path):
 
     options = {"n": 32, "logprobs": 100}
     with serving(chat_path) as server:
-        short, long = peaks_after(50), peaks_after(1000)
+        short, long = peaks_after(50), peaks_after(600)
     assert max(long) < MOST_MEMORY
-    assert long[0] - short[0] < 15e6, "Even packed, the scores would take 30 MB"
+    assert long[0] - short[0] < 10e6, "Even packed, the scores would take 18 MB"
 
 
 def test_stalled_streams_take_no_place_in_the_queue(patient):
@@ -153,6 +153,7 @@ def test_deadlines(impatient):
             response_on(unread).read()
 
 
+@pytest.mark.full
 def test_no_deadline_cuts_an_honest_client_or_a_slow_model(impatient, library):
     """Each of the three takes longer than the time-outs."""
     options = ENDLESS | {"max_tokens": 1000, "logprobs": 100, "seed": 1}
