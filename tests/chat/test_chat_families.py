@@ -29,8 +29,10 @@ from random_chats import Chats
 
 from support.shared_data import SHARED, shared_file
 from surefoot import Llama
+from surefoot.chat.dialect import Dialect
 from surefoot.chat.families import FAMILY_FORMATS
 from surefoot.chat.syntaxes.harmony import Harmony
+from surefoot.chat.tools import ToolChoice
 from surefoot.errors import ChatTemplateError, UnsupportedFeatureError
 
 SYSTEM = {"role": "system", "content": "Be brief."}
@@ -106,6 +108,34 @@ def test_a_format_renders_as_the_published_template_does(name, count):
         expected = render_in_transformers(source, messages, tools=given, **variables)
         expected = expected.replace(EOS, ours.turn_end) if name == "deepseek-r1" else expected
         assert ours(messages=messages, tools=tools, **variables).prompt == expected, seed
+
+
+# Formats whose templates are not at hand, as their makers describe them.
+DESCRIBED = {
+    "gemma-4-small": "<s><|turn>system\nS<turn|>\n<|turn>user\nQ<turn|>\n<|turn>model\nA<turn|>\n"
+    "<|turn>user\nR<turn|>\n<|turn>model\n",
+    "llama-3.0": "<s><|start_header_id|>system<|end_header_id|>\n\nS<|eot_id|>"
+    "<|start_header_id|>user<|end_header_id|>\n\nQ<|eot_id|>"
+    "<|start_header_id|>assistant<|end_header_id|>\n\nA<|eot_id|>"
+    "<|start_header_id|>user<|end_header_id|>\n\nR<|eot_id|>"
+    "<|start_header_id|>assistant<|end_header_id|>\n\n",
+    "mistral-v1": "<s>[INST] S\n\nQ [/INST] A</s>[INST] R [/INST]",
+    "mistral-v3": "<s>[INST] Q[/INST] A</s>[INST] S\n\nR[/INST]",
+    "mistral-v7": "<s>[SYSTEM_PROMPT]S[/SYSTEM_PROMPT][INST]Q[/INST]A</s>[INST]R[/INST]",
+    "phi-4": "<|im_start|>system<|im_sep|>S<|im_end|><|im_start|>user<|im_sep|>Q<|im_end|>"
+    "<|im_start|>assistant<|im_sep|>A<|im_end|><|im_start|>user<|im_sep|>R<|im_end|>"
+    "<|im_start|>assistant<|im_sep|>",
+    "phi-4-mini": "<|system|>S<|end|><|user|>Q<|end|><|assistant|>A<|end|><|user|>R<|end|>"
+    "<|assistant|>",
+}
+
+
+@pytest.mark.parametrize("name", DESCRIBED)
+def test_the_other_formats(name):
+    said = zip(("system", "user", "assistant", "user"), "SQAR", strict=True)
+    ours = FAMILY_FORMATS[name]("<s>", "</s>")
+    fitted = Dialect(ours).fit([{"role": r, "content": text} for r, text in said], ToolChoice())
+    assert ours(messages=fitted.messages).prompt == DESCRIBED[name]
 
 
 # The markers of each kind of vocabulary, what else the file says, and the format that they show.
@@ -277,3 +307,5 @@ def test_what_a_format_has_no_place_for_is_refused(twins):
         plan_of(llm, [*HI, result("Wet")])
     with pytest.raises(UnsupportedFeatureError, match="'documents'"):
         plan_of(llm, HI, template_kwargs={"documents": [{"text": "A"}]})
+    with pytest.raises(UnsupportedFeatureError, match="'thinking'"):
+        FAMILY_FORMATS["granite-3"](BOS, EOS)(messages=HI, thinking=True)

@@ -31,9 +31,10 @@ _TEMPLATE_FEATURES = frozenset(
 )
 
 
-def refuse_template_features(variables: Mapping[str, Any]) -> None:
-    """For a format that is no template."""
-    if used := sorted(k for k in _TEMPLATE_FEATURES if variables.get(k) is not None):
+def refuse_template_features(variables: Mapping[str, Any], *others: str) -> None:
+    """For a format that is no template. `others` are its family's own switches."""
+    used = sorted(name for name in _TEMPLATE_FEATURES if variables.get(name) is not None)
+    if used := used + [name for name in others if variables.get(name)]:
         raise UnsupportedFeatureError(
             f"This chat format has no place for {used[0]!r} in chat_template_kwargs: leave it "
             "out, or use a file or a chat_handler that has the model's own template"

@@ -8,6 +8,7 @@ from datetime import date
 
 from surefoot.chat.families import qwen
 from surefoot.chat.families.base import Chat, FamilyFormat, as_json, with_results_grouped
+from surefoot.chat.formatters import refuse_template_features
 from surefoot.chat.messages import paragraphs
 
 _HAS_TOOLS = "You are a helpful assistant with access to the following tools."
@@ -29,6 +30,7 @@ class _Granite(FamilyFormat):
 
 class Granite3(_Granite):
     def history(self, chat: Chat) -> Iterator[str]:
+        refuse_template_features(chat.variables, "thinking")
         yield self.turn("system", _introduction(chat) if chat.system is None else chat.system)
         if chat.tools:
             yield self.turn("available_tools", as_json(chat.tools, indent=4))
