@@ -70,6 +70,9 @@ def test_a_bad_flag(flags):
     ("flag", "cause"),
     [
         ("--lora-scale=2", "no adapter to scale"),
+        ("--yarn-orig-ctx=64", "also pass --rope-scaling yarn"),
+        ("--rope-scaling=yarn", "stretches nothing"),
+        ("--override-kv=a=int:1", "neither has nor uses"),
         ("--format=q4_0", "a GGUF file"),
         ("--file=other.gguf", "a GGUF file"),
         ("--revision=new", "a GGUF file"),

@@ -111,7 +111,7 @@ def test_a_completion_needs_a_prompt_and_errors_stay_text(chat_path, tmp_path):
     assert "4 of 4 lines failed" in result.stderr
     errors = {each["error"]["line"]: each["error"]["message"] for each in records_in(output)}
     assert "prompt" in errors[1]
-    assert "prompt" in errors[2]
+    assert "/v1/chat/completions" in errors[2]
     assert r"\x1b]0;title" in result.stderr
     assert (result.stderr + output.read_text()).replace("\n", "").isprintable()
 

@@ -24,7 +24,11 @@ _FLAGS = {
     "lora_scale": "--lora-scale",
     "rope_freq_base": "--rope-freq-base",
     "rope_freq_scale": "--rope-freq-scale",
+    "rope_scaling_type=2": "--rope-scaling yarn",
     "rope_scaling_type": "--rope-scaling",
+    "yarn_orig_ctx": "--yarn-orig-ctx",
+    "yarn_beta_fast": "--yarn-beta-fast",
+    "yarn_beta_slow": "--yarn-beta-slow",
     "use_mmap=False": "--no-mmap",
     "device=": "--device=",
 }

@@ -42,7 +42,7 @@ def add_source_arguments(
         type=str.lower,
         choices=store.WEIGHT_FORMATS,
         metavar="FORMAT",
-        help=f"what safetensors are converted to: %(choices)s (default: {DEFAULT_FORMAT})",
+        help=f"the format to convert to, or pick: %(choices)s (default: {DEFAULT_FORMAT})",
     )
 
 
