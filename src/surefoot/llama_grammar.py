@@ -1,13 +1,14 @@
 """Grammars that a reply must follow, under llama-cpp-python's names."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from surefoot.errors import GrammarError
 from surefoot.generation.grammar import Grammar
-from surefoot.generation.schema_gbnf.writer import JSON_RULES, rules_as_text, schema_as_gbnf
+from surefoot.generation.schemas.document import Document
+from surefoot.generation.schemas.gbnf import JSON_RULES, rules_as_text, schema_as_gbnf
+from surefoot.interrupts import reraise_interrupt
 from surefoot.text_files import cause_of, read_text
 
 __all__ = ["JSON_ARR_GBNF", "JSON_GBNF", "LIST_GBNF", "LlamaGrammar", "json_schema_to_gbnf"]
@@ -45,6 +46,7 @@ class LlamaGrammar:
         try:
             return cls.from_string(read_text(file))
         except (OSError, ValueError) as error:
+            reraise_interrupt()
             cause = error if isinstance(error, GrammarError) else cause_of(error)
             raise GrammarError(f"Cannot load the grammar file {file}: {cause}") from None
 
@@ -62,5 +64,6 @@ def json_schema_to_gbnf(
 
     `LlamaGrammar.from_json_schema` is faster, and enforces more keywords.
     """
-    checked = json.loads(Grammar.from_json_schema(schema).text)
-    return schema_as_gbnf(checked, prop_order or ())
+    document = Document(schema)
+    document.warn_of_unknown_formats()
+    return schema_as_gbnf(document, prop_order or ())

@@ -25,6 +25,7 @@ from chat_models import (
     tool,
 )
 
+from reliability.counted_work import assert_linear
 from surefoot.errors import GrammarError
 from surefoot.generation.constraints import Constraints
 from surefoot.generation.grammar import Grammar
@@ -78,6 +79,8 @@ def spoken(llm, plan, text):
         if matcher:
             matcher.accept(token)
         pieces.append(tokenizer.piece(token, special=token in plan.shown_tokens))
+    if plan.grammar:
+        plan.grammar.check_reply(b"".join(pieces).decode())
     return parse(plan.parser, b"".join(pieces).decode())
 
 
@@ -97,6 +100,7 @@ def babble(llm, plan, seed):
         if not queued or scores[queued[0]] == -np.inf:
             queued = [int(scores.argmax())]
         if (token := queued.pop(0)) in plan.end_tokens:
+            plan.grammar.check_reply(text.decode())
             return parse(plan.parser, [text.decode()])
         matcher.accept(token)
         text += tokenizer.piece(token, special=token in plan.shown_tokens)
@@ -267,3 +271,71 @@ def test_the_newer_syntax_of_mistral(tmp_path):
 def test_a_schema_that_cannot_be_enforced_names_its_tool(family_model, family, schema):
     with pytest.raises(GrammarError, match="tool 'odd'"):
         plan_of(family_model(family), HI, tools=[tool("odd", "", a=schema)], tool_choice="odd")
+
+
+EXACT = tool(
+    "exact",
+    "",
+    ["day", "id", "share"],
+    day={"type": "string", "format": "date"},
+    id={"enum": [1234567890123456789]},
+    net={"type": "string", "format": "ipv4network"},
+    share={"type": "number", "minimum": 0, "maximum": 1},
+    word={"type": "string", "pattern": "^a|b$"},
+)
+
+
+@pytest.mark.parametrize("family", WITH_TOOLS)
+def test_every_syntax_holds_arguments_to_their_schema(family_model, family):
+    def reply_with(**changes):
+        arguments = {"day": "2024-02-29", "id": 1234567890123456789, "share": 0.5} | changes
+        turn = calling(("exact", dict(sorted(arguments.items()))))
+        llm = family_model(family)
+        plan = plan_of(llm, HI, tools=[EXACT], tool_choice="required", template_kwargs=THINKING)
+        return spoken(llm, plan, reply_in_template(family, turn))
+
+    assert reply_with(net="10.0.0.0/8", word="ax").loaded_calls[0][1]["id"] == 1234567890123456789
+    assert reply_with(word="xb")
+    for wrong in ({"day": "2023-02-29"}, {"id": 1234567890123456768}, {"word": "xax"}):
+        assert reply_with(**wrong) is None
+    with pytest.raises(GrammarError, match="call to 'exact' does not fit"):
+        reply_with(net="10.0.0.1/8")
+
+
+def test_an_answer_is_checked_apart_from_the_thought_before_it(family_model):
+    def reply_to(answer):
+        llm = family_model("qwen3")
+        schema = {"type": "object", "additionalProperties": {"format": "ipv4network"}}
+        options = {"response_format": {"type": "json_object", "schema": schema}}
+        plan = plan_of(llm, HI, template_kwargs=THINKING, **options)
+        return spoken(llm, plan, f'<think>{{"a": 1, "a": 2, "b</think>\n{answer}')
+
+    assert reply_to('{"a": 1}') == Parsed('{"a": 1}', '{"a": 1, "a": 2, "b')
+    assert reply_to('{"a": 1, "a": 2}') is None
+    with pytest.raises(GrammarError, match="does not fit"):
+        reply_to('{"a": "10.0.0.1/8"}')
+
+
+@pytest.mark.parametrize("family", ["qwen2.5", "qwen3.5", "gemma4", "phi3.5"])
+def test_tools_and_their_properties_cost_work_in_proportion(family_model, family):
+    llm = family_model(family)
+
+    def many_tools(count):
+        tools = [tool(f"f{n}", "", ["a"], a=STRING) for n in range(count)]
+        plan_of(llm, HI, tools=tools, tool_choice="required")
+
+    def many_properties(count):
+        keys = [f"p{n}" for n in range(count)]
+        wide = tool("f", "", keys[::2], **{key: {"$ref": "#"} for key in keys[1::2]})
+        plan_of(llm, HI, tools=[wide], tool_choice="required")
+
+    assert_linear(many_tools, 8)
+    assert_linear(many_properties, 16)
+
+
+def test_tools_share_one_limit(llm):
+    costly = {"type": "string", "pattern": "(a{300}){300}"}
+    tools = [tool(f"f{n}", "", a=costly) for n in range(5)]
+    assert plan_of(llm, HI, tools=tools[:1], tool_choice="required").grammar
+    with pytest.raises(GrammarError, match="too large"):
+        plan_of(llm, HI, tools=tools, tool_choice="required")

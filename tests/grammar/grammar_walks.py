@@ -1,10 +1,22 @@
 """Asks a vocabulary's matchers what they allow, with no model."""
 
+import json
+
 import numpy as np
+import pytest
 
 from surefoot.generation.constraints import Constraints
+from surefoot.generation.grammar import Grammar
+from surefoot.llama_grammar import json_schema_to_gbnf
 from surefoot.native.model_file import ModelFile
 from surefoot.text.tokenizer import Tokenizer
+
+
+def through_gbnf(schema, *options):
+    return Grammar.from_gbnf(json_schema_to_gbnf(json.dumps(schema), *options))
+
+
+both_routes = pytest.mark.parametrize("route", [Grammar.from_json_schema, through_gbnf])
 
 
 class Walker:

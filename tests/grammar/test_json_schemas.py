@@ -5,18 +5,12 @@ import json
 import jsonschema
 import numpy as np
 import pytest
+from grammar_walks import both_routes, through_gbnf
 
 from support.json_schemas import INTEGER, SCHEMAS
 from surefoot.errors import ArgumentWarning, GrammarError
 from surefoot.generation.grammar import Grammar
 from surefoot.llama_grammar import LlamaGrammar, json_schema_to_gbnf
-
-
-def through_gbnf(schema, *options):
-    return Grammar.from_gbnf(json_schema_to_gbnf(json.dumps(schema), *options))
-
-
-both_routes = pytest.mark.parametrize("route", [Grammar.from_json_schema, through_gbnf])
 
 
 @both_routes

@@ -1,50 +1,39 @@
 """Builds grammars in llguidance's dialect of Lark. Each method gives an expression."""
 
-import functools
-import json
-import re
-from collections.abc import Iterable, Mapping
-from typing import Any
+from dataclasses import replace
 
 from surefoot.chat.markers import Markers
 from surefoot.generation.grammar import Grammar
+from surefoot.generation.rules import ANY_TEXT, LarkRules, quoted, repeated
+from surefoot.generation.schemas.lark import JsonInLark, Spacing
+from surefoot.generation.schemas.shapes import Value
 
-ANY_TEXT = "/(?s:.*)/"
 # Bounded, since a model that is kept from saying what it wants would otherwise pad without end.
 GAP = r"/[ \n]{1,4}/?"
 
+_ONE_LINE = Spacing(" ")  # As calls are in training.
 
-class Lark:
+
+class Lark(LarkRules):
     def __init__(self, markers: Markers) -> None:
+        super().__init__()
         self._markers = markers
-        self._rules: dict[str, str] = {}
         self._nested: dict[str, Grammar] = {}
+        self._writers: dict[Spacing, JsonInLark] = {}
 
     def grammar(self, start: str) -> Grammar:
-        rules = [f"{name}: {body}" for name, body in {"start": start, **self._rules}.items()]
-        return Grammar.from_lark("\n".join(rules), self._nested)
-
-    def reserve(self) -> str:
-        """A name for a rule that refers to itself, to `define` later."""
-        return self.define(f"rule_{len(self._rules)}", "")
-
-    def define(self, name: str, body: str) -> str:
-        self._rules[name] = body
-        return name
-
-    def rule(self, body: str) -> str:
-        return self.define(self.reserve(), body)
-
-    def terminal(self, body: str) -> str:
-        """Only a terminal can intersect and negate patterns."""
-        return self.define(f"TEXT_{len(self._rules)}", body)
+        grammar = Grammar.from_lark(self.text(start), self._nested)
+        return replace(grammar, has_free_keys=self.has_free_keys)
 
     def nested(self, grammar: Grammar) -> str:
         self._nested[name := f"nested_{len(self._nested)}"] = grammar
+        self.has_free_keys |= grammar.has_free_keys
         return name
 
-    def json(self, schema: Mapping[str, Any]) -> str:
-        return self.nested(one_line_json(schema))
+    def json(self, value: Value, spacing: Spacing = _ONE_LINE) -> str:
+        if spacing not in self._writers:
+            self._writers[spacing] = JsonInLark(self, spacing)
+        return self._writers[spacing].write(value)
 
     def marker(self, text: str) -> str:
         """To a grammar, only control tokens are something other than text."""
@@ -60,43 +49,9 @@ class Lark:
         return f"{self.terminal(body)} {self.marker(closer)}"
 
 
-def one_line_json(schema: Mapping[str, Any]) -> Grammar:
-    """As calls are in training."""
-    return _from_schema(json.dumps({**schema, "x-guidance": {"whitespace_pattern": " "}}))
-
-
-# Checking a schema takes milliseconds, and an agent sends the same tools at every step.
-_from_schema = functools.lru_cache(maxsize=512)(Grammar.from_json_schema)
-
-
-def quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
-
-
 def without(text: str) -> str:
     return f"~({ANY_TEXT} {quoted(text)} {ANY_TEXT})"
 
 
-def either(choices: Iterable[str]) -> str:
-    return "(" + " | ".join(choices) + ")"
-
-
 def series(item: str, separator: str, *, many: bool) -> str:
-    return f"{item} ({separator} {item})*" if many else item
-
-
-def string_conditions(schema: Mapping[str, Any]) -> list[str]:
-    """What a JSON schema asks of a string, for syntaxes that do not escape strings."""
-    conditions = []
-    if "minLength" in schema or "maxLength" in schema:
-        shortest, longest = schema.get("minLength", 0), schema.get("maxLength", "")
-        conditions.append(f"/(?s:.{{{shortest},{longest}}})/")
-    if pattern := schema.get("pattern"):
-        # A schema's pattern may match anywhere, and Lark's must match the whole.
-        before = "" if pattern.startswith("^") else "(?s:.*)"
-        after = "" if re.search(r"(?<!\\)\$\Z", pattern) else "(?s:.*)"
-        inner = pattern[not before : None if after else -1]
-        escapes = {"/": r"\/", "\n": r"\n", r"\d": "[0-9]", r"\w": "[0-9A-Za-z_]"}
-        inner = re.sub(r"(?s)\\?.", lambda part: escapes.get(part[0], part[0]), inner)
-        conditions.append(f"/{before}(?:{inner}){after}/")
-    return conditions
+    return repeated(item, separator, 1, None if many else 1)

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 
-from surefoot.errors import ArgumentWarning, InvalidArgumentError
+from surefoot.errors import InvalidArgumentError
 from surefoot.generation.grammar import Grammar
-from surefoot.warn import warn
 
 
 def answer_grammar(response_format: object, grammar: Grammar | None) -> Grammar | None:
@@ -23,7 +22,10 @@ def answer_grammar(response_format: object, grammar: Grammar | None) -> Grammar 
     if kind == "text":
         return grammar
     if grammar is not None:
-        warn("grammar is ignored, because response_format asks for JSON", ArgumentWarning)
+        raise InvalidArgumentError(
+            "A reply cannot follow both a grammar and a response_format that asks for JSON: "
+            "pass only one"
+        )
 
     described = response_format.get("json_schema") if kind == "json_schema" else None
     schema = (described if isinstance(described, Mapping) else response_format).get("schema")

@@ -1,4 +1,7 @@
-"""Looks into the JSON schemas of tools, for syntaxes whose arguments are not written as JSON."""
+"""Looks into the JSON schemas of tools, to describe them and to read arguments that are not JSON.
+
+It takes any schema, however faulty, since a call that no grammar holds needs no valid one.
+"""
 
 import operator
 from collections import deque
@@ -9,9 +12,6 @@ from urllib.parse import unquote
 Schema = Mapping[str, Any]
 
 TYPES = ("string", "number", "boolean", "null", "array", "object")
-
-# References may run in a circle, or multiply. Choices beyond this many steps are left out.
-_MOST_STEPS = 2000
 
 # Of a number, or of the length of a string or an array.
 _BOUNDS = {
@@ -28,29 +28,12 @@ _BOUNDS = {
 
 def alternatives(schema: object, root: Schema) -> Iterator[Schema]:
     """The choices that a schema leaves, each with one `type`. One that has a `const` is a value."""
-    pending = deque([schema])
-    for _ in range(_MOST_STEPS):
-        if not pending:
-            return
-        if (part := pending.popleft()) is False:
-            continue
-        own = dict(part) if isinstance(part, Mapping) else {}
-        if isinstance(reference := own.pop("$ref", None), str):
-            pending.append(_merged(_follow(reference, root), own))
-        elif parts := listed(own.pop("allOf", None)):
-            pending.append(_merged(own, parts[0], later=parts[1:]))
-        elif parts := listed(own.pop("anyOf", None) or own.pop("oneOf", None)):
-            pending += (_merged(own, each) for each in parts if each is not False)
-        elif values := [own["const"]] if "const" in own else listed(own.get("enum")):
-            yield from ({"type": type_of(value), "const": value} for value in values)
-        else:
-            kinds = own.get("type") or ("object" if "properties" in own else TYPES)
-            yield from (own | {"type": kind} for kind in listed(kinds) or [kinds])
+    return _Search(root).alternatives(schema)
 
 
 def admits(schema: object, value: Any, root: Schema) -> bool:
     """As far as types, constants, bounds and keys tell."""
-    return any(_fits(choice, value, root) for choice in alternatives(schema, root))
+    return _Search(root, value).admits(schema, value)
 
 
 def properties(schema: Schema) -> dict[str, object]:
@@ -64,21 +47,6 @@ def required(schema: Schema) -> list[str]:
     return [name for name in listed(schema.get("required")) if isinstance(name, str)]
 
 
-def takes_any_key(schema: Schema) -> bool:
-    extra = schema.get("additionalProperties")
-    return not properties(schema) and (
-        extra is not False if "properties" not in schema else extra not in (None, False)
-    )
-
-
-def standalone(schema: Schema, root: Schema) -> Schema:
-    """A schema whose references point into `root`, with a copy of that to point into."""
-    if (moved := _repointed(schema)) == schema:
-        return schema
-    copy = _repointed({key: value for key, value in root.items() if key != "$id"})
-    return {**moved, "$defs": {"root": copy}}
-
-
 def type_of(value: object) -> str:
     kinds = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array"}
     return "null" if value is None else kinds.get(type(value), "object")
@@ -88,23 +56,67 @@ def listed(value: object) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else []
 
 
-def _fits(choice: Schema, value: Any, root: Schema) -> bool:
-    kind = type_of(value)
-    family = "number" if kind == "integer" else kind
-    if choice["type"] not in (kind, family) or choice.get("const", value) != value:
-        return False
-    size = len(value) if isinstance(value, str | list) else value
-    for keyword, holds in _BOUNDS.get(family, {}).items():
-        if isinstance(bound := choice.get(keyword), int | float) and not holds(size, bound):
+class _Search:
+    """References may run in a circle, or multiply. So it has steps in proportion to its input, and
+    leaves out the choices beyond them."""
+
+    def __init__(self, root: Schema, value: object = None) -> None:
+        self._root = root
+        self._steps = 200 + 2 * len(str(root)) + 50 * len(str(value))
+
+    def alternatives(self, schema: object) -> Iterator[Schema]:
+        root, pending = self._root, deque([schema])
+        while pending and self._steps > 0:
+            if (part := pending.popleft()) is False:
+                continue
+            own = dict(part) if isinstance(part, Mapping) else {}
+            self._steps -= 4 + len(own)
+            if isinstance(reference := own.pop("$ref", None), str):
+                pending.append(self._merged(_follow(reference, root), own))
+            elif parts := listed(own.pop("allOf", None)):
+                pending.append(self._merged(own, parts[0], later=parts[1:]))
+            elif parts := listed(own.pop("anyOf", None) or own.pop("oneOf", None)):
+                pending += (self._merged(own, each) for each in parts if each is not False)
+            elif values := [own["const"]] if "const" in own else listed(own.get("enum")):
+                self._steps -= len(values)
+                yield from ({"type": type_of(value), "const": value} for value in values)
+            else:
+                kinds = own.get("type") or ("object" if "properties" in own else TYPES)
+                kinds = [kind for kind in listed(kinds) or [kinds] if isinstance(kind, str)]
+                kinds = list(dict.fromkeys(kinds))[: len(TYPES) + 1] or [None]
+                yield from (own | {"type": kind} for kind in kinds)
+
+    def admits(self, schema: object, value: Any) -> bool:
+        return any(self._fits(choice, value) for choice in self.alternatives(schema))
+
+    def _merged(self, first: object, second: object, later: Sequence[object] = ()) -> object:
+        if self._steps <= 0:
             return False
-    if isinstance(value, list):
-        parts = [*listed(choice.get("prefixItems")), *[choice.get("items")] * len(value)]
-        return all(admits(part, item, root) for part, item in zip(parts, value, strict=False))
-    if isinstance(value, dict):
-        known, other = properties(choice), choice.get("additionalProperties")
-        has_required = value.keys() >= set(required(choice))
-        return has_required and all(admits(known.get(k, other), v, root) for k, v in value.items())
-    return True
+        merged = _merged(first, second, later)
+        self._steps -= 1 + sum(
+            len(part) if isinstance(part, dict | list) else 1 for part in merged.values()
+        )
+        return merged
+
+    def _fits(self, choice: Schema, value: Any) -> bool:
+        kind = type_of(value)
+        family = "number" if kind == "integer" else kind
+        if choice["type"] not in (kind, family) or choice.get("const", value) != value:
+            return False
+        size = len(value) if isinstance(value, str | list) else value
+        for keyword, holds in _BOUNDS.get(family, {}).items():
+            if isinstance(bound := choice.get(keyword), int | float) and not holds(size, bound):
+                return False
+        if isinstance(value, list):
+            parts = [*listed(choice.get("prefixItems")), *[choice.get("items")] * len(value)]
+            return all(map(self.admits, parts, value))
+        if isinstance(value, dict):
+            known, other = properties(choice), choice.get("additionalProperties")
+            has_required = value.keys() >= set(required(choice))
+            return has_required and all(
+                self.admits(known.get(k, other), v) for k, v in value.items()
+            )
+        return True
 
 
 def _follow(reference: str, root: Schema) -> object:
@@ -113,17 +125,6 @@ def _follow(reference: str, root: Schema) -> object:
         key = step.replace("~1", "/").replace("~0", "~")
         found = found.get(key) if isinstance(found, Mapping) else None
     return found
-
-
-def _repointed(part: Any) -> Any:
-    if isinstance(part, list):
-        return list(map(_repointed, part))
-    if not isinstance(part, Mapping):
-        return part
-    moved = {key: _repointed(value) for key, value in part.items()}
-    if isinstance(reference := part.get("$ref"), str) and reference.startswith("#"):
-        moved["$ref"] = "#/$defs/root" + reference[1:]
-    return moved
 
 
 def _merged(first: object, second: object, later: Sequence[object] = ()) -> Schema:

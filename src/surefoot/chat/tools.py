@@ -1,13 +1,21 @@
 """The tools of a request, and which of them the reply may or must call."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from surefoot.chat.lark import one_line_json
 from surefoot.chat.messages import as_list
 from surefoot.errors import GrammarError, InvalidArgumentError, UnsupportedFeatureError
+from surefoot.generation.abandonment import stop_if_abandoned
+from surefoot.generation.budget import Budget
+from surefoot.generation.schemas.document import Document
+from surefoot.generation.schemas.expansion import expand
+from surefoot.generation.schemas.shapes import Value
+from surefoot.generation.schemas.validation import check_json
+from surefoot.interrupts import reraise_interrupt
+from surefoot.lazy import lazy_property
 
 _DEEPEST = 100  # Well within Python's limit on recursion.
 
@@ -15,6 +23,7 @@ _DEEPEST = 100  # Well within Python's limit on recursion.
 @dataclass(frozen=True)
 class Tool:
     definition: Mapping[str, Any]  # In OpenAI's shape, for the template.
+    budget: Budget = field(default_factory=Budget, compare=False)  # One for a request's tools.
 
     @property
     def name(self) -> str:
@@ -31,9 +40,22 @@ class Tool:
         present = {key: value for key, value in given.items() if value is not None}
         return present | {"type": "object"}
 
+    @property
+    def arguments(self) -> Value:
+        """For a grammar."""
+        return self._expanded[1]
+
     def check_enforceable(self) -> None:
+        self._expanded[0].warn_of_unknown_formats()
+
+    def check_call(self, arguments: str) -> None:
+        check_json(self._expanded[0], arguments, f"The call to {self.name!r}")
+
+    @lazy_property
+    def _expanded(self) -> tuple[Document, Value]:
         try:
-            one_line_json(self.schema)
+            document = Document(self.schema, self.budget)
+            return document, expand(document)
         except GrammarError as error:
             raise GrammarError(f"In the parameters of the tool {self.name!r}: {error}") from None
 
@@ -45,15 +67,21 @@ class ToolChoice:
     required: bool = False
     parallel: bool = True
 
+    @lazy_property
+    def by_name(self) -> dict[str, Tool]:
+        """Those that are callable."""
+        return {tool.name: tool for tool in self.callable}
+
 
 def choose_tools(
     tools: object, choice: object, functions: object, function_call: object, *, parallel: bool
 ) -> ToolChoice:
     """`functions` and `function_call` are the older names of `tools` and `tool_choice`."""
     given = as_list(tools or (), "tools") + as_list(functions or (), "functions")
-    shown = tuple(map(_checked_tool, given))
+    budget = Budget()
+    shown = tuple(Tool(_checked_definition(tool), budget) for tool in given)
     names = [tool.name for tool in shown]
-    if twice := next((name for name in names if names.count(name) > 1), None):
+    if twice := next((name for name, count in Counter(names).items() if count > 1), None):
         raise InvalidArgumentError(f"Two tools are named {twice!r}")
 
     choice = function_call if choice is None else choice
@@ -75,7 +103,8 @@ def choose_tools(
     return ToolChoice(shown, (shown[names.index(name)],), required=True, parallel=False)
 
 
-def _checked_tool(tool: object) -> Tool:
+def _checked_definition(tool: object) -> dict[str, Any]:
+    stop_if_abandoned()
     if not isinstance(tool, Mapping):
         raise InvalidArgumentError(f"Each tool must be a dict, not {tool!r}")
     if (kind := tool.get("type", "function")) != "function":
@@ -99,12 +128,14 @@ def _checked_tool(tool: object) -> Tool:
         )
     definition = {**tool} if "function" in tool else {}
     try:
-        plain = json.loads(json.dumps({"type": kind} | definition | {"function": function}))
+        whole = {"type": kind} | definition | {"function": function}
+        plain: dict[str, Any] = json.loads(json.dumps(whole))
     except (TypeError, ValueError, RecursionError) as error:
+        reraise_interrupt()
         raise InvalidArgumentError(f"The tool {name!r} is not valid JSON: {error}") from None
     if _depth(plain) > _DEEPEST:
         raise InvalidArgumentError(f"The tool {name!r} is nested more than {_DEEPEST} levels deep")
-    return Tool(plain)
+    return plain
 
 
 def _depth(value: object) -> int:

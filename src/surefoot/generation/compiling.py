@@ -1,22 +1,29 @@
 """Runs llguidance's compiler so that no grammar can take the process down."""
 
 import _thread
+import functools
 import os
 import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from surefoot.errors import GrammarError
+from surefoot.generation.abandonment import stop_if_abandoned
 from surefoot.generation.exiting import delays_exit
+from surefoot.interrupts import reraise_interrupt
 
 if TYPE_CHECKING:
     from llguidance import LLParserLimits
 
 _MEBIBYTE = 1 << 20
 
-# The compiler recurses along references, at up to 5 KB for each rule or schema that it is within.
+# The compiler recurses along references, at up to 5 KB for each rule or group that it is within.
 _STACK_PER_LEVEL = 8 << 10
 _LARGEST_STACK = 255 * _MEBIBYTE if os.name == "nt" else 1 << 40
+
+# The parser compares each item of a row with all before it.
+_LONGEST_ROW = 10_000
+_MOST_COMPARISONS = 4_000_000_000  # For one token.
 
 _T = TypeVar("_T")
 
@@ -30,7 +37,7 @@ def limits() -> "LLParserLimits":
     from llguidance import LLParserLimits
 
     return LLParserLimits(
-        max_items_in_row=50_000,
+        max_items_in_row=_LONGEST_ROW,
         initial_lexer_fuel=20_000_000,
         step_lexer_fuel=10_000_000,
         step_max_items=20_000_000,
@@ -38,8 +45,39 @@ def limits() -> "LLParserLimits":
     )
 
 
+def narrowed(usual: "LLParserLimits", source: str) -> "LLParserLimits":
+    """A larger grammar has longer rows, so it may have fewer of them for one token."""
+    from llguidance import LLParserLimits
+
+    row = min(len(source) // 4, _LONGEST_ROW)
+    return LLParserLimits(
+        max_items_in_row=usual.max_items_in_row,
+        initial_lexer_fuel=usual.initial_lexer_fuel,
+        step_lexer_fuel=usual.step_lexer_fuel,
+        step_max_items=min(usual.step_max_items, _MOST_COMPARISONS // row),
+        verbose_errors=usual.verbose_errors,
+    )
+
+
+@functools.lru_cache(maxsize=4)  # The choices of one request have the same grammar.
+def fault_in(source: str) -> str:
+    """Why llguidance cannot use the grammar, or nothing."""
+    from llguidance import LLMatcher
+
+    validate = functools.partial(LLMatcher.validate_grammar_with_warnings, limits=limits())
+    try:
+        failed, messages = run_compiler(validate, source)
+    except GrammarError:
+        raise
+    except ValueError as error:
+        reraise_interrupt()
+        return str(error)
+    return messages[0] if failed else ""
+
+
 def run_compiler(compiler: Callable[[str], _T], source: str) -> _T:
     """Calls it on a thread whose stack is deep enough for the source."""
+    stop_if_abandoned()
     # No Thread or Future: Ctrl-C can land in the middle of their waits, and break their locks.
     outcome: list[_T | BaseException] = []
     (unfinished := threading.Lock()).acquire()
@@ -49,13 +87,14 @@ def run_compiler(compiler: Callable[[str], _T], source: str) -> _T:
         try:
             outcome.append(compiler(source))
         except (Exception, SystemExit) as error:
+            reraise_interrupt()
             outcome.append(error)
         except BaseException as panic:  # Rust's are not an Exception.
             outcome.append(CompilerPanicError(f"llguidance failed on the grammar: {panic}"))
         finally:
             unfinished.release()
 
-    levels = source.count("{") + source.count("\\n")
+    levels = sum(map(source.count, ("{", "(", "\\n")))
     size = (8 + levels * _STACK_PER_LEVEL // _MEBIBYTE) * _MEBIBYTE
     _start(run, min(size, _LARGEST_STACK))
     unfinished.acquire()
@@ -71,6 +110,7 @@ def _start(run: Callable[[], None], stack_size: int) -> None:
         try:
             _thread.start_new_thread(run, ())
         except RuntimeError as error:
+            reraise_interrupt()
             raise GrammarError(f"The grammar is too large to compile: {error}") from None
         finally:
             threading.stack_size(usual)

@@ -1,6 +1,7 @@
 """Holds a reply to a grammar, token by token."""
 
 import functools
+import time
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
@@ -8,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surefoot.errors import GrammarError
-from surefoot.generation.compiling import limits, run_compiler
+from surefoot.generation.compiling import limits, narrowed, run_compiler
 from surefoot.generation.exiting import delays_exit
 from surefoot.generation.grammar import Grammar
+from surefoot.generation.repeated_keys import KeyEndings, Place
 from surefoot.native.handles import Floats
 from surefoot.text.tokenizer import Tokenizer
 
@@ -23,13 +25,21 @@ _SPECIAL = b"\xff"
 # llguidance's trie has a limited depth. Shorter tokens can spell whatever a longer one does.
 _LONGEST_PIECE = 255
 
+# Of CPU time for one token's mask, while every other reply waits. An ambiguous grammar gets slower
+# as its reply grows, by work that llguidance does not count.
+_MOST_SECONDS = 2
+
+_NOT_JSON = "\n~"  # Within a string or outside one.
+
 
 class Constraints:
     """One per model, safe from any thread. Costs nothing until a grammar is used."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
-        self._trie: LLTokenizer | None = None
+        self._index: tuple[LLTokenizer, KeyEndings] | None = None
+        # The choices of one request have the same grammar, and a copy shares most of its memory.
+        self._latest: tuple[Grammar, LLMatcher] | None = None
         self.suppressed = tokenizer.suppressed
 
     def matcher(
@@ -37,23 +47,33 @@ class Constraints:
     ) -> "Matcher":
         from llguidance import LLMatcher
 
-        compiler = functools.partial(LLMatcher, self._shared_trie(), log_level=0, limits=limits())
-        parser = run_compiler(compiler, grammar.compiled(self._find_token))
-        if parser.is_error():
-            raise grammar.refusal(parser.get_error())
-        matcher = Matcher(parser, self._tokenizer, end_tokens)
+        trie, key_endings = self._shared_index()
+        if (latest := self._latest) is None or latest[0] != grammar:
+            source = grammar.compiled(self._find_token)
+            own = narrowed(limits(), source)
+            parser = run_compiler(
+                functools.partial(LLMatcher, trie, log_level=0, limits=own), source
+            )
+            if parser.is_error():
+                raise grammar.refusal(parser.get_error())
+            latest = self._latest = grammar, parser
+        parser = delays_exit(latest[1].deep_copy)()
+        matcher = Matcher(
+            parser, self._tokenizer, end_tokens, key_endings if grammar.has_free_keys else None
+        )
         for token in delivered:
             matcher.accept(token)
         return matcher
 
     @delays_exit
-    def _shared_trie(self) -> "LLTokenizer":
+    def _shared_index(self) -> tuple["LLTokenizer", KeyEndings]:
         from llguidance import LLTokenizer, TokenizerWrapper
 
         # Threads that race here each build one, which is harmless. A lock could outlive a fork.
-        if self._trie is None:
-            self._trie = LLTokenizer(TokenizerWrapper(_Vocabulary(self._tokenizer)))
-        return self._trie
+        if self._index is None:
+            vocabulary = _Vocabulary(self._tokenizer)
+            self._index = LLTokenizer(TokenizerWrapper(vocabulary)), KeyEndings(vocabulary.tokens)
+        return self._index
 
     def _find_token(self, text: str) -> int:
         tokens = self._tokenizer.tokenize(text, add_bos=False, special=True)
@@ -66,8 +86,14 @@ class Matcher:
     """One reply's place in its grammar, which sees the pieces of its tokens joined as they are."""
 
     def __init__(
-        self, parser: "LLMatcher", tokenizer: Tokenizer, end_tokens: Collection[int]
+        self,
+        parser: "LLMatcher",
+        tokenizer: Tokenizer,
+        end_tokens: Collection[int],
+        key_endings: KeyEndings | None,
     ) -> None:
+        self._key_endings = key_endings
+        self._place = Place()
         self._parser = parser
         self._tokenizer = tokenizer
         self._end_tokens = [token for token in end_tokens if 0 <= token < tokenizer.size]
@@ -98,19 +124,37 @@ class Matcher:
         self._allowed = None
         self._parser.consume_token(token)
         self._check()
+        if self._key_endings:
+            self._place = self._place.after(self._tokenizer.piece(token))
 
     def _allowed_tokens(self) -> NDArray[np.uint8]:
         if self._allowed is None:
+            started = time.thread_time()
             bits = np.frombuffer(self._parser.compute_bitmask(), np.uint8)
             self._check()
+            if time.thread_time() - started > _MOST_SECONDS:
+                raise GrammarError(
+                    f"The grammar takes over {_MOST_SECONDS} seconds for one token: rewrite it so "
+                    "that a text can be read in fewer ways"
+                )
             allowed = np.unpackbits(bits, count=self._tokenizer.size, bitorder="little")
             may_end = self._parser.is_accepting()
             for token in self._end_tokens:
                 allowed[token] = may_end or (allowed[token] and self._is_named_ending(token))
             if not may_end and not allowed.any():
                 raise GrammarError("The grammar allows no token of this model at this point")
+            if self._key_endings:
+                self._ban_repeated_keys(allowed, self._key_endings.repeating(self._place))
             self._allowed = allowed
         return self._allowed
+
+    def _ban_repeated_keys(self, allowed: NDArray[np.uint8], repeating: list[int]) -> None:
+        """Unless nothing else can follow, or this is prose that only looks like JSON."""
+        banned = [token for token in repeating if allowed[token]]
+        if banned and len(set(banned)) < np.count_nonzero(allowed):
+            trial = [banned[0], *self._tokenizer.tokenize(_NOT_JSON, add_bos=False, special=False)]
+            if self._parser.validate_tokens(trial) < len(trial):
+                allowed[banned] = 0
 
     def _is_named_ending(self, token: int) -> bool:
         """A grammar may spell out the end token that closes it."""

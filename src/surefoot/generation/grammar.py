@@ -7,9 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from surefoot.errors import GrammarError
-from surefoot.generation import schemas
-from surefoot.generation.compiling import CompilerPanicError, limits, run_compiler
+from surefoot.generation.budget import check_length, check_size
+from surefoot.generation.compiling import CompilerPanicError, fault_in
 from surefoot.generation.gbnf.lark import TokenFinder, to_lark
+from surefoot.generation.rules import LarkRules
+from surefoot.generation.schemas.document import Document, schema_text
+from surefoot.generation.schemas.expansion import expand
+from surefoot.generation.schemas.lark import JsonInLark, Spacing
+from surefoot.generation.schemas.validation import check_json
 
 _TITLES = {"gbnf": "grammar", "lark": "grammar", "json": "JSON schema"}
 
@@ -19,9 +24,10 @@ class Grammar:
     """Made by the class methods, which raise `GrammarError` for anything they cannot enforce."""
 
     notation: Literal["gbnf", "lark", "json"]
-    text: str
+    text: str  # A JSON schema's is Lark.
     nested: tuple[tuple[str, "Grammar"], ...] = ()
     choices_in_lexemes: bool = True
+    has_free_keys: bool = False  # It has a JSON object that could repeat a key.
     check: Callable[[str], None] | None = field(default=None, compare=False)
 
     @classmethod
@@ -44,14 +50,18 @@ class Grammar:
 
     @classmethod
     def from_json_schema(cls, schema: Mapping[str, Any] | str | bool) -> "Grammar":
-        schema = schemas.read_schema(schema)
-        schemas.drop_unknown_formats(schema)
-        # Checked as given, because closing objects could hide that a oneOf's branches overlap.
-        as_given = cls("json", json.dumps(schemas.with_options(schema)))._checked()
-        schemas.check_constrains(schema)
-        schemas.close_objects(schema)
-        closed = cls("json", json.dumps(schemas.with_options(schema)))
-        return as_given if closed == as_given or closed._fault() else closed
+        grammar, document = cls._from_schema_text(schema_text(schema))
+        document.warn_of_unknown_formats()
+        return grammar
+
+    @classmethod
+    @functools.lru_cache(maxsize=2)  # The choices of one request have the same schema.
+    def _from_schema_text(cls, text: str) -> tuple["Grammar", Document]:
+        document, rules = Document(text), LarkRules()
+        start = JsonInLark(rules, Spacing.of(document)).write(expand(document))
+        check = functools.partial(check_json, document)
+        grammar = cls("json", rules.text(start), has_free_keys=rules.has_free_keys, check=check)
+        return grammar._checked(), document
 
     @classmethod
     def json_object(cls) -> "Grammar":
@@ -59,9 +69,11 @@ class Grammar:
 
     def compiled(self, find_token: TokenFinder) -> str:
         """For llguidance. `find_token` gives the id of a token that GBNF names by its text."""
+        lark = self._lark(find_token)
+        check_size(lark)
         # Forcing would leave a single token wherever the text is fixed, whatever the model prefers
         # or `logit_bias` bans, and would call back into Python from Rust.
-        lark = self._lark(find_token) + '\n%llguidance {"no_forcing": true}'
+        lark += '\n%llguidance {"no_forcing": true}'
         return json.dumps({"grammars": [{"lark_grammar": lark}]})
 
     def check_reply(self, text: str) -> None:
@@ -70,45 +82,26 @@ class Grammar:
             self.check(text)
 
     def refusal(self, fault: str) -> GrammarError:
-        return GrammarError(f"The {_TITLES[self.notation]} cannot be used: {fault.strip()}")
+        cause = fault.partition("<backtrace>")[0].strip()
+        return GrammarError(f"The {_TITLES[self.notation]} cannot be used: {cause}")
 
     def _lark(self, find_token: TokenFinder) -> str:
         if self.notation == "gbnf":
             return to_lark(self.text, find_token, self.choices_in_lexemes)
-        if self.notation == "json":
-            return f"start: %json {self.text}"
         rules = (f"{name}: {inner._inline(find_token)}" for name, inner in self.nested)
         return "\n".join([self.text, *rules])
 
     def _inline(self, find_token: TokenFinder) -> str:
-        if self.notation == "json":
-            return f"%json {self.text}"
         return f"%lark {{\n{self._lark(find_token)}\n}}"
 
     def _checked(self) -> "Grammar":
-        if fault := self._fault():
+        if fault := fault_in(self.compiled(lambda _: 0)):
             raise self.refusal(fault)
         return self
-
-    def _fault(self) -> str:
-        from llguidance import LLMatcher
-
-        if self.notation == "json":
-            # On its own, so that a message does not point into Lark that the user never wrote.
-            source = f'{{"grammars": [{{"json_schema": {self.text}}}]}}'
-        else:
-            source = self.compiled(lambda _: 0)
-        validate = functools.partial(LLMatcher.validate_grammar_with_warnings, limits=limits())
-        try:
-            failed, messages = run_compiler(validate, source)
-        except GrammarError:
-            raise
-        except ValueError as error:
-            return str(error)
-        return messages[0] if failed else ""
 
 
 def _checked_text(text: str) -> str:
     if not isinstance(text, str):
         raise GrammarError(f"A grammar must be a str, not {type(text).__name__}")
+    check_length(text)
     return text.removeprefix("\ufeff")

@@ -1,15 +1,19 @@
 """What all syntaxes share: a reply is perhaps a thought, and then text or calls."""
 
+import functools
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from surefoot.chat.lark import GAP, Lark, either, quoted
+from surefoot.chat.deltas import CallArguments, CallStart, Content
+from surefoot.chat.lark import GAP, Lark
 from surefoot.chat.messages import Message
 from surefoot.chat.reader import Reader, Reading
 from surefoot.chat.reply import Reply
 from surefoot.chat.thinking import Thinking
 from surefoot.chat.tools import Tool, ToolChoice
+from surefoot.errors import GrammarError
 from surefoot.generation.grammar import Grammar
+from surefoot.generation.rules import either, quoted
 
 
 @dataclass(frozen=True)
@@ -51,12 +55,19 @@ class Syntax(ABC):
     def grammar(self, lark: Lark, expected: Expected) -> Grammar | None:
         if not self.enforces_calls(expected) and expected.answer is None:
             return None
-        if not expected.tools.callable and not expected.thinking:
+        if self.is_only_answer(expected):
             return expected.answer
+        grammar = lark.grammar(self.reply_rule(lark, expected))
+        return replace(grammar, check=functools.partial(self._check_reply, expected))
+
+    def is_only_answer(self, expected: Expected) -> bool:
+        return not expected.tools.callable and not expected.thinking
+
+    def reply_rule(self, lark: Lark, expected: Expected) -> str:
         choices = [self.calls_rule(lark, expected)] if expected.tools.callable else []
         if not expected.tools.required:
             choices.append(self.answer_rule(lark, expected))
-        return lark.grammar(f"{_thought_rule(lark, expected)} {either(choices)}")
+        return f"{_thought_rule(lark, expected)} {either(choices)}"
 
     def answer_rule(self, lark: Lark, expected: Expected) -> str:
         assert expected.answer
@@ -77,6 +88,27 @@ class Syntax(ABC):
         while tools.callable and (yield from reply.attempt(self.read_calls(reader, reply, tools))):
             pass
         yield from reader.until(sink=reply.content)
+
+    def _check_reply(self, expected: Expected, text: str) -> None:
+        """Reads it as the caller's parser does, so that what is judged is what is delivered."""
+        reader = Reader()
+        reader.add(text)
+        reader.ended = True
+        reply = Reply(reader, expected.tools.by_name, streams_calls=self.enforces_calls(expected))
+        next(self.read_reply(reader, reply, expected), None)
+        reply.end()
+        deltas = reply.collect()
+        calls = [(each.name, list[str]()) for each in deltas if isinstance(each, CallStart)]
+        for delta in deltas:
+            if isinstance(delta, CallArguments):
+                calls[delta.index][1].append(delta.text)
+        for name, pieces in calls:
+            expected.tools.by_name[name].check_call("".join(pieces))
+        if not calls and expected.tools.required:
+            raise GrammarError(f"The reply cannot be read as a call to a tool: {text!r:.300}")
+        if not calls and expected.answer:
+            content = (each.text for each in deltas if isinstance(each, Content))
+            expected.answer.check_reply("".join(content))
 
 
 def _read_thought(reader: Reader, reply: Reply, expected: Expected) -> Reading[None]:

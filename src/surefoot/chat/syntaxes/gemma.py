@@ -3,16 +3,20 @@
 <|tool_call>call:weather{city:<|"|>Oslo<|"|>,days:2}<tool_call|>
 """
 
-import json
+from typing import Any
 
-from surefoot.chat import schemas
-from surefoot.chat.lark import Lark, either, quoted, series, string_conditions
+from surefoot.chat.lark import Lark, series
 from surefoot.chat.reader import MalformedError, Reader, Reading
 from surefoot.chat.reply import Reply
-from surefoot.chat.schemas import Schema
 from surefoot.chat.syntaxes.base import Expected, Syntax
 from surefoot.chat.syntaxes.json_calls import dumped, loaded
 from surefoot.chat.tools import ToolChoice
+from surefoot.generation.rules import either, quoted
+from surefoot.generation.schemas.lark import any_of, further_key, number_rule, text_conditions
+from surefoot.generation.schemas.members import Member
+from surefoot.generation.schemas.patterns import Pattern
+from surefoot.generation.schemas.shapes import Number, Object, Text
+from surefoot.generation.schemas.writer import Brackets, Writer
 
 _OPENER, _CLOSER, _QUOTE = "<|tool_call>", "<tool_call|>", '<|"|>'
 
@@ -38,8 +42,9 @@ class Gemma(Syntax):
         yield from reader.take_spaced(_CLOSER)
 
     def calls_rule(self, lark: Lark, expected: Expected) -> str:
+        values = _Values(lark)
         functions = either(
-            f"{quoted('call:' + tool.name)} {_Values(lark, tool.schema).rule(tool.schema)}"
+            f"{quoted('call:' + tool.name)} {values.write(tool.arguments)}"
             for tool in expected.tools.callable
         )
         call = lark.rule(f"{lark.marker(_OPENER)} {functions} {lark.marker(_CLOSER)}")
@@ -82,76 +87,44 @@ def _read_key(reader: Reader) -> Reading[str]:
     return key
 
 
-class _Values:
-    """Turns the parts of one JSON schema into rules."""
-
-    def __init__(self, lark: Lark, root: Schema) -> None:
+class _Values(Writer):
+    def __init__(self, lark: Lark) -> None:
+        super().__init__(lark, '","', Brackets('"{"', '"}"', '"}"'), Brackets('"["', '"]"', '"]"'))
         self._lark = lark
-        self._root = root
         self._quote = lark.marker(_QUOTE)
-        self._rules: dict[str, str] = {}
 
-    def rule(self, schema: object) -> str:
-        if (known := json.dumps(schema)) not in self._rules:
-            self._rules[known] = name = self._lark.reserve()
-            choices = map(self._choice, schemas.alternatives(schema, self._root))
-            self._lark.define(name, either(choices))
-        return self._rules[known]
+    def _scalars(self, values: list[Any]) -> str:
+        texts = [value for value in values if isinstance(value, str)]
+        bare = [dumped(value) for value in values if not isinstance(value, str)]
+        choices = [any_of(self._lark, bare + ["None"] * ("null" in bare))] if bare else []
+        if "" in texts:
+            choices.append(f"{self._quote} {self._quote}")
+        if texts := list(filter(None, texts)):
+            choices.append(f"{self._quote} {any_of(self._lark, texts)} {self._quote}")
+        return either(choices)
 
-    def _choice(self, schema: Schema) -> str:
-        if "const" in schema:
-            return self._constant(schema["const"])
-        match schema["type"]:
-            case "string":
-                return f"{self._quote} {self._lark.ending_with(_QUOTE, *string_conditions(schema))}"
-            case "null":
-                return self._constant(None)
-            case "array":
-                return f'"[" {self._items(schema)} "]"'
-            case "object":
-                return f'"{{" {self._members(schema)} "}}"'
-        return self._lark.json(schema)
+    def _text(self, shape: Text) -> str:
+        conditions = text_conditions(self._lark, shape)
+        return f"{self._quote} {self._lark.ending_with(_QUOTE, *conditions)}"
 
-    def _constant(self, value: object) -> str:
-        if isinstance(value, str):
-            return f"{self._quote} {quoted(value) if value else ''} {self._quote}"
-        if isinstance(value, list):
-            return '"[" ' + ' "," '.join(map(self._constant, value)) + ' "]"'
-        if isinstance(value, dict):
-            members = (f"{self._key(key)} {self._constant(item)}" for key, item in value.items())
-            return '"{" ' + ' "," '.join(members) + ' "}"'
-        return '("null" | "None")' if value is None else quoted(dumped(value))
+    def _number(self, shape: Number) -> str:
+        return number_rule(self._lark, shape)
 
-    def _key(self, key: str) -> str:
-        is_bare = key and key == key.strip() and not set(key) & set(':}"<')
-        return quoted(f"{key}:") if is_bare else f'{self._constant(key)} ":"'
+    def _keys(self, keys: list[str]) -> str:
+        bare = [f"{key}:" for key in keys if _is_bare(key)]
+        choices = [any_of(self._lark, bare)] if bare else []
+        if others := [key for key in keys if not _is_bare(key)]:
+            choices.append(f'{self._scalars(others)} ":"')
+        return either(choices) if choices[1:] else choices[0]
 
-    def _items(self, schema: Schema) -> str:
-        if fixed := schema.get("prefixItems"):
-            return ' "," '.join(map(self.rule, fixed))
-        fewest, most = schema.get("minItems", 0), schema.get("maxItems")
-        if most == 0 or schema.get("items") is False:
-            return ""
-        item = self.rule(schema.get("items"))
-        count = f"{{{max(fewest - 1, 0)},{'' if most is None else most - 1}}}"
-        more = "" if most == 1 else f'("," {item}){count}'
-        return f"({item} {more})" + ("" if fewest else "?")
+    def _further_key(self, shape: Object, pattern: Pattern | None) -> str:
+        key = further_key(self._lark, shape, pattern, r'/[^\s:{}\[\],"<]+/')
+        return self._lark.terminal(f'{key} ":"')
 
-    def _members(self, schema: Schema) -> str:
-        if schemas.takes_any_key(schema):
-            member = rf'/[^\s:{{}}\[\],"<]+:/ {self.rule(schema.get("additionalProperties"))}'
-            return "(" + series(self._lark.rule(member), '","', many=True) + ")?"
-        # Built from the last key back: what may follow a member, and what may come first.
-        # The template sorts keys, so that is the order that the model knows.
-        following, first = "", ""
-        listed = schemas.properties(schema)
-        for key in sorted(listed, key=str.lower, reverse=True):
-            if listed[key] is False:
-                continue
-            member = f"{self._key(key)} {self.rule(listed[key])}"
-            is_required = key in schemas.required(schema)
-            first = self._lark.rule(
-                f"{member} {following}" + ("" if is_required else f" | {first}")
-            )
-            following = self._lark.rule(f'("," {member}){"" if is_required else "?"} {following}')
-        return first
+    def _members(self, shape: Object) -> list[Member]:
+        """The template sorts keys, so that is the order that the model knows."""
+        return sorted(super()._members(shape), key=lambda member: member.key.lower())
+
+
+def _is_bare(key: str) -> bool:
+    return bool(key) and key == key.strip() and not set(key) & set(':}"<')

@@ -5,7 +5,7 @@
 
 import json
 
-from surefoot.chat.lark import ANY_TEXT, Lark, quoted, series
+from surefoot.chat.lark import Lark, series
 from surefoot.chat.listing import describe_tool
 from surefoot.chat.messages import Message, paragraphs, with_instructions
 from surefoot.chat.reader import Reader, Reading
@@ -13,6 +13,7 @@ from surefoot.chat.reply import Reply
 from surefoot.chat.syntaxes.base import Expected, Syntax
 from surefoot.chat.syntaxes.json_calls import bare_call_rule, read_call_object
 from surefoot.chat.tools import ToolChoice
+from surefoot.generation.rules import ANY_TEXT, quoted
 
 _HOW_TO_CALL = (
     'To call a function, reply with only this JSON: {"name": "<function name>", "arguments": {...}}'
@@ -36,7 +37,7 @@ _EXAMPLES = (
 class Generic(Syntax):
     def fit_messages(self, messages: list[Message]) -> list[Message]:
         """Calls become what the assistant says, and results what the user says."""
-        fitted: list[Message] = []
+        turns: list[list[Message]] = []
         names: dict[str, str] = {}
         follows_result = False
         for message in messages:
@@ -49,11 +50,11 @@ class Generic(Syntax):
                 name = names.get(message["tool_call_id"]) or message.get("name") or "the function"
                 message = {"role": "user", "content": f"Result of {name}: {content}"}
             if follows_result and message["role"] == "user":  # Many templates insist on turns.
-                earlier = fitted.pop()["content"]
-                message = {**message, "content": f"{earlier}\n{message['content']}"}
-            fitted.append(message)
+                turns[-1].append(message)
+            else:
+                turns.append([message])
             follows_result = role == "tool"
-        return fitted
+        return list(map(_joined, turns))
 
     def enforces_calls(self, expected: Expected) -> bool:
         return expected.tools.required or (bool(expected.tools.callable) and not expected.answer)
@@ -72,6 +73,12 @@ class Generic(Syntax):
         if expected.thinking:  # Or the text would swallow a thought, and the call after it.
             text += rf" & ~(/\s*/ {quoted(expected.thinking.opener)} {ANY_TEXT})"
         return lark.terminal(text)
+
+
+def _joined(turn: list[Message]) -> Message:
+    if len(turn) == 1:
+        return turn[0]
+    return {**turn[-1], "content": "\n".join(str(message["content"]) for message in turn)}
 
 
 def with_tools(messages: list[Message], tools: ToolChoice, *, lists_them: bool) -> list[Message]:

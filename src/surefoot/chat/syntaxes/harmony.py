@@ -7,14 +7,14 @@
 
 import re
 
-from surefoot.chat.lark import Lark, either, quoted
+from surefoot.chat.lark import Lark
 from surefoot.chat.messages import Message, paragraphs, with_one_call_per_turn
 from surefoot.chat.reader import MalformedError, Reader, Reading
 from surefoot.chat.reply import Reply
 from surefoot.chat.syntaxes.base import Expected, Syntax
 from surefoot.chat.syntaxes.json_calls import read_arguments
 from surefoot.chat.tools import Tool, ToolChoice
-from surefoot.generation.grammar import Grammar
+from surefoot.generation.rules import either, quoted
 
 _START, _CHANNEL, _MESSAGE, _END = "<|start|>", "<|channel|>", "<|message|>", "<|end|>"
 _CONSTRAIN = "<|constrain|>"
@@ -64,16 +64,17 @@ class Harmony(Syntax):
         yield from read_arguments(reader, reply)
         reply.end_call()
 
-    def grammar(self, lark: Lark, expected: Expected) -> Grammar | None:
-        if not expected.tools.required and expected.answer is None:
-            return None
+    def is_only_answer(self, expected: Expected) -> bool:
+        return False
+
+    def reply_rule(self, lark: Lark, expected: Expected) -> str:
         channel, message = lark.marker(_CHANNEL), lark.marker(_MESSAGE)
         choices = [self.calls_rule(lark, expected)] if expected.tools.callable else []
         if not expected.tools.required:
             answer = self.answer_rule(lark, expected)
             choices.append(f'{channel} "final" {_json_note(lark)} {message} {answer}')
         thought = f'{channel} "analysis" {message} {lark.ending_with(_END)}'
-        return lark.grammar(f'({thought} {lark.marker(_START)} "assistant")? {either(choices)}')
+        return f'({thought} {lark.marker(_START)} "assistant")? {either(choices)}'
 
     def calls_rule(self, lark: Lark, expected: Expected) -> str:
         """The reply ends with its first call."""
@@ -82,7 +83,7 @@ class Harmony(Syntax):
         for tool in expected.tools.callable:
             recipient = quoted(f" to=functions.{tool.name}")
             header = f"({channel} {recipient} | {recipient} {channel}) {_json_note(lark)}"
-            calls.append(f"{header} {message} {lark.json(tool.schema)}")
+            calls.append(f"{header} {message} {lark.json(tool.arguments)}")
         return either(calls)
 
 

@@ -3,13 +3,15 @@
 import json
 from typing import Any
 
-from surefoot.chat.lark import Lark, either, quoted
+from surefoot.chat.lark import Lark
 from surefoot.chat.reader import MalformedError, Reader, Reading
 from surefoot.chat.reply import Reply
-from surefoot.chat.schemas import standalone
 from surefoot.chat.syntaxes.base import Expected
 from surefoot.chat.tools import ToolChoice
-from surefoot.generation.grammar import Grammar
+from surefoot.generation.rules import either, quoted
+from surefoot.generation.schemas.lark import Spacing
+from surefoot.generation.schemas.shapes import Constant, Object, Value
+from surefoot.interrupts import reraise_interrupt
 
 
 def read_call_object(reader: Reader, reply: Reply, *, is_marked: bool = True) -> Reading[None]:
@@ -65,7 +67,7 @@ def call_object_rule(lark: Lark, tools: ToolChoice, key: str = "arguments", rest
     calls = []
     for tool in tools.callable:
         start = f'{{"name": {dumped(tool.name)}, "{key}": '
-        calls.append(f"{quoted(start)} {lark.json(tool.schema)}")
+        calls.append(f"{quoted(start)} {lark.json(tool.arguments)}")
     return lark.rule(f'{either(calls)} {rest} "}}"')
 
 
@@ -74,12 +76,11 @@ def bare_call_rule(lark: Lark, expected: Expected, key: str) -> str:
     if not expected.answer:
         return call_object_rule(lark, expected.tools, key)
     # The lexer cannot go back, so it must cut a call into the same pieces as it would an answer.
-    calls = []
+    call = Value("call")
     for tool in expected.tools.callable:
-        members = {"name": {"const": tool.name}, key: tool.schema}
-        call = {"type": "object", "properties": members, "required": list(members)}
-        calls.append(lark.nested(Grammar.from_json_schema(standalone(call, tool.schema))))
-    return lark.rule(either(calls))
+        members = {"name": Value("name", [Constant(tool.name)]), key: tool.arguments}
+        call.choices.append(Object(members, frozenset(members), {}, Value(""), False, 0, None))
+    return lark.json(call, Spacing())
 
 
 def loaded(text: str, *, strict: bool = False) -> Any:
@@ -87,6 +88,7 @@ def loaded(text: str, *, strict: bool = False) -> Any:
     try:
         return json.loads(text, strict=strict, parse_constant=_refuse)
     except ValueError:
+        reraise_interrupt()
         raise MalformedError from None
 
 
@@ -94,6 +96,7 @@ def dumped(value: object) -> str:
     try:
         text = json.dumps(value, ensure_ascii=False, allow_nan=False)
     except (TypeError, ValueError):
+        reraise_interrupt()
         raise MalformedError from None
     return text.encode(errors="backslashreplace").decode()  # Half a surrogate pair is not text.
 

@@ -7,13 +7,14 @@
 import hashlib
 import re
 
-from surefoot.chat.lark import Lark, either, quoted, series
+from surefoot.chat.lark import Lark, series
 from surefoot.chat.messages import Message
 from surefoot.chat.reader import Reader, Reading
 from surefoot.chat.reply import Reply
 from surefoot.chat.syntaxes.base import Expected, Syntax
 from surefoot.chat.syntaxes.json_calls import call_object_rule, read_arguments, read_call_object
 from surefoot.chat.tools import ToolChoice
+from surefoot.generation.rules import either, quoted
 
 _OPENER, _ID, _ARGUMENTS = "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"
 _VALID_ID = "[0-9A-Za-z]{9}"
@@ -63,7 +64,7 @@ class MistralArgs(_Mistral):
     def calls_rule(self, lark: Lark, expected: Expected) -> str:
         middle = f"({lark.marker(_ID)} /{_VALID_ID}/)? {lark.marker(_ARGUMENTS)}"
         calls = either(
-            f"{quoted(t.name)} {middle} {lark.json(t.schema)}" for t in expected.tools.callable
+            f"{quoted(t.name)} {middle} {lark.json(t.arguments)}" for t in expected.tools.callable
         )
         return series(
             lark.rule(f"{lark.marker(_OPENER)} {calls}"), "", many=expected.tools.parallel

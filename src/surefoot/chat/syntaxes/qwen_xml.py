@@ -10,7 +10,7 @@ Oslo
 """
 
 from surefoot.chat import schemas
-from surefoot.chat.lark import Lark, either, quoted, string_conditions, without
+from surefoot.chat.lark import Lark, without
 from surefoot.chat.reader import MalformedError, Reader, Reading
 from surefoot.chat.reply import Reply
 from surefoot.chat.schemas import Schema
@@ -18,6 +18,12 @@ from surefoot.chat.syntaxes.base import Expected, Syntax
 from surefoot.chat.syntaxes.hermes import CLOSER, OPENER, tagged_calls_rule
 from surefoot.chat.syntaxes.json_calls import dumped, loaded
 from surefoot.chat.tools import Tool, ToolChoice
+from surefoot.generation.budget import check_choices
+from surefoot.generation.rules import either, quoted
+from surefoot.generation.schemas.lark import any_of, further_key, text_conditions
+from surefoot.generation.schemas.members import Member, Notation, member_rules
+from surefoot.generation.schemas.shapes import Constant, Object, Text, Value, kind_of
+from surefoot.generation.schemas.writer import further_members
 
 _END = "</parameter>"
 
@@ -35,7 +41,7 @@ class QwenXml(Syntax):
         yield from reader.expect("<function=")
         name = yield from reader.enclosed(">")
         reply.start_call(name)
-        root = next(tool.schema for tool in tools.callable if tool.name == name)
+        root = tools.by_name[name].schema
         reply.arguments("{")
         separator = ""
         while (yield from reader.expect("<parameter=", "</function>")) != "</function>":
@@ -49,7 +55,7 @@ class QwenXml(Syntax):
         yield from reader.take_spaced(CLOSER)
 
     def calls_rule(self, lark: Lark, expected: Expected) -> str:
-        functions = either(_function_rule(lark, tool) for tool in expected.tools.callable)
+        functions = either(map(_Functions(lark).rule, expected.tools.callable))
         return tagged_calls_rule(lark, functions, expected.tools)
 
 
@@ -64,7 +70,8 @@ def _choices(key: str, root: Schema) -> list[Schema]:
 
 def _parameter(key: str, schema: Schema) -> object:
     listed = schemas.properties(schema)
-    return listed.get(key, schema.get("additionalProperties", not listed))
+    others = "patternProperties" in schema or schema.get("additionalProperties", not listed)
+    return listed.get(key, others)
 
 
 def _read_value(reader: Reader, reply: Reply, choices: list[Schema], root: Schema) -> Reading[None]:
@@ -94,42 +101,66 @@ def _typed(text: str, choices: list[Schema], root: Schema) -> str:
         return dumped(text)
 
 
-def _function_rule(lark: Lark, tool: Tool) -> str:
-    root = tool.schema
-    forms = []
-    for schema in schemas.alternatives(root, root):
-        parameters = []
-        for key, part in schemas.properties(schema).items():
-            if value := _value_rule(lark, part, root):
-                rule = lark.rule(quoted(f"<parameter={key}>\n") + rf' {value} "\n"')
-                parameters.append(rule if key in schemas.required(schema) else f"{rule}?")
-        if schemas.takes_any_key(schema):
-            value = _value_rule(lark, schema.get("additionalProperties"), root)
-            parameters.append(rf'(/<parameter=[^<>\n]+>\n/ {value} "\n")*')
-        forms.append(" ".join([*parameters, '"</function>"']))
-    return lark.rule(quoted(f"<function={tool.name}>\n") + " " + either(forms))
+class _Functions:
+    def __init__(self, lark: Lark) -> None:
+        self._lark = lark
+        self._notation = Notation(self._keys, "", '"</function>"', '"</function>"')
+        self._values: dict[Value, str] = {}
+
+    def rule(self, tool: Tool) -> str:
+        check_choices(len(tool.arguments.choices))
+        forms = [
+            self._parameters(shape if isinstance(shape, Object) else _as_object(shape.value))
+            for shape in tool.arguments.choices
+            if isinstance(shape, Object | Constant)
+        ]
+        return self._lark.rule(quoted(f"<function={tool.name}>\n") + " " + either(forms))
+
+    def _parameters(self, shape: Object) -> str:
+        members = [
+            Member(key, self._value(value), key in shape.required)
+            for key, value in shape.listed.items()
+            if value.choices
+        ]
+        further = []
+        for pattern, value in further_members(shape):
+            key = further_key(self._lark, shape, pattern, r"/[^<>\n]+/")
+            opening = self._lark.terminal(rf'"<parameter=" {key} ">\n"')
+            further.append(f"{opening} {self._value(value)}")
+        return member_rules(self._lark, shape, members, further, self._notation)
+
+    def _keys(self, keys: list[str]) -> str:
+        return any_of(self._lark, [f"<parameter={key}>\n" for key in keys])
+
+    def _value(self, value: Value) -> str:
+        if value not in self._values:
+            self._values[value] = self._lark.rule(either(self._choices(value)) + r' "\n"')
+        return self._values[value]
+
+    def _choices(self, value: Value) -> list[str]:
+        """The lexer cannot go back, so where any text will do, that is the only choice."""
+        lark, end = self._lark, "\n" + _END
+        rules, words, rest = [], [], Value(value.label)
+        for shape in value.choices:
+            if isinstance(shape, Text):
+                conditions = text_conditions(lark, shape)
+                rules.append(lark.ending_with(end, without(_END), *conditions))
+                if not conditions:
+                    return rules[-1:]
+            elif isinstance(shape, Constant) and kind_of(shape) == "string":
+                words.append(shape.value)
+            elif isinstance(shape, Constant) and kind_of(shape) in ("boolean", "null"):
+                words += str(shape.value), dumped(shape.value)
+            else:
+                rest.choices.append(shape)
+        check_choices(len(rules))
+        if words:
+            rules.append(any_of(lark, [word + end for word in words]))
+        if rest.choices:
+            rules.append(f"{lark.json(rest)} {quoted(end)}")
+        return rules
 
 
-def _value_rule(lark: Lark, schema: object, root: Schema) -> str:
-    """The lexer cannot go back, so where any text will do, that is the only choice."""
-    choices = list(schemas.alternatives(schema, root))
-    strings = [choice for choice in choices if choice["type"] == "string"]
-    others = [choice for choice in choices if choice["type"] != "string"]
-    end = "\n" + _END
-    rules = []
-    for choice in strings:
-        if "const" in choice:
-            rules.append(quoted(choice["const"] + end))
-        else:
-            conditions = string_conditions(choice)
-            rules.append(lark.ending_with(end, without(_END), *conditions))
-            if not conditions:
-                return rules[-1]
-    for word, constant in _CONSTANTS.items():
-        value = loaded(constant)
-        kind = schemas.type_of(value)
-        if any(other["type"] == kind and other.get("const", value) is value for other in others):
-            rules += quoted(word + end), quoted(constant + end)
-    if rest := [choice for choice in others if choice["type"] not in ("boolean", "null")]:
-        rules.append(f"{lark.json(schemas.standalone({'anyOf': rest}, root))} {quoted(end)}")
-    return either(rules) if rules else ""
+def _as_object(constant: dict[str, object]) -> Object:
+    listed = {key: Value(key, [Constant(value)]) for key, value in constant.items()}
+    return Object(listed, frozenset(listed), {}, Value(""), False, 0, None)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 
 from surefoot.errors import GrammarError
+from surefoot.generation.budget import Budget
 from surefoot.generation.gbnf.lexemes import choose_lexemes
 from surefoot.generation.gbnf.loops import with_loops
 from surefoot.generation.gbnf.nodes import (
@@ -16,6 +17,8 @@ from surefoot.generation.gbnf.nodes import (
     Rules,
     Series,
     Token,
+    children,
+    descendants,
 )
 from surefoot.generation.gbnf.parser import parse
 
@@ -29,10 +32,33 @@ def to_lark(gbnf: str, find_token: TokenFinder, choices_in_lexemes: bool) -> str
         raise GrammarError("The grammar is nested too deeply") from None
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=2)
 def _analysed(gbnf: str, choices_in_lexemes: bool) -> tuple[Rules, set[Node]]:
-    rules = with_loops(parse(gbnf))
-    return rules, choose_lexemes(rules, with_choices=choices_in_lexemes)
+    budget = Budget()
+    rules = with_loops(parse(gbnf, budget))
+    lexemes = choose_lexemes(rules, with_choices=choices_in_lexemes)
+    _charge_for_copies(rules, lexemes, budget)
+    return rules, lexemes
+
+
+def _charge_for_copies(rules: Rules, lexemes: set[Node], budget: Budget) -> None:
+    """To join two lexemes llguidance copies the first, so each rule can double another's size."""
+
+    @functools.cache
+    def length(node: Node) -> int:
+        if isinstance(node, Reference):
+            return length(rules[node.rule])
+        lengths = [length(child) for child in children(node)]
+        if not isinstance(node, Series):
+            return max(lengths, default=1)
+        budget.spend(sum(lengths[:-1]) // 16)
+        return sum(lengths)
+
+    # Innermost first, which keeps the recursion shallow.
+    for body in rules.values():
+        for node in reversed(list(descendants(body))):
+            if node in lexemes:
+                length(node)
 
 
 class _Writer:
@@ -57,6 +83,10 @@ class _Writer:
         if isinstance(node, Characters):
             return f"/{_pattern(node)}/"
         entry = (node, in_lexeme or node in self._lexemes)
+        if entry[1] and isinstance(node, Series):
+            text = [item for item in node.items if isinstance(item, Characters)]
+            if text and len(text) == len(node.items):
+                return f"/{''.join(map(_pattern, text))}/"
         if entry not in self._names:
             self._names[entry] = f"{'L' if entry[1] else 'r'}{len(self._names)}"
             self._unwritten.append(entry)
@@ -72,9 +102,6 @@ class _Writer:
             case Series(()) | Repeat(most=0):
                 return '""'
             case Series(items):
-                text = [item for item in items if isinstance(item, Characters)]
-                if in_lexeme and len(text) == len(items):
-                    return f"/{''.join(map(_pattern, text))}/"
                 return " ".join(self._symbol(item, in_lexeme) for item in items)
             case Choice(items):
                 return " | ".join(self._symbol(item, in_lexeme) for item in items)

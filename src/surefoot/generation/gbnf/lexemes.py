@@ -12,6 +12,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+from surefoot.generation.abandonment import stop_if_abandoned
 from surefoot.generation.gbnf.nodes import (
     ROOT,
     Characters,
@@ -157,7 +158,7 @@ class _Automaton:
         return self._rule_states[rule]
 
     def _new_state(self) -> int:
-        self._spend(1)
+        self._spend(6)  # For its memory.
         self._jumps.append([])
         return len(self._jumps) - 1
 
@@ -188,6 +189,7 @@ class _Automaton:
         }
 
     def _spend(self, steps: int) -> None:
+        stop_if_abandoned()
         self.steps += steps
         if self.steps > _MOST_STEPS:
             raise _TooComplexError

@@ -1,4 +1,4 @@
-"""The parts of a GBNF rule. They compare by identity: each is one place in the grammar."""
+"""The parts of a GBNF rule. They compare by identity: any but a character is one place."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -4,6 +4,7 @@ import re
 from typing import NoReturn
 
 from surefoot.errors import GrammarError
+from surefoot.generation.budget import Budget
 from surefoot.generation.gbnf.characters import LAST_CODE_POINT, SURROGATES, complement
 from surefoot.generation.gbnf.nodes import (
     ROOT,
@@ -27,14 +28,16 @@ _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"} | {mark: mark for mark in "\\\"[]-^
 _OPERATORS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 
 
-def parse(text: str) -> Rules:
-    return _Parser(text).rules()
+def parse(text: str, budget: Budget) -> Rules:
+    return _Parser(text, budget).rules()
 
 
 class _Parser:
     """A rule runs until the next `name ::=`, so it may be broken across lines anywhere."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, budget: Budget) -> None:
+        self._spend = budget.spend
+        self._single: dict[int, Characters] = {}
         self._text = text
         self._at = 0
         self._first_uses: dict[str, int] = {}
@@ -60,15 +63,18 @@ class _Parser:
         return choice(*options)
 
     def _series(self) -> Node:
+        self._spend(1)
         items = []
         while self._peek() not in ("", "|", ")") and not _RULE_HEAD.match(self._text, self._at):
             item = self._item()
             while bounds := self._bounds():
+                self._spend(4)
                 item = Repeat(item, *bounds)
             items.append(item)
         return series(*items)
 
     def _item(self) -> Node:
+        self._spend(4)
         start = self._at
         if name := self._take(_NAME):
             self._first_uses.setdefault(name[0], start)
@@ -114,7 +120,7 @@ class _Parser:
             code = self._character()
             if SURROGATES[0] <= code <= SURROGATES[1]:
                 self._fail("a surrogate is not a character: write \\U and eight digits", start)
-            characters.append(Characters(((code, code),)))
+            characters.append(self._single.setdefault(code, Characters(((code, code),))))
         return series(*characters)
 
     def _character_class(self, start: int) -> Node:
@@ -144,6 +150,7 @@ class _Parser:
         return closes
 
     def _character(self) -> int:
+        self._spend(1)
         start = self._at
         if escape := self._take(_HEX_ESCAPE):
             code = int(escape[0][2:], 16)

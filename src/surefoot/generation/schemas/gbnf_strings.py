@@ -1,21 +1,28 @@
 """GBNF for the insides of JSON strings."""
 
+import functools
 import json
 import re
+from collections import defaultdict
 from collections.abc import Collection
 
+import numpy as np
+
 from surefoot.errors import GrammarError
-from surefoot.generation.gbnf.characters import Ranges, complement, each_of
+from surefoot.generation.budget import Budget
+from surefoot.generation.gbnf.characters import LAST_CODE_POINT, Ranges, complement, each_of
+from surefoot.generation.schemas.patterns import involves_negation
 
 _NEEDS_ESCAPE: Ranges = ((0, 0x1F), *each_of('"\\\x7f'))
 
+# Each may be narrower than a validator's, as long as nothing negates it.
 _CLASSES: dict[str, Ranges] = {
     "d": ((0x30, 0x39),),
     "w": ((0x30, 0x39), (0x41, 0x5A), (0x5F, 0x5F), (0x61, 0x7A)),
     "s": (
         (0x09, 0x0D),
         (0x2000, 0x200A),
-        *each_of(" \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff"),
+        *each_of(" \xa0\u1680\u2028\u2029\u202f\u205f\u3000"),
     ),
 }
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "f": "\f", "v": "\v"}
@@ -40,14 +47,16 @@ def plain_character(but: Collection[str] = ()) -> str:
     return f"[^{_spans((*_NEEDS_ESCAPE, *each_of(but)))}]"
 
 
-def any_text_but(texts: Collection[str]) -> str:
+def any_text_but(texts: Collection[str], budget: Budget) -> str:
     """It has no escapes, since they would give an excluded text a second spelling."""
-    firsts = sorted({text[0] for text in texts if text})
-    options = [f"{plain_character(but=firsts)} {plain_character()}*"]
-    for first in firsts:
+    budget.spend(20 + len(texts))
+    rests = defaultdict(list)
+    for text in filter(None, texts):
+        rests[text[0]].append(text[1:])
+    options = [f"{plain_character(but=rests)} {plain_character()}*"]
+    for first in sorted(rests):
         if first >= " " and first not in '"\\':
-            rests = [text[1:] for text in texts if text.startswith(first)]
-            options.append(f"{literal(first)} {any_text_but(rests)}")
+            options.append(f"{literal(first)} {any_text_but(rests[first], budget)}")
     return f"({' | '.join(options)}){'' if '' in texts else '?'}"
 
 
@@ -56,7 +65,7 @@ def matching(pattern: str) -> str:
     parts: list[str] = []
     depth = 0
     for found in _REGEX_PART.finditer(pattern):
-        text = found[0]
+        text, is_wide = found[0], involves_negation(found[0])
         depth += bool(found["open"]) - (text == ")")
         at_start = not depth and parts[-1:] in ([], ["|"])
         at_end = not depth and pattern[found.end() : found.end() + 1] in ("", "|")
@@ -67,25 +76,27 @@ def matching(pattern: str) -> str:
         elif found["open"] or text in ("|", ")"):
             parts.append(text[0])
         elif found["members"]:
-            others = complement(_class_members(found["members"]))
+            others = complement(_class_members(found["members"], is_wide))
             parts.append(_in_json(others if found["negated"] else complement(others)))
         elif text in ("^", "$", "(", "["):
             raise GrammarError(f"GBNF cannot express the '{text}' of the pattern {pattern!r}")
         else:
-            parts.append(_in_json(complement(each_of("\n\r")) if text == "." else _atom(text)))
+            parts.append(
+                _in_json(complement(each_of("\n\r")) if text == "." else _atom(text, is_wide))
+            )
     return f"({' '.join(parts)})"
 
 
-def _class_members(members: str) -> list[tuple[int, int]]:
+def _class_members(members: str, is_wide: bool) -> list[tuple[int, int]]:
     if re.search(r"\[:|&&", members):
         raise GrammarError(f"GBNF cannot express the class [{members}] of a pattern")
     ranges: list[tuple[int, int]] = []
     for low, high in _CLASS_MEMBER.findall(members):
-        ranges += [(_atom(low)[0][0], _atom(high)[0][1])] if high else _atom(low)
+        ranges += [(_atom(low)[0][0], _atom(high)[0][1])] if high else _atom(low, is_wide)
     return ranges
 
 
-def _atom(text: str) -> Ranges:
+def _atom(text: str, is_wide: bool = False) -> Ranges:
     letter = text.removeprefix("\\")
     if len(text) == 1 or not letter.isalnum():
         return each_of(text[-1])
@@ -94,8 +105,17 @@ def _atom(text: str) -> Ranges:
     if letter in _CONTROLS:
         return each_of(_CONTROLS[letter])
     if ranges := _CLASSES.get(letter.lower()):
+        ranges = _wide_class(letter.lower()) if is_wide else ranges
         return complement(ranges) if letter.isupper() else ranges
     raise GrammarError(f"GBNF cannot express the {text} of a pattern")
+
+
+@functools.cache
+def _wide_class(letter: str) -> Ranges:
+    """As Python's `re` has it, by which `jsonschema` judges."""
+    codes = np.arange(LAST_CODE_POINT + 1, dtype="<u4").tobytes()
+    runs = re.finditer(rf"\{letter}+", codes.decode("utf-32-le", "surrogatepass"))
+    return tuple((run.start(), run.end() - 1) for run in runs)
 
 
 def _in_json(ranges: Ranges) -> str:
