@@ -3,55 +3,55 @@
 from concurrent.futures import ThreadPoolExecutor
 
 from server_process import HI, eventually, is_gone, serving
-from test_server_models import add_to_store
 
+from support.ollama_store import add_to_store
 from support.replies import text_of
 from support.tiny_adapter import TinyAdapter
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
 
-GREEDY = {"messages": HI, "temperature": 0, "max_tokens": 12}
+GREEDY = {"temperature": 0, "max_tokens": 12}
 
 
 def test_a_new_adapter_or_template_over_the_same_weights(tmp_path):
     model = TinyModel("F32", SMALL, metadata={"tokenizer.chat_template": None})
     weights, adapter = model.write(tmp_path / "a"), TinyAdapter(model).write(tmp_path / "b")
-    chatml = {"template": "<|im_start|>{{ .Prompt }}"}
+    first_template = {"template": "Q: {{ .Prompt }} A:"}
 
     def create(**layers):
         add_to_store(
             tmp_path, "registry.ollama.ai/library/mine/latest", model=weights.read_bytes(), **layers
         )
 
-    def expected(**options):
+    def expected(prompt, **options):
         with Llama(weights, device="cpu", n_threads=1, **options) as llm:
-            return text_of(llm.create_chat_completion(**GREEDY))
+            return text_of(llm(prompt, **GREEDY))
 
     def ask():
-        return text_of(server.answer("/v1/chat/completions", model="mine", **GREEDY))
+        return text_of(server.answer("/v1/chat/completions", model="mine", messages=HI, **GREEDY))
 
-    plain = expected(chat_format="chatml")
-    tuned = expected(chat_format="chatml", lora_path=str(adapter))
-    vicuna = expected(chat_format="vicuna", lora_path=str(adapter))
-    assert len({plain, tuned, vicuna}) == 3
+    plain = expected("Q: Hi A:")
+    tuned = expected("Q: Hi A:", lora_path=str(adapter))
+    reworded = expected("USER: Hi ASSISTANT:", lora_path=str(adapter))
+    assert len({plain, tuned, reworded}) == 3
 
-    create(**chatml)
+    create(**first_template)
     with serving(OLLAMA_MODELS=str(tmp_path)) as server, ThreadPoolExecutor(1) as client:
         assert ask() == plain
         [first] = server.workers()
-        create(**chatml, license="New")
+        create(**first_template, license="New")
         assert (ask(), server.workers()) == (plain, [first])
         assert server.ollama.ps().models[0].digest == server.ollama.list().models[0].digest
 
         with server.holding(steps=3):
             begun = client.submit(ask)
             server.hooks.wait_until_held()
-            create(**chatml, adapter=adapter.read_bytes())
+            create(**first_template, adapter=adapter.read_bytes())
             assert ask() == tuned
         assert begun.result() == plain
         eventually(lambda: is_gone(first))
 
         create(template="USER: {{ .Prompt }} ASSISTANT:", adapter=adapter.read_bytes())
-        assert ask() == vicuna
+        assert ask() == reworded
         eventually(lambda: len(server.workers()) == 1)
         assert len(server.http.get("/health").json()["models"]) == 1

@@ -100,7 +100,8 @@ def test_a_long_stream_that_is_read_keeps_no_scores(chat_path):
     assert long[0] - short[0] < 10e6, "Even packed, the scores would take 18 MB"
 
 
-def test_stalled_streams_take_no_place_in_the_queue(patient):
+@pytest.mark.parametrize("more", [0, pytest.param(3, marks=pytest.mark.full)])
+def test_stalled_streams_take_no_place_in_the_queue(patient, more):
     def stall():
         """Once it gets a place."""
         client = clients.enter_context(patient.sent(COMPLETE, **ENDLESS, n=128, logprobs=1))
@@ -112,11 +113,12 @@ def test_stalled_streams_take_no_place_in_the_queue(patient):
         eventually(lambda: patient.post(COMPLETE, **SHORT).is_success)
         assert patient.health()["tasks"] == 256, "Neither was dropped"
 
-        for _ in range(3):
+        for _ in range(more):
             eventually(stall)
-        assert patient.health()["tasks"] == 512
-        with pytest.raises(http.client.IncompleteRead):
-            first.read()
+        if more:
+            assert patient.health()["tasks"] == 512
+            with pytest.raises(http.client.IncompleteRead):
+                first.read()
         assert max(patient.peak_memory()) < MOST_MEMORY
     eventually(lambda: patient.metric("tasks") == 0)
 
