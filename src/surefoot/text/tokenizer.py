@@ -103,11 +103,6 @@ class Tokenizer:
         wants_bos = self.adds_bos or (not tokens and self.bos != NO_TOKEN)
         return [self.bos, *tokens] if wants_bos and tokens[:1] != [self.bos] else tokens
 
-    def tokenize_verbatim(self, text: bytes) -> list[int]:
-        """Without NFC, for a text that a reply must spell as it is."""
-        splitter = self._added_splitter
-        return list(chain.from_iterable(self._runs(text, splitter, (), None, verbatim=True)))
-
     def check_fits(self, text: bytes | str, limit: int) -> None:
         """Refuses a long text that is to become part of a prompt, before any work is spent on that.
         Its tokens may differ there, so it must have more than twice the `limit`."""
@@ -149,13 +144,7 @@ class Tokenizer:
         return ids
 
     def _runs(
-        self,
-        data: bytes,
-        splitter: re.Pattern[bytes],
-        literal: Collection[int],
-        limit: int | None,
-        *,
-        verbatim: bool = False,
+        self, data: bytes, splitter: re.Pattern[bytes], literal: Collection[int], limit: int | None
     ) -> Iterator[list[int]]:
         before = NO_TOKEN
         for text, name in _stretches(splitter, data, literal):
@@ -165,16 +154,16 @@ class Tokenizer:
             if after in self._roles.strips_left:
                 text = _to_bytes(_to_str(text).rstrip(_WHITESPACE))
             if text:
-                text = self._prepared(text, is_first=before == NO_TOKEN, verbatim=verbatim)
+                text = self._prepared(text, is_first=before == NO_TOKEN)
                 is_long = len(text) > PART_SIZE
                 runs = self._encoder.runs(text, limit) if is_long else [self._encode(text)]
                 yield from map(self._spell_out, runs) if literal else runs
             if name:
                 yield [before := after]
 
-    def _prepared(self, text: bytes, *, is_first: bool, verbatim: bool = False) -> bytes:
+    def _prepared(self, text: bytes, *, is_first: bool) -> bytes:
         """A stretch between special tokens, as the encoder takes it."""
-        if self._nfc and not verbatim:
+        if self._nfc:
             text = to_nfc(text)
         wants_space = self._puts_space and (is_first or not self._spaces_only_the_start)
         return b" " + text if wants_space else text
