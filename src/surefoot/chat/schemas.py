@@ -28,12 +28,7 @@ _BOUNDS = {
 
 def alternatives(schema: object, root: Schema) -> Iterator[Schema]:
     """The choices that a schema leaves, each with one `type`. One that has a `const` is a value."""
-    return _Search(root).alternatives(schema)
-
-
-def admits(schema: object, value: Any, root: Schema) -> bool:
-    """As far as types, constants, bounds and keys tell."""
-    return _Search(root, value).admits(schema, value)
+    return iter(Search(root).alternatives(schema))
 
 
 def properties(schema: Schema) -> dict[str, object]:
@@ -56,15 +51,24 @@ def listed(value: object) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else []
 
 
-class _Search:
-    """References may run in a circle, or multiply. So it has steps in proportion to its input, and
-    leaves out the choices beyond them."""
+class Search:
+    """References may run in a circle, or multiply. So each question gets steps in proportion to its
+    input, and the choices beyond them are left out."""
 
-    def __init__(self, root: Schema, value: object = None) -> None:
+    def __init__(self, root: Schema) -> None:
         self._root = root
-        self._steps = 200 + 2 * len(str(root)) + 50 * len(str(value))
+        self._steps = self._allowance = 200 + 2 * len(str(root))
 
-    def alternatives(self, schema: object) -> Iterator[Schema]:
+    def alternatives(self, schema: object) -> list[Schema]:
+        self._steps = self._allowance
+        return list(self._alternatives(schema))
+
+    def admits(self, choices: list[Schema], value: Any) -> bool:
+        """As far as types, constants, bounds and keys tell."""
+        self._steps = self._allowance + 50 * len(str(value))
+        return any(self._fits(choice, value) for choice in choices)
+
+    def _alternatives(self, schema: object) -> Iterator[Schema]:
         root, pending = self._root, deque([schema])
         while pending and self._steps > 0:
             if (part := pending.popleft()) is False:
@@ -86,8 +90,8 @@ class _Search:
                 kinds = list(dict.fromkeys(kinds))[: len(TYPES) + 1] or [None]
                 yield from (own | {"type": kind} for kind in kinds)
 
-    def admits(self, schema: object, value: Any) -> bool:
-        return any(self._fits(choice, value) for choice in self.alternatives(schema))
+    def _admits(self, schema: object, value: Any) -> bool:
+        return any(self._fits(choice, value) for choice in self._alternatives(schema))
 
     def _merged(self, first: object, second: object, later: Sequence[object] = ()) -> object:
         if self._steps <= 0:
@@ -109,12 +113,12 @@ class _Search:
                 return False
         if isinstance(value, list):
             parts = [*listed(choice.get("prefixItems")), *[choice.get("items")] * len(value)]
-            return all(map(self.admits, parts, value))
+            return all(map(self._admits, parts, value))
         if isinstance(value, dict):
             known, other = properties(choice), choice.get("additionalProperties")
             has_required = value.keys() >= set(required(choice))
             return has_required and all(
-                self.admits(known.get(k, other), v) for k, v in value.items()
+                self._admits(known.get(k, other), v) for k, v in value.items()
             )
         return True
 

@@ -13,7 +13,7 @@ from surefoot.chat import schemas
 from surefoot.chat.lark import Lark, without
 from surefoot.chat.reader import MalformedError, Reader, Reading
 from surefoot.chat.reply import Reply
-from surefoot.chat.schemas import Schema
+from surefoot.chat.schemas import Schema, Search
 from surefoot.chat.syntaxes.base import Expected, Syntax
 from surefoot.chat.syntaxes.hermes import CLOSER, OPENER, tagged_calls_rule
 from surefoot.chat.syntaxes.json_calls import dumped, loaded
@@ -42,13 +42,15 @@ class QwenXml(Syntax):
         name = yield from reader.enclosed(">")
         reply.start_call(name)
         root = tools.by_name[name].schema
+        search = Search(root)
+        forms = [(schemas.properties(form), form) for form in search.alternatives(root)]
         reply.arguments("{")
         separator = ""
         while (yield from reader.expect("<parameter=", "</function>")) != "</function>":
             key = yield from reader.enclosed(">")
             yield from reader.take("\n")
             reply.arguments(f"{separator}{dumped(key)}: ")
-            yield from _read_value(reader, reply, _choices(key, root), root)
+            yield from _read_value(reader, reply, _choices(key, forms, search), search)
             separator = ", "
         reply.arguments("}")
         reply.end_call()
@@ -59,22 +61,18 @@ class QwenXml(Syntax):
         return tagged_calls_rule(lark, functions, expected.tools)
 
 
-def _choices(key: str, root: Schema) -> list[Schema]:
-    return [
-        choice
-        for whole in schemas.alternatives(root, root)
-        if (part := _parameter(key, whole)) is not False
-        for choice in schemas.alternatives(part, root)
-    ] or list(schemas.alternatives(True, root))
+def _choices(key: str, forms: list[tuple[Schema, Schema]], search: Search) -> list[Schema]:
+    """`forms` are the tool's alternatives, each after its properties."""
+    parts = [
+        listed.get(key, "patternProperties" in form or form.get("additionalProperties", not listed))
+        for listed, form in forms
+    ]
+    return (search.alternatives({"anyOf": parts}) if parts else []) or search.alternatives(True)
 
 
-def _parameter(key: str, schema: Schema) -> object:
-    listed = schemas.properties(schema)
-    others = "patternProperties" in schema or schema.get("additionalProperties", not listed)
-    return listed.get(key, others)
-
-
-def _read_value(reader: Reader, reply: Reply, choices: list[Schema], root: Schema) -> Reading[None]:
+def _read_value(
+    reader: Reader, reply: Reply, choices: list[Schema], search: Search
+) -> Reading[None]:
     if all(choice["type"] == "string" for choice in choices):
         reply.arguments('"')
         yield from reader.until(
@@ -85,17 +83,17 @@ def _read_value(reader: Reader, reply: Reply, choices: list[Schema], root: Schem
     else:
         text = yield from reader.until("\n" + _END, _END)
         yield from reader.expect(_END)
-        reply.arguments(_typed(text, choices, root))
+        reply.arguments(_typed(text, choices, search))
 
 
-def _typed(text: str, choices: list[Schema], root: Schema) -> str:
+def _typed(text: str, choices: list[Schema], search: Search) -> str:
     """Text that could be either is a string only if it fits no other choice. Text that is not JSON
     is a string whatever the choices, for the caller to judge."""
     try:
         value = loaded(_CONSTANTS.get(text.strip(), text))
         if all(choice["type"] != "string" for choice in choices):
             return dumped(value)
-        fits = not isinstance(value, str) and schemas.admits({"anyOf": choices}, value, root)
+        fits = not isinstance(value, str) and search.admits(choices, value)
         return dumped(value if fits else text)
     except MalformedError:
         return dumped(text)

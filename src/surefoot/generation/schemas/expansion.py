@@ -29,6 +29,7 @@ from surefoot.generation.schemas.shapes import (
     kind_of,
 )
 from surefoot.generation.schemas.validation import Validator
+from surefoot.interrupts import reraise_interrupt
 
 _COMBINERS = frozenset({"$ref", "allOf", "anyOf", "oneOf"})
 _OWN = CONSTRAINTS - _COMBINERS
@@ -52,6 +53,9 @@ def expand(document: Document) -> Value:
         return _Expansion(document).run()
     except RecursionError:
         raise refusal("it is nested too deeply, or is one of its own alternatives") from None
+    except OverflowError:
+        reraise_interrupt()
+        raise refusal("one of its numbers is too large to compare with a float") from None
 
 
 class _Expansion:
