@@ -23,7 +23,7 @@ from surefoot.generation.scheduler import Scheduler
 from surefoot.interrupts import reraise_interrupt, start_thread
 from surefoot.native.context import Context, ContextSettings, Weights
 from surefoot.native.model_file import ArrayValue, MetadataValue, ModelFile, Override
-from surefoot.overrides import warn_of_unread
+from surefoot.overrides import refuse_unread
 from surefoot.state.identity import ModelIdentity, changes_in
 from surefoot.store.damage import advice_for_damaged
 from surefoot.store.parts import parts_of
@@ -106,7 +106,7 @@ def load_model(
                     reach=stretching.reach(context.trained_context_length, settings, file.metadata),
                 )
             if source.overrides:
-                warn_of_unread(file, vocab_only=context is None)
+                refuse_unread(file, vocab_only=context is None)
         except BaseException:
             if context:
                 context.close()  # Now, although the traceback keeps it reachable.
@@ -160,7 +160,7 @@ def _check_context(
         )
     if notice := context.notice():
         warn(describe_notice(notice, context), DeviceWarning)
-    stretching.warn_of_overrides(settings, metadata)
+    stretching.check_against_model(settings, metadata)
 
 
 def _as_strings(metadata: Mapping[str, MetadataValue]) -> dict[str, str]:

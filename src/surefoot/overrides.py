@@ -32,7 +32,7 @@ def checked_overrides(overrides: object) -> dict[str, Override]:
     return {key: _checked(key, value) for key, value in overrides.items()}
 
 
-def warn_of_unread(file: ModelFile, *, vocab_only: bool) -> None:
+def refuse_unread(file: ModelFile, *, vocab_only: bool) -> None:
     """Once all that is made from the file has been made."""
     architecture = file.metadata.get("general.architecture")
     unread = file.unread_overrides()

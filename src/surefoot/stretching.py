@@ -60,7 +60,7 @@ def with_rope(settings: ContextSettings, options: Mapping[str, Any]) -> ContextS
     )
 
 
-def warn_of_overrides(settings: ContextSettings, metadata: Metadata) -> None:
+def check_against_model(settings: ContextSettings, metadata: Metadata) -> None:
     own_factor = _number(metadata, "rope.scaling.factor")
     own_values = {"rope_freq_base": _number(metadata, "rope.freq_base") or 1e4}
     if settings.rope_scaling == Rope.MODEL and own_factor > 1:

@@ -19,7 +19,6 @@ class Generate:
     options: dict[str, Any]
     usual: Mapping[str, Any] = field(default_factory=dict)  # Where the model's file is silent too.
     grammar: str | None = None  # GBNF.
-    schema: None = None
     min_tokens: int = 0
     ignores_end: bool = False
     text_bias: dict[str, float] = field(default_factory=dict)  # Of each text's tokens.
