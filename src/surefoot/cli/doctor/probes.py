@@ -15,7 +15,7 @@ from surefoot.loading import ModelSource, find_adapter, open_source
 from surefoot.native import system
 from surefoot.native.context import ContextSettings
 from surefoot.native.forecast import forecast
-from surefoot.overrides import checked_overrides, warn_of_unread
+from surefoot.overrides import checked_overrides, refuse_unread
 from surefoot.text.tokenizer import Tokenizer
 
 # Sets an answer apart from whatever a driver or a site hook prints.
@@ -30,7 +30,7 @@ def plan_model(
     with open_source(source) as (file, adapter), warnings.catch_warnings(record=True) as caught:
         plan = forecast(file, replace(ContextSettings(**settings), adapter=adapter))
         Tokenizer(file)
-        warn_of_unread(file, vocab_only=False)
+        refuse_unread(file, vocab_only=False)
         return {
             "architecture": file.metadata["general.architecture"],
             "file_bytes": file.size,
