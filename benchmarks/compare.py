@@ -26,7 +26,7 @@ from results import DEFAULT_PATH, MEMORY_ALLOWANCE, Figures, Results, Row
 from surefoot.cli.bandwidth import read_bandwidth
 from surefoot.cli.model_summary import weight_bytes_per_token
 from surefoot.cli.values import whole_number
-from surefoot.loading import open_model_file
+from surefoot.model.loading import open_model_file
 from surefoot.native.cache_reads import cache_bytes_per_token
 from surefoot.native.context import ContextSettings
 from surefoot.native.system import system_info

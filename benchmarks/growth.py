@@ -22,10 +22,10 @@ from support.decoding import random_tokens
 from support.large_vocabulary import use_every_token, write_with_words
 from support.replies import VISIBLE
 from surefoot import AsyncLlama, Llama
-from surefoot.chat.parser import ReplyParser
-from surefoot.chat.syntaxes.base import Expected
-from surefoot.chat.syntaxes.hermes import Hermes
-from surefoot.chat.tools import choose_tools
+from surefoot.chat.parsing.parser import ReplyParser
+from surefoot.chat.parsing.syntaxes.base import Expected
+from surefoot.chat.parsing.syntaxes.hermes import Hermes
+from surefoot.chat.tools.choice import choose_tools
 
 SHORT = {"max_tokens": 8, "logit_bias": VISIBLE}
 USUAL_VOCABULARY = 25_000

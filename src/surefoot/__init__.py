@@ -12,11 +12,6 @@ from surefoot.compat import names as _names
 from surefoot.compat.installing import install_as_llama_cpp as install_as_llama_cpp
 from surefoot.errors import SurefootError as SurefootError
 from surefoot.errors import SurefootWarning as SurefootWarning
-from surefoot.generation.request import LogitsProcessor as LogitsProcessor
-from surefoot.generation.request import LogitsProcessorList as LogitsProcessorList
-from surefoot.generation.request import MinTokensLogitsProcessor as MinTokensLogitsProcessor
-from surefoot.generation.request import StoppingCriteria as StoppingCriteria
-from surefoot.generation.request import StoppingCriteriaList as StoppingCriteriaList
 from surefoot.llama import Llama as Llama
 from surefoot.llama_cache import *  # noqa: F403
 from surefoot.llama_cpp import *  # noqa: F403
@@ -25,6 +20,11 @@ from surefoot.llama_speculative import LlamaDraftModel as LlamaDraftModel
 from surefoot.llama_tokenizer import BaseLlamaTokenizer as BaseLlamaTokenizer
 from surefoot.llama_tokenizer import LlamaTokenizer as LlamaTokenizer
 from surefoot.llama_types import *  # noqa: F403
+from surefoot.scheduler.request import LogitsProcessor as LogitsProcessor
+from surefoot.scheduler.request import LogitsProcessorList as LogitsProcessorList
+from surefoot.scheduler.request import MinTokensLogitsProcessor as MinTokensLogitsProcessor
+from surefoot.scheduler.request import StoppingCriteria as StoppingCriteria
+from surefoot.scheduler.request import StoppingCriteriaList as StoppingCriteriaList
 from surefoot.state.llama_state import LlamaState as LlamaState
 
 __version__ = "0.2.0"

@@ -7,18 +7,18 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mappin
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from surefoot import arguments, chatting, completing
 from surefoot import llama_types as types
-from surefoot.calls import Call, JobCall
-from surefoot.embeddings import EmbeddingCall
+from surefoot.compat.keywords import ChatKeywords, CompletionKeywords, Json
 from surefoot.errors import InvalidArgumentError
-from surefoot.generation.admission import MOST_RUNNING_JOBS
-from surefoot.generation.driver import Driver
-from surefoot.generation.job import Group, Job
-from surefoot.keywords import ChatKeywords, CompletionKeywords, Json
 from surefoot.llama import Llama
-from surefoot.ranking import RankCall
-from surefoot.responses import Response
+from surefoot.model import arguments, chatting, completing
+from surefoot.model.calls import Call, JobCall
+from surefoot.model.embeddings import EmbeddingCall
+from surefoot.model.ranking import RankCall
+from surefoot.scheduler.admission import MOST_RUNNING_JOBS
+from surefoot.scheduler.driver import Driver
+from surefoot.scheduler.job import Group, Job
+from surefoot.shapes.responses import Response
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

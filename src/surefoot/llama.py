@@ -9,20 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from surefoot import arguments, batches, chatting, completing, configuring, store
 from surefoot import llama_types as types
-from surefoot.calls import JobCall
-from surefoot.embeddings import EmbeddingCall
-from surefoot.errors import InvalidArgumentError, StateError
-from surefoot.generation.logprobs import log_softmax
-from surefoot.generation.reply_job import ReplyJob
-from surefoot.generation.request import Request, TokenArray
-from surefoot.generation.runner import Runner, TokenStream
-from surefoot.generation.seeds import Seeds
-from surefoot.generation.sequence import common_prefix
-from surefoot.generation.speculation import Drafter
-from surefoot.handles import ContextHandle, ModelHandle
-from surefoot.keywords import (
+from surefoot import store
+from surefoot.compat import batches
+from surefoot.compat.handles import ContextHandle, ModelHandle
+from surefoot.compat.keywords import (
     Bias,
     ChatKeywords,
     CompletionKeywords,
@@ -31,21 +22,32 @@ from surefoot.keywords import (
     Processors,
     Stop,
 )
+from surefoot.compat.openai_objects import as_openai_objects
+from surefoot.compat.unknown_keywords import check_unknown
+from surefoot.errors import InvalidArgumentError, StateError
 from surefoot.llama_grammar import LlamaGrammar
 from surefoot.llama_tokenizer import BaseLlamaTokenizer, LlamaTokenizer
-from surefoot.loading import LoadedModel, ModelSource, find_adapter, load_model
+from surefoot.model import arguments, chatting, completing, configuring
+from surefoot.model.calls import JobCall
+from surefoot.model.embeddings import EmbeddingCall
+from surefoot.model.loading import LoadedModel, ModelSource, find_adapter, load_model
+from surefoot.model.overrides import checked_overrides
+from surefoot.model.ranking import RankCall
+from surefoot.model.rope_scaling import without_langchains_rope
+from surefoot.model.sampling_defaults import REPLY_KEYWORDS, SamplingDefaults, chosen_defaults
 from surefoot.native.handles import Floats
 from surefoot.native.placement import Placement
-from surefoot.openai_objects import as_openai_objects
-from surefoot.overrides import checked_overrides
-from surefoot.ranking import RankCall
-from surefoot.responses import Responder
-from surefoot.sampling_defaults import REPLY_KEYWORDS, SamplingDefaults, chosen_defaults
+from surefoot.scheduler.cache.sequence import common_prefix
+from surefoot.scheduler.logprobs import log_softmax
+from surefoot.scheduler.reply_job import ReplyJob
+from surefoot.scheduler.request import Request, TokenArray
+from surefoot.scheduler.runner import Runner, TokenStream
+from surefoot.scheduler.sampling.seeds import Seeds
+from surefoot.scheduler.speculation import Drafter
+from surefoot.shapes.responses import Responder
 from surefoot.state.caches import BaseLlamaCache
 from surefoot.state.llama_state import LlamaState, sequence_of, state_of
 from surefoot.state.prompt_cache import PromptCache
-from surefoot.stretching import without_langchains_rope
-from surefoot.unknown_keywords import check_unknown
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

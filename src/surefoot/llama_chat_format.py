@@ -1,7 +1,18 @@
 """Custom chat formats and handlers, under llama-cpp-python's names."""
 
-from surefoot.chat.formatters import ChatFormatter, ChatFormatterResponse
-from surefoot.chat.vision import (
+from surefoot.chat.templates.formatters import ChatFormatter, ChatFormatterResponse
+from surefoot.compat.chat_handlers import (
+    Jinja2ChatFormatter,
+    chat_formatter_to_chat_completion_handler,
+    get_chat_completion_handler,
+    hf_autotokenizer_to_chat_completion_handler,
+    hf_autotokenizer_to_chat_formatter,
+    hf_tokenizer_config_to_chat_completion_handler,
+    hf_tokenizer_config_to_chat_formatter,
+    register_chat_completion_handler,
+    register_chat_format,
+)
+from surefoot.compat.vision import (
     Gemma4ChatHandler,
     Llama3VisionAlphaChatHandler,
     Llava15ChatHandler,
@@ -13,18 +24,7 @@ from surefoot.chat.vision import (
     ObsidianChatHandler,
     Qwen25VLChatHandler,
 )
-from surefoot.chat_handlers import (
-    Jinja2ChatFormatter,
-    chat_formatter_to_chat_completion_handler,
-    get_chat_completion_handler,
-    hf_autotokenizer_to_chat_completion_handler,
-    hf_autotokenizer_to_chat_formatter,
-    hf_tokenizer_config_to_chat_completion_handler,
-    hf_tokenizer_config_to_chat_formatter,
-    register_chat_completion_handler,
-    register_chat_format,
-)
-from surefoot.chatting import ChatHandler as LlamaChatCompletionHandler
+from surefoot.model.chatting import ChatHandler as LlamaChatCompletionHandler
 
 __all__ = [
     "ChatFormatter",

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from surefoot.errors import GrammarError
-from surefoot.generation.grammar import Grammar
-from surefoot.generation.schemas.document import Document
-from surefoot.generation.schemas.gbnf import JSON_RULES, rules_as_text, schema_as_gbnf
-from surefoot.interrupts import reraise_interrupt
-from surefoot.text_files import cause_of, read_text
+from surefoot.grammar.grammar import Grammar
+from surefoot.grammar.schemas.document import Document
+from surefoot.grammar.schemas.gbnf import JSON_RULES, rules_as_text, schema_as_gbnf
+from surefoot.util.interrupts import reraise_interrupt
+from surefoot.util.text_files import cause_of, read_text
 
 __all__ = ["JSON_ARR_GBNF", "JSON_GBNF", "LIST_GBNF", "LlamaGrammar", "json_schema_to_gbnf"]
 

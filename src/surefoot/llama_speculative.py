@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.arguments import whole_number
-from surefoot.generation.request import TokenArray
+from surefoot.model.arguments import whole_number
+from surefoot.scheduler.request import TokenArray
 
 __all__ = ["LlamaDraftModel", "LlamaPromptLookupDecoding"]
 

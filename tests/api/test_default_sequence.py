@@ -13,8 +13,8 @@ from support.replies import NO_END, saying
 from support.scheduling import record_batches
 from surefoot import Llama
 from surefoot.errors import ContextOverflowError, OutOfMemoryError
-from surefoot.generation import batching
-from surefoot.generation.sequence import Sequence
+from surefoot.scheduler import batching
+from surefoot.scheduler.cache.sequence import Sequence
 
 TOKENS = random_tokens(300)
 
@@ -161,7 +161,7 @@ def test_threads_append_one_after_another(llm, context, monkeypatch, append):
 
 def test_eval_does_not_go_through_the_earlier_tokens(llm, monkeypatch):
     llm.eval(TOKENS)
-    monkeypatch.delattr("surefoot.generation.job.common_prefix")
+    monkeypatch.delattr("surefoot.scheduler.job.common_prefix")
     batches = record_batches(monkeypatch)
     llm.eval([1])
     assert [[row[1:3] for row in rows] for rows in batches] == [[(1, len(TOKENS))]]

@@ -16,7 +16,6 @@ from support.scheduling import record_batches
 from support.tiny_bert import CLS, SEP, SMALL_BERT, TinyBert, hidden_states
 from support.tiny_gguf import Tensor
 from surefoot import AsyncLlama, Llama
-from surefoot.embeddings import EmbeddingCall
 from surefoot.errors import (
     ContextOverflowError,
     InvalidArgumentError,
@@ -25,8 +24,9 @@ from surefoot.errors import (
     TruncationWarning,
     UnsupportedFeatureError,
 )
-from surefoot.generation import batching
+from surefoot.model.embeddings import EmbeddingCall
 from surefoot.native.context import Attention, Context
+from surefoot.scheduler import batching
 
 NONE, MEAN, FIRST, LAST, RANK = range(5)
 TEXTS = ["a b c", "", "The quick brown fox. " * 12, "z", "jumps over " * 30]

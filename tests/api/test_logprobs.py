@@ -9,7 +9,7 @@ from support.replies import NO_END, VISIBLE, saying, text_of
 from support.scheduling import load_with_least_cache, record_batches
 from support.tiny_gguf import END_OF_TEXT, SMALL, TURN_START, TinyModel
 from surefoot import Llama
-from surefoot.generation import batching
+from surefoot.scheduler import batching
 
 CHAT = [{"role": "user", "content": "Hi"}]
 

@@ -25,7 +25,7 @@ from surefoot.errors import (
     UnsupportedFeatureError,
     UnsupportedModelError,
 )
-from surefoot.generation.windows import adjacent_windows, overlapping_windows
+from surefoot.model.windows import adjacent_windows, overlapping_windows
 from surefoot.native.context import Output
 
 RANK = 4

@@ -15,8 +15,8 @@ from support.decoding import random_tokens
 from support.replies import NO_END, VISIBLE, text_of
 from support.tiny_gguf import TURN_END
 from surefoot import Llama, LogitsProcessorList, MinTokensLogitsProcessor
+from surefoot.compat.keywords import ChatKeywords, CompletionKeywords
 from surefoot.errors import InvalidArgumentError, StateError
-from surefoot.keywords import ChatKeywords, CompletionKeywords
 from surefoot.llama_grammar import LlamaGrammar
 from surefoot.llama_speculative import LlamaPromptLookupDecoding
 from surefoot.llama_tokenizer import BaseLlamaTokenizer

@@ -10,7 +10,7 @@ import transformers
 from support.shared_data import shared_file
 from support.tiny_gguf import SMALL, TURN_START, TinyModel
 from surefoot import Llama
-from surefoot.chat.deltas import CallArguments, CallStart, Content, Reasoning
+from surefoot.chat.parsing.deltas import CallArguments, CallStart, Content, Reasoning
 
 BOS, EOS = "<|endoftext|>", "<|im_end|>"
 _CONTROL, _USER_DEFINED = 3, 4

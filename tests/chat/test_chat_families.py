@@ -30,9 +30,9 @@ from random_chats import Chats
 from support.shared_data import SHARED, shared_file
 from surefoot import Llama
 from surefoot.chat.dialect import Dialect
-from surefoot.chat.families import FAMILY_FORMATS
-from surefoot.chat.syntaxes.harmony import Harmony
-from surefoot.chat.tools import ToolChoice
+from surefoot.chat.parsing.syntaxes.harmony import Harmony
+from surefoot.chat.templates.families import FAMILY_FORMATS
+from surefoot.chat.tools.choice import ToolChoice
 from surefoot.errors import ChatTemplateError, UnsupportedFeatureError
 
 SYSTEM = {"role": "system", "content": "Be brief."}

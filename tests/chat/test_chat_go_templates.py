@@ -3,8 +3,8 @@
 import pytest
 from chat_models import CLOCK, HI, OSLO, calling, result, user
 
-from surefoot.chat.go_templates import as_jinja
-from surefoot.chat.template import ChatTemplate
+from surefoot.chat.templates.go_templates import as_jinja
+from surefoot.chat.templates.template import ChatTemplate
 from surefoot.errors import ChatTemplateError
 
 CHAT = [

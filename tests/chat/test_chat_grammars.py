@@ -27,8 +27,8 @@ from chat_models import (
 
 from reliability.counted_work import assert_linear
 from surefoot.errors import GrammarError
-from surefoot.generation.constraints import Constraints
-from surefoot.generation.grammar import Grammar
+from surefoot.grammar.grammar import Grammar
+from surefoot.grammar.matching import Constraints
 
 THINKING = {"enable_thinking": True}
 THINKERS = ["qwen3", "qwen3.5", "gemma4", "gpt-oss"]

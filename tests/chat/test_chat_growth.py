@@ -6,8 +6,8 @@ import pytest
 from chat_models import FAMILIES, HI, STRING, load, plan_of, template_of, text_of, tool, user
 
 from surefoot.chat import messages as checking
-from surefoot.chat.formatters import TemplateFormatter
-from surefoot.chat.sandbox.budget import Budget
+from surefoot.chat.templates.formatters import TemplateFormatter
+from surefoot.chat.templates.sandbox.budget import Budget
 from surefoot.errors import ChatTemplateError, ContextOverflowError
 
 

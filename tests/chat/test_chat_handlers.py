@@ -18,7 +18,7 @@ from chat_models import (
 )
 
 from support.tiny_gguf import END_OF_TEXT, TURN_END, TURN_START
-from surefoot import chatting, llama_chat_format
+from surefoot import llama_chat_format
 from surefoot.errors import ChatTemplateError, UnsupportedFeatureError
 from surefoot.llama_chat_format import (
     ChatFormatterResponse,
@@ -30,6 +30,7 @@ from surefoot.llama_chat_format import (
     register_chat_completion_handler,
     register_chat_format,
 )
+from surefoot.model import chatting
 
 TEMPLATE = "{{ bos_token }}{{ messages[0].content }}{{ '?' if add_generation_prompt }}{{ mood }}"
 

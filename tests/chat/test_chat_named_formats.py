@@ -4,7 +4,7 @@ import pytest
 from chat_models import EOS, HI, OSLO, TOOLS, calling, result, text_of, user
 
 from support.peer import in_peer
-from surefoot.chat.named_formats import NAMED_FORMATS
+from surefoot.chat.templates.named_formats import NAMED_FORMATS
 from surefoot.errors import ChatTemplateError
 
 SYSTEM = {"role": "system", "content": "Be {brief}."}

@@ -7,7 +7,7 @@ from chat_models import FAMILIES, HI, OSLO, TOOLS, calling, load, plan_of, promp
 from random_chats import Chats
 
 from surefoot.errors import ChatTemplateError, InvalidArgumentError, UnsupportedFeatureError
-from surefoot.generation.grammar import Grammar
+from surefoot.grammar.grammar import Grammar
 
 ANSWER = {"role": "assistant", "content": "Yes"}
 DUMP = "{{ messages | tojson }}"

@@ -11,14 +11,14 @@ from hypothesis import strategies
 from test_chat_parsing import SAMPLES, THINK, each_syntax
 
 from reliability.counted_work import assert_linear
-from surefoot.chat.parser import ReplyParser
-from surefoot.chat.syntaxes.base import Expected
-from surefoot.chat.syntaxes.gemma import Gemma
-from surefoot.chat.syntaxes.generic import Generic
-from surefoot.chat.syntaxes.harmony import Harmony
-from surefoot.chat.thinking import _STYLES
-from surefoot.chat.tools import choose_tools
-from surefoot.generation.grammar import Grammar
+from surefoot.chat.parsing.parser import ReplyParser
+from surefoot.chat.parsing.syntaxes.base import Expected
+from surefoot.chat.parsing.syntaxes.gemma import Gemma
+from surefoot.chat.parsing.syntaxes.generic import Generic
+from surefoot.chat.parsing.syntaxes.harmony import Harmony
+from surefoot.chat.parsing.thinking import _STYLES
+from surefoot.chat.tools.choice import choose_tools
+from surefoot.grammar.grammar import Grammar
 
 LOOSE = tool("loose", "", city={"type": ["string", "array", "object"]}, days={"$ref": "#"})
 CHOICES = {

@@ -7,19 +7,19 @@ import pytest
 from chat_models import NOW, OSLO, TOOLS, Parsed, parse, tool
 from hypothesis import strategies
 
-from surefoot.chat.deltas import CallArguments, Content, Reasoning
-from surefoot.chat.parser import ReplyParser
-from surefoot.chat.syntaxes.base import Expected
-from surefoot.chat.syntaxes.gemma import Gemma
-from surefoot.chat.syntaxes.generic import Generic
-from surefoot.chat.syntaxes.harmony import Harmony
-from surefoot.chat.syntaxes.hermes import Hermes
-from surefoot.chat.syntaxes.llama3 import Llama3
-from surefoot.chat.syntaxes.mistral import MistralArgs, MistralList
-from surefoot.chat.syntaxes.qwen_xml import QwenXml
-from surefoot.chat.thinking import Thinking
-from surefoot.chat.tools import choose_tools
-from surefoot.generation.grammar import Grammar
+from surefoot.chat.parsing.deltas import CallArguments, Content, Reasoning
+from surefoot.chat.parsing.parser import ReplyParser
+from surefoot.chat.parsing.syntaxes.base import Expected
+from surefoot.chat.parsing.syntaxes.gemma import Gemma
+from surefoot.chat.parsing.syntaxes.generic import Generic
+from surefoot.chat.parsing.syntaxes.harmony import Harmony
+from surefoot.chat.parsing.syntaxes.hermes import Hermes
+from surefoot.chat.parsing.syntaxes.llama3 import Llama3
+from surefoot.chat.parsing.syntaxes.mistral import MistralArgs, MistralList
+from surefoot.chat.parsing.syntaxes.qwen_xml import QwenXml
+from surefoot.chat.parsing.thinking import Thinking
+from surefoot.chat.tools.choice import choose_tools
+from surefoot.grammar.grammar import Grammar
 
 THINK = Thinking("<think>", "</think>")
 ARGUMENTS = '{"city": "Oslo", "days": 2}'

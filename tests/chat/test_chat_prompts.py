@@ -26,7 +26,7 @@ from chat_models import (
 
 from support.tiny_gguf import END_OF_TEXT
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
-from surefoot.generation.grammar import Grammar
+from surefoot.grammar.grammar import Grammar
 
 SYSTEM = {"role": "system", "content": "Be brief."}
 QUESTION = user(' Is 1 < 2 & "é" [{{ odd }}]?\n')

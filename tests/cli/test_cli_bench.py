@@ -10,7 +10,7 @@ from cli_process import surefoot
 from support.hf_families import FAMILIES
 from surefoot.cli.commands.bench import _time_run
 from surefoot.cli.model_summary import weight_bytes_per_token
-from surefoot.loading import open_model_file
+from surefoot.model.loading import open_model_file
 from surefoot.native.context import Context
 
 

@@ -9,7 +9,7 @@ from support.family_files import family_gguf
 from support.tiny_adapter import TinyAdapter
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot.errors import InvalidArgumentError
-from surefoot.loading import open_model_file
+from surefoot.model.loading import open_model_file
 from surefoot.native.cache_reads import cache_bytes_per_token
 from surefoot.native.context import ContextSettings
 

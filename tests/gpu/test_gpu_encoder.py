@@ -11,8 +11,8 @@ from support.tiny_bert import SMALL_BERT, TinyBert, hidden_states
 from support.tiny_gguf import SMALL, Shape, TinyModel, every_format
 from surefoot import Llama
 from surefoot.errors import DeviceError, DeviceWarning, NumericError
-from surefoot.generation import batching
 from surefoot.native.context import Attention, ContextSettings, Device, Output
+from surefoot.scheduler import batching
 
 # A call for each kind of kernel: tiles beside single rows, a few tokens, and one.
 CALLS = [(70, 3, 12), (4, 2), (1,)]

@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from surefoot.generation.constraints import Constraints
-from surefoot.generation.grammar import Grammar
+from surefoot.grammar.grammar import Grammar
+from surefoot.grammar.matching import Constraints
 from surefoot.llama_grammar import json_schema_to_gbnf
 from surefoot.native.model_file import ModelFile
 from surefoot.text.tokenizer import Tokenizer

@@ -9,8 +9,8 @@ import pytest
 
 from surefoot import Llama, LlamaGrammar
 from surefoot.errors import GrammarError
-from surefoot.generation.grammar import Grammar
-from surefoot.generation.request import Request
+from surefoot.grammar.grammar import Grammar
+from surefoot.scheduler.request import Request
 
 # The grammar allows only the first key, so the object cannot get a second.
 HOPELESS = {"patternProperties": {"^a$": {"const": 1}}, "additionalProperties": False}

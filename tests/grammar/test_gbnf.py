@@ -7,8 +7,8 @@ from random_gbnf import ALPHABET, random_grammar
 
 from support.tiny_gguf import TURN_END, TURN_START
 from surefoot.errors import GrammarError
-from surefoot.generation.gbnf import lexemes
-from surefoot.generation.grammar import Grammar
+from surefoot.grammar.gbnf import lexemes
+from surefoot.grammar.grammar import Grammar
 from surefoot.llama_grammar import JSON_ARR_GBNF, JSON_GBNF, LIST_GBNF, LlamaGrammar
 
 LONGEST = 4

@@ -11,9 +11,9 @@ from reliability.counted_work import assert_linear
 from support.json_schemas import INTEGER, STRING
 from support.sizes import full
 from surefoot.errors import GrammarError
-from surefoot.generation import constraints
-from surefoot.generation.abandonment import Abandoned, abandoned_when
-from surefoot.generation.grammar import Grammar
+from surefoot.grammar import matching as constraints
+from surefoot.grammar.abandonment import Abandoned, abandoned_when
+from surefoot.grammar.grammar import Grammar
 
 _serial = itertools.count()
 

@@ -9,7 +9,7 @@ from grammar_walks import both_routes, through_gbnf
 
 from support.json_schemas import INTEGER, SCHEMAS
 from surefoot.errors import ArgumentWarning, GrammarError
-from surefoot.generation.grammar import Grammar
+from surefoot.grammar.grammar import Grammar
 from surefoot.llama_grammar import LlamaGrammar, json_schema_to_gbnf
 
 

@@ -9,8 +9,8 @@ from grammar_walks import Walker
 from support.shared_data import shared_file
 from support.tiny_gguf import END_OF_TEXT, SMALL, TURN_END, TURN_START, TinyModel
 from surefoot.errors import GrammarError
-from surefoot.generation import constraints
-from surefoot.generation.grammar import Grammar
+from surefoot.grammar import matching as constraints
+from surefoot.grammar.grammar import Grammar
 
 ANY_TEXT = "root ::= .*"
 

@@ -19,8 +19,8 @@ from random_schemas import random_schema
 from support.json_schemas import INTEGER, STRING
 from support.sizes import full
 from surefoot.errors import GrammarError
-from surefoot.generation.grammar import Grammar
-from surefoot.generation.schemas.numbers import number_pattern
+from surefoot.grammar.grammar import Grammar
+from surefoot.grammar.schemas.numbers import number_pattern
 
 LARGE = 1234567890123456789
 

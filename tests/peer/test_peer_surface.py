@@ -8,7 +8,7 @@ import pytest
 
 from support.peer import in_peer
 from surefoot import Llama
-from surefoot.chat import vision
+from surefoot.compat import vision
 from surefoot.compat.names import LLAMA_CPP_PYTHON_VERSION, MODULES
 
 pytestmark = pytest.mark.full

@@ -19,7 +19,7 @@ def assert_holds_nothing(llm):
     """Of a model that has no request left."""
     llm.reset()
     scheduler = llm._runner.scheduler
-    scheduler.between_steps(scheduler._roster.recents.clear)
+    scheduler.between_steps(scheduler._pool.recents.clear)
     assert scheduler._jobs == []
     assert scheduler.between_steps(scheduler.context.cached_positions) == 0
     assert [each.value for each in scheduler.context._sequences] == [scheduler.default.id]

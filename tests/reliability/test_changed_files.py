@@ -15,8 +15,9 @@ from support.split_gguf import write_parts
 from support.tiny_adapter import TinyAdapter
 from support.tiny_gguf import SMALL, TinyModel
 from support.troubleshooting import assert_documented
-from surefoot import Llama, loading
+from surefoot import Llama
 from surefoot.errors import ModelFileError, SavedStateError
+from surefoot.model import loading
 from surefoot.native.context import Context, ContextSettings, Device, Weights
 from surefoot.native.model_file import ModelFile
 from surefoot.text.tokenizer import Tokenizer

@@ -16,10 +16,10 @@ from support.plain_gguf import write_plain
 from support.replies import VISIBLE, text_of
 from support.tiny_gguf import Shape, TinyModel
 from surefoot import AsyncLlama, Llama
-from surefoot.generation import admission, batching
-from surefoot.generation.request import Request
 from surefoot.llama_cache import LlamaRAMCache
 from surefoot.native.context import Context, Output
+from surefoot.scheduler import admission, batching
+from surefoot.scheduler.request import Request
 
 
 @pytest.fixture

@@ -17,12 +17,12 @@ from support.replies import VISIBLE
 from support.scheduling import load_with_least_cache, record_batches, varied_requests
 from support.sim_gpu import SimulatedMachine
 from surefoot import Llama
-from surefoot.generation import batching, failover
-from surefoot.generation.compiling import run_compiler
-from surefoot.generation.scheduler import Scheduler
+from surefoot.grammar.compiling import run_compiler
 from surefoot.llama_cache import LlamaRAMCache
 from surefoot.llama_grammar import LlamaGrammar
 from surefoot.native.library import engine
+from surefoot.scheduler import batching, failover
+from surefoot.scheduler.scheduler import Scheduler
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 
@@ -130,7 +130,11 @@ def test_an_interrupt_anywhere_leaks_no_sequence(tiny_path, use):
         "load_state": lambda: llm.load_state(state),
         "cached": lambda: llm(prompt, max_tokens=1),
     }[use]
-    watched = ("surefoot.native.context", "surefoot.native.library", "surefoot.generation.roster")
+    watched = (
+        "surefoot.native.context",
+        "surefoot.native.library",
+        "surefoot.scheduler.sequence_pool",
+    )
     for chance in itertools.count():
         paused = llm.generate([1, 2])
         next(paused)

@@ -19,9 +19,9 @@ from support.decoding import random_tokens
 from support.replies import VISIBLE
 from surefoot import AsyncLlama, Llama
 from surefoot.errors import ContextOverflowError, GrammarError
-from surefoot.generation import driver
 from surefoot.llama_cache import LlamaRAMCache
 from surefoot.llama_grammar import LlamaGrammar
+from surefoot.scheduler import driver
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc")
 

@@ -12,7 +12,7 @@ from support.troubleshooting import assert_documented
 from surefoot import LlamaGrammar
 from surefoot.errors import GrammarError, InvalidArgumentError, SurefootError
 from surefoot.llama_chat_format import Jinja2ChatFormatter
-from surefoot.server.batch.lines import read_lines
+from surefoot.server.batch_files.lines import read_lines
 from surefoot.server.config_file import read_config_file
 from surefoot.store import convert_model
 

@@ -10,7 +10,7 @@ from server_process import Hooks, eventually, is_gone
 
 from support.commands import run_command
 from surefoot.errors import InvalidArgumentError
-from surefoot.server.batch.lines import read_lines
+from surefoot.server.batch_files.lines import read_lines
 
 
 def test_bad_lines_are_reported_and_the_rest_done(chat_path, library, tmp_path):

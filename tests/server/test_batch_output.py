@@ -21,12 +21,12 @@ from support.commands import run_command
 from support.split_gguf import write_parts
 from support.tiny_adapter import TinyAdapter
 from support.tiny_gguf import SMALL, TinyModel
-from surefoot.server.batch.fingerprint import Fingerprint, fingerprint_of
-from surefoot.server.batch.lines import read_lines
-from surefoot.server.batch.output_file import OutputFile
-from surefoot.server.batch.replica import LocalReplica
-from surefoot.server.batch.results import OtherBatchError, Results
-from surefoot.server.batch.running import Batch
+from surefoot.server.batch_files.fingerprint import Fingerprint, fingerprint_of
+from surefoot.server.batch_files.lines import read_lines
+from surefoot.server.batch_files.output_file import OutputFile
+from surefoot.server.batch_files.replica import LocalReplica
+from surefoot.server.batch_files.results import OtherBatchError, Results
+from surefoot.server.batch_files.running import Batch
 from surefoot.server.configuration import exact_model_settings
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX files")

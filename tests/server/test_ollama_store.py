@@ -9,9 +9,9 @@ from support.split_gguf import write_parts
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
 from surefoot.errors import UnsupportedModelError
-from surefoot.server.models.entry import Entry, normal_name
-from surefoot.server.models.ollama_store import OllamaStore
-from surefoot.server.ollama.descriptions import shown
+from surefoot.server.catalog.entry import Entry, normal_name
+from surefoot.server.catalog.ollama_store import OllamaStore
+from surefoot.server.protocols.ollama.descriptions import shown
 from surefoot.server.settings import ModelSettings
 
 HOME = "registry.ollama.ai/library"

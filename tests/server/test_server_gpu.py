@@ -59,7 +59,7 @@ def test_repeated_failures_back_off_to_the_cpu_and_return(chat_path, library, la
     program = f"""
 import os, sys, time, types
 from surefoot.cli import main
-from surefoot.server.models import recovery
+from surefoot.server.supervision import recovery
 later = lambda: time.monotonic() + 3600 * os.path.exists({str(tmp_path / "later")!r})
 recovery.time = types.SimpleNamespace(monotonic=later)
 main()"""

@@ -5,7 +5,7 @@ import json
 import pytest
 from server_process import BIAS, HI, MOST_MEMORY
 
-from surefoot.server.bodies import MOST_CONTAINERS, MOST_VALUES, check_complexity
+from surefoot.server.protocols.bodies import MOST_CONTAINERS, MOST_VALUES, check_complexity
 from surefoot.server.refusals import RefusalError
 
 

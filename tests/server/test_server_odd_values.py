@@ -5,8 +5,8 @@ import json
 import pytest
 from server_process import HI
 
-from surefoot.server.ollama import bodies as ollama
-from surefoot.server.openai import bodies as openai
+from surefoot.server.protocols.ollama import bodies as ollama
+from surefoot.server.protocols.openai import bodies as openai
 
 VALUES = [None, True, -1, 0, 10**30, 1e300, float("nan"), "", "\ud800", "a" * 300, [], [[]], [-1]]
 VALUES += [

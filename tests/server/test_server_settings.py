@@ -15,7 +15,7 @@ from surefoot import Llama
 from surefoot.errors import InvalidArgumentError, ModelNotFoundError
 from surefoot.server.app import create_app
 from surefoot.server.configuration import configure
-from surefoot.server.openai import bodies
+from surefoot.server.protocols.openai import bodies
 from surefoot.server.settings import ModelSettings, ServerSettings, Settings
 from surefoot.server.spellings import seconds
 

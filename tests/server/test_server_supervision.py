@@ -12,7 +12,7 @@ from server_process import BIAS, HI, events, eventually, is_gone, serving
 
 from support.replies import text_of
 from support.tiny_gguf import TURN_END
-from surefoot.server.models.recovery import Recovery
+from surefoot.server.supervision.recovery import Recovery
 
 SAMPLED = {"seed": 7, "temperature": 1.5, "max_tokens": 40, "logit_bias": BIAS}
 COMPLETION = {"prompt": "Once", **SAMPLED}

@@ -15,13 +15,13 @@ from support.hf_families import FAMILIES
 from support.hf_models import edit_json, make_llama_folder
 from support.hub_server import folder_contents, stand_in_hub
 from surefoot import Llama
+from surefoot.convert import encoding
 from surefoot.errors import ModelFileError, ModelNotFoundError, UnsupportedModelError
-from surefoot.server.models.pulled import PulledModels
+from surefoot.server.catalog.pulled import PulledModels
 from surefoot.server.settings import ModelSettings
 from surefoot.store import convert_model, resolve_model
 from surefoot.store import folder as folders
 from surefoot.store.cache import converted_path
-from surefoot.store.conversion import encoding
 from surefoot.store.listings import Listing, remember
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")

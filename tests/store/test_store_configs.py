@@ -12,10 +12,10 @@ from store_checks import Converted, copy_of, raises_one_line
 
 from support.hf_families import FAMILIES
 from support.hf_models import edit_json
+from surefoot.convert.architectures import describe_model
+from surefoot.convert.documents import Document
 from surefoot.errors import ModelFileError, ModelWarning, SurefootError, UnsupportedModelError
 from surefoot.store import convert_model
-from surefoot.store.conversion.architectures import describe_model
-from surefoot.store.conversion.documents import Document
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 

@@ -19,7 +19,7 @@ from store_checks import raises_one_line
 
 from support.hub_server import TOKEN, Fault, StandInHub, running, stand_in_hub
 from surefoot.errors import DownloadError, ModelNotFoundError, StorageError
-from surefoot.server.models.pulled import PulledModels
+from surefoot.server.catalog.pulled import PulledModels
 from surefoot.server.settings import ModelSettings
 from surefoot.store import fetch_model, transfer
 

@@ -16,9 +16,9 @@ from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 from support.hf_families import FAMILIES
 from support.hf_models import edit_json
 from support.hf_releases import edited_tensors
+from surefoot.convert import encoding
 from surefoot.errors import DownloadError, ModelFileError, UnsupportedModelError
 from surefoot.store import convert_model
-from surefoot.store.conversion import encoding
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 

@@ -8,10 +8,10 @@ import pytest
 from store_checks import raises_one_line
 
 from support.hf_models import make_llama_folder
+from surefoot.convert.safetensors import StoredTensor
 from surefoot.errors import ModelFileError, StorageError
 from surefoot.store import convert_model
-from surefoot.store.atomic import atomic_write
-from surefoot.store.conversion.safetensors import StoredTensor
+from surefoot.util.atomic import atomic_write
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
 
@@ -109,7 +109,7 @@ def test_concurrent_conversions_leave_one_good_file(folder, converted, tmp_path)
 
 def test_a_dead_writers_draft_is_swept_and_a_live_ones_kept(folder, converted):
     script = (
-        "import os, pathlib, sys; from surefoot.store.atomic import atomic_write\n"
+        "import os, pathlib, sys; from surefoot.util.atomic import atomic_write\n"
         "with atomic_write(pathlib.Path(sys.argv[1])) as draft:\n"
         "    draft.write_text('half'); os._exit(0)"
     )

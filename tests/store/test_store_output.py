@@ -11,7 +11,7 @@ from support.hf_families import FAMILIES
 from support.hub_server import folder_contents, stand_in_hub
 from surefoot.errors import InvalidArgumentError
 from surefoot.store import convert_model, resolve_model
-from surefoot.store.atomic import atomic_write
+from surefoot.util.atomic import atomic_write
 
 
 @pytest.fixture(autouse=True)

@@ -9,9 +9,9 @@ import transformers
 from store_checks import Converted, edited_weights, load_weights, raises_one_line
 
 from support.hf_models import edit_json, make_llama_folder
+from surefoot.convert import encoding
 from surefoot.errors import ModelFileError, ModelWarning, UnsupportedModelError
 from surefoot.store import WEIGHT_FORMATS, convert_model
-from surefoot.store.conversion import encoding
 
 pytestmark = pytest.mark.usefixtures("own_cache")
 

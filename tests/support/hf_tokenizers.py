@@ -13,10 +13,10 @@ from transformers.convert_slow_tokenizer import generate_merges
 from support.hf_models import edit_json, train_sentencepiece
 from support.texts import PROSE, VARIED
 from support.tiny_gguf import write_gguf
-from surefoot.store.checkpoint import Checkpoint
-from surefoot.store.conversion import writer
-from surefoot.store.conversion.documents import read_json
-from surefoot.store.conversion.vocabulary import vocabulary_metadata
+from surefoot.convert import writer
+from surefoot.convert.checkpoint import Checkpoint
+from surefoot.convert.documents import read_json
+from surefoot.convert.vocabulary import vocabulary_metadata
 from surefoot.text.pretokenizers import PRE_TOKENIZERS
 
 AS_BYTES = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)

@@ -5,7 +5,13 @@ import itertools
 import sys
 from contextlib import contextmanager
 
-WATCHED = ("surefoot.generation", "surefoot.native", "surefoot.text.reply", "threading")
+WATCHED = (
+    "surefoot.scheduler",
+    "surefoot.grammar",
+    "surefoot.native",
+    "surefoot.text.reply",
+    "threading",
+)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-import surefoot.configuring
+import surefoot.model.configuring
 from support.decoding import random_tokens
 from support.replies import VISIBLE
 from surefoot.native.context import Context, ContextSettings, Row
@@ -42,5 +42,5 @@ def load_with_least_cache(path: Path, **options: object) -> surefoot.Llama:
     """With a context of 256 positions, and room for 320 in all."""
     with pytest.MonkeyPatch.context() as patch:
         settings = functools.partial(ContextSettings, cache_bytes=1)
-        patch.setattr(surefoot.configuring, "ContextSettings", settings)
+        patch.setattr(surefoot.model.configuring, "ContextSettings", settings)
         return surefoot.Llama(path, device="cpu", n_ctx=256, **options)

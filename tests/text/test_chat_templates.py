@@ -8,7 +8,7 @@ import transformers
 from support.shared_data import SHARED, shared_file
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
-from surefoot.chat.template import ChatTemplate
+from surefoot.chat.templates.template import ChatTemplate
 from surefoot.errors import ChatTemplateError, UnsupportedFeatureError
 
 SYSTEM = {"role": "system", "content": "Be brief."}

@@ -6,7 +6,7 @@ import pytest
 
 from support.replies import finish_of, saying, text_of
 from support.tiny_gguf import TURN_START
-from surefoot.generation.reply_job import ReplyJob
+from surefoot.scheduler.reply_job import ReplyJob
 
 START = "<|im_start|>"
 REPLY = [*b"ab\n", TURN_START, *b"user\ncd\n"]  # And then <|im_end|>.

@@ -7,8 +7,8 @@ import jinja2.sandbox
 import pytest
 
 from support.shared_data import SHARED, shared_file
-from surefoot.chat.sandbox import budget
-from surefoot.chat.template import ChatTemplate, _to_json
+from surefoot.chat.templates.sandbox import budget
+from surefoot.chat.templates.template import ChatTemplate, _to_json
 from surefoot.errors import ChatTemplateError
 
 HI = [{"role": "user", "content": "Hi"}]

@@ -16,10 +16,10 @@ from support.texts import PROSE, VARIED
 from support.tiny_bert import CLS, SEP, UNK, TinyBert
 from support.tiny_gguf import write_gguf
 from surefoot import Llama
+from surefoot.convert.checkpoint import Checkpoint
+from surefoot.convert.documents import Document
+from surefoot.convert.vocabulary import vocabulary_metadata
 from surefoot.errors import ModelFileError
-from surefoot.store.checkpoint import Checkpoint
-from surefoot.store.conversion.documents import Document
-from surefoot.store.conversion.vocabulary import vocabulary_metadata
 from surefoot.text.wordpiece import BertNormalizer
 
 REPOS = {True: "sentence-transformers/all-MiniLM-L6-v2", False: "google-bert/bert-base-cased"}

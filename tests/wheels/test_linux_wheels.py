@@ -127,6 +127,6 @@ def test_the_oldest_and_newest_python(python, real_model, tmp_path):
     assert "Paris" in run(programs / "surefoot", "run", real_model, *question)
     run(programs / "python", "-m", "compileall", "-q", *tmp_path.glob("lib/*/*/surefoot"))
     # The suites that need no PyTorch.
-    suites = ["api/test_completions.py", "api/test_lifecycle.py", "generation/test_scheduler.py"]
+    suites = ["api/test_completions.py", "api/test_lifecycle.py", "scheduler/test_scheduler.py"]
     pytest_there = [programs / "python", "-m", "pytest", "-q", "-p", "no:cacheprovider"]
     run(*pytest_there, *(ROOT / "tests" / suite for suite in suites))

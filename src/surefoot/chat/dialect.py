@@ -5,17 +5,17 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from surefoot.chat import omissions
-from surefoot.chat.families.base import FamilyFormat
-from surefoot.chat.formatters import ChatFormatter, TemplateFormatter
 from surefoot.chat.messages import Message, with_one_system_message, without_system_role
-from surefoot.chat.named_formats import NamedFormat
-from surefoot.chat.syntaxes import find_syntax
-from surefoot.chat.syntaxes.base import Syntax
-from surefoot.chat.syntaxes.generic import Generic, with_tools
-from surefoot.chat.tools import ToolChoice
-from surefoot.interrupts import reraise_interrupt
-from surefoot.lazy import lazy_property
+from surefoot.chat.parsing.syntaxes import find_syntax
+from surefoot.chat.parsing.syntaxes.base import Syntax
+from surefoot.chat.parsing.syntaxes.generic import Generic, with_tools
+from surefoot.chat.templates import omissions
+from surefoot.chat.templates.families.base import FamilyFormat
+from surefoot.chat.templates.formatters import ChatFormatter, TemplateFormatter
+from surefoot.chat.templates.named_formats import NamedFormat
+from surefoot.chat.tools.choice import ToolChoice
+from surefoot.util.interrupts import reraise_interrupt
+from surefoot.util.lazy import lazy_property
 
 _QUESTION = {"role": "user", "content": "probe_question"}
 _SYSTEM = {"role": "system", "content": "probe_system"}

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from surefoot.errors import InvalidArgumentError
-from surefoot.lazy import lazy_property
 from surefoot.text.alternatives import any_of
 from surefoot.text.tokenizer import NO_TOKEN, Tokenizer
+from surefoot.util.lazy import lazy_property
 
 _GUARD = str(secrets.randbelow(9 * 10**29) + 10**29)
 

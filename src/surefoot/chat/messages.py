@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
-from surefoot.interrupts import reraise_interrupt
+from surefoot.util.interrupts import reraise_interrupt
 
 Message = Mapping[str, Any]
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from surefoot.chat.parser import ReplyParser
-from surefoot.generation.grammar import Grammar
-from surefoot.generation.request import StoppingCriteria
+from surefoot.chat.parsing.parser import ReplyParser
+from surefoot.grammar.grammar import Grammar
+from surefoot.scheduler.request import StoppingCriteria
 
 
 @dataclass(frozen=True)

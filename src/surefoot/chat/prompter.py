@@ -5,37 +5,37 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from surefoot.chat.dialect import Dialect, Fitted, dialect_of
-from surefoot.chat.formats import (
+from surefoot.chat.markers import Markers, unguarded
+from surefoot.chat.messages import Message, checked_messages
+from surefoot.chat.parsing.lark import Lark
+from surefoot.chat.parsing.parser import ReplyParser
+from surefoot.chat.parsing.syntaxes.base import Expected
+from surefoot.chat.parsing.syntaxes.harmony import PROMPT_END, Harmony
+from surefoot.chat.parsing.thinking import find_thinking
+from surefoot.chat.plan import ChatPlan
+from surefoot.chat.response_format import answer_grammar
+from surefoot.chat.sizing import check_size
+from surefoot.chat.templates.formats import (
     FILE_DEFAULT,
     FILE_TOOL_USE,
     built_in_formatter,
     chat_templates,
     find_formatter,
 )
-from surefoot.chat.formatters import (
+from surefoot.chat.templates.formatters import (
     ChatFormatter,
     ChatFormatterResponse,
     StopsAtTokens,
     TemplateFormatter,
 )
-from surefoot.chat.lark import Lark
-from surefoot.chat.long_chats import quickest_formatter
-from surefoot.chat.markers import Markers, unguarded
-from surefoot.chat.messages import Message, checked_messages
-from surefoot.chat.parser import ReplyParser
-from surefoot.chat.plan import ChatPlan
-from surefoot.chat.recognition import Recognised, recognise
-from surefoot.chat.response_format import answer_grammar
-from surefoot.chat.sizing import check_size
-from surefoot.chat.syntaxes.base import Expected
-from surefoot.chat.syntaxes.harmony import PROMPT_END, Harmony
-from surefoot.chat.thinking import find_thinking
-from surefoot.chat.tools import choose_tools
+from surefoot.chat.templates.long_chats import quickest_formatter
+from surefoot.chat.templates.recognition import Recognised, recognise
+from surefoot.chat.tools.choice import choose_tools
 from surefoot.errors import ChatTemplateError, InvalidArgumentError
-from surefoot.generation.grammar import Grammar
-from surefoot.interrupts import suppress
-from surefoot.lazy import lazy_property
+from surefoot.grammar.grammar import Grammar
 from surefoot.text.tokenizer import Tokenizer
+from surefoot.util.interrupts import suppress
+from surefoot.util.lazy import lazy_property
 
 
 class ChatPrompter:

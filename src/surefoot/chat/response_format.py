@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from surefoot.errors import InvalidArgumentError
-from surefoot.generation.grammar import Grammar
+from surefoot.grammar.grammar import Grammar
 
 
 def answer_grammar(response_format: object, grammar: Grammar | None) -> Grammar | None:

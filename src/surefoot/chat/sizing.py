@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from surefoot.chat.markers import guarded_length
 from surefoot.chat.messages import Message
-from surefoot.chat.tools import Tool
+from surefoot.chat.tools.choice import Tool
 from surefoot.errors import ContextOverflowError
 from surefoot.text.tokenizer import Tokenizer
 

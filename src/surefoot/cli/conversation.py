@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
-from surefoot import chatting, completing
-from surefoot.chat.formats import chat_templates, check_format
+from surefoot.chat.templates.formats import chat_templates, check_format
 from surefoot.cli import console
 from surefoot.cli.reply import Reply
 from surefoot.llama import Llama
-from surefoot.responses import Response
+from surefoot.model import chatting, completing
+from surefoot.shapes.responses import Response
 
 
 class Turn(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 
 from surefoot.cli import values
 from surefoot.errors import InvalidArgumentError
-from surefoot.override_syntax import parse_overrides
+from surefoot.util.override_syntax import parse_overrides
 
 # By the values of `Llama`'s keywords.
 _CACHE_TYPES = {"f16": 1, "q8_0": 8}

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 from surefoot import store
 from surefoot.cli import model_changes, values
 from surefoot.cli.progress import plain_progress_unless_terminal
+from surefoot.convert.checkpoint import is_safetensors
+from surefoot.convert.formats import DEFAULT_FORMAT
 from surefoot.errors import InvalidArgumentError
-from surefoot.store.checkpoint import is_safetensors
-from surefoot.store.formats import DEFAULT_FORMAT
 
 if TYPE_CHECKING:
     from surefoot.llama import Llama

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from surefoot.chat.formats import FILE_DEFAULT, chat_templates
+from surefoot.chat.templates.formats import FILE_DEFAULT, chat_templates
 from surefoot.native.model_file import ArrayValue, ModelFile, TensorInfo
 
 

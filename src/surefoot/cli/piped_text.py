@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from surefoot.cli import console
 from surefoot.errors import InvalidArgumentError
-from surefoot.text_files import cause_of, decode_text
+from surefoot.util.text_files import cause_of, decode_text
 
 _PATIENCE_SECONDS = 3
 _WAITING = "Waiting for stdin to end. Pass --no-stdin if it is no part of the prompt"

@@ -7,11 +7,11 @@ from contextlib import closing
 from typing import cast
 
 from surefoot.cli import console
-from surefoot.generation.request import TokenArray
-from surefoot.generation.sequence import common_prefix
 from surefoot.llama import Llama
 from surefoot.native.handles import Floats
-from surefoot.responses import Response
+from surefoot.scheduler.cache.sequence import common_prefix
+from surefoot.scheduler.request import TokenArray
+from surefoot.shapes.responses import Response
 
 
 class Reply:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from surefoot.compat.handles import ContextHandle, owner
 from surefoot.errors import InvalidArgumentError, StateError, UnsupportedFeatureError
-from surefoot.handles import ContextHandle, owner
 from surefoot.native.c_values import FloatPointer, Int8, Int32, float_pointer, integer
 from surefoot.native.handles import Floats
 

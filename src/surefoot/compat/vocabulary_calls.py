@@ -5,8 +5,8 @@ import weakref
 from typing import Any, NewType
 
 from surefoot.compat import constants
+from surefoot.compat.handles import ModelHandle, owner
 from surefoot.errors import InvalidArgumentError, StateError
-from surefoot.handles import ModelHandle, owner
 from surefoot.native.c_values import Int32, int32_bytes, integer, tokenize_callback, write_items
 from surefoot.native.vocabulary import TokenType
 from surefoot.text.tokenizer import Tokenizer

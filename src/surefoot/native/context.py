@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from surefoot.errors import InvalidArgumentError
-from surefoot.interrupts import suppress
 from surefoot.native import abi
 from surefoot.native.handles import Floats, Handle, float_buffer
 from surefoot.native.library import engine
 from surefoot.native.model_file import ModelFile
 from surefoot.native.placement import DevicePlacement, Placement
+from surefoot.util.interrupts import suppress
 
 Attention = abi.Attention
 Cache = abi.Cache

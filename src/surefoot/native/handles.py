@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surefoot.errors import InvalidArgumentError, StateError
-from surefoot.interrupts import suppress
+from surefoot.util.interrupts import suppress
 
 Floats = NDArray[np.float32]
 

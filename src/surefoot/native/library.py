@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 
 from surefoot import errors
-from surefoot.interrupts import reraise_interrupt
 from surefoot.native import abi
 from surefoot.native.windows import load_dll
+from surefoot.util.interrupts import reraise_interrupt
 
 _FILE_NAME = {"darwin": "libsurefoot.dylib", "win32": "surefoot.dll"}.get(
     sys.platform, "libsurefoot.so"

@@ -11,10 +11,10 @@ from starlette.exceptions import HTTPException
 
 import surefoot
 from surefoot.errors import InvalidArgumentError
-from surefoot.server.bodies import refusal_of
 from surefoot.server.configuration import configure, configure_app
-from surefoot.server.ollama.routes import router as ollama_router
-from surefoot.server.openai.routes import router as openai_router
+from surefoot.server.protocols.bodies import refusal_of
+from surefoot.server.protocols.ollama.routes import router as ollama_router
+from surefoot.server.protocols.openai.routes import router as openai_router
 from surefoot.server.refusals import RefusalError
 from surefoot.server.service import Service
 from surefoot.server.settings import ModelSettings, ServerSettings, Settings

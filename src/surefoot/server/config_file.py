@@ -10,7 +10,7 @@ import yaml
 
 from surefoot.errors import InvalidArgumentError
 from surefoot.server.settings import SECURING_KEYS
-from surefoot.text_files import cause_of, read_text
+from surefoot.util.text_files import cause_of, read_text
 
 
 def read_config_file(name: str) -> dict[str, Any]:

@@ -10,9 +10,9 @@ from fastapi import FastAPI
 from ray import serve
 
 from surefoot.errors import InvalidArgumentError
-from surefoot.generation.admission import MOST_RUNNING_JOBS
+from surefoot.scheduler.admission import MOST_RUNNING_JOBS
 from surefoot.server.app import application
-from surefoot.server.batch.cluster import with_thread_limit
+from surefoot.server.batch_files.cluster import with_thread_limit
 from surefoot.server.configuration import Configuration, configure, secured
 from surefoot.server.service import Service
 from surefoot.server.settings import ServerSettings

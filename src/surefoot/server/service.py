@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from surefoot.server.catalog.catalog import Catalog
 from surefoot.server.configuration import Configuration
-from surefoot.server.models.catalog import Catalog
-from surefoot.server.models.pool import Pool
 from surefoot.server.settings import ServerSettings
+from surefoot.server.supervision.pool import Pool
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any
 
-from surefoot.override_syntax import parse_overrides
+from surefoot.util.override_syntax import parse_overrides
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _SPAN = re.compile(rf"(\d{{1,12}}(?:\.\d*)?|\.\d+)({'|'.join(_UNITS)})")

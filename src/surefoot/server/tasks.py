@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from surefoot.generation.logprobs import ScoredToken
 from surefoot.native.handles import Floats
+from surefoot.scheduler.logprobs import ScoredToken
 
 PROMPT_LOOKUP = "prompt-lookup-decoding"  # The `draft_model` that is no model.
 

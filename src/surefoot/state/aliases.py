@@ -6,9 +6,9 @@ import threading
 from typing import Protocol
 
 from surefoot.errors import CacheWarning
-from surefoot.interrupts import reraise_interrupt, start_thread
 from surefoot.state.identity import ModelIdentity
-from surefoot.warn import warn
+from surefoot.util.interrupts import reraise_interrupt, start_thread
+from surefoot.util.warn import warn
 
 
 class Cache(Protocol):

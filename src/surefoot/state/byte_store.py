@@ -11,7 +11,7 @@ import diskcache
 from diskcache import Timeout as Timeout
 from diskcache.core import DBNAME, MODE_BINARY, MODE_RAW
 
-from surefoot.interrupts import suppress
+from surefoot.util.interrupts import suppress
 
 # How diskcache names its files. Any other name in the index could lead out of the folder.
 _OWN_FILE = re.compile(r"[0-9a-f]{2}[/\\][0-9a-f]{2}[/\\][0-9a-f]+\.val")

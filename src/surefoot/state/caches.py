@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.arguments import whole_number
-from surefoot.interrupts import suppress
+from surefoot.model.arguments import whole_number
 from surefoot.state import aliases
 from surefoot.state.identity import IDENTITY_BYTES, ModelIdentity
 from surefoot.state.llama_state import LlamaState, identity_of, token_bytes, with_identity
+from surefoot.util.interrupts import suppress
 
 DEFAULT_CAPACITY = 2 << 30
 

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from surefoot.interrupts import suppress
 from surefoot.native.open_files import change_time, open_shared, read_at
-from surefoot.store.atomic import atomic_write
 from surefoot.store.cache import cache_root
+from surefoot.util.atomic import atomic_write
+from surefoot.util.interrupts import suppress
 
 # Up to this size, hashing takes a few milliseconds, and is not worth remembering or putting off.
 SMALL_FILE_BYTES = 16 * 2**20

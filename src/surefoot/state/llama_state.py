@@ -12,13 +12,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from surefoot.errors import SavedStateError
-from surefoot.generation.request import TokenArray
-from surefoot.generation.sequence import SavedSequence, common_prefix
-from surefoot.interrupts import reraise_interrupt
 from surefoot.native.handles import Floats
+from surefoot.scheduler.cache.sequence import SavedSequence, common_prefix
+from surefoot.scheduler.request import TokenArray
 from surefoot.state import container
 from surefoot.state.identity import IDENTITY_BYTES, ModelIdentity, is_alias
 from surefoot.text.tokenizer import Tokenizer
+from surefoot.util.interrupts import reraise_interrupt
 
 _STATE_TAG = b"SFST"
 _ENTRY_TAG = b"SFCE"

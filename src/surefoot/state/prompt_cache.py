@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 
 from surefoot.errors import CacheWarning, InvalidArgumentError
-from surefoot.generation.job import Job
-from surefoot.generation.scheduler import Scheduler
-from surefoot.generation.sequence import common_prefix
-from surefoot.interrupts import reraise_interrupt
+from surefoot.scheduler.cache.sequence import common_prefix
+from surefoot.scheduler.job import Job
+from surefoot.scheduler.scheduler import Scheduler
 from surefoot.state.caches import BaseLlamaCache
 from surefoot.state.identity import ModelIdentity
 from surefoot.state.llama_state import sequence_of, state_of
 from surefoot.text.tokenizer import Tokenizer
-from surefoot.warn import warn
+from surefoot.util.interrupts import reraise_interrupt
+from surefoot.util.warn import warn
 
 
 @dataclass(frozen=True)

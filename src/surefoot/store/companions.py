@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 
-from surefoot.store.checkpoint import is_safetensors
+from surefoot.convert.checkpoint import is_safetensors
 from surefoot.store.file_kinds import Kind
 from surefoot.store.parts import first_part
 

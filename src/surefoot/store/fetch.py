@@ -8,23 +8,23 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from surefoot.errors import DownloadError, InvalidArgumentError, ModelNotFoundError, ModelWarning
-from surefoot.store.atomic import atomic_write
-from surefoot.store.cache import commit_version, converted_path
-from surefoot.store.checkpoint import (
+from surefoot.convert.checkpoint import (
     CONFIG,
     Checkpoint,
     holds_adapter,
     holds_checkpoint,
     is_safetensors,
 )
+from surefoot.convert.formats import DEFAULT_FORMAT, WEIGHT_FORMATS
+from surefoot.errors import DownloadError, InvalidArgumentError, ModelNotFoundError, ModelWarning
+from surefoot.store.cache import commit_version, converted_path
 from surefoot.store.file_kinds import Kind, kind_of_file
-from surefoot.store.formats import DEFAULT_FORMAT, WEIGHT_FORMATS
 from surefoot.store.hub import Repository, is_commit
 from surefoot.store.hub_errors import RepositoryNotFoundError
 from surefoot.store.listings import Listing, remember, remembered
 from surefoot.store.parts import first_part, parts_of
 from surefoot.store.selection import choose_gguf, matching_files, no_model_error, require_converted
+from surefoot.util.atomic import atomic_write
 
 _DEFAULT_BRANCH = "main"
 
@@ -204,7 +204,7 @@ def _convert(request: Request, source: _OnDisk) -> Path:
     cached = converted_path(repo_id, version, weight_format)
     destination = request.output or cached
     if not os.path.isfile(cached):
-        from surefoot.store.conversion import convert_checkpoint
+        from surefoot.convert.converter import convert_checkpoint
 
         convert_checkpoint(source.checkpoint(), destination, weight_format, request.progress)
     elif destination != cached:

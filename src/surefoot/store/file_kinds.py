@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from surefoot.interrupts import reraise_interrupt
 from surefoot.store.parts import is_part
+from surefoot.util.interrupts import reraise_interrupt
 
 Kind = Literal["model", "companion"]
 

@@ -5,10 +5,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from surefoot.errors import ModelFileError
-from surefoot.interrupts import reraise_interrupt, suppress
-from surefoot.store.cache import converted_path
-from surefoot.store.checkpoint import (
+from surefoot.convert.checkpoint import (
     NAMED_TEMPLATES_FOLDER,
     SOURCE_SUFFIXES,
     Checkpoint,
@@ -16,8 +13,11 @@ from surefoot.store.checkpoint import (
     holds_checkpoint,
     is_safetensors,
 )
+from surefoot.errors import ModelFileError
+from surefoot.store.cache import converted_path
 from surefoot.store.file_kinds import kind_of_file
 from surefoot.store.selection import choose_gguf, no_model_error, require_converted
+from surefoot.util.interrupts import reraise_interrupt, suppress
 
 _BEFORE_MERGES = {"tokenizer.json", "tokenizer.model", "vocab.txt"}  # Any of these is read instead.
 _DIGEST_LENGTH = 12
@@ -58,7 +58,7 @@ def convert_folder(folder: Path, output: Path | None, weight_format: str, progre
     source = f"{folder.name[:40]}-{_digest(str(folder))}"
     destination = output or converted_path(source, _fingerprint(folder, files), weight_format)
     if output is not None or not os.path.isfile(destination):
-        from surefoot.store.conversion import convert_checkpoint
+        from surefoot.convert.converter import convert_checkpoint
 
         title = os.fsencode(folder.name).decode(errors="replace")
         checkpoint = Checkpoint(str(folder), title, files, folder.joinpath)

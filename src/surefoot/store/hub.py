@@ -13,15 +13,15 @@ from huggingface_hub.hf_api import HfApi
 from huggingface_hub.utils import WeakFileLock, validate_repo_id  # type: ignore[attr-defined]
 from huggingface_hub.utils.tqdm import tqdm
 
+from surefoot.convert.checkpoint import is_safetensors
 from surefoot.errors import DownloadError, ModelNotFoundError, StorageError, SurefootError
-from surefoot.interrupts import reraise_interrupt
 from surefoot.store import transfer
-from surefoot.store.checkpoint import is_safetensors
 from surefoot.store.file_kinds import LARGEST_HEADER, Kind, kind_of_file, kind_of_stream
 from surefoot.store.hub_cache import CacheFolder, LocalFolder
 from surefoot.store.hub_errors import NotTheHubError, Retries
 from surefoot.store.listings import Listing
 from surefoot.store.transfer import RemoteFile
+from surefoot.util.interrupts import reraise_interrupt
 
 _LISTING_TIMEOUT_SECONDS = 10
 _LONGEST_LABEL = 40

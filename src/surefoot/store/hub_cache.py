@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from surefoot.errors import StorageError
-from surefoot.interrupts import reraise_interrupt, suppress
-from surefoot.store.atomic import atomic_write
+from surefoot.util.atomic import atomic_write
+from surefoot.util.interrupts import reraise_interrupt, suppress
 
 _REPOSITORY_PREFIX = "models--"
 

@@ -15,7 +15,7 @@ from huggingface_hub import constants, errors
 from huggingface_hub.utils import parse_ratelimit_headers  # type: ignore[attr-defined]
 
 from surefoot.errors import DownloadError, ModelNotFoundError, SurefootError
-from surefoot.interrupts import reraise_interrupt, suppress
+from surefoot.util.interrupts import reraise_interrupt, suppress
 
 T = TypeVar("T")
 

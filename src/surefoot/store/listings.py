@@ -8,12 +8,12 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from surefoot.convert.checkpoint import holds_adapter
 from surefoot.errors import StorageError
-from surefoot.interrupts import suppress
-from surefoot.store.atomic import atomic_write
 from surefoot.store.cache import listings_folder
-from surefoot.store.checkpoint import holds_adapter
 from surefoot.store.file_kinds import Kind
+from surefoot.util.atomic import atomic_write
+from surefoot.util.interrupts import suppress
 
 _CONVERTED = re.compile(r"(?P<repository>.+)-(?P<commit>[0-9a-f]{12})-\w+\.gguf")
 

@@ -4,9 +4,9 @@ import os
 import re
 from pathlib import Path
 
+from surefoot.convert.checkpoint import SOURCE_SUFFIXES, is_safetensors
 from surefoot.errors import InvalidArgumentError
 from surefoot.store.cache import cache_root
-from surefoot.store.checkpoint import SOURCE_SUFFIXES, is_safetensors
 from surefoot.store.hub_cache import CacheFolder
 
 _OLLAMA_BLOB = re.compile(r"sha256-[0-9a-f]{64}")

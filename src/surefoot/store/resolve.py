@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from surefoot.convert.checkpoint import is_safetensors
+from surefoot.convert.formats import DEFAULT_FORMAT, checked_format
 from surefoot.errors import InvalidArgumentError, ModelNotFoundError
-from surefoot.interrupts import reraise_interrupt
-from surefoot.store.checkpoint import is_safetensors
 from surefoot.store.folder import check_named_weights, convert_folder, resolve_folder
-from surefoot.store.formats import DEFAULT_FORMAT, checked_format
 from surefoot.store.output import check_output
 from surefoot.store.parts import is_part
+from surefoot.util.interrupts import reraise_interrupt
 
 StrPath = str | os.PathLike[str]
 

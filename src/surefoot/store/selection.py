@@ -8,17 +8,17 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
 
-from surefoot.errors import InvalidArgumentError, ModelNotFoundError
-from surefoot.store.checkpoint import (
+from surefoot.convert.checkpoint import (
     ADAPTER_CONFIG,
     CONFIG,
     WHOLE_WEIGHTS,
     holds_checkpoint,
     is_in_checkpoint,
 )
+from surefoot.convert.formats import DEFAULT_FORMAT
+from surefoot.errors import InvalidArgumentError, ModelNotFoundError
 from surefoot.store.companions import Companions, bare_name, telling_words
 from surefoot.store.file_kinds import Kind
-from surefoot.store.formats import DEFAULT_FORMAT
 from surefoot.store.parts import first_part, is_part
 
 # Q4_K_M is what other tools pick, and Q8_0 is nearly lossless.

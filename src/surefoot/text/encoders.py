@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 
 from surefoot.errors import ContextOverflowError
-from surefoot.lazy import lazy_property
 from surefoot.native.vocabulary import Vocabulary
 from surefoot.text.cutting import PART_SIZE, MergeReach, at_matches, parts
 from surefoot.text.pretokenizers import PreTokenizer
 from surefoot.text.settings import BYTE_BPE, UNIGRAM, WORDPIECE, Settings
 from surefoot.text.wordpiece import BertNormalizer
 from surefoot.text.words import PatternSplitter, find_word_start
+from surefoot.util.lazy import lazy_property
 
 Runs = Iterator[list[int]]
 

@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import chain
 
 from surefoot.errors import ContextOverflowError, InvalidArgumentError
-from surefoot.interrupts import reraise_interrupt
-from surefoot.lazy import lazy_property
 from surefoot.native.model_file import ModelFile
 from surefoot.native.vocabulary import TokenType, Vocabulary
 from surefoot.text.alternatives import any_of
@@ -16,6 +14,8 @@ from surefoot.text.encoders import make_encoder, too_many_tokens
 from surefoot.text.nfc import to_nfc
 from surefoot.text.roles import HIDDEN_TYPES, Roles
 from surefoot.text.settings import NO_TOKEN, SENTENCEPIECE, Settings
+from surefoot.util.interrupts import reraise_interrupt
+from surefoot.util.lazy import lazy_property
 
 __all__ = ["NO_TOKEN", "Tokenizer"]
 

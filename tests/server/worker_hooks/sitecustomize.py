@@ -22,13 +22,17 @@ def install(folder):
     import dataclasses
     import functools
 
-    import surefoot.configuring
+    import surefoot.model.configuring
     import surefoot.native.forecast
-    from surefoot.generation.abandonment import stop_if_abandoned
-    from surefoot.generation.chooser import Chooser
+    from surefoot.grammar.abandonment import stop_if_abandoned
     from surefoot.native.context import Context, ContextSettings
+    from surefoot.scheduler.sampling.sampler import TokenSampler
 
-    decode, choose, forecast = Context.decode, Chooser.choose, surefoot.native.forecast.forecast
+    decode, choose, forecast = (
+        Context.decode,
+        TokenSampler.choose,
+        surefoot.native.forecast.forecast,
+    )
     steps = {}
 
     def is_due(file):
@@ -53,10 +57,10 @@ def install(folder):
                 print(*(row[0] for row in rows), file=log)
         return outputs
 
-    def scripted_choose(chooser, logits):
+    def scripted_choose(sampler, logits):
         if not (folder / "script").exists():
-            return choose(chooser, logits)
-        request = chooser._request
+            return choose(sampler, logits)
+        request = sampler._request
         script = [*(folder / "script").read_bytes(), max(request.end_tokens)]
         return script[len(request.delivered)]
 
@@ -67,10 +71,12 @@ def install(folder):
         devices = [dataclasses.replace(each, streamed_bytes=1) for each in plan.devices]
         return dataclasses.replace(plan, devices=devices)
 
-    Context.decode, Chooser.choose = steered_decode, scripted_choose
+    Context.decode, TokenSampler.choose = steered_decode, scripted_choose
     surefoot.native.forecast.forecast = gloomy_forecast
     if (folder / "no-cache").exists():
-        surefoot.configuring.ContextSettings = functools.partial(ContextSettings, cache_bytes=1)
+        surefoot.model.configuring.ContextSettings = functools.partial(
+            ContextSettings, cache_bytes=1
+        )
 
     from surefoot.server.worker import preparing
 

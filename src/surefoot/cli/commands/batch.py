@@ -21,12 +21,12 @@ from typing import TYPE_CHECKING
 from surefoot import store
 from surefoot.cli import console, model_options, values
 from surefoot.cli.extras import require_extra
+from surefoot.convert.formats import DEFAULT_FORMAT
 from surefoot.errors import InvalidArgumentError
-from surefoot.store.formats import DEFAULT_FORMAT
 
 if TYPE_CHECKING:
-    from surefoot.server.batch.lines import Line
-    from surefoot.server.batch.replica import Replica
+    from surefoot.server.batch_files.lines import Line
+    from surefoot.server.batch_files.replica import Replica
 
 SUMMARY = "answer a file of requests, here or on a Ray cluster"
 OPERANDS = "MODEL INPUT OUTPUT"
@@ -49,9 +49,9 @@ def execute(arguments: Namespace) -> None:
     require_extra("ray" if arguments.ray else "server")
     import asyncio
 
-    from surefoot.server.batch.lines import read_lines
-    from surefoot.server.batch.results import Results
-    from surefoot.server.batch.running import Batch
+    from surefoot.server.batch_files.lines import read_lines
+    from surefoot.server.batch_files.results import Results
+    from surefoot.server.batch_files.running import Batch
 
     logging.basicConfig(format="%(message)s", handlers=[_LogAsWarnings()])
     source, output = (Path(os.path.expanduser(n)) for n in (arguments.input, arguments.output))
@@ -85,7 +85,7 @@ def execute(arguments: Namespace) -> None:
 
 @contextmanager
 def _replicas(arguments: Namespace) -> Iterator[list["Replica"]]:
-    from surefoot.server.batch.replica import LocalReplica
+    from surefoot.server.batch_files.replica import LocalReplica
     from surefoot.server.configuration import exact_model_settings
 
     options = model_options.llama_options(arguments)
@@ -98,7 +98,7 @@ def _replicas(arguments: Namespace) -> Iterator[list["Replica"]]:
         path = model_options.find_model(arguments)
         yield [LocalReplica(lambda: path, settings)]
         return
-    from surefoot.server.batch.cluster import cluster_replicas
+    from surefoot.server.batch_files.cluster import cluster_replicas
 
     model_options.refuse_unused_flags(arguments)
     find_model = functools.partial(

@@ -83,13 +83,13 @@ def execute(arguments: Namespace) -> None:
 
 def _bytes_per_token(path: Path, arguments: Namespace) -> tuple[int, int]:
     """What generation reads of the weights, and of the cache."""
-    from surefoot.arguments import bound
     from surefoot.cli.model_summary import weight_bytes_per_token
-    from surefoot.configuring import checked_settings
     from surefoot.llama import Llama
-    from surefoot.loading import ModelSource, find_adapter, open_source
+    from surefoot.model.arguments import bound
+    from surefoot.model.configuring import checked_settings
+    from surefoot.model.loading import ModelSource, find_adapter, open_source
+    from surefoot.model.overrides import checked_overrides
     from surefoot.native.cache_reads import cache_bytes_per_token
-    from surefoot.overrides import checked_overrides
 
     options = bound(Llama.__init__, "", **model_changes.llama_options(arguments))
     counts = arguments.prompt_tokens, arguments.generate_tokens

@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from surefoot.cli.model_summary import summarize
-    from surefoot.loading import open_model_file
+    from surefoot.model.loading import open_model_file
 
     path = model_options.find_model(arguments)
     with open_model_file(path) as file:

@@ -9,9 +9,9 @@ examples:
 import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
-from surefoot import completing
 from surefoot.cli import console, model_options, piped_text, values
 from surefoot.errors import InvalidArgumentError
+from surefoot.model import completing
 
 SUMMARY = "answer a prompt, or chat"
 OPERANDS = "MODEL [PROMPT ...]"

@@ -3,16 +3,16 @@
 from argparse import Namespace
 from contextlib import closing
 
-from surefoot.arguments import bound
 from surefoot.cli import model_options
 from surefoot.cli.doctor import surroundings
 from surefoot.cli.doctor.child import BreakdownError, Child, ProbeError
 from surefoot.cli.doctor.gpus import GpuExamination
 from surefoot.cli.doctor.model import examine_model
 from surefoot.cli.doctor.report import Report
-from surefoot.configuring import checked_settings
 from surefoot.errors import LibraryError
 from surefoot.llama import Llama
+from surefoot.model.arguments import bound
+from surefoot.model.configuring import checked_settings
 from surefoot.native import diagnosis, system
 from surefoot.native.context import Device
 from surefoot.native.library import find_library

@@ -13,7 +13,7 @@ from surefoot.cli.doctor.report import Facts, Report
 from surefoot.errors import DownloadError, SurefootError
 from surefoot.native.context import ContextSettings, Device
 from surefoot.native.placement import format_bytes
-from surefoot.override_syntax import parse_overrides
+from surefoot.util.override_syntax import parse_overrides
 
 
 def examine_model(

@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.errors import SurefootError
-from surefoot.loading import ModelSource, find_adapter, open_source
+from surefoot.model.loading import ModelSource, find_adapter, open_source
+from surefoot.model.overrides import checked_overrides, refuse_unread
 from surefoot.native import system
 from surefoot.native.context import ContextSettings
 from surefoot.native.forecast import forecast
-from surefoot.overrides import checked_overrides, refuse_unread
 from surefoot.text.tokenizer import Tokenizer
 
 # Sets an answer apart from whatever a driver or a site hook prints.

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from surefoot.errors import LibraryError
-from surefoot.interrupts import suppress
 from surefoot.native import abi
 from surefoot.native.diagnosis.binary import Binary, DamagedFileError
 from surefoot.native.diagnosis.dependencies import dependency_faults
 from surefoot.native.diagnosis.formats import read_binary
 from surefoot.native.diagnosis.host import Host, this_host
 from surefoot.native.diagnosis.search import Library
+from surefoot.util.interrupts import suppress
 
 # By Windows' error numbers: viruses, then policies and Smart App Control.
 _BLOCKED = (225, 226, 577, 1260, 4551)

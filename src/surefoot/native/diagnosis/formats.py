@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from surefoot.interrupts import reraise_interrupt
 from surefoot.native.diagnosis import elf, macho, pe
 from surefoot.native.diagnosis.binary import Binary, DamagedFileError
+from surefoot.util.interrupts import reraise_interrupt
 
 
 def read_binary(path: Path, processor: str) -> Binary:

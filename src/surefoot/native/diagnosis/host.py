@@ -7,8 +7,8 @@ import sysconfig
 from dataclasses import dataclass
 from typing import Literal
 
-from surefoot.interrupts import suppress
 from surefoot.native.diagnosis.binary import System
+from surefoot.util.interrupts import suppress
 
 _PROCESSORS = {"x86_64": "x86-64", "amd64": "x86-64", "aarch64": "arm64", "ppc64le": "ppc64"}
 

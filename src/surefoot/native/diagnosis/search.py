@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from surefoot.interrupts import suppress
 from surefoot.native.diagnosis.binary import Binary, DamagedFileError, Reader
 from surefoot.native.diagnosis.formats import read_binary
 from surefoot.native.diagnosis.host import Host, mapped_files, this_host
 from surefoot.native.windows import load_dll
+from surefoot.util.interrupts import suppress
 
 _LINKER_CACHE = Path("/etc/ld.so.cache")
 

@@ -4,13 +4,13 @@ import abc
 import itertools
 from collections.abc import Callable, Iterable
 
-from surefoot.calls import JobCall
-from surefoot.generation.admission import MOST_RUNNING_JOBS
-from surefoot.generation.job import Group, Job
-from surefoot.generation.scheduler import Scheduler
-from surefoot.responses import Response
+from surefoot.model.calls import JobCall
+from surefoot.scheduler.admission import MOST_RUNNING_JOBS
+from surefoot.scheduler.job import Group, Job
+from surefoot.scheduler.scheduler import Scheduler
 from surefoot.server.tasks import Progress
 from surefoot.server.worker.messages import Report, forget_scores
+from surefoot.shapes.responses import Response
 
 # A chunk takes as much memory as this many entries of logprobs.
 _CHUNK_WEIGHT = 3

@@ -7,18 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from surefoot import arguments, chat_handlers, configuring
-from surefoot.chat.formats import chat_templates, check_format
-from surefoot.chatting import ChatHandler
+from surefoot.chat.templates.formats import chat_templates, check_format
+from surefoot.compat import chat_handlers
 from surefoot.errors import InvalidArgumentError
-from surefoot.generation.embedding import Pooling
 from surefoot.llama import Llama
 from surefoot.llama_cache import LlamaDiskCache, LlamaRAMCache
 from surefoot.llama_speculative import LlamaPromptLookupDecoding
 from surefoot.llama_tokenizer import LlamaHFTokenizer
-from surefoot.loading import ModelSource, find_adapter, open_source
+from surefoot.model import arguments, configuring
+from surefoot.model.chatting import ChatHandler
+from surefoot.model.loading import ModelSource, find_adapter, open_source
+from surefoot.model.overrides import checked_overrides
 from surefoot.native.forecast import forecast
-from surefoot.overrides import checked_overrides
+from surefoot.scheduler.embedding_job import Pooling
 from surefoot.server.tasks import PROMPT_LOOKUP
 from surefoot.store.cache import cache_root
 

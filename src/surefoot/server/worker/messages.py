@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from surefoot.errors import SurefootError
-from surefoot.generation.logprobs import ScoredToken
 from surefoot.native.placement import Placement
-from surefoot.responses import Response
+from surefoot.scheduler.logprobs import ScoredToken
 from surefoot.server.tasks import Generate, Progress, Task
+from surefoot.shapes.responses import Response
 
 # Whatever precedes this was printed while Python started.
 GREETING = b"\0surefoot worker\0"

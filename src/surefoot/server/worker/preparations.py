@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from surefoot.errors import SurefootError
-from surefoot.generation.abandonment import Abandoned, abandoned_when
+from surefoot.grammar.abandonment import Abandoned, abandoned_when
 from surefoot.server.worker.activities import Activity, Client
 from surefoot.server.worker.failures import portable
 from surefoot.server.worker.messages import Begin, Delay, Start

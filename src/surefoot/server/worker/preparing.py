@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from surefoot import arguments, chatting, completing
-from surefoot.calls import JobCall
 from surefoot.chat.response_format import answer_grammar
-from surefoot.embeddings import EmbeddingCall
 from surefoot.errors import ContextOverflowError, InvalidArgumentError, UnsupportedFeatureError
-from surefoot.generation.embedding import Pooling
-from surefoot.generation.grammar import Grammar
-from surefoot.generation.request import (
+from surefoot.grammar.grammar import Grammar
+from surefoot.llama import Llama
+from surefoot.model import arguments, chatting, completing
+from surefoot.model.calls import JobCall
+from surefoot.model.embeddings import EmbeddingCall
+from surefoot.model.ranking import RankCall
+from surefoot.scheduler.embedding_job import Pooling
+from surefoot.scheduler.request import (
     LogitsProcessor,
     Request,
     StoppingCriteriaList,
     check_length,
 )
-from surefoot.llama import Llama
-from surefoot.ranking import RankCall
 from surefoot.server.tasks import Embed, Generate, Measured, Progress, Rank, Task, Tokenize
 from surefoot.server.worker.activities import Activity, Computing, Replying
 from surefoot.server.worker.messages import Start

@@ -1,0 +1,1 @@
+"""Safetensors to GGUF. `converter` is the entry point, and is slow to import."""

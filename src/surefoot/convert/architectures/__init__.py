@@ -1,0 +1,72 @@
+"""The families that can be converted. Each is a function from config.json to a `ModelLayout`."""
+
+from collections.abc import Callable
+
+from surefoot.convert.architectures import (
+    bert,
+    gemma,
+    gemma4,
+    gpt2,
+    gpt_oss,
+    llama,
+    mistral,
+    nomic_bert,
+    phi3,
+    qwen,
+    qwen35,
+)
+from surefoot.convert.documents import Document
+from surefoot.convert.layout import ModelLayout
+from surefoot.errors import UnsupportedModelError
+
+_BY_MODEL_TYPE: dict[str, Callable[[Document], ModelLayout]] = {
+    "bert": bert.describe_bert,
+    "gemma": gemma.describe_gemma,
+    "gemma2": gemma.describe_gemma2,
+    "gemma3": gemma.describe_gemma3,
+    "gemma3_text": gemma.describe_gemma3,
+    "gemma4": gemma4.describe_gemma4,
+    "gemma4_text": gemma4.describe_gemma4,
+    "gemma4_unified": gemma4.describe_gemma4_unified,
+    "gemma4_unified_text": gemma4.describe_gemma4_unified,
+    "gpt2": gpt2.describe_gpt2,
+    "gpt_oss": gpt_oss.describe_gpt_oss,
+    "granite": llama.describe_granite,
+    "llama": llama.describe_llama,
+    "ministral3": mistral.describe_mistral3,
+    "mistral": mistral.describe_mistral,
+    "mistral3": mistral.describe_mistral3,
+    "mixtral": mistral.describe_mixtral,
+    "nomic_bert": nomic_bert.describe_nomic_bert,
+    "phi3": phi3.describe_phi3,
+    "qwen2": qwen.describe_qwen2,
+    "qwen3": qwen.describe_qwen3,
+    "qwen3_5": qwen35.describe_qwen35,
+    "qwen3_5_moe": qwen35.describe_qwen35_moe,
+    "qwen3_5_moe_text": qwen35.describe_qwen35_moe,
+    "qwen3_5_text": qwen35.describe_qwen35,
+    "qwen3_moe": qwen.describe_qwen3_moe,
+    "smollm3": llama.describe_smollm3,
+}
+# What a multimodal model's own config says about the text model inside it.
+_OUTER_FIELDS = ("architectures", "bos_token_id", "eos_token_id", "pad_token_id")
+
+
+def describe_model(config: Document) -> ModelLayout:
+    model_type = config.optional("model_type", str)
+    if model_type not in _BY_MODEL_TYPE:
+        raise UnsupportedModelError(
+            f"{config.origin} has model_type {model_type!r}, which cannot be converted; "
+            f"the supported types are {', '.join(_BY_MODEL_TYPE)}"
+        )
+    return _BY_MODEL_TYPE[model_type](text_config(config))
+
+
+def text_config(config: Document) -> Document:
+    text = config.section("text_config")
+    if not text.fields:
+        return config
+    outer = {key: config.fields[key] for key in _OUTER_FIELDS if config.fields.get(key) is not None}
+    if config.optional("tie_word_embeddings", bool):
+        outer["tie_word_embeddings"] = True
+    return Document(text.origin, text.fields | outer)

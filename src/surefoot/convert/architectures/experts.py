@@ -1,0 +1,73 @@
+"""Routed experts, which checkpoints store one by one, or fused into two tensors for each layer."""
+
+from dataclasses import replace
+from functools import partial
+
+from surefoot.convert.architectures.decoder import (
+    LONGEST_LIST,
+    Decoder,
+    block_tensor,
+    block_weight,
+)
+from surefoot.convert.layout import TensorRule
+from surefoot.convert.tensors import Tensor, picked_rows
+
+
+class Experts:
+    def __init__(self, decoder: Decoder, inner: int, module: str = "mlp.experts") -> None:
+        """Records the counts in the decoder's metadata."""
+        config = decoder.config
+        self.count = config.count(
+            config.spelling("num_local_experts", "num_experts"), most=LONGEST_LIST
+        )
+        used = config.count(
+            config.spelling("num_experts_per_tok", "top_k_experts"), most=self.count
+        )
+        decoder.metadata |= {"expert_count": self.count, "expert_used_count": used}
+        self._width, self._inner, self._module = decoder.width, inner, module
+
+    def router(self, source: str = "mlp.gate") -> TensorRule:
+        """It is tiny, and rounding it would change which experts are chosen."""
+        return block_weight("ffn_gate_inp", source, self.count, self._width).in_f32()
+
+    def apart(self) -> list[TensorRule]:
+        """Gate, up and down."""
+        rules = []
+        for half, name in enumerate(("gate", "up")):
+            single = self._one_by_one(name, f"{{part}}.{name}_proj", self._inner, self._width)
+            fused = replace(self._fused_gate_up(), target=single.target, fallback=single)
+            rules.append(fused.viewed(partial(_half_of_each, half=half)))
+        return [*rules, self._down()]
+
+    def fused(self) -> list[TensorRule]:
+        """Gate and up in one tensor, and down."""
+        fused = self._fused_gate_up()
+        single = replace(
+            self._one_by_one("gate_up", "{part}_proj", self._inner, self._width),
+            parts=[f"{expert}.{name}" for expert in range(self.count) for name in ("gate", "up")],
+            views=(partial(replace, shape=fused.shape),),
+        )
+        return [replace(fused, fallback=single), self._down()]
+
+    def _down(self) -> TensorRule:
+        single = self._one_by_one("down", "{part}.down_proj", self._width, self._inner)
+        return replace(self._all_at_once("down", self._width, self._inner), fallback=single)
+
+    def _fused_gate_up(self) -> TensorRule:
+        return self._all_at_once("gate_up", 2 * self._inner, self._width)
+
+    def _all_at_once(self, name: str, *shape: int) -> TensorRule:
+        source = f"{self._module}.{name}_proj"
+        return block_tensor(f"ffn_{name}_exps.weight", source, self.count, *shape)
+
+    def _one_by_one(self, name: str, source: str, *shape: int) -> TensorRule:
+        rule = block_weight(f"ffn_{name}_exps", f"{self._module}.{source}", *shape)
+        return replace(rule, parts=range(self.count))
+
+
+def _half_of_each(tensor: Tensor, half: int) -> Tensor:
+    count, both, width = tensor.shape
+    inner = both // 2
+    return picked_rows(
+        tensor, lambda row: row + (row // inner + half) * inner, (count, inner, width)
+    )

@@ -1,0 +1,46 @@
+"""Converts a transformers checkpoint to GGUF."""
+
+from pathlib import Path
+
+from surefoot.convert.adapter import read_adapter
+from surefoot.convert.architectures import describe_model, text_config
+from surefoot.convert.checkpoint import CONFIG, Checkpoint
+from surefoot.convert.documents import read_json
+from surefoot.convert.layout import match_tensors, with_own_output
+from surefoot.convert.pooling import pooling_metadata
+from surefoot.convert.quantized import join_scales, refuse_other_quantizations
+from surefoot.convert.safetensors import read_tensor_index
+from surefoot.convert.sampling import sampling_metadata
+from surefoot.convert.vocabulary import vocabulary_metadata
+from surefoot.convert.writer import write_gguf
+
+
+def convert_checkpoint(
+    checkpoint: Checkpoint, destination: Path, weight_format: str, progress: bool
+) -> None:
+    # The small files come first, so that a model is refused before its weights are downloaded.
+    config = read_json(checkpoint, CONFIG)
+    adapter = read_adapter(checkpoint, config)
+    base = adapter.base() if adapter else checkpoint
+    if base is not checkpoint:
+        config = read_json(base, CONFIG)
+    layout = describe_model(config)
+    refuse_other_quantizations(config)
+    settings = layout.metadata | pooling_metadata(checkpoint)
+    vocabulary = vocabulary_metadata(checkpoint, text_config(config), layout.vocab_size)
+    sampling = sampling_metadata(checkpoint)
+    stored = read_tensor_index(base, config)
+    wanted = {name: stored[name] for name in stored if layout.usual_name(name) is not None}
+    sources = join_scales(wanted, config)
+    if adapter:
+        layout = with_own_output(layout)
+        sources = adapter.merged(layout, sources)
+    tensors = match_tensors(layout, sources, base.origin)
+    metadata = {
+        "general.name": checkpoint.title,
+        **sampling,
+        **{f"{layout.architecture}.{key}": value for key, value in settings.items()},
+        **{f"tokenizer.ggml.{key}": value for key, value in layout.tokenizer_metadata.items()},
+        **vocabulary,
+    }
+    write_gguf(destination, layout.architecture, metadata, tensors, weight_format, progress)

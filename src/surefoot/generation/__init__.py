@@ -1,1 +1,0 @@
-"""Requests, and the one loop that runs them."""

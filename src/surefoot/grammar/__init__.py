@@ -1,0 +1,1 @@
+"""Grammars and JSON schemas, and the matching that holds a reply to one."""

@@ -1,0 +1,126 @@
+"""Runs llguidance's compiler so that no grammar can take the process down."""
+
+import _thread
+import functools
+import os
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from surefoot.errors import GrammarError
+from surefoot.grammar.abandonment import stop_if_abandoned
+from surefoot.grammar.exiting import delays_exit
+from surefoot.util.interrupts import reraise_interrupt
+
+if TYPE_CHECKING:
+    from llguidance import LLParserLimits
+
+_MEBIBYTE = 1 << 20
+
+# The compiler recurses along references, at up to 5 KB for each rule or group that it is within.
+_STACK_PER_LEVEL = 8 << 10
+_LARGEST_STACK = 255 * _MEBIBYTE if os.name == "nt" else 1 << 40
+
+# The parser compares each item of a row with all before it.
+_LONGEST_ROW = 10_000
+_MOST_COMPARISONS = 4_000_000_000  # For one token.
+
+_T = TypeVar("_T")
+
+
+class CompilerPanicError(GrammarError):
+    """A fault in llguidance, not in the grammar."""
+
+
+def limits() -> "LLParserLimits":
+    """llguidance's defaults protect a shared server's latency. Here a slow answer beats none."""
+    from llguidance import LLParserLimits
+
+    return LLParserLimits(
+        max_items_in_row=_LONGEST_ROW,
+        initial_lexer_fuel=20_000_000,
+        step_lexer_fuel=10_000_000,
+        step_max_items=20_000_000,
+        verbose_errors=False,
+    )
+
+
+def narrowed(usual: "LLParserLimits", source: str) -> "LLParserLimits":
+    """A larger grammar has longer rows, so it may have fewer of them for one token."""
+    from llguidance import LLParserLimits
+
+    row = min(len(source) // 4, _LONGEST_ROW)
+    return LLParserLimits(
+        max_items_in_row=usual.max_items_in_row,
+        initial_lexer_fuel=usual.initial_lexer_fuel,
+        step_lexer_fuel=usual.step_lexer_fuel,
+        step_max_items=min(usual.step_max_items, _MOST_COMPARISONS // row),
+        verbose_errors=usual.verbose_errors,
+    )
+
+
+@functools.lru_cache(maxsize=4)  # The choices of one request have the same grammar.
+def fault_in(source: str) -> str:
+    """Why llguidance cannot use the grammar, or nothing."""
+    from llguidance import LLMatcher
+
+    validate = functools.partial(LLMatcher.validate_grammar_with_warnings, limits=limits())
+    try:
+        failed, messages = run_compiler(validate, source)
+    except GrammarError:
+        raise
+    except ValueError as error:
+        reraise_interrupt()
+        return str(error)
+    return messages[0] if failed else ""
+
+
+def run_compiler(compiler: Callable[[str], _T], source: str) -> _T:
+    """Calls it on a thread whose stack is deep enough for the source."""
+    stop_if_abandoned()
+    # No Thread or Future: Ctrl-C can land in the middle of their waits, and break their locks.
+    outcome: list[_T | BaseException] = []
+    (unfinished := threading.Lock()).acquire()
+    compiler = delays_exit(compiler, caller=threading.get_ident())
+
+    def run() -> None:
+        try:
+            outcome.append(compiler(source))
+        except (Exception, SystemExit) as error:
+            reraise_interrupt()
+            outcome.append(error)
+        except BaseException as panic:  # Rust's are not an Exception.
+            outcome.append(CompilerPanicError(f"llguidance failed on the grammar: {panic}"))
+        finally:
+            unfinished.release()
+
+    levels = sum(map(source.count, ("{", "(", "\\n")))
+    size = (8 + levels * _STACK_PER_LEVEL // _MEBIBYTE) * _MEBIBYTE
+    _start(run, min(size, _LARGEST_STACK))
+    unfinished.acquire()
+    if isinstance(result := outcome.pop(), BaseException):
+        raise result
+    return result
+
+
+def _start(run: Callable[[], None], stack_size: int) -> None:
+    # The size is a setting of the whole process.
+    with _starting:
+        usual = threading.stack_size(stack_size)
+        try:
+            _thread.start_new_thread(run, ())
+        except RuntimeError as error:
+            reraise_interrupt()
+            raise GrammarError(f"The grammar is too large to compile: {error}") from None
+        finally:
+            threading.stack_size(usual)
+
+
+def _new_lock() -> None:
+    global _starting
+    _starting = threading.Lock()
+
+
+_starting = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_lock)

@@ -1,0 +1,122 @@
+"""Writes a GBNF grammar in llguidance's Lark, with exactly the same language."""
+
+import functools
+from collections.abc import Callable
+
+from surefoot.errors import GrammarError
+from surefoot.grammar.budget import Budget
+from surefoot.grammar.gbnf.lexemes import choose_lexemes
+from surefoot.grammar.gbnf.loops import with_loops
+from surefoot.grammar.gbnf.nodes import (
+    ROOT,
+    Characters,
+    Choice,
+    Node,
+    Reference,
+    Repeat,
+    Rules,
+    Series,
+    Token,
+    children,
+    descendants,
+)
+from surefoot.grammar.gbnf.parser import parse
+
+TokenFinder = Callable[[str], int]
+
+
+def to_lark(gbnf: str, find_token: TokenFinder, choices_in_lexemes: bool) -> str:
+    try:
+        return _Writer(*_analysed(gbnf, choices_in_lexemes), find_token).text()
+    except RecursionError:
+        raise GrammarError("The grammar is nested too deeply") from None
+
+
+@functools.lru_cache(maxsize=2)
+def _analysed(gbnf: str, choices_in_lexemes: bool) -> tuple[Rules, set[Node]]:
+    budget = Budget()
+    rules = with_loops(parse(gbnf, budget))
+    lexemes = choose_lexemes(rules, with_choices=choices_in_lexemes)
+    _charge_for_copies(rules, lexemes, budget)
+    return rules, lexemes
+
+
+def _charge_for_copies(rules: Rules, lexemes: set[Node], budget: Budget) -> None:
+    """To join two lexemes llguidance copies the first, so each rule can double another's size."""
+
+    @functools.cache
+    def length(node: Node) -> int:
+        if isinstance(node, Reference):
+            return length(rules[node.rule])
+        lengths = [length(child) for child in children(node)]
+        if not isinstance(node, Series):
+            return max(lengths, default=1)
+        budget.spend(sum(lengths[:-1]) // 16)
+        return sum(lengths)
+
+    # Innermost first, which keeps the recursion shallow.
+    for body in rules.values():
+        for node in reversed(list(descendants(body))):
+            if node in lexemes:
+                length(node)
+
+
+class _Writer:
+    """Gives every group a line of its own, since llguidance limits the depth of brackets."""
+
+    def __init__(self, rules: Rules, lexemes: set[Node], find_token: TokenFinder) -> None:
+        self._rules = rules
+        self._lexemes = lexemes
+        self._find_token = find_token
+        self._names: dict[tuple[Node, bool], str] = {}
+        self._unwritten: list[tuple[Node, bool]] = []
+
+    def text(self) -> str:
+        lines = [f"start: {self._symbol(self._rules[ROOT], False)}"]
+        while self._unwritten:
+            entry = self._unwritten.pop()
+            lines.append(f"{self._names[entry]}: {self._definition(*entry)}")
+        return "\n".join(lines)
+
+    def _symbol(self, node: Node, in_lexeme: bool) -> str:
+        """Lark tells lexemes from rules by their capitals."""
+        if isinstance(node, Characters):
+            return f"/{_pattern(node)}/"
+        entry = (node, in_lexeme or node in self._lexemes)
+        if entry[1] and isinstance(node, Series):
+            text = [item for item in node.items if isinstance(item, Characters)]
+            if text and len(text) == len(node.items):
+                return f"/{''.join(map(_pattern, text))}/"
+        if entry not in self._names:
+            self._names[entry] = f"{'L' if entry[1] else 'r'}{len(self._names)}"
+            self._unwritten.append(entry)
+        return self._names[entry]
+
+    def _definition(self, node: Node, in_lexeme: bool) -> str:
+        match node:
+            case Token(name, negated):
+                token = name if isinstance(name, int) else self._find_token(name)
+                return f"<[{'^' * negated}{token}]>"
+            case Reference(rule):
+                return self._symbol(self._rules[rule], in_lexeme)
+            case Series(()) | Repeat(most=0):
+                return '""'
+            case Series(items):
+                return " ".join(self._symbol(item, in_lexeme) for item in items)
+            case Choice(items):
+                return " | ".join(self._symbol(item, in_lexeme) for item in items)
+            case Repeat(item, least, most):
+                return f"{self._symbol(item, in_lexeme)}{{{least},{most or ''}}}"
+        return self._symbol(node, in_lexeme)
+
+
+def _pattern(characters: Characters) -> str:
+    spans = [
+        _escaped(low) if low == high else f"{_escaped(low)}-{_escaped(high)}"
+        for low, high in characters.ranges
+    ]
+    return spans[0] if len(spans) == 1 and "-" not in spans[0] else f"[{''.join(spans)}]"
+
+
+def _escaped(code: int) -> str:
+    return chr(code) if chr(code).isascii() and chr(code).isalnum() else f"\\x{{{code:x}}}"

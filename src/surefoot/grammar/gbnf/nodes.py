@@ -1,0 +1,71 @@
+"""The parts of a GBNF rule. They compare by identity: any but a character is one place."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from surefoot.grammar.gbnf.characters import Ranges
+
+ROOT = "root"
+
+
+@dataclass(frozen=True, eq=False)
+class Characters:
+    """Any one of them."""
+
+    ranges: Ranges
+
+
+@dataclass(frozen=True, eq=False)
+class Token:
+    """One token, by id or by text. If negated, any other token."""
+
+    name: int | str
+    negated: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    rule: str
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    items: tuple["Node", ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    items: tuple["Node", ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat:
+    item: "Node"
+    least: int
+    most: int | None
+
+
+Node = Characters | Token | Reference | Series | Choice | Repeat
+Rules = dict[str, Node]
+
+
+def series(*items: Node) -> Node:
+    return items[0] if len(items) == 1 else Series(items)
+
+
+def choice(*items: Node) -> Node:
+    return items[0] if len(items) == 1 else Choice(items)
+
+
+def children(node: Node) -> tuple[Node, ...]:
+    if isinstance(node, Series | Choice):
+        return node.items
+    return (node.item,) if isinstance(node, Repeat) else ()
+
+
+def descendants(node: Node) -> Iterator[Node]:
+    """The node and all inside it, without following references."""
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        pending += children(node)

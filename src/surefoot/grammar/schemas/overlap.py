@@ -1,0 +1,61 @@
+"""Proves that no value fits two branches of a `oneOf`, which a grammar could not tell apart."""
+
+import itertools
+from collections import defaultdict
+
+from surefoot.grammar.budget import Budget
+from surefoot.grammar.schemas.shapes import Constant, Object, Shape, kind_of
+
+_DEEPEST = 4  # Tags are not buried, and objects may hold themselves.
+
+_Branches = list[list[Shape]]
+
+
+def are_exclusive(branches: _Branches, budget: Budget, depth: int = 0) -> bool:
+    by_kind: dict[str, dict[int, list[Shape]]] = defaultdict(lambda: defaultdict(list))
+    for index, shapes in enumerate(branches):
+        budget.spend(1 + len(shapes))
+        for shape in shapes:
+            by_kind[kind_of(shape)][index].append(shape)
+    return all(
+        len(alike) == 1 or _differ([*alike.values()], budget, depth) for alike in by_kind.values()
+    )
+
+
+def _differ(branches: _Branches, budget: Budget, depth: int) -> bool:
+    """Branches of one kind."""
+    shapes = [shape for branch in branches for shape in branch]
+    if all(
+        isinstance(each, Constant) and not isinstance(each.value, dict | list) for each in shapes
+    ):
+        sets = [
+            {each.value for each in branch if isinstance(each, Constant)} for branch in branches
+        ]
+        return sum(map(len, sets)) == len(set().union(*sets))
+    objects = [[each for each in branch if isinstance(each, Object)] for branch in branches]
+    if sum(map(len, objects)) < len(shapes) or depth == _DEEPEST:
+        return False
+
+    def is_tag(key: str, among: list[list[Object]]) -> bool:
+        held = [[shape for each in branch for shape in _held(each, key)] for branch in among]
+        return are_exclusive(held, budget, depth + 1)
+
+    def known(key: str, first: Object, second: Object) -> bool:
+        return all(key in each.listed or not each.by_pattern for each in (first, second))
+
+    shared = frozenset.intersection(*(each.required for branch in objects for each in branch))
+    if any(is_tag(key, objects) for key in sorted(shared)):
+        return True
+    return all(
+        any(
+            known(key, first, second) and is_tag(key, [[first], [second]])
+            for key in sorted(first.required | second.required)
+        )
+        for one, other in itertools.combinations(objects, 2)
+        for first, second in itertools.product(one, other)
+    )
+
+
+def _held(shape: Object, key: str) -> list[Shape]:
+    value = shape.listed.get(key, shape.others)
+    return value.choices + value.unwanted

@@ -1,0 +1,152 @@
+"""Writes shapes as rules, in any notation that has JSON's structure."""
+
+import itertools
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from surefoot.grammar.budget import check_choices
+from surefoot.grammar.rules import Rules, either, repeated
+from surefoot.grammar.schemas.document import refusal
+from surefoot.grammar.schemas.members import Member, Notation, member_rules
+from surefoot.grammar.schemas.patterns import Pattern
+from surefoot.grammar.schemas.shapes import Array, Constant, Number, Object, Shape, Text, Value
+
+
+class Brackets(NamedTuple):
+    open: str
+    close: str
+    close_empty: str
+
+
+class Writer(ABC):
+    """Each method gives an expression."""
+
+    def __init__(self, rules: Rules, comma: str, braces: Brackets, brackets: Brackets) -> None:
+        self._rules = rules
+        self._comma = comma
+        self._braces = braces
+        self._brackets = brackets
+        self._known: dict[Value | Text | Number, str] = {}
+        self._unwritten: list[Value] = []
+
+    def write(self, value: Value) -> str:
+        try:
+            expression = self._value(value)
+            # No recursion, since references may chain for thousands of levels.
+            while self._unwritten:
+                inner = self._unwritten.pop()
+                self._rules.define(self._known[inner], self._body(inner.choices))
+        except RecursionError:
+            raise refusal("it is nested too deeply") from None
+        return expression
+
+    @abstractmethod
+    def _scalars(self, values: list[Any]) -> str:
+        """Any one of them."""
+
+    @abstractmethod
+    def _text(self, shape: Text) -> str: ...
+
+    @abstractmethod
+    def _number(self, shape: Number) -> str: ...
+
+    @abstractmethod
+    def _keys(self, keys: list[str]) -> str:
+        """Any one of them, with its colon."""
+
+    @abstractmethod
+    def _further_key(self, shape: Object, pattern: Pattern | None) -> str:
+        """One that is not listed, and matches only this of its patterns. With its colon."""
+
+    def _members(self, shape: Object) -> list[Member]:
+        return [
+            Member(key, self._value(value), key in shape.required)
+            for key, value in shape.listed.items()
+            if value.choices
+        ]
+
+    def _value(self, value: Value) -> str:
+        if value not in self._known:
+            if any(isinstance(shape, Array | Object) for shape in value.choices):
+                self._known[value] = self._rules.reserve(value.label)
+                self._unwritten.append(value)
+            else:
+                self._known[value] = self._rules.rule(self._body(value.choices), value.label)
+        return self._known[value]
+
+    def _body(self, shapes: list[Shape]) -> str:
+        self._rules.budget.spend(2 * len(shapes))
+        scalars = [
+            shape.value for shape in shapes if _is_scalar(shape) and isinstance(shape, Constant)
+        ]
+        others = [shape for shape in shapes if not _is_scalar(shape)]
+        check_choices(len(others))
+        choices = [*map(self._shape, others), *([self._scalars(scalars)] if scalars else [])]
+        return " | ".join(dict.fromkeys(choices))
+
+    def _shape(self, shape: Shape) -> str:
+        if isinstance(shape, Constant):
+            return self._constant(shape.value)
+        if isinstance(shape, Array):
+            return self._array(shape)
+        if isinstance(shape, Object):
+            return self._object(shape)
+        if shape not in self._known:
+            self._known[shape] = (
+                self._text(shape) if isinstance(shape, Text) else self._number(shape)
+            )
+        return self._known[shape]
+
+    def _constant(self, value: Any) -> str:
+        self._rules.budget.spend(4)
+        if isinstance(value, dict):
+            marks = self._braces
+            inside = [f"{self._keys([key])} {self._constant(each)}" for key, each in value.items()]
+        elif isinstance(value, list):
+            marks, inside = self._brackets, list(map(self._constant, value))
+        else:
+            return self._scalars([value])
+        close = marks.close if inside else marks.close_empty
+        return f"{marks.open} {f' {self._comma} '.join(inside)} {close}"
+
+    def _array(self, shape: Array) -> str:
+        leading = list(itertools.takewhile(lambda item: item.choices, shape.leading))
+        count, rest = len(leading), ""
+        others = shape.others if count == len(shape.leading) and count != shape.most else None
+        if others and others.choices:
+            most = shape.most and shape.most - count
+            items = repeated(self._value(others), self._comma, shape.least - count, most)
+            rest = f"{items} {self._brackets.close}"
+        for index in reversed(range(count)):
+            ways = [f"{self._comma} {rest}"] if rest else []
+            ways += [self._brackets.close] if index + 1 >= shape.least else []
+            rest = self._rules.rule(f"{self._value(leading[index])} {either(ways)}")
+        ways = ([rest] if rest else []) + ([] if shape.least else [self._brackets.close_empty])
+        return f"{self._brackets.open} {either(ways)}"
+
+    def _object(self, shape: Object) -> str:
+        further = [
+            f"{self._further_key(shape, pattern)} {self._value(value)}"
+            for pattern, value in further_members(shape)
+        ]
+        notation = Notation(self._keys, self._comma, self._braces.close, self._braces.close_empty)
+        rest = member_rules(self._rules, shape, self._members(shape), further, notation)
+        return f"{self._braces.open} {rest}"
+
+
+def further_members(shape: Object) -> Iterator[tuple[Pattern | None, Value]]:
+    """The kinds of member that it may have beside the listed ones."""
+    yield from ((pattern, value) for pattern, value in shape.by_pattern.items() if value.choices)
+    if shape.is_open and shape.others.choices:
+        yield None, shape.others
+
+
+def as_json(value: Any) -> str:
+    """Half a surrogate pair is not text, so it stays an escape."""
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
+
+
+def _is_scalar(shape: Shape) -> bool:
+    return isinstance(shape, Constant) and not isinstance(shape.value, dict | list)

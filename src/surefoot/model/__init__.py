@@ -1,0 +1,1 @@
+"""The core: a loaded model, which takes typed requests and gives events."""

@@ -1,0 +1,202 @@
+"""The body of `embed` and `create_embedding`."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surefoot.errors import (
+    ContextOverflowError,
+    InvalidArgumentError,
+    StateError,
+    TruncationWarning,
+    UnsupportedFeatureError,
+    UnsupportedModelError,
+)
+from surefoot.llama_types import CreateEmbeddingResponse, Embedding
+from surefoot.model.windows import adjacent_windows
+from surefoot.native.context import Context
+from surefoot.native.handles import Floats
+from surefoot.scheduler.classifier import Classifier
+from surefoot.scheduler.embedding_job import EmbeddingJob, Pooling
+from surefoot.scheduler.job import Job
+from surefoot.scheduler.request import TokenArray
+from surefoot.scheduler.runner import Runner
+from surefoot.text.tokenizer import Tokenizer
+from surefoot.util.warn import warn
+
+if TYPE_CHECKING:
+    from surefoot.llama import Llama
+
+
+class EmbeddingCall:
+    """Checks every input before any is run. `jobs` makes each job as it is asked for."""
+
+    def __init__(self, llm: "Llama", input: object, *, truncate: bool | None = None) -> None:
+        if not llm.context_params.embeddings:
+            raise StateError("Llama model must be created with embedding=True to call this method")
+        self._runner: Runner = llm._runner
+        self._model_path = llm.model_path
+        self._is_single = isinstance(input, str | bytes)
+        if not isinstance(input, Iterable):
+            raise InvalidArgumentError(f"input must be a string or a list of them, not {input!r}")
+        self._gives_scores = llm.pooling_type() == Pooling.RANK
+        pooling = classifier_of(llm) if self._gives_scores else Pooling(llm.pooling_type())
+        inputs = [_tokens(llm, each) for each in ([input] if self._is_single else input)]
+        context = self._runner.scheduler.context
+        if self._gives_scores and truncate is None:
+            # It may be a query and a document, and only the first window would hold the query.
+            refuse_long_inputs(map(len, inputs), context, "use rank(), or pass truncate=True")
+        check_long_inputs(list(map(len, inputs)), context, truncate=truncate)
+        self._texts = [
+            _Text(tokens, llm._model.tokenizer, context.context_length, is_cut=bool(truncate))
+            for tokens in inputs
+        ]
+        self.jobs = self._jobs(pooling, is_indivisible=not context.is_causal)
+
+    def run(self) -> "EmbeddingCall":
+        run_embedding_jobs(self._runner, self.jobs)
+        return self
+
+    def embeddings(self, *, normalize: bool, return_count: bool) -> Any:
+        vectors = self._vectors(normalize=normalize)
+        result = vectors[0] if self._is_single else vectors
+        return (result, self._token_count()) if return_count else result
+
+    def response(self, model: str | None) -> CreateEmbeddingResponse:
+        data: list[Embedding] = [
+            {"object": "embedding", "embedding": vector, "index": index}
+            for index, vector in enumerate(self._vectors(normalize=False))
+        ]
+        count = self._token_count()
+        return {
+            "object": "list",
+            "data": data,
+            "model": model or self._model_path,
+            "usage": {"prompt_tokens": count, "total_tokens": count},
+        }
+
+    def _jobs(
+        self, pooling: Pooling | Classifier, *, is_indivisible: bool
+    ) -> Iterator[EmbeddingJob]:
+        for text in self._texts:
+            for index, window in enumerate(text.windows):
+                deliver = functools.partial(text.results.__setitem__, index)
+                yield EmbeddingJob(
+                    text.framed(window), pooling, deliver, is_indivisible=is_indivisible
+                )
+
+    def _vectors(self, *, normalize: bool) -> list[Any]:
+        vectors = []
+        for text in self._texts:
+            vector = text.embedding()
+            if normalize and not self._gives_scores:
+                length = np.linalg.norm(vector, axis=-1, keepdims=True)
+                vector /= np.where(length > 0, length, 1)
+            vectors.append(vector.tolist())
+        return vectors
+
+    def _token_count(self) -> int:
+        return sum(text.length for text in self._texts)
+
+
+class _Text:
+    """An input and its windows. Each window gets the input's opening CLS or BOS and its closing
+    SEP or EOS, since the model has never seen a text without them."""
+
+    def __init__(
+        self, tokens: TokenArray, tokenizer: Tokenizer, limit: int, *, is_cut: bool
+    ) -> None:
+        opens = tokenizer.adds_bos and tokens[0] == tokenizer.bos
+        closes = tokenizer.adds_eos and len(tokens) > opens and tokens[-1] == tokenizer.eos
+        self._start, self._end = [tokenizer.bos] * int(opens), [tokenizer.eos] * int(closes)
+        frame = len(self._start) + len(self._end)
+        room = max(limit - frame, 1)
+        self._body = tokens[len(self._start) : len(tokens) - len(self._end)]
+        if is_cut:
+            self._body = self._body[:room]
+        self.length = frame + len(self._body)
+        self.windows = adjacent_windows(len(self._body), room)
+        self.results: dict[int, Floats] = {}  # By window.
+
+    def framed(self, window: slice) -> list[int]:
+        return [*self._start, *self._body[window].tolist(), *self._end]
+
+    def embedding(self) -> NDArray[np.float64]:
+        results = [self.results[index] for index in range(len(self.windows))]
+        if len(results) == 1:
+            return results[0].astype(np.float64)
+        if results[0].ndim == 1:
+            lengths = [window.stop - window.start for window in self.windows]
+            return np.asarray(np.average(np.array(results, np.float64), 0, lengths))
+        # Without pooling there is a row for each of the input's tokens, so the added ones go.
+        start, end = len(self._start), len(self._end)
+        bodies = [rows[start : len(rows) - end] for rows in results]
+        closing = results[-1][len(results[-1]) - end :]
+        return np.concatenate([results[0][:start], *bodies, closing], dtype=np.float64)
+
+
+def classifier_of(llm: "Llama") -> Classifier:
+    if (classifier := llm._model.classifier) is None:
+        raise UnsupportedFeatureError(
+            "The model has no classifier (cls.output), so it is no reranker: choose one such as "
+            "cross-encoder/ms-marco-MiniLM-L6-v2, or compare this model's embeddings"
+        )
+    if not (classifier.pooler or classifier.is_language_model):
+        raise UnsupportedModelError(
+            "The file lacks the pooler that its classifier was trained with, as llama.cpp's "
+            "converter drops it, so its scores would be wrong: load the original safetensors"
+        )
+    return classifier
+
+
+def run_embedding_jobs(runner: Runner, jobs: Iterable[EmbeddingJob]) -> None:
+    runner.run_all(jobs, _raise_failure)
+
+
+def check_long_inputs(lengths: list[int], context: Context, *, truncate: bool | None) -> None:
+    """Without `truncate`, they are read in windows, which needs no word."""
+    if truncate is None:
+        return
+    if not truncate:
+        refuse_long_inputs(lengths, context, "shorten the input, or leave truncate out")
+    elif long := [length for length in lengths if length > context.context_length]:
+        warn(
+            f"{len(long)} of {len(lengths)} inputs, of up to {max(long)} tokens, are cut to the "
+            f"context of {context.context_length}: leave truncate out to read them whole",
+            TruncationWarning,
+        )
+
+
+def refuse_long_inputs(lengths: Iterable[int], context: Context, cures: str) -> None:
+    limit = context.context_length
+    if (longest := max(lengths, default=0)) > limit:
+        if limit < context.trained_context_length:
+            cures += ", or load the model with a larger n_ctx"
+        raise ContextOverflowError(
+            f"Requested tokens ({longest}) exceed context window of {limit}: {cures}"
+        )
+
+
+def _tokens(llm: "Llama", input: Any) -> TokenArray:
+    """In an array, which takes a ninth of a list's memory."""
+    own = llm._model.tokenizer
+    tokens: Iterable[int]
+    if not isinstance(input, str | bytes):
+        tokens = own.checked(input)
+    elif llm._has_own_tokenizer:
+        tokens = own.stream(input, add_bos=True, special=False)
+    else:
+        tokens = llm.tokenize(input)
+    if not len(array := np.fromiter(tokens, np.intc)) and isinstance(input, str | bytes):
+        array = np.array(own.tokenize_prompt(""), np.intc)
+    if not len(array):
+        raise InvalidArgumentError("An input has no tokens")
+    return array
+
+
+def _raise_failure(job: Job) -> None:
+    if job.error is not None:
+        raise job.error

@@ -1,0 +1,116 @@
+"""`Llama`'s RoPE and YaRN arguments, which stretch a model over a longer context."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from surefoot.errors import InvalidArgumentError, ModelWarning
+from surefoot.model.arguments import whole_number
+from surefoot.native.context import ContextSettings, Rope
+from surefoot.native.handles import checked_float
+from surefoot.native.model_file import MetadataValue
+from surefoot.util.warn import warn
+
+# By llama.cpp's values.
+_SCALINGS = {-1: Rope.MODEL, 0: Rope.NONE, 1: Rope.LINEAR, 2: Rope.YARN, 3: Rope.LONGROPE}
+
+# Programs pass llama-cpp-python's defaults whatever the model, so those ask for nothing.
+_YARN_DEFAULTS = {"yarn_attn_factor": 1, "yarn_beta_fast": 32, "yarn_beta_slow": 1}
+
+# LangChain passes these whatever the model, and beside them two keywords that only it still does.
+_LANGCHAIN_DEFAULTS = {"rope_freq_base": 10000, "rope_freq_scale": 1}
+_LANGCHAIN_MARKS = {"n_parts", "f16_kv"}
+
+Metadata = Mapping[str, MetadataValue]
+
+
+def without_langchains_rope(
+    options: Mapping[str, Any], unknown: Mapping[str, object]
+) -> dict[str, Any]:
+    """Its defaults are Llama 2's values, which would spoil nearly every later model."""
+    if not unknown.keys() >= _LANGCHAIN_MARKS:
+        return dict(options)
+    unasked = [name for name, value in _LANGCHAIN_DEFAULTS.items() if options[name] == value]
+    return {**options, **dict.fromkeys(unasked, 0.0)}
+
+
+def with_rope(settings: ContextSettings, options: Mapping[str, Any]) -> ContextSettings:
+    def number(name: str, *, if_none: float = 0) -> float:
+        return if_none if options[name] is None else checked_float(name, options[name])
+
+    def yarn(name: str) -> float:
+        return 0 if (value := number(name)) == _YARN_DEFAULTS[name] else max(value, 0)
+
+    scaling = -1 if options["rope_scaling_type"] is None else options["rope_scaling_type"]
+    if (share := number("yarn_ext_factor", if_none=-1)) > 1:
+        raise InvalidArgumentError(
+            f"yarn_ext_factor must be from 0 to 1, or -1 for the model's, not {share!r}"
+        )
+    return replace(
+        settings,
+        rope_freq_base=number("rope_freq_base"),
+        rope_freq_scale=number("rope_freq_scale"),
+        rope_scaling=_SCALINGS[whole_number("rope_scaling_type", scaling, -1, max(_SCALINGS))],
+        yarn_ext_factor=None if share < 0 else share,
+        yarn_attn_factor=yarn("yarn_attn_factor"),
+        yarn_beta_fast=yarn("yarn_beta_fast"),
+        yarn_beta_slow=yarn("yarn_beta_slow"),
+        yarn_original_context=whole_number("yarn_orig_ctx", options["yarn_orig_ctx"] or 0, 0),
+    )
+
+
+def check_against_model(settings: ContextSettings, metadata: Metadata) -> None:
+    own_factor = _number(metadata, "rope.scaling.factor")
+    own_values = {"rope_freq_base": _number(metadata, "rope.freq_base") or 1e4}
+    if settings.rope_scaling == Rope.MODEL and own_factor > 1:
+        own_values["rope_freq_scale"] = 1 / own_factor
+    for name, own in own_values.items():
+        if (value := getattr(settings, name)) and not math.isclose(value, own, rel_tol=1e-6):
+            warn(
+                f"{name}={value:g} overrides the model's own {own:g}, which usually harms its "
+                "answers. Pass 0 to use the model's",
+                ModelWarning,
+            )
+    _check_yarn(settings, metadata)
+    needs_factor = settings.rope_scaling in (Rope.LINEAR, Rope.YARN)
+    if needs_factor and not (settings.rope_freq_scale or own_factor):
+        raise InvalidArgumentError(
+            "rope_scaling_type stretches nothing, since the model names no factor: also pass "
+            "rope_freq_scale, such as 0.25 for four times the context"
+        )
+
+
+def _check_yarn(settings: ContextSettings, metadata: Metadata) -> None:
+    is_scaled = any(".rope.scaling." in key for key in metadata)
+    may_be_yarn = settings.rope_scaling == Rope.YARN or (
+        settings.rope_scaling == Rope.MODEL and is_scaled
+    )
+    if may_be_yarn or settings.yarn_ext_factor or settings.rope_scaling == Rope.LONGROPE:
+        return
+    if settings.yarn_beta_fast or settings.yarn_beta_slow or settings.yarn_original_context:
+        raise InvalidArgumentError(
+            "yarn_orig_ctx, yarn_beta_fast and yarn_beta_slow do nothing without YaRN: also pass "
+            "rope_scaling_type=2 and rope_freq_scale"
+        )
+
+
+def reach(trained: int, settings: ContextSettings, metadata: Metadata) -> int | None:
+    """The longest context that should work, given the one trained for."""
+    if settings.rope_freq_base:  # Nothing tells how far another base reaches.
+        return None
+    own = _number(metadata, "rope.scaling.factor") or 1
+    factor = 1 / settings.rope_freq_scale if settings.rope_freq_scale else own
+    factor = 1 if settings.rope_scaling == Rope.NONE else factor
+    original = settings.yarn_original_context or _number(
+        metadata, "rope.scaling.original_context_length"
+    )
+    # Without an original length, the file's is taken to include the file's factor.
+    length = factor * (original or _number(metadata, "context_length") / own)
+    stretched = round(min(length, 2**63))  # A factor near zero can make it infinite.
+    return stretched if factor < own else max(stretched, trained)
+
+
+def _number(metadata: Metadata, key: str) -> float:
+    value = metadata.get(f"{metadata['general.architecture']}.{key}")
+    return value if isinstance(value, int | float) and 0 < value < 2**63 else 0

@@ -1,0 +1,1 @@
+"""Requests as jobs, and the one loop that runs them in batches."""

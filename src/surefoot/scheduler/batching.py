@@ -1,0 +1,104 @@
+"""Chooses the rows of each native call."""
+
+import math
+from dataclasses import dataclass
+
+from surefoot.native.context import Output, Row
+from surefoot.scheduler.job import Job
+
+# Python handles Ctrl-C, and other requests join, only between calls.
+CALL_SECONDS = 0.2
+# Below this, a prompt spends more of its time reading weights than multiplying by them.
+FEWEST_ROWS = 32
+MOST_ROWS = 2048
+# Every logits row of a call is held at once: at most 128 MB with the largest vocabularies.
+MOST_LOGIT_ROWS = 128
+# The engine's kernels work on 4 or 8 tokens at a time.
+ROW_MULTIPLE = 8
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """One job's rows in a batch. The last `output_count` of them ask for the job's output."""
+
+    job: Job
+    tokens: list[int]
+    output_count: int
+    guess_count: int = 0  # How many of the last tokens are only guesses.
+
+    def rows(self) -> list[Row]:
+        sequence, output = self.job.sequence, self.job.output
+        first_output = len(self.tokens) - self.output_count
+        rows = [
+            (sequence.id, token, sequence.cached + i, output if i >= first_output else Output.NONE)
+            for i, token in enumerate(self.tokens)
+        ]
+        if (second := self.job.second_segment) is None:
+            return [*rows]
+        return [(*row, int(row[2] >= second)) for row in rows]
+
+
+class Batcher:
+    """Every reply gets its next token, and prompts take turns at what is left.
+
+    The smallest calls go first, so that a short one never waits for a long one. But the oldest
+    prompt goes first whenever it was passed over in the last step, so that none starves. Equal
+    prompts thus run one after another, which ends each soonest and needs the least cache.
+    """
+
+    def __init__(self) -> None:
+        self._row_budget = FEWEST_ROWS
+        self._owes_oldest = False
+
+    def plan(self, jobs: list[Job]) -> list[Chunk]:
+        """The jobs come oldest first, and so do their chunks."""
+        # Guesses use arithmetic that one reply leaves idle, and that several do not.
+        if len(jobs) == 1 and jobs[0].backlog == 1 and (guesses := jobs[0].guesses):
+            tokens = jobs[0].request.tokens(jobs[0].sequence.cached) + guesses
+            return [Chunk(jobs[0], tokens, len(tokens), len(guesses))]
+        counts = {job: 1 for job in jobs if job.backlog == 1 and not job.is_indivisible}
+        prompts = [job for job in jobs if job not in counts]
+        order = prompts if self._owes_oldest else sorted(prompts, key=_size)
+        shares = _share_out(order, max(self._row_budget - len(counts), ROW_MULTIPLE))
+        self._owes_oldest = order != prompts and 2 * shares.get(prompts[0], 0) < sum(
+            shares.values()
+        )
+        counts |= shares
+        return [_chunk(job, counts[job]) for job in jobs if job in counts]
+
+    def learn(self, rows: int, seconds: float) -> None:
+        # Smaller calls are bound by memory, and say little about larger ones.
+        if rows >= FEWEST_ROWS // 2 and seconds > 0:
+            self._row_budget = min(max(int(rows * CALL_SECONDS / seconds), FEWEST_ROWS), MOST_ROWS)
+
+
+def _size(job: Job) -> tuple[bool, int]:
+    """One that the cache had no room for would only lose its work again by going ahead."""
+    return job.was_evicted, min(job.group.prompt_rows, job.follower_rows)
+
+
+def _share_out(prompts: list[Job], room: int) -> dict[Job, int]:
+    shares: dict[Job, int] = {}
+    for job in prompts:
+        if room <= 0 or (job.is_indivisible and job.backlog > room and shares):
+            break
+        if job.is_indivisible:
+            shares[job] = job.backlog
+            room -= job.backlog
+            continue
+        is_wide = job.wants_every_output and job.output == Output.LOGITS
+        wanted = min(job.backlog, job.sequence.until_checkpoint())
+        shares[job] = _even_share(wanted, min(room, MOST_LOGIT_ROWS) if is_wide else room)
+        room = room - wanted if shares[job] == wanted and not is_wide else 0
+    return shares
+
+
+def _chunk(job: Job, count: int) -> Chunk:
+    output_count = count if job.wants_every_output else int(count == job.backlog)
+    return Chunk(job, job.request.tokens(job.sequence.cached, count), output_count)
+
+
+def _even_share(backlog: int, limit: int) -> int:
+    """About `limit` rows, chosen so that no short call is left over at the end."""
+    share = backlog / math.ceil(backlog / limit)
+    return min(backlog, math.ceil(share / ROW_MULTIPLE) * ROW_MULTIPLE)

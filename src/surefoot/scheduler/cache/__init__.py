@@ -1,0 +1,1 @@
+"""The engine's sequences, and what is kept of finished ones."""

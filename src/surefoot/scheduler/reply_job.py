@@ -1,0 +1,232 @@
+"""A job that generates: its tokens, its text, and how it ended."""
+
+from bisect import bisect_left
+from typing import NamedTuple
+
+import numpy as np
+
+from surefoot.errors import GrammarError
+from surefoot.grammar.matching import Constraints
+from surefoot.native.context import Row
+from surefoot.native.handles import Floats
+from surefoot.scheduler.job import FinishReason, Job
+from surefoot.scheduler.logprobs import ScoredToken, score_token
+from surefoot.scheduler.request import Request
+from surefoot.scheduler.sampling.sampler import TokenSampler
+from surefoot.scheduler.speculation import Drafter, Speculation
+from surefoot.text.reply import ReplyText
+from surefoot.text.tokenizer import Tokenizer
+
+# A stream this far ahead of its reader pauses, since the reader may have left for good.
+MOST_UNREAD_CHUNKS = 8
+
+
+class Piece(NamedTuple):
+    """Some of a reply's text, and the tokens that begin in it, if they are scored."""
+
+    text: str
+    scored: list[ScoredToken]
+    starts: list[int]  # Where each of those begins in the whole reply, in characters.
+
+
+class ReplyJob(Job):
+    def __init__(
+        self,
+        request: Request,
+        tokenizer: Tokenizer,
+        constraints: Constraints,
+        drafter: Drafter | None = None,
+        *,
+        interactive: bool = False,
+    ) -> None:
+        """An `interactive` one runs only as far as `allowed`, since its caller may add tokens
+        after each one, and delivers end tokens too."""
+        super().__init__(request, interactive=interactive)
+        self.allowed = 1 if interactive else request.max_tokens
+        self._tokenizer = tokenizer
+        self._constraints = constraints
+        self._speculation = drafter and Speculation(drafter, tokenizer)
+        self._built_sampler: TokenSampler | None = TokenSampler(
+            request, constraints
+        )  # Checks the grammar.
+        self._reply = ReplyText(request.stop)
+        self._read_chunks = self._read_characters = self._read_tokens = 0
+
+    @property
+    def unread_chunks(self) -> int:
+        return len(self._reply.chunks) - self._read_chunks
+
+    @property
+    def wants_to_run(self) -> bool:
+        paused = not self.awaited and self.unread_chunks >= MOST_UNREAD_CHUNKS
+        return not self.done and not paused and len(self.request.delivered) < self.allowed
+
+    @property
+    def wants_every_output(self) -> bool:
+        return self.sequence.keeps_all_logits or self._is_scoring_prompt
+
+    @property
+    def reusable(self) -> int:
+        return len(self.request.scored_prompt) if self._is_scoring_prompt else super().reusable
+
+    def has_news(self) -> bool:
+        return len(self._reply.chunks) > self._read_chunks
+
+    def read_chunk(self) -> Piece:
+        if self.request.top_logprobs is not None:
+            return self._read(1, to_end=False)
+        self._read_chunks += 1
+        return Piece(self._reply.chunks[self._read_chunks - 1], [], [])
+
+    def read_rest(self) -> Piece:
+        """Once it has finished. Tokens that lie within a stop string are no part of the reply."""
+        return self._read(self.unread_chunks, to_end=not self._reply.stopped)
+
+    def prepare(self, *, is_alone: bool) -> None:
+        self.guesses = []
+        if self._speculation is None:
+            return
+        self._use_guesses()
+        if is_alone and self.wants_to_run and self.backlog == 1 and not self._is_scoring_prompt:
+            request = self.request
+            room = min(
+                request.max_tokens - len(request.delivered) - 1,
+                self.sequence.capacity - request.length,
+            )
+            self.guesses = self._speculation.guess(request.tokens(), room)
+
+    def next_row(self) -> Row | None:
+        request, sequence = self.request, self.sequence
+        delivered = request.delivered
+        is_next = len(delivered) > request.absorbed and request.length == sequence.cached + 1
+        if is_next and not self.parked and not self._speculation and self.wants_to_run:
+            return sequence.id, delivered[-1], sequence.cached, self.output
+        return None
+
+    def take_next(self, token: int, logits: Floats) -> None:
+        self.sequence.record([token], logits)
+        self._advance(logits[0])
+
+    def take(self, tokens: list[int], outputs: Floats, guess_count: int) -> None:
+        known, own = len(tokens) - guess_count, outputs[:-guess_count] if guess_count else outputs
+        if self._is_scoring_prompt:
+            self._score_prompt(own)
+        self.sequence.record(tokens[:known], own)
+        if self.backlog == 0:
+            self._advance(own[-1])
+        if guess_count:
+            self.sequence.record_guesses(tokens[known:], outputs[len(own) :])
+            self._use_guesses()
+
+    def stop_guessing(self) -> None:
+        self.guesses, self._speculation = [], None
+
+    def drop_sampler(self) -> None:
+        """A grammar's state is large, and is rebuilt from the request when it is next needed."""
+        self._built_sampler = None
+
+    def recover(self) -> None:
+        if not self.done:
+            self.attach(self.sequence)
+            self.rebuild()
+
+    def rebuild(self) -> None:
+        """From the tokens that the request has delivered, here or in another process."""
+        reply = ReplyText(self.request.stop)
+        for token in self.request.delivered:
+            self._push(reply, token)
+        self._reply = reply
+        self.drop_sampler()
+        if self.request.delivered:
+            self._finish_if_complete()
+
+    @property
+    def _sampler(self) -> TokenSampler:
+        if self._built_sampler is None:
+            self._built_sampler = TokenSampler(self.request, self._constraints)
+        return self._built_sampler
+
+    @property
+    def _is_scoring_prompt(self) -> bool:
+        request = self.request
+        return request.scores_prompt and len(request.scored_prompt) < len(request.prompt) - 1
+
+    def _score_prompt(self, logits: Floats) -> None:
+        request, start = self.request, self.sequence.cached
+        for place in range(len(request.scored_prompt), start + len(logits)):
+            if place + 1 < len(request.prompt):
+                token, top_count = request.prompt[place + 1], request.top_logprobs or 0
+                request.scored_prompt.append(score_token(token, logits[place - start], top_count))
+
+    def _use_guesses(self) -> None:
+        """A right guess has its logits already, so the token after it costs no call."""
+        sequence = self.sequence
+        while self._speculation and sequence.has_guesses and self.wants_to_run:
+            if (logits := sequence.confirm(self.request.tokens(sequence.cached))) is not None:
+                self._speculation.note_right_guess()
+                self._advance(logits)
+
+    def _advance(self, logits: Floats) -> None:
+        """Given the logits that follow all of the request's tokens."""
+        request = self.request
+        if request.stopping_criteria is not None and request.stopping_criteria(
+            np.array(request.tokens(), np.intc), logits.copy()
+        ):
+            self._finish("stop")
+            return
+        token = self._sampler.choose(logits)
+        is_end = token in request.end_tokens
+        if is_end and not self.interactive:
+            self._finish_checked(self._tokenizer.piece(token, special=True))
+            return
+        if request.top_logprobs is not None:
+            scored = score_token(token, logits, request.top_logprobs)
+            request.scored[len(request.delivered) :] = [scored]
+        if request.grammar is not None and not is_end:
+            self._sampler.accept(token)
+        request.delivered.append(token)
+        self._push(self._reply, token)
+        self._finish_if_complete()
+
+    def _push(self, reply: ReplyText, token: int) -> None:
+        piece = self._tokenizer.piece(token, special=token in self.request.shown_tokens)
+        reply.push(piece, b"" if piece else self._tokenizer.piece(token, special=True))
+
+    def _finish_if_complete(self) -> None:
+        request = self.request
+        if self.interactive:
+            if request.grammar is not None and request.delivered[-1] in request.end_tokens:
+                self._finish_checked()
+        elif self._reply.stopped:
+            self._finish("stop")
+        elif request.grammar is not None and self._sampler.is_complete:
+            self._finish_checked()
+        elif len(request.delivered) >= request.max_tokens:
+            self._finish("length")
+
+    def _finish_checked(self, end_name: bytes = b"") -> None:
+        """A grammar cannot hold a reply to all that a schema asks."""
+        self._reply.flush(end_name)
+        if self.request.grammar is not None and not self._reply.stopped:
+            try:
+                self.request.grammar.check_reply("".join(self._reply.chunks))
+            except GrammarError as error:
+                self.error = error
+                return
+        self._finish("stop")
+
+    def _finish(self, reason: FinishReason) -> None:
+        self._reply.flush()
+        self.finish_reason = "stop" if self._reply.stopped else reason
+
+    def _read(self, chunk_count: int, *, to_end: bool) -> Piece:
+        reply, first = self._reply, self._read_tokens
+        text = "".join(reply.chunks[self._read_chunks : self._read_chunks + chunk_count])
+        self._read_chunks += chunk_count
+        if self.request.top_logprobs is None:
+            return Piece(text, [], [])
+        self._read_characters += len(text)
+        starts = reply.token_starts
+        end = len(starts) if to_end else bisect_left(starts, self._read_characters)
+        self._read_tokens = end
+        return Piece(text, self.request.scored[first:end], starts[first:end])

@@ -1,0 +1,160 @@
+"""The ways to run a request: for its reply, token by token, or only to evaluate a prompt."""
+
+import itertools
+import sys
+from collections.abc import Callable, Generator, Iterable
+from typing import TypeVar
+
+from surefoot.errors import InvalidArgumentError, StateError, UnsupportedFeatureError
+from surefoot.grammar.matching import Constraints
+from surefoot.native.handles import Floats
+from surefoot.native.sampling import Sampling
+from surefoot.scheduler.admission import MOST_RUNNING_JOBS
+from surefoot.scheduler.cache.sequence import SavedSequence
+from surefoot.scheduler.job import Group, Job
+from surefoot.scheduler.reply_job import ReplyJob
+from surefoot.scheduler.request import Request, check_length
+from surefoot.scheduler.sampling.sampler import TokenSampler
+from surefoot.scheduler.scheduler import Scheduler
+from surefoot.scheduler.speculation import Drafter
+from surefoot.text.tokenizer import Tokenizer
+
+TokenStream = Generator[int, Iterable[int] | None, None]
+
+_JobT = TypeVar("_JobT", bound=Job)
+
+_WHEN_FULL = "generation has filled the context, so stop sooner"
+
+
+class Runner:
+    def __init__(self, scheduler: Scheduler, tokenizer: Tokenizer) -> None:
+        self.scheduler = scheduler
+        self._tokenizer = tokenizer
+        self._constraints = Constraints(tokenizer)
+        self._context_length = scheduler.context.context_length
+
+    def require_generation(self) -> None:
+        if not self.scheduler.context.has_logits:
+            raise UnsupportedFeatureError(
+                "This is an embedding model, which cannot generate text: choose a language model, "
+                "or load this one with embedding=True and call embed()"
+            )
+        if not self.scheduler.context.is_causal:
+            raise UnsupportedFeatureError(
+                "The model attends both ways, so it can embed text but not generate it: load it "
+                "with attention_type=0"
+            )
+
+    def reply_job(self, request: Request, drafter: Drafter | None = None) -> ReplyJob:
+        """Checks the request now, so that a stream fails where it is made, not where it is read."""
+        self.require_generation()
+        check_length(request.length, self._context_length, spare=1)
+        room = self._context_length - request.length
+        request.max_tokens = min(request.max_tokens, room) if request.max_tokens > 0 else room
+        return self._reply_job(request, drafter)
+
+    def run(self, job: Job) -> None:
+        with self.scheduler.running(job):
+            self.scheduler.wait(job)
+
+    def run_all(self, jobs: Iterable[_JobT], ended: Callable[[_JobT], None]) -> None:
+        """Takes jobs only as there is room for them. Together they take turns with other calls."""
+        waiting, group = iter(jobs), Group()
+        active: list[_JobT] = []
+        try:
+            while True:
+                for job in itertools.islice(waiting, MOST_RUNNING_JOBS - len(active)):
+                    job.group = group
+                    active.append(job)
+                    self.scheduler.submit(job)
+                if not active:
+                    return
+                self.scheduler.step_until(lambda: any(job.done for job in active))
+                for job in [job for job in active if job.done]:
+                    ended(job)
+                    active.remove(job)
+        finally:
+            for job in active:
+                job.abandoned = True
+            self.scheduler.tidy()
+
+    def stream_tokens(self, request: Request, drafter: Drafter | None = None) -> TokenStream:
+        """Goes on past end tokens, until a criterion or a grammar ends it or the context fills."""
+        self.require_generation()
+        earlier = len(self.scheduler.default.tokens) if request.appends else 0
+        check_length(earlier + request.length, self._context_length)
+        request.max_tokens = sys.maxsize
+        return self._tokens_of(self._reply_job(request, drafter, interactive=True))
+
+    def evaluate(self, tokens: list[int]) -> None:
+        """Appends to the default sequence."""
+        self.require_generation()
+        if tokens:
+            self.run(Job(Request(tokens, max_tokens=0, appends=True), interactive=True))
+
+    def restore(self, saved: SavedSequence) -> None:
+        """Replaces the default sequence. Logits that the state lacks are computed again."""
+        self.require_generation()
+        if saved.tokens:
+            check_length(len(saved.tokens), self._context_length, advice="the state is too long")
+        if self.scheduler.default.can_restore(saved):
+            self.scheduler.restore_default(saved)
+        else:
+            self.scheduler.truncate_default(0)
+            self.run(Job(Request(saved.tokens, max_tokens=0), interactive=True))
+
+    def sample(self, request: Request, index: int | None) -> int:
+        """Chooses what follows the default sequence's token at `index`, by default its last."""
+        self.require_generation()
+        tokens, logits = self._logits_at(index)
+        request.delivered = tokens  # So that the penalties count them.
+        return TokenSampler(request, self._constraints, is_grammar_new=True).choose(logits)
+
+    def draft(self, tokens: list[int], count: int) -> list[int]:
+        """This model's own greedy continuation, as guesses for a larger model."""
+        if len(tokens) >= self._context_length or max(tokens) >= self._tokenizer.size:
+            return []
+        greedy = Sampling(seed=0, temperature=0)
+        request = Request(tokens, count, greedy, end_tokens=self._tokenizer.end_tokens)
+        self.run(self.reply_job(request))
+        return request.delivered
+
+    def _reply_job(
+        self, request: Request, drafter: Drafter | None, *, interactive: bool = False
+    ) -> ReplyJob:
+        if self.scheduler.context.is_recurrent:  # A wrong guess could not be taken back.
+            drafter = None
+        return ReplyJob(
+            request, self._tokenizer, self._constraints, drafter, interactive=interactive
+        )
+
+    def _logits_at(self, index: int | None) -> tuple[list[int], Floats]:
+        def look() -> tuple[list[int], Floats]:
+            return self.scheduler.default.tokens.copy(), self.scheduler.default.known_logits()
+
+        tokens, logits = self.scheduler.between_steps(look)
+        if not tokens:
+            raise StateError("There is nothing to sample from: call eval() first")
+        if not len(logits):  # It was rewound.
+            self.run(Job(Request([], max_tokens=0, appends=True), interactive=True))
+            return self._logits_at(index)
+        index = -1 if index is None else index
+        back = len(tokens) - index if index >= 0 else -index
+        if not 1 <= back <= len(logits):
+            raise InvalidArgumentError(
+                f"idx={index} is not one of the last {len(logits)} of the {len(tokens)} tokens "
+                "that were evaluated. Only with logits_all=True are the earlier ones' logits kept"
+            )
+        return tokens[: len(tokens) - back + 1], logits[-back].copy()
+
+    def _tokens_of(self, job: ReplyJob) -> TokenStream:
+        request = job.request
+        with self.scheduler.running(job):
+            while True:
+                self.scheduler.wait(job, until=lambda: len(request.delivered) == job.allowed)
+                if len(request.delivered) < job.allowed:
+                    return
+                if (added := (yield request.delivered[-1])) is not None:
+                    request.extend(self._tokenizer.checked(added))
+                check_length(request.length, self._context_length, advice=_WHEN_FULL)
+                job.allowed += 1

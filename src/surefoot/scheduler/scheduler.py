@@ -1,0 +1,318 @@
+"""The one generation loop. It has no thread: whoever waits for a request steps them all."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar, cast
+
+from surefoot.errors import (
+    CacheFullError,
+    DeviceError,
+    InvalidArgumentError,
+    NumericError,
+    StateError,
+    SurefootError,
+)
+from surefoot.native.context import Context, Output
+from surefoot.scheduler import admission
+from surefoot.scheduler.batching import Batcher, Chunk
+from surefoot.scheduler.cache.sequence import SavedSequence, Sequence
+from surefoot.scheduler.failover import Failover
+from surefoot.scheduler.job import Job
+from surefoot.scheduler.request import check_length
+from surefoot.scheduler.sequence_pool import SequencePool
+from surefoot.scheduler.threads.interruptible import InterruptibleDecoder
+from surefoot.scheduler.threads.turns import Turns
+from surefoot.scheduler.waiting import WaitingJobs
+from surefoot.util.interrupts import in_signal_handler, reraise_interrupt, suppress
+
+T = TypeVar("T")
+
+
+class Scheduler:
+    def __init__(self, context: Context, failover: Failover, *, logits_all: bool = False) -> None:
+        self.context = context
+        self._failover = failover
+        self._turns = Turns()
+        self._decoder = InterruptibleDecoder(context)
+        self._batcher = Batcher()
+        self._pool = SequencePool(context, logits_all=logits_all)
+        self._jobs = self._pool.jobs
+        # Any thread appends to these. Interactive jobs do not queue for room.
+        self._arrivals: list[Job] = []
+        self._interactive_arrivals: list[Job] = []
+        self._waiting = WaitingJobs()
+        self._closed = self._is_untidy = self._is_mid_step = False
+        self.after_first_token: Callable[[], object] | None = None
+
+    @property
+    def default(self) -> Sequence:
+        return self._pool.default
+
+    def keep_conversations(self, count: int) -> None:
+        """For many users, and before any job. The default sequence then follows no reply."""
+        self._pool.recents.most_conversations = count
+
+    @contextmanager
+    def running(self, job: Job) -> Iterator[None]:
+        """The job takes part in every step until it ends or the block is left."""
+        try:
+            self.submit(job)
+            yield
+        finally:
+            job.abandoned = True
+            self.tidy()
+
+    def submit(self, job: Job) -> None:
+        """Never blocks. The job takes part in every step until it ends or is abandoned."""
+        self._turns.refuse_reentry()
+        (self._interactive_arrivals if job.interactive else self._arrivals).append(job)
+
+    def tidy(self) -> None:
+        """Frees what abandoned jobs hold, or leaves that to the turn in progress, in the middle
+        of which the garbage collector can get here."""
+        self._is_untidy = True
+        if self._turns.idle:
+            self._turns.run(self._retire_jobs)
+
+    def step_until(self, ready: Callable[[], bool]) -> None:
+        while not ready():
+            self._turns.run(self._step, unless=ready)
+
+    def wait(self, job: Job, until: Callable[[], bool] = bool) -> None:
+        """Returns when the job ends or `until` is true, and raises if the job failed first."""
+        job.awaited = True
+        while not until() and not job.done:
+            self._turns.run(self._step, unless=lambda: job.done or until())
+        job.awaited = False
+        if job.error is not None and not until():
+            raise job.error
+
+    def between_steps(self, action: Callable[[], T]) -> T:
+        result = self._turns.run(action)
+        if self._is_untidy:
+            self.tidy()
+        return cast(T, result)
+
+    def truncate_default(self, length: int) -> None:
+        def truncate() -> None:
+            self._retire_jobs()
+            self._pool.take_default().truncate(length)
+
+        self.between_steps(truncate)
+
+    def save_default(self) -> SavedSequence:
+        return self.between_steps(lambda: self._with_failover(self.default.save))
+
+    def restore_default(self, saved: SavedSequence) -> None:
+        def restore() -> None:
+            self._retire_jobs()
+            self._with_failover(lambda: self._pool.take_default().restore(saved))
+
+        self.between_steps(restore)
+
+    def take_saved(self, job: Job) -> SavedSequence | None:
+        """Of a finished job that wanted saving, which happens as it is retired."""
+        if job in self._jobs:
+            self.between_steps(self._retire_jobs)
+        saved, job.saved = job.saved, None
+        return saved
+
+    def close(self) -> None:
+        """A signal handler cannot wait for the step that it has interrupted, so there the model is
+        freed as that step ends."""
+        if not (is_interrupting := in_signal_handler()):
+            self._turns.refuse_reentry()
+        self._closed, self.after_first_token = True, None
+        self.context.cancel()
+        self._turns.end_with(self.context.close, waits=not is_interrupting)
+
+    def _step(self) -> None:
+        if self._closed:
+            raise StateError("The model is closed")
+        if self._is_mid_step:  # A second interrupt cut the recovery short.
+            self._recover()
+        self._is_mid_step = True
+        try:
+            if not self._run_replies():
+                self._run_all_kinds()
+        except BaseException:  # An interrupt must not spoil other callers' requests.
+            self._recover()
+            raise
+        self._is_mid_step = False
+
+    def _recover(self) -> None:
+        for job in self._jobs:
+            job.recover()
+        self._is_mid_step = False
+
+    def _run_all_kinds(self) -> None:
+        has_new_request = bool(self._arrivals or self._interactive_arrivals or self._waiting)
+        self._admit_jobs()
+        self._retire_jobs()
+        if self._failover.is_retry_due(has_new_request=has_new_request):
+            self._move(self._failover.retry_gpu)
+        self._run(self._batcher.plan(self._prepared_jobs()))
+        # Otherwise the next step does it, once those that waited for a prefix have their copies.
+        if not self._waiting and all(job.done for job in self._arrivals):
+            self._retire_jobs()
+
+    def _run_replies(self) -> bool:
+        """The usual step, in which every job just wants its next token. False if it is not that.
+
+        It has its own short path because the weights sweep the CPU's caches at every step, after
+        which each Python call costs microseconds.
+        """
+        if self._arrivals or self._interactive_arrivals or self._failover.has_fault:
+            return False
+        jobs, rows = [], []
+        for job in self._jobs:
+            if (row := job.next_row()) is not None:
+                jobs.append(job)
+                rows.append(row)
+            elif job.wants_to_run or job.done:
+                return False
+        if self._waiting or not 0 < len(rows) <= admission.MOST_RUNNING_JOBS:
+            return False
+        try:
+            logits = self._decoder.decode(rows).logits
+        except SurefootError as error:
+            reraise_interrupt()
+            chunks = [Chunk(job, [row[1]], 1) for job, row in zip(jobs, rows, strict=True)]
+            self._handle_failure(chunks, error)
+            self._retire_jobs()
+            return True
+        is_any_done = False
+        for index, job in enumerate(jobs):
+            try:
+                job.take_next(rows[index][1], logits[index : index + 1])
+            except BaseException as error:
+                job.fail(error)
+            is_any_done = is_any_done or job.done
+        if is_any_done and not self._arrivals:
+            self._retire_jobs()
+        return True
+
+    def _move(self, move: Callable[[], None]) -> SurefootError | None:
+        """If the model cannot go on where it then is, the jobs that want to run fail."""
+        try:
+            move()
+        except SurefootError as error:
+            reraise_interrupt()
+            for job in self._jobs:
+                if job.wants_to_run:
+                    job.error = error
+            return error
+        finally:
+            # Their measures were of another device.
+            self._batcher, self._decoder = Batcher(), InterruptibleDecoder(self.context)
+            self._pool.note_move()
+        return None
+
+    def _with_failover(self, action: Callable[[], T]) -> T:
+        try:
+            return action()
+        except DeviceError as error:
+            reraise_interrupt()
+            fault = error
+        if failure := self._move(lambda: self._failover.leave_gpu(fault)):
+            raise failure
+        return action()
+
+    def _prepared_jobs(self) -> list[Job]:
+        jobs = self._pool.runnable_jobs()
+        for job in jobs:
+            try:
+                job.prepare(is_alone=len(jobs) == 1)
+            except BaseException as error:
+                job.fail(error)
+        return [job for job in jobs if job.wants_to_run]
+
+    def _run(self, chunks: list[Chunk]) -> None:
+        if not chunks:
+            return
+        rows = [row for chunk in chunks for row in chunk.rows()]
+        started = time.perf_counter()
+        try:
+            logits, hidden = self._decoder.decode(rows)
+        except SurefootError as error:
+            reraise_interrupt()
+            self._handle_failure(chunks, error)
+            return
+        self._batcher.learn(len(rows), time.perf_counter() - started)
+        outputs = {Output.LOGITS: logits, Output.HIDDEN: hidden}
+        for chunk in chunks:
+            job, rest = chunk.job, outputs[chunk.job.output]
+            outputs[job.output] = rest[chunk.output_count :]
+            try:
+                job.take(chunk.tokens, rest[: chunk.output_count], chunk.guess_count)
+            except BaseException as error:
+                job.fail(error)
+        if (notify := self.after_first_token) and len(logits):
+            self.after_first_token = None
+            notify()
+
+    def _handle_failure(self, chunks: list[Chunk], error: SurefootError) -> None:
+        if self._closed:
+            raise StateError("The model is closed") from None
+        if self._failover.is_gpu_fault(error):
+            self._move(lambda: self._failover.leave_gpu(error))
+            return
+        if chunks[0].guess_count:  # The reply may never have needed what failed.
+            chunks[0].job.stop_guessing()
+            return
+        if isinstance(error, CacheFullError) and self._pool.make_room():
+            return
+        if isinstance(error, NumericError) and len(chunks) > 1:
+            for chunk in chunks:  # Find out whose it is.
+                self._run([chunk])
+            return
+        for chunk in chunks:
+            chunk.job.error = error
+
+    def _admit_jobs(self) -> None:
+        self._save_finished()  # Before a new job takes the default sequence from one.
+        for job in self._interactive_arrivals.copy():
+            if job.done or not (job.request.appends and self._pool.is_default_growing()):
+                self._admit(job)
+                self._interactive_arrivals.remove(job)  # Last, so that no interrupt can lose it.
+        for job in (arrivals := self._arrivals.copy()):
+            self._waiting.add(job)
+        del self._arrivals[: len(arrivals)]
+        if self._waiting:
+            self._waiting.admit([job for job in self._jobs if job.wants_to_run], self._admit)
+
+    def _admit(self, job: Job) -> None:
+        if not job.done and job not in self._jobs:
+            self._start(job)
+        job.leave_queue()
+
+    def _start(self, job: Job) -> None:
+        if job.request.appends:
+            length = len(self.default.tokens) + job.request.length
+            try:
+                check_length(length, self.context.context_length)
+            except InvalidArgumentError as error:
+                reraise_interrupt()
+                job.error = error
+                return
+        sequence, recents = self._pool.sequence_for(job), self._pool.recents
+        if job.head_start:
+            with suppress(SurefootError):  # Then it starts without.
+                self._with_failover(lambda: admission.take_head_start(job, sequence, recents))
+        job.head_start = None
+        job.attach(sequence)
+        job.group.prompt_rows += job.backlog
+        self._jobs.append(job)
+
+    def _retire_jobs(self) -> None:
+        self._is_untidy = False
+        self._save_finished()
+        self._pool.retire_done()
+
+    def _save_finished(self) -> None:
+        for job in self._jobs:
+            if job.wants_saving and job.finish_reason is not None:
+                with suppress(SurefootError):  # The reply is whole, whether or not it is cached.
+                    job.saved = self._with_failover(job.sequence.save)
+                job.wants_saving = False

@@ -1,0 +1,1 @@
+"""Sharing one context between threads, through Ctrl-C and fork."""

@@ -1,0 +1,92 @@
+"""One copy of the model, which answers lines as the server answers requests."""
+
+import asyncio
+import functools
+import math
+import sys
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, Protocol
+
+from pydantic import ValidationError
+
+from surefoot.server.batch_files.fingerprint import Fingerprint, fingerprint_of
+from surefoot.server.catalog.entry import Entry
+from surefoot.server.protocols.bodies import Body, Json, refusal_of
+from surefoot.server.protocols.openai import generation, retrieval
+from surefoot.server.protocols.openai.bodies import (
+    ChatBody,
+    CompletionBody,
+    EmbeddingBody,
+    RerankBody,
+)
+from surefoot.server.protocols.openai.errors import error_body
+from surefoot.server.refusals import RefusalError
+from surefoot.server.settings import ModelSettings, ServerSettings
+from surefoot.server.supervision.pool import Pool
+
+_ENDPOINTS: dict[str, tuple[type[Body], Callable[[Pool, Entry, Any], Awaitable[Json]]]] = {
+    "/v1/chat/completions": (ChatBody, generation.whole),
+    "/v1/completions": (CompletionBody, generation.whole),
+    "/v1/embeddings": (EmbeddingBody, retrieval.embeddings),
+    "/v1/rerank": (RerankBody, retrieval.rerank),
+}
+
+
+class Replica(Protocol):
+    """Its methods raise a `SurefootError` if it is of no more use."""
+
+    async def identify(self) -> Fingerprint:
+        """Finds the model, but does not load it."""
+
+    async def start(self) -> None: ...
+
+    async def answer(self, url: str, body: Json) -> tuple[int, Json]:
+        """The status and the body of the response."""
+
+    async def close(self) -> None: ...
+
+
+class LocalReplica:
+    def __init__(self, find_model: Callable[[], Path], settings: ModelSettings) -> None:
+        self._find_model = functools.cache(find_model)
+        self._settings = settings
+        # The batch bounds its own queue, and what a variable says of a port means nothing here.
+        self._pool = Pool(ServerSettings(max_queue=sys.maxsize, port=0))
+
+    async def identify(self) -> Fingerprint:
+        """On a thread that Ctrl-C does not wait for, as it would for asyncio's own."""
+        outcome: Future[Fingerprint] = Future()
+        outcome.set_running_or_notify_cancel()
+
+        def compute() -> None:
+            try:
+                outcome.set_result(fingerprint_of(self._find_model(), self._settings))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=compute, daemon=True).start()
+        return await asyncio.wrap_future(outcome)
+
+    async def start(self) -> None:
+        self._entry = Entry(self._settings.model, self._find_model().absolute(), self._settings)
+        await self._pool.load(self._entry, keep_alive=math.inf)
+
+    async def answer(self, url: str, body: Json) -> tuple[int, Json]:
+        """The batch's model answers, whichever the line names."""
+        try:
+            if url not in _ENDPOINTS:
+                raise RefusalError(404, f"The url must be one of {', '.join(_ENDPOINTS)}")
+            kind, respond = _ENDPOINTS[url]
+            checked = kind.model_validate(body | {"model": None, "stream": False})
+            return 200, await respond(self._pool, self._entry, checked)
+        except ValidationError as error:
+            refusal = refusal_of(error.errors())
+        except Exception as error:
+            refusal = RefusalError.of(error)
+        return refusal.status, error_body(refusal)
+
+    async def close(self) -> None:
+        await self._pool.close()

@@ -1,0 +1,1 @@
+"""The models that the server can find by name."""

@@ -1,1 +1,0 @@
-"""Which models there are, and the supervision of their workers."""

@@ -1,8 +1,0 @@
-"""Errors in Ollama's shape."""
-
-from surefoot.server.bodies import Json
-from surefoot.server.refusals import RefusalError
-
-
-def error_body(refusal: RefusalError) -> Json:
-    return {"error": str(refusal)}

@@ -1,0 +1,137 @@
+"""What the request bodies of both protocols have in common, limits included."""
+
+import json
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, TypeVar
+
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    model_validator,
+)
+
+from surefoot.server.protocols.other_fields import Refusals, Spellings, respelled
+from surefoot.server.refusals import RefusalError
+
+# Parsed, a few bytes of JSON can take a hundred times their size. A key counts as a value.
+MOST_VALUES, MOST_CONTAINERS = 1 << 20, 1 << 17
+MOST_DEPTH = 64  # Of arrays and objects, in the whole body.
+MOST_SCHEMA_BYTES = 1 << 20  # Of a schema, a grammar, or a list of tools.
+MOST_INPUTS = 2048
+_MOST_STOPS, _LONGEST_STOP = 64, 1024  # Each is searched for after every token.
+
+Json = dict[str, Any]
+
+_T = TypeVar("_T")
+# Otherwise pydantic describes the fault of every item, in a thousand bytes each.
+Items = Annotated[list[_T], Field(fail_fast=True)]
+
+
+def check_complexity(body: bytes) -> None:
+    """Before the body is parsed."""
+    if _is_simple(body):
+        return
+    codes = np.frombuffer(body.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
+    is_in_string = np.logical_xor.accumulate(codes == ord('"'))
+    if not _is_simple(codes[~is_in_string].tobytes()):
+        raise RefusalError(
+            400,
+            f"The body has more than the limit of {MOST_VALUES} values, or of {MOST_CONTAINERS} "
+            "arrays and objects: send less at a time",
+        )
+
+
+def _is_simple(text: bytes) -> bool:
+    return len(text) <= MOST_CONTAINERS or (
+        text.count(b"[") + text.count(b"{") <= MOST_CONTAINERS
+        and text.count(b",") + text.count(b":") <= MOST_VALUES
+    )
+
+
+def _check_size(value: Any) -> Any:
+    if len(json.dumps(value)) > MOST_SCHEMA_BYTES:
+        raise ValueError(f"it is larger than the limit of {MOST_SCHEMA_BYTES} bytes")
+    return value
+
+
+def listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Bounded = AfterValidator(_check_size)
+Stops = Annotated[
+    Items[Annotated[str, Field(max_length=_LONGEST_STOP)]],
+    Field(max_length=_MOST_STOPS),
+    BeforeValidator(listed),
+]
+TopCount = Annotated[int, Field(ge=0, le=100)]
+
+
+class Fields(BaseModel):
+    """Unknown fields are ignored, since clients send many, unless they would change the answer."""
+
+    spellings: ClassVar[Spellings] = {}
+    refusals: ClassVar[Refusals] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_our_own(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        return respelled(cls.rearranged(given), cls.model_fields, cls.spellings, cls.refusals)
+
+    @classmethod
+    def rearranged(cls, given: Json) -> Json:
+        """For fields that clients put in another place."""
+        return given
+
+
+class Body(Fields):
+    model: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_depth(cls, given: Any) -> Any:
+        level = [given] if isinstance(given, dict) else []
+        for _ in range(MOST_DEPTH):
+            values = (v for each in level for v in (each.values() if type(each) is dict else each))
+            level = [value for value in values if type(value) in (dict, list)]
+        if level:
+            raise ValueError(f"it is nested deeper than the limit of {MOST_DEPTH} levels")
+        return given
+
+
+def refusal_of(faults: Sequence[Any]) -> RefusalError:
+    """From pydantic's. Of a union's branches, the one that got furthest explains best."""
+    fault = max(faults, key=lambda each: len(each["loc"]))
+    if fault["type"] == "json_invalid":
+        return RefusalError(400, f"The body is not valid JSON: {fault['ctx']['error']}")
+    steps = [str(step) for step in fault["loc"] if step != "body" and "[" not in str(step)]
+    place, message = ".".join(steps) or "request body", fault["msg"].removeprefix("Value error, ")
+    return RefusalError(400, f"Bad {place}: {message}", param=steps[0] if steps else None)
+
+
+def with_system(system: str, messages: list[Json]) -> list[Json]:
+    """Some clients send it beside the messages, and some of those among them too."""
+    prompts = (each for each in messages if each.get("role") in ("system", "developer"))
+    if not system or any(system in _texts(each) for each in prompts):
+        return messages
+    return [{"role": "system", "content": system}, *messages]
+
+
+def _texts(message: Json) -> str:
+    content = message.get("content")
+    parts = content if isinstance(content, list) else [content]
+    return "".join(str(part.get("text") if isinstance(part, dict) else part) for part in parts)
+
+
+def thinking_variables(effort: bool | str | None) -> Json:
+    """The names by which chat templates know it."""
+    if effort is None:
+        return {}
+    if isinstance(effort, bool) or effort == "none":
+        return {"enable_thinking": effort is True}
+    return {"enable_thinking": True, "reasoning_effort": effort}

@@ -1,0 +1,132 @@
+"""Ollama's request bodies."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, StrictInt
+
+from surefoot.server.protocols.bodies import (
+    MOST_INPUTS,
+    Body,
+    Bounded,
+    Fields,
+    Items,
+    Json,
+    TopCount,
+    listed,
+)
+from surefoot.server.protocols.other_fields import RETRIEVAL_REFUSALS, SAMPLING_REFUSALS, misplaced
+from surefoot.server.protocols.sampling import Sampled
+from surefoot.server.spellings import seconds
+
+
+def _as_schema(format: Any) -> Any:
+    if isinstance(format, str) and format not in ("", "json"):
+        raise ValueError('it must be "json" or a JSON schema')
+    return {"type": "object"} if format == "json" else format or None
+
+
+_OPENAIS = misplaced(
+    "grammar json_schema response_format logit_bias tool_choice functions chat_template_kwargs",
+    "use format, tools and think, or the route /v1/chat/completions",
+)
+
+
+class Options(Sampled):
+    spellings = {**Sampled.spellings, "max_completion_tokens": "max_tokens"}
+    refusals = {
+        **Sampled.refusals,
+        **_OPENAIS,
+        **misplaced("format system tools template", "put it beside options, not inside"),
+    }
+
+    num_ctx: int = 0
+
+
+class NamingBody(Body):
+    model: str = Field(min_length=1)
+
+    @classmethod
+    def rearranged(cls, given: Json) -> Json:
+        """Ollama's command sends both fields, and leaves one of them empty."""
+        return given | {"model": given.get("model") or given.get("name")}
+
+
+class PullBody(NamingBody):
+    stream: bool = True
+
+
+class LoadingBody(Body):
+    keep_alive: Annotated[float, BeforeValidator(seconds)] | None = None
+
+
+class GenerationBody(LoadingBody):
+    spellings = {"reasoning_effort": "think", "enable_thinking": "think"}
+    refusals = {**SAMPLING_REFUSALS, **_OPENAIS}
+
+    system: str = ""
+    stream: bool = True
+    options: Options = Options()
+    format: Annotated[Json | None, BeforeValidator(_as_schema), Bounded] = None
+    think: bool | str | None = None
+    logprobs: bool = False
+    top_logprobs: TopCount = 0
+
+    @classmethod
+    def rearranged(cls, given: Json) -> Json:
+        """People put `temperature` and its kind beside `options`, and `think` inside."""
+        if not isinstance(options := given.get("options") or {}, dict):
+            return given
+        strays = given.keys() & {*Options.model_fields, *Options.spellings}
+        inside = {name: value for name, value in options.items() if value is not None}
+        think = options.get("think") if given.get("think") is None else given["think"]
+        return given | {"think": think, "options": {name: given[name] for name in strays} | inside}
+
+
+class Message(Fields):
+    spellings = {"reasoning_content": "thinking", "reasoning": "thinking", "name": "tool_name"}
+
+    role: str
+    content: str = ""
+    thinking: str | None = None
+    images: list[Any] = []
+    tool_calls: Items[Json] | None = None
+    tool_name: str | None = None
+    tool_call_id: str | None = None
+
+
+class ChatBody(GenerationBody):
+    refusals = {
+        **GenerationBody.refusals,
+        **misplaced("prompt suffix raw template context", "use /api/generate"),
+        **misplaced("images", "the server runs only text"),
+    }
+
+    messages: Items[Message] = []
+    tools: Annotated[Items[Json], Bounded] | None = None
+    truncate: bool | None = None
+
+
+class GenerateBody(GenerationBody):
+    refusals = {**GenerationBody.refusals, **misplaced("messages tools", "use /api/chat")}
+
+    prompt: str = ""
+    suffix: str = ""
+    template: str = ""
+    context: Items[StrictInt] = []
+    raw: bool = False
+    images: list[Any] = []
+
+
+class EmbedBody(LoadingBody):
+    refusals = {**RETRIEVAL_REFUSALS, **misplaced("prompt", "this route's text is its input")}
+
+    input: Annotated[Items[str], Field(max_length=MOST_INPUTS), BeforeValidator(listed)] = []
+    truncate: bool | None = None
+    dimensions: int = Field(0, ge=0)
+
+
+class EmbeddingsBody(LoadingBody):
+    refusals = {**RETRIEVAL_REFUSALS, **misplaced("input dimensions", "use /api/embed")}
+
+    prompt: str = ""
+    truncate: bool | None = None

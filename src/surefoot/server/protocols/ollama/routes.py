@@ -1,0 +1,118 @@
+"""Ollama's routes."""
+
+import asyncio
+from contextlib import aclosing
+
+from fastapi import APIRouter, Request, Response
+
+from surefoot.server.protocols.ollama import descriptions, pulling, replies
+from surefoot.server.protocols.ollama.bodies import (
+    ChatBody,
+    EmbedBody,
+    EmbeddingsBody,
+    GenerateBody,
+    NamingBody,
+    PullBody,
+)
+from surefoot.server.protocols.ollama.errors import error_body
+from surefoot.server.protocols.vectors import shaped
+from surefoot.server.refusals import RefusalError
+from surefoot.server.service import Service
+from surefoot.server.tasks import Embed
+from surefoot.server.web.responses import CurrentService, Framing, Streamed, json_response
+
+# Apps choose features by it, so it is the release of Ollama whose fields these routes have.
+_VERSION = "0.12.11"
+_LINES = Framing("application/x-ndjson", "%s\n", error_body)
+
+router = APIRouter(prefix="/api", tags=["Ollama"])
+
+
+@router.post("/chat")
+async def chat(service: CurrentService, body: ChatBody) -> Response:
+    if body.truncate is None:
+        body.truncate = service.settings.truncate
+    return await _generate(service, body)
+
+
+@router.post("/generate")
+async def generate(service: CurrentService, body: GenerateBody) -> Response:
+    return await _generate(service, body)
+
+
+@router.post("/embed")
+async def embed(service: CurrentService, body: EmbedBody) -> Response:
+    entry = service.catalog.find(body.model)
+    tasks = [] if body.input in ([], [""]) else [Embed(body.input, body.truncate)]
+    answer = {"model": body.model or entry.name, "embeddings": []}
+    async with service.pool.running(entry, tasks, body.keep_alive) as run:
+        for vectors, token_count in await run.results():
+            vectors = shaped(vectors, body.dimensions, normalize=True)
+            answer |= {"embeddings": vectors.tolist(), "prompt_eval_count": token_count}
+    return json_response(answer | replies.durations(run))
+
+
+@router.post("/embeddings")
+async def embeddings(service: CurrentService, body: EmbeddingsBody) -> Response:
+    entry = service.catalog.find(body.model)
+    tasks = [Embed([body.prompt], body.truncate)] if body.prompt else []
+    async with service.pool.running(entry, tasks, body.keep_alive) as run:
+        results = await run.results()
+    return json_response({"embedding": results[0].values[0].tolist() if results else []})
+
+
+@router.get("/tags")
+@router.head("/tags", include_in_schema=False)
+async def tags(service: CurrentService) -> Response:
+    models = await asyncio.to_thread(lambda: descriptions.tags(service.catalog.entries()))
+    return json_response({"models": models})
+
+
+@router.get("/ps")
+async def loaded_models(service: CurrentService) -> Response:
+    loaded = [
+        (each.supervisor.entry, status, each.seconds_left)
+        for each in service.pool.residents.values()
+        if (status := each.supervisor.status)
+    ]
+    models = await asyncio.to_thread(lambda: [descriptions.loaded(*each) for each in loaded])
+    return json_response({"models": models})
+
+
+@router.post("/show")
+async def show(service: CurrentService, body: NamingBody) -> Response:
+    entry = service.catalog.find(body.model)
+    return json_response(await asyncio.to_thread(descriptions.shown, entry))
+
+
+@router.get("/version")
+@router.head("/version", include_in_schema=False)
+async def version() -> Response:
+    return json_response({"version": _VERSION})
+
+
+@router.post("/pull")
+async def pull(service: CurrentService, body: PullBody) -> Response:
+    batches = pulling.pull(service.catalog, body.model)
+    if body.stream:
+        return Streamed(batches, _LINES)
+    async with aclosing(batches):
+        return json_response([line async for batch in batches for line in batch][-1])
+
+
+async def _unsupported(request: Request) -> Response:
+    raise RefusalError(
+        501, f"{request.url.path} is not supported: this server never changes or uploads a model"
+    )
+
+
+for _path in ("/push", "/create", "/copy", "/delete", "/blobs/{digest}"):
+    _methods = ["POST", "DELETE", "HEAD"]
+    router.add_api_route(_path, _unsupported, methods=_methods, include_in_schema=False)
+
+
+async def _generate(service: Service, body: ChatBody | GenerateBody) -> Response:
+    entry = service.catalog.find(body.model)
+    if body.stream:
+        return Streamed(replies.lines(service.pool, entry, body), _LINES)
+    return json_response(await replies.whole(service.pool, entry, body))

@@ -1,0 +1,104 @@
+"""OpenAI's routes."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+
+from fastapi import APIRouter, Response
+
+from surefoot.server.catalog.entry import Entry
+from surefoot.server.protocols.bodies import Json
+from surefoot.server.protocols.openai import generation, retrieval
+from surefoot.server.protocols.openai.bodies import (
+    ChatBody,
+    CompletionBody,
+    DetokenizeBody,
+    EmbeddingBody,
+    RerankBody,
+    TokenizeBody,
+)
+from surefoot.server.protocols.openai.errors import error_body
+from surefoot.server.service import Service
+from surefoot.server.tasks import Detokenize, Tokenize
+from surefoot.server.web.responses import CurrentService, Framing, Streamed, json_response
+
+_EVENTS = Framing("text/event-stream", "data: %s\n\n", error_body, "data: [DONE]\n\n", ": ping\n\n")
+_COPILOT = "copilot-codex"
+
+router = APIRouter(tags=["OpenAI"])
+
+
+@router.get("/v1/models")
+@router.get("/v1/models/", include_in_schema=False)
+async def list_models(service: CurrentService) -> Response:
+    entries = await asyncio.to_thread(service.catalog.entries)
+    return json_response({"object": "list", "data": list(map(_described, entries))})
+
+
+@router.get("/v1/models/{name:path}")
+async def get_model(service: CurrentService, name: str) -> Response:
+    return json_response(_described(service.catalog.find(name)))
+
+
+@router.post("/v1/chat/completions")
+async def chat(service: CurrentService, body: ChatBody) -> Response:
+    return await _generate(service, body)
+
+
+@router.post("/v1/completions")
+async def complete(service: CurrentService, body: CompletionBody) -> Response:
+    return await _generate(service, body)
+
+
+@router.post(f"/v1/engines/{_COPILOT}/completions", include_in_schema=False)
+async def complete_for_copilot(service: CurrentService, body: CompletionBody) -> Response:
+    body.model = _COPILOT if service.catalog.lookup(_COPILOT) else None
+    return await _generate(service, body)
+
+
+@router.post("/v1/embeddings")
+async def embeddings(service: CurrentService, body: EmbeddingBody) -> Response:
+    entry = service.catalog.find(body.model)
+    return json_response(await retrieval.embeddings(service.pool, entry, body))
+
+
+@router.post("/v1/rerank")
+async def rerank(service: CurrentService, body: RerankBody) -> Response:
+    entry = service.catalog.find(body.model)
+    return json_response(await retrieval.rerank(service.pool, entry, body))
+
+
+@router.post("/extras/tokenize")
+async def tokenize(service: CurrentService, body: TokenizeBody) -> Response:
+    return json_response({"tokens": await _tokens(service, body)})
+
+
+@router.post("/extras/tokenize/count")
+async def count_tokens(service: CurrentService, body: TokenizeBody) -> Response:
+    return json_response({"count": len(await _tokens(service, body))})
+
+
+@router.post("/extras/detokenize")
+async def detokenize(service: CurrentService, body: DetokenizeBody) -> Response:
+    text = await service.pool.answer(service.catalog.find(body.model), Detokenize(body.tokens))
+    return json_response({"text": text})
+
+
+async def _generate(service: Service, body: ChatBody | CompletionBody) -> Response:
+    entry = service.catalog.find(body.model)
+    if not body.stream:
+        return json_response(await generation.whole(service.pool, entry, body))
+    framing = replace(_EVENTS, ping="") if service.settings.disable_ping_events else _EVENTS
+    return Streamed(generation.chunks(service.pool, entry, body), framing)
+
+
+async def _tokens(service: Service, body: TokenizeBody) -> list[int]:
+    entry = service.catalog.find(body.model)
+    return list(await service.pool.answer(entry, Tokenize(body.input)))
+
+
+def _described(entry: Entry) -> Json:
+    model = {"id": entry.name, "object": "model", "created": 0, "owned_by": "me", "permissions": []}
+    with suppress(OSError):
+        model["created"] = int(entry.path.stat().st_mtime)
+    return model

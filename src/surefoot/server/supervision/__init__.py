@@ -1,0 +1,1 @@
+"""Keeps each model in a worker process, and replaces one that is lost."""

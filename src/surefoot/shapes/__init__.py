@@ -1,0 +1,1 @@
+"""Events as OpenAI's dicts, for the library and the server alike."""
