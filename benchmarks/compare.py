@@ -24,12 +24,12 @@ from models import model_file
 from report import print_report, print_table
 from results import DEFAULT_PATH, MEMORY_ALLOWANCE, Figures, Results, Row
 from surefoot.cli.bandwidth import read_bandwidth
-from surefoot.cli.model_summary import weight_bytes_per_token
 from surefoot.cli.values import whole_number
-from surefoot.model.loading import open_model_file
 from surefoot.native.cache_reads import cache_bytes_per_token
 from surefoot.native.context import ContextSettings
 from surefoot.native.system import system_info
+from surefoot.store.opening import open_model_file
+from surefoot.store.summary import weight_bytes_per_token
 
 __all__ = ["print_table"]  # For the other benchmarks.
 

@@ -9,6 +9,7 @@ import typing as _typing
 
 from surefoot import errors as errors
 from surefoot.compat import names as _names
+from surefoot.compat import pickles as _pickles
 from surefoot.compat.installing import install_as_llama_cpp as install_as_llama_cpp
 from surefoot.errors import SurefootError as SurefootError
 from surefoot.errors import SurefootWarning as SurefootWarning
@@ -26,8 +27,11 @@ from surefoot.scheduler.request import MinTokensLogitsProcessor as MinTokensLogi
 from surefoot.scheduler.request import StoppingCriteria as StoppingCriteria
 from surefoot.scheduler.request import StoppingCriteriaList as StoppingCriteriaList
 from surefoot.state.llama_state import LlamaState as LlamaState
+from surefoot.util import version as _version
 
-__version__ = "0.2.0"
+__version__ = _version.VERSION
+
+_pickles.register_modules()
 
 if _typing.TYPE_CHECKING:
     from surefoot.async_llama import AsyncLlama as AsyncLlama

@@ -1,29 +1,25 @@
 """`Llama`'s slow calls, for asyncio."""
 
 import asyncio
-import itertools
 import os
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, Literal, overload
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from surefoot import llama_types as types
+from surefoot.compat import replies, vectors
+from surefoot.compat.binding import bound
 from surefoot.compat.keywords import ChatKeywords, CompletionKeywords, Json
 from surefoot.errors import InvalidArgumentError
 from surefoot.llama import Llama
-from surefoot.model import arguments, chatting, completing
-from surefoot.model.calls import Call, JobCall
-from surefoot.model.embeddings import EmbeddingCall
-from surefoot.model.ranking import RankCall
-from surefoot.scheduler.admission import MOST_RUNNING_JOBS
+from surefoot.model.calls import Call, ReplyCall
+from surefoot.model.events import Event
+from surefoot.model.requests import RankRequest
 from surefoot.scheduler.driver import Driver
-from surefoot.scheduler.job import Group, Job
-from surefoot.shapes.responses import Response
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_Prepare = Callable[[Llama, Mapping[str, Any]], Call]
+T = TypeVar("T")
 
 
 class AsyncLlama:
@@ -39,7 +35,7 @@ class AsyncLlama:
                 f"AsyncLlama wraps a Llama, not {llm!r}: use `await AsyncLlama.load(path)`"
             )
         self.llm = llm
-        self._driver = Driver(llm._runner.scheduler)
+        self._driver = Driver(llm.core.scheduler)
 
     @classmethod
     async def load(cls, model_path: str | os.PathLike[str], **options: Any) -> "AsyncLlama":
@@ -56,8 +52,8 @@ class AsyncLlama:
         **keywords: "Unpack[CompletionKeywords]",
     ) -> AsyncGenerator[types.CreateCompletionStreamResponse, None]: ...  # fmt: skip
     async def create_completion(self, prompt: Any, *args: Any, **keywords: Any) -> Any:
-        options = arguments.bound(Llama.create_completion, prompt, *args, **keywords)
-        return await self._complete(completing.prepare, options)
+        options = bound(Llama.create_completion, prompt, *args, **keywords)
+        return await self._reply(replies.completion, options)
 
     __call__ = create_completion
 
@@ -72,8 +68,8 @@ class AsyncLlama:
         **keywords: "Unpack[ChatKeywords]",
     ) -> AsyncGenerator[types.CreateChatCompletionStreamResponse, None]: ...  # fmt: skip
     async def create_chat_completion(self, messages: Any, *args: Any, **keywords: Any) -> Any:
-        options = arguments.bound(Llama.create_chat_completion, messages, *args, **keywords)
-        return await self._complete(chatting.prepare, options)
+        options = bound(Llama.create_chat_completion, messages, *args, **keywords)
+        return await self._reply(replies.chat, options)
 
     async def embed(
         self,
@@ -82,15 +78,15 @@ class AsyncLlama:
         truncate: bool | None = None,
         return_count: bool = False,
     ) -> Any:
-        call = await self._embed(input, truncate)
-        return await asyncio.to_thread(
-            call.embeddings, normalize=normalize, return_count=return_count
-        )
+        call = await asyncio.to_thread(vectors.call, self.llm, input, truncate, normalize)
+        [measured] = await self._run(call)
+        return await asyncio.to_thread(vectors.as_lists, measured, input, return_count)
 
     async def create_embedding(
         self, input: str | Sequence[str], model: str | None = None
     ) -> types.CreateEmbeddingResponse:
-        return await asyncio.to_thread((await self._embed(input, None)).response, model)
+        [measured] = await self._run(await asyncio.to_thread(vectors.call, self.llm, input))
+        return await asyncio.to_thread(vectors.as_response, measured, model or self.llm.model_path)
 
     async def rank(
         self,
@@ -100,9 +96,9 @@ class AsyncLlama:
         truncate: bool | None = None,
         return_count: bool = False,
     ) -> Any:
-        call = await asyncio.to_thread(RankCall, self.llm, query, documents, truncate=truncate)
-        await self._run_all(call.jobs)
-        return call.scores(return_count=return_count)
+        call = await asyncio.to_thread(self.llm.core.rank, RankRequest(query, documents, truncate))
+        [measured] = await self._run(call)
+        return tuple(measured) if return_count else measured.values
 
     async def close(self) -> None:
         """Closes `llm` too."""
@@ -114,62 +110,49 @@ class AsyncLlama:
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
-    async def _complete(self, prepare: _Prepare, options: dict[str, Any]) -> Any:
+    async def _reply(self, prepare: Callable[[Llama, Json], Any], given: dict[str, Any]) -> Any:
         # Drawn here, so that seeds follow the order of the calls, not of the threads.
-        options["seed"] = self.llm._seeds.next(options["seed"])
-        call = await asyncio.to_thread(prepare, self.llm, options)
-        if not isinstance(call, JobCall):
-            result = await asyncio.to_thread(call.run)
-            return _in_threads(iter(result)) if options["stream"] else result
-        if call.stream:
-            return self._chunks(call)
-        await _if_cached(call, call.begin)
-        with self._driver.running(call.job):
-            await self._driver.wait(call.job)
-        await _if_cached(call, call.end)
-        return call.responder.whole()
+        given["seed"] = self.llm.core.seeds.next(given["seed"])
+        reply = await asyncio.to_thread(prepare, self.llm, given)
+        if not isinstance(reply, replies.Reply):
+            result = await asyncio.to_thread(reply)
+            return _in_threads(iter(result)) if given["stream"] else result
+        if reply.call.stream:
+            return self._drain(reply.call, reply.responder.chunks)
+        return reply.responder.whole(await self._run(reply.call))
 
-    async def _chunks(self, call: JobCall) -> AsyncGenerator[Response, None]:
-        job, responder = call.job, call.responder
-        await _if_cached(call, call.begin)
-        with self._driver.running(job):
-            await self._driver.wait(job, until=job.has_news)
-            for chunk in responder.opening():
-                yield chunk
-            while job.has_news():
-                for chunk in responder.chunks(job.read_chunk()):
-                    yield chunk
-                await self._driver.wait(job, until=job.has_news)
-        await _if_cached(call, call.end)
-        for chunk in responder.closing():
-            yield chunk
+    async def _run(self, call: Call) -> list[Any]:
+        return [event async for event in self._drain(call, iter)]
 
-    async def _embed(self, input: object, truncate: bool | None) -> EmbeddingCall:
-        call = await asyncio.to_thread(EmbeddingCall, self.llm, input, truncate=truncate)
-        await self._run_all(call.jobs)
-        return call
-
-    async def _run_all(self, all_jobs: Iterable[Job]) -> None:
-        """Takes jobs only as there is room for them, and on a thread, since making one is work."""
-        waiting, group = iter(all_jobs), Group()
-
-        def take() -> list[Job]:
-            return list(itertools.islice(waiting, MOST_RUNNING_JOBS))
-
-        while jobs := await asyncio.to_thread(take):
-            with ExitStack() as stack:
-                for job in jobs:
-                    job.group = group
-                    stack.enter_context(self._driver.running(job))
-                for job in jobs:
-                    await self._driver.wait(job)
+    async def _drain(
+        self, call: Call, render: Callable[[list[Event]], Iterable[T]]
+    ) -> AsyncGenerator[T, None]:
+        """As `Call.drain`, with all that takes time on other threads."""
+        is_reply = isinstance(call, ReplyCall)  # Other calls make their jobs as they are polled.
+        is_cached = isinstance(call, ReplyCall) and call.cache
+        call.submit = self._driver.submit
+        if is_cached:
+            await asyncio.to_thread(call.begin)
+        job = None
+        try:
+            while True:
+                events = call.poll() if is_reply else await asyncio.to_thread(call.poll)
+                if call.is_over:
+                    break
+                job = call.running[0]
+                for each in render(events):
+                    yield each
+                await self._driver.wait(job, until=call.is_ready)
+        finally:
+            call.abandon()
+            for left in call.running.copy() or filter(None, [job]):
+                self._driver.release(left)
+        if is_cached:
+            await asyncio.to_thread(call.end)
+        for each in render(events):
+            yield each
 
 
-async def _if_cached(call: JobCall, action: Callable[[], None]) -> None:
-    if call.cache:
-        await asyncio.to_thread(action)
-
-
-async def _in_threads(chunks: Iterator[Response]) -> AsyncGenerator[Response, None]:
+async def _in_threads(chunks: Iterator[T]) -> AsyncGenerator[T, None]:
     while (chunk := await asyncio.to_thread(next, chunks, None)) is not None:
         yield chunk

@@ -1,4 +1,4 @@
-"""The `Llama` class: llama-cpp-python's interface, over the layers that do the work."""
+"""The `Llama` class: llama-cpp-python's interface, over a `Model`."""
 
 import logging
 import os
@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from surefoot import llama_types as types
 from surefoot import store
-from surefoot.compat import batches
+from surefoot.compat import batches, params, replies, requests, vectors
+from surefoot.compat.binding import bound, forwarded_to, given
 from surefoot.compat.handles import ContextHandle, ModelHandle
 from surefoot.compat.keywords import (
     Bias,
@@ -27,27 +28,24 @@ from surefoot.compat.unknown_keywords import check_unknown
 from surefoot.errors import InvalidArgumentError, StateError
 from surefoot.llama_grammar import LlamaGrammar
 from surefoot.llama_tokenizer import BaseLlamaTokenizer, LlamaTokenizer
-from surefoot.model import arguments, chatting, completing, configuring
-from surefoot.model.calls import JobCall
-from surefoot.model.embeddings import EmbeddingCall
-from surefoot.model.loading import LoadedModel, ModelSource, find_adapter, load_model
-from surefoot.model.overrides import checked_overrides
-from surefoot.model.ranking import RankCall
-from surefoot.model.rope_scaling import without_langchains_rope
-from surefoot.model.sampling_defaults import REPLY_KEYWORDS, SamplingDefaults, chosen_defaults
+from surefoot.model import drafting
+from surefoot.model.configuring import context_settings
+from surefoot.model.model import Model
+from surefoot.model.options.defaults import sampling_of
+from surefoot.model.options.load import LoadOptions
+from surefoot.model.options.reply import ReplyOptions
+from surefoot.model.requests import CallSettings, RankRequest
 from surefoot.native.handles import Floats
 from surefoot.native.placement import Placement
 from surefoot.scheduler.cache.sequence import common_prefix
 from surefoot.scheduler.logprobs import log_softmax
-from surefoot.scheduler.reply_job import ReplyJob
-from surefoot.scheduler.request import Request, TokenArray
-from surefoot.scheduler.runner import Runner, TokenStream
+from surefoot.scheduler.request import TokenArray
+from surefoot.scheduler.runner import TokenStream
 from surefoot.scheduler.sampling.seeds import Seeds
-from surefoot.scheduler.speculation import Drafter
-from surefoot.shapes.responses import Responder
 from surefoot.state.caches import BaseLlamaCache
 from surefoot.state.llama_state import LlamaState, sequence_of, state_of
-from surefoot.state.prompt_cache import PromptCache
+from surefoot.store.opening import find_adapter
+from surefoot.util.checks import path_or_name, whole_number
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -144,60 +142,53 @@ class Llama:
         Sampling keywords, `max_tokens` and `stop` become the defaults of every reply.
         `docs/api.md` describes the rest.
         """
-        options = arguments.given(locals(), but="kwargs")
-        check_unknown(kwargs, [*options, *REPLY_KEYWORDS], _PER_CALL_KEYWORDS)
-        chosen = chosen_defaults(kwargs)
-        options = without_langchains_rope(options, kwargs) | chosen
-        settings = configuring.checked_settings(options | kwargs)
-        overrides = checked_overrides(kv_overrides)
-        adapter = None
-        if lora_path and not vocab_only:
-            adapter = find_adapter(arguments.path_or_name("lora_path", lora_path))
-        self.verbose = verbose
-        self.chat_handler = chat_handler
-        self.chat_template_kwargs = arguments.keywords("chat_template_kwargs", chat_template_kwargs)
-        self.draft_model = draft_model
-        if last_n_tokens_size is not None:
-            last_n_tokens_size = arguments.whole_number(
-                "last_n_tokens_size", last_n_tokens_size, -1
-            )
-        self.spm_infill = spm_infill
+        keywords = given(locals(), but="kwargs")
+        check_unknown(kwargs, [*keywords, *requests.REPLY_KEYWORDS], _PER_CALL_KEYWORDS)
+        defaults = ReplyOptions.of({name: kwargs.get(name) for name in requests.REPLY_KEYWORDS})
+        keywords = params.without_langchains_rope(keywords, kwargs)
+        params.check_own(keywords | kwargs)
+        options = LoadOptions.of(keywords)
+        # What is wrong in itself fails before any download.
+        context_settings(options)
+        sampling_of(defaults, 0)
+        if options.lora_path and not vocab_only:
+            keywords["lora_path"] = str(find_adapter(options.lora_path).absolute())
+        self.verbose, self.chat_handler, self.draft_model = verbose, chat_handler, draft_model
         self.cache: BaseLlamaCache | None = None
         self.n_batch, self.numa, self.tensor_split = n_batch, numa, tensor_split
         self.lora_base, self.lora_path, self.lora_scale = lora_base, lora_path, lora_scale
-        self.kv_overrides = kv_overrides
-        self._seeds = Seeds(seed)
+        self.kv_overrides, self.spm_infill = kv_overrides, spm_infill
+        draft = self._draft()
 
-        name = arguments.path_or_name("model_path", model_path)
+        name = path_or_name("model_path", model_path)
         path = store.resolve_model(name, progress=verbose or _stderr_is_terminal())
-        loaded = load_model(
-            ModelSource(path, overrides, adapter),
-            None if vocab_only else settings,
-            logits_all=logits_all,
-            recovers=on_device_error == "recover",
+        recovers = on_device_error == "recover"
+        core = Model(
+            path, options, defaults, vocab_only=vocab_only, logits_all=logits_all, recovers=recovers
         )
-        self._loaded: LoadedModel | None = loaded
-        self._options = options | {
-            "model_path": str(path.absolute()),
-            "lora_path": str(adapter.absolute()) if adapter else lora_path,
-            "kv_overrides": overrides or None,
-        }
-        self.model_path = str(path)
-        self.metadata = loaded.metadata
-        self._defaults = SamplingDefaults(loaded.metadata, chosen)
-        self.last_n_tokens_size = (
-            self._defaults.penalty_window() if last_n_tokens_size is None else last_n_tokens_size
-        )
-        self.chat_format = chat_format or loaded.prompter.default_format
-        self.context_params = configuring.context_params(options, loaded)
-        self.model_params = configuring.model_params(options, loaded)
+        try:
+            if draft is not None:
+                drafting.check_draft(draft, core)
+            self.context_params = params.context_params(keywords, core)
+            self.model_params = params.model_params(keywords, core)
+            if not vocab_only:
+                _logger.info("%s", summary := f"Loaded {path}\n{core.placement}")
+                if verbose:
+                    print(summary, file=sys.stderr)
+        except BaseException:
+            core.close()
+            raise
+        self._core: Model | None = core
+        self._seeds = core.seeds  # A closed model can still be pickled.
+        stored = {"model_path": str(core.path), "kv_overrides": options.kv_overrides or None}
+        self._keywords = keywords | defaults.given() | stored
+        self.model_path, self.metadata = str(path), core.metadata
+        self.chat_format = core.settings.chat_format
+        self.chat_template_kwargs = dict(core.settings.template_kwargs)
+        self.last_n_tokens_size = core.settings.penalty_window
         self.n_threads = self.n_threads_batch = self.context_params.n_threads
-        self.tokenizer_ = LlamaTokenizer(self) if tokenizer is None else tokenizer
-        configuring.check_against_model(options, loaded)
-        if loaded.runner:
-            _logger.info("%s", summary := f"Loaded {path}\n{self.placement}")
-            if verbose:
-                print(summary, file=sys.stderr)
+        self.tokenizer_ = LlamaTokenizer(core) if tokenizer is None else tokenizer
+        self._has_own_tokenizer = tokenizer is None
 
     @classmethod
     def from_pretrained(
@@ -219,7 +210,7 @@ class Llama:
         `weight_format`. Other keywords go to `Llama()`.
         """
         path = store.fetch_model(
-            arguments.path_or_name("repo_id", repo_id),
+            path_or_name("repo_id", repo_id),
             filename,
             additional_files=additional_files,
             local_dir=local_dir,
@@ -279,9 +270,9 @@ class Llama:
 
         A sampling keyword that is None takes the value in the model's file, or else the usual one.
         """
-        return completing.prepare(self, arguments.given(locals())).run()
+        return replies.completion(self, given(locals()))()
 
-    __call__ = arguments.forwarded_to(create_completion)
+    __call__ = forwarded_to(create_completion)
 
     @overload
     def create_chat_completion(
@@ -335,7 +326,7 @@ class Llama:
         chat_template_kwargs: Json | None = None,
     ) -> Any:
         """Answers a conversation, formatted by the model's own chat template."""
-        return chatting.prepare(self, arguments.given(locals())).run()
+        return replies.chat(self, given(locals()))()
 
     def create_chat_completion_openai_v1(self, *args: Any, **kwargs: Any) -> Any:
         """As `create_chat_completion`, but gives objects of the `openai` package."""
@@ -355,7 +346,15 @@ class Llama:
         `messages` among them. `options` apply to all. With `return_exceptions`, a prompt that
         fails gives its exception, and the others go on.
         """
-        return batches.run(Llama, self, prompts, options, raises=not return_exceptions)
+
+        def prepare(keywords: dict[str, Any]) -> Callable[[], Any]:
+            if "messages" in keywords:
+                return replies.chat(self, bound(Llama.create_chat_completion, **keywords))
+            return replies.completion(self, bound(Llama.create_completion, **keywords))
+
+        results = batches.prepare_all(prepare, prompts, options, raises=not return_exceptions)
+        batches.run_all(self.core.scheduler, results, raises=not return_exceptions)
+        return results
 
     def embed(
         self,
@@ -369,13 +368,14 @@ class Llama:
         A text longer than the context is read in windows, whose vectors are averaged.
         `truncate=True` cuts it instead, and `truncate=False` refuses it.
         """
-        call = EmbeddingCall(self, input, truncate=truncate).run()
-        return call.embeddings(normalize=normalize, return_count=return_count)
+        [measured] = vectors.call(self, input, truncate, normalize).run()
+        return vectors.as_lists(measured, input, return_count)
 
     def create_embedding(
         self, input: str | Sequence[str], model: str | None = None
     ) -> types.CreateEmbeddingResponse:
-        return EmbeddingCall(self, input).run().response(model)
+        [measured] = vectors.call(self, input).run()
+        return vectors.as_response(measured, model or self.model_path)
 
     def rank(
         self,
@@ -389,8 +389,8 @@ class Llama:
 
         A long document gets the score of its best window. `truncate` is as in `embed`.
         """
-        call = RankCall(self, query, documents, truncate=truncate).run()
-        return call.scores(return_count=return_count)
+        [measured] = self.core.rank(RankRequest(query, documents, truncate)).run()
+        return tuple(measured) if return_count else measured.values
 
     def generate(
         self,
@@ -417,10 +417,8 @@ class Llama:
 
         Without `reset`, `tokens` carry on from those already evaluated.
         """
-        options = arguments.given(locals()) | {"temperature": temp}
-        request = self._request(self._model.tokenizer.checked(tokens), options)
-        request.appends = not reset
-        return self._runner.stream_tokens(request, self._drafter())
+        request = requests.sampling_request(self.core, given(locals()))
+        return self.core.generate(tokens, request, self.call_settings(), appends=not reset)
 
     def sample(
         self,
@@ -442,32 +440,32 @@ class Llama:
         idx: int | None = None,
     ) -> int:
         """Chooses a token to follow those evaluated, or to follow the one at `idx`."""
-        request = self._request([], arguments.given(locals()) | {"temperature": temp})
-        index = None if idx is None else arguments.whole_number("idx", idx, -(2**31))
-        return self._runner.sample(request, index)
+        request = requests.sampling_request(self.core, given(locals()))
+        index = None if idx is None else whole_number("idx", idx, -(2**31))
+        return self.core.sample(request, self.call_settings(), index)
 
     def eval(self, tokens: Iterable[int]) -> None:
         """Evaluates tokens after those already evaluated. Their logits are then in `scores`."""
-        self._runner.evaluate(self._model.tokenizer.checked(tokens))
+        self.core.runner.evaluate(self.core.tokenizer.checked(tokens))
 
     def reset(self) -> None:
         """Forgets the evaluated tokens."""
         self.n_tokens = 0
 
     def set_seed(self, seed: int) -> None:
-        self._seeds = Seeds(seed)
+        self.core.seeds = self._seeds = Seeds(seed)
 
     def save_state(self) -> LlamaState:
         """The evaluated tokens, their cache and logits, and the place in the series of seeds."""
-        saved = self._runner.scheduler.save_default()
-        return state_of(saved, self._model.identity.digest(), self._seeds.state)
+        saved = self.core.scheduler.save_default()
+        return state_of(saved, self.core.identity.digest(), self.core.seeds.state)
 
     def load_state(self, state: LlamaState) -> None:
         """A state that is damaged, or another model's, raises and changes nothing."""
-        saved = sequence_of(state, self._model.identity, self._model.tokenizer)
+        saved = sequence_of(state, self.core.identity, self.core.tokenizer)
         seeds = Seeds(state.seed)
-        self._runner.restore(saved)
-        self._seeds = seeds
+        self.core.runner.restore(saved)
+        self.core.seeds = self._seeds = seeds
 
     def set_cache(self, cache: BaseLlamaCache | None) -> None:
         """Completions start from the cached state that shares most, and store their own."""
@@ -480,7 +478,7 @@ class Llama:
     def tokenize(self, text: bytes | str, add_bos: bool = True, special: bool = False) -> list[int]:
         """`add_bos` adds a BOS if the model expects one. `special` reads control tokens' text."""
         if self._has_own_tokenizer:
-            return self._model.tokenizer.tokenize(text, add_bos=add_bos, special=special)
+            return self.core.tokenizer.tokenize(text, add_bos=add_bos, special=special)
         data = text.encode() if isinstance(text, str) else text
         return self.tokenizer_.tokenize(data, add_bos, special)
 
@@ -489,7 +487,7 @@ class Llama:
     ) -> bytes:
         """Control tokens are left out unless `special`."""
         if self._has_own_tokenizer:
-            return self._model.tokenizer.detokenize(tokens, special=special)
+            return self.core.tokenizer.detokenize(tokens, special=special)
         earlier = None if prev_tokens is None else list(prev_tokens)
         return self.tokenizer_.detokenize(list(tokens), prev_tokens=earlier, special=special)
 
@@ -500,16 +498,16 @@ class Llama:
     @property
     def n_tokens(self) -> int:
         """How many tokens are evaluated. Lower it to rewind."""
-        return len(self._runner.scheduler.default.tokens)
+        return len(self.core.scheduler.default.tokens)
 
     @n_tokens.setter
     def n_tokens(self, count: int) -> None:
-        length = arguments.whole_number("n_tokens", count, 0, self.n_tokens if count else 0)
-        self._runner.scheduler.truncate_default(length)
+        length = whole_number("n_tokens", count, 0, self.n_tokens if count else 0)
+        self.core.scheduler.truncate_default(length)
 
     @property
     def eval_tokens(self) -> list[int]:
-        return self._runner.scheduler.default.tokens.copy()
+        return self.core.scheduler.default.tokens.copy()
 
     @property
     def input_ids(self) -> TokenArray:
@@ -518,7 +516,7 @@ class Llama:
     @property
     def scores(self) -> Floats:
         """Logits, `[n_tokens, n_vocab]`. Without `logits_all`, only the last are kept."""
-        return self._runner.scheduler.default.scores()
+        return self.core.scheduler.default.scores()
 
     _input_ids = input_ids
     _scores = scores
@@ -526,7 +524,7 @@ class Llama:
     @property
     def eval_logits(self) -> list[list[float]]:
         """Those that are kept: the last token's, or with `logits_all` every token's."""
-        logits: list[list[float]] = self._runner.scheduler.default.known_logits().tolist()
+        logits: list[list[float]] = self.core.scheduler.default.known_logits().tolist()
         return logits
 
     @property
@@ -540,27 +538,26 @@ class Llama:
     @property
     def placement(self) -> Placement:
         """Each device, with the layers and the memory that it really holds."""
-        scheduler = self._runner.scheduler
-        return scheduler.between_steps(scheduler.context.placement)
+        return self.core.placement
 
     def n_ctx(self) -> int:
-        return self._runner.scheduler.context.context_length
+        return self.core.context.context_length
 
     def n_embd(self) -> int:
-        return self._runner.scheduler.context.width
+        return self.core.context.width
 
     def n_vocab(self) -> int:
-        return self._model.tokenizer.size
+        return self.core.tokenizer.size
 
     def token_bos(self) -> int:
-        return self._model.tokenizer.bos
+        return self.core.tokenizer.bos
 
     def token_eos(self) -> int:
-        return self._model.tokenizer.eos
+        return self.core.tokenizer.eos
 
     def token_nl(self) -> int:
         """-1 where a newline is only white space, as in BERT."""
-        return (self._model.tokenizer.tokenize(b"\n", add_bos=False, special=False) or [-1])[-1]
+        return (self.core.tokenizer.tokenize(b"\n", add_bos=False, special=False) or [-1])[-1]
 
     def pooling_type(self) -> int:
         return self.context_params.pooling_type
@@ -575,9 +572,9 @@ class Llama:
 
     def close(self) -> None:
         """Frees the model's memory and threads. Calls still running raise `StateError`."""
-        if (loaded := self._loaded) and loaded.runner:
-            loaded.runner.scheduler.close()
-        self._loaded = None
+        if core := self._core:
+            core.close()
+        self._core = None
 
     def __enter__(self: _LlamaT) -> _LlamaT:
         return self
@@ -588,59 +585,39 @@ class Llama:
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the keywords, and loads the file again. It holds no state or cache."""
         live = {name: getattr(self, name) for name in _LIVE_KEYWORDS}
-        return self._options | live | {"seed": self._seeds.state}
+        return self._keywords | live | {"seed": self._seeds.state}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Llama.__init__(self, **state)
 
     @property
-    def _model(self) -> LoadedModel:
-        if (loaded := self._loaded) is None:
+    def core(self) -> Model:
+        """Internal: the model that does the work."""
+        if (core := self._core) is None:
             raise StateError("The model is closed")
-        return loaded
+        return core
 
-    @property
-    def _runner(self) -> Runner:
-        if (runner := self._model.runner) is None:
-            raise StateError("The model was loaded with vocab_only=True, so it can only tokenize")
-        return runner
-
-    @property
-    def _has_own_tokenizer(self) -> bool:
-        return self._options["tokenizer"] is None
-
-    def _tokenize_prompt(self, text: str | bytes, limit: int | None = None) -> list[int]:
-        own = self._model.tokenizer
-        if self._has_own_tokenizer or not text:
-            return own.tokenize_prompt(text, limit=limit)
-        if limit:
-            own.check_fits(text, limit)
-        tokens = own.checked(self.tokenize(text, add_bos=False, special=True))
-        return [own.bos, *tokens] if own.adds_bos and tokens[:1] != [own.bos] else tokens
-
-    def _drafter(self) -> Drafter | None:
-        return configuring.drafter(self.draft_model, self._model.tokenizer.size)
-
-    def _request(self, prompt: list[int], options: Mapping[str, Any]) -> Request:
-        seed = self._seeds.next(options.get("seed"))
-        return arguments.build_request(
-            prompt,
-            self._model.tokenizer,
-            self._defaults.filled(options),
-            seed=seed,
-            penalty_window=self.last_n_tokens_size,
+    def call_settings(self) -> CallSettings:
+        """Internal: the attributes that a program may change between calls, as they are now."""
+        draft = self._draft()
+        return CallSettings(
+            self.chat_format,
+            self.chat_template_kwargs,
+            self.last_n_tokens_size,
+            suffix_first=self.spm_infill,
+            drafter=None if draft is None else drafting.drafter(draft, self.core),
+            cache=self.cache,
+            tokenize=None if self._has_own_tokenizer else self.tokenize,
         )
 
-    def _reply_job(self, request: Request) -> ReplyJob:
-        return self._runner.reply_job(request, self._drafter())
-
-    def _call(self, job: ReplyJob, responder: Responder, *, stream: bool) -> JobCall:
-        model, runner, cache = self._model, self._runner, None
-        if self.cache is not None:
-            cache = PromptCache(
-                self.cache, model.identity, model.tokenizer, runner.scheduler, self._seeds.state
+    def _draft(self) -> drafting.Draft | None:
+        if isinstance(draft := self.draft_model, Llama):
+            return draft.core
+        if not (draft is None or callable(draft)):
+            raise InvalidArgumentError(
+                f"draft_model must be a Llama or a LlamaDraftModel, not {draft!r}"
             )
-        return JobCall(runner, job, responder, cache, stream)
+        return draft
 
 
 def _stderr_is_terminal() -> bool:

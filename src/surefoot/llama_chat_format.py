@@ -12,6 +12,7 @@ from surefoot.compat.chat_handlers import (
     register_chat_completion_handler,
     register_chat_format,
 )
+from surefoot.compat.replies import ChatHandler as LlamaChatCompletionHandler
 from surefoot.compat.vision import (
     Gemma4ChatHandler,
     Llama3VisionAlphaChatHandler,
@@ -24,7 +25,6 @@ from surefoot.compat.vision import (
     ObsidianChatHandler,
     Qwen25VLChatHandler,
 )
-from surefoot.model.chatting import ChatHandler as LlamaChatCompletionHandler
 
 __all__ = [
     "ChatFormatter",

@@ -6,7 +6,7 @@ from typing import Any
 
 from surefoot.errors import GrammarError
 from surefoot.grammar.grammar import Grammar
-from surefoot.grammar.schemas.document import Document
+from surefoot.grammar.schemas.document import Document, schema_text
 from surefoot.grammar.schemas.gbnf import JSON_RULES, rules_as_text, schema_as_gbnf
 from surefoot.util.interrupts import reraise_interrupt
 from surefoot.util.text_files import cause_of, read_text
@@ -32,13 +32,25 @@ class LlamaGrammar:
     `verbose` is accepted everywhere and does nothing.
     """
 
-    def __init__(self, *, _grammar: Grammar | str) -> None:
-        self._grammar = _grammar if isinstance(_grammar, Grammar) else Grammar.from_gbnf(_grammar)
+    def __init__(self, *, _grammar: str) -> None:
+        self.__setstate__({"gbnf": _grammar})
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds what the grammar was made from, since what that compiles to may change."""
+        return self._source
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._source = source = state["_grammar"].source() if "_grammar" in state else state
+        self.compiled = (
+            Grammar.from_gbnf(source["gbnf"])
+            if "gbnf" in source
+            else Grammar.from_json_schema(source["schema"])
+        )
 
     @classmethod
     def from_string(cls, grammar: str, verbose: bool = True) -> "LlamaGrammar":
         """From GBNF, starting at the rule `root`."""
-        return cls(_grammar=Grammar.from_gbnf(grammar))
+        return cls(_grammar=grammar)
 
     @classmethod
     def from_file(cls, file: str | os.PathLike[str], verbose: bool = True) -> "LlamaGrammar":
@@ -54,7 +66,9 @@ class LlamaGrammar:
     def from_json_schema(
         cls, json_schema: str | Mapping[str, Any], verbose: bool = True
     ) -> "LlamaGrammar":
-        return cls(_grammar=Grammar.from_json_schema(json_schema))
+        grammar = cls.__new__(cls)
+        grammar.__setstate__({"schema": schema_text(json_schema)})
+        return grammar
 
 
 def json_schema_to_gbnf(

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.model.arguments import whole_number
 from surefoot.scheduler.request import TokenArray
+from surefoot.util.checks import whole_number
 
 __all__ = ["LlamaDraftModel", "LlamaPromptLookupDecoding"]
 

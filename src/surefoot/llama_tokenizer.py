@@ -4,10 +4,12 @@ import abc
 import importlib
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from surefoot.llama import Llama
+from surefoot import store
+from surefoot.model.loading import LoadedModel
+from surefoot.model.options.load import LoadOptions
+from surefoot.util.checks import path_or_name
 
 __all__ = ["BaseLlamaTokenizer", "LlamaHFTokenizer", "LlamaTokenizer"]
 
@@ -28,22 +30,25 @@ class BaseLlamaTokenizer(abc.ABC):
         """The text that `tokens` add after `prev_tokens`, with control tokens only if `special`."""
 
 
+class _Llama(Protocol):
+    @property
+    def core(self) -> LoadedModel: ...
+
+
 class LlamaTokenizer(BaseLlamaTokenizer):
     """The tokenizer in a model's file. It does not keep the weights in memory."""
 
-    def __init__(self, llama: "Llama") -> None:
-        self._tokenizer = llama._model.tokenizer
-        self._path = llama._options["model_path"]
+    def __init__(self, llama: _Llama | LoadedModel) -> None:
+        model = llama if isinstance(llama, LoadedModel) else llama.core
+        self._tokenizer, self._path = model.tokenizer, str(model.path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self).from_ggml_file, (self._path,)
 
     @classmethod
     def from_ggml_file(cls, path: str | os.PathLike[str]) -> "LlamaTokenizer":
-        from surefoot.llama import Llama
-
-        with Llama(path, vocab_only=True) as llama:
-            return cls(llama)
+        found = store.resolve_model(path_or_name("path", path), progress=False)
+        return cls(LoadedModel(found, LoadOptions(), vocab_only=True))
 
     def tokenize(self, text: bytes | str, add_bos: bool = True, special: bool = True) -> list[int]:
         return self._tokenizer.tokenize(text, add_bos=add_bos, special=special)

@@ -24,7 +24,7 @@ from surefoot.errors import (
     TruncationWarning,
     UnsupportedFeatureError,
 )
-from surefoot.model.embeddings import EmbeddingCall
+from surefoot.model.requests import EmbedRequest
 from surefoot.native.context import Attention, Context
 from surefoot.scheduler import batching
 
@@ -231,11 +231,11 @@ def test_an_interrupt_costs_another_caller_nothing(path, monkeypatch):
         decode(context, rows)
         raise KeyboardInterrupt
 
-    call = EmbeddingCall(llm, TEXTS[2])
-    llm._runner.scheduler.submit(other := next(call.jobs))
+    other = llm.core.embed(EmbedRequest([TEXTS[2]]))
+    other.poll()
     with monkeypatch.context() as patch:
         patch.setattr(Context, "decode", interrupted)
         with pytest.raises(KeyboardInterrupt):
             llm.embed(TEXTS)
-    llm._runner.scheduler.wait(other)
-    assert call.embeddings(normalize=False, return_count=False) == expected == llm.embed(TEXTS[2])
+    [measured] = other.run()
+    assert measured.values[0].tolist() == expected == llm.embed(TEXTS[2])

@@ -19,6 +19,7 @@ from chat_models import (
 
 from support.tiny_gguf import END_OF_TEXT, TURN_END, TURN_START
 from surefoot import llama_chat_format
+from surefoot.compat import replies
 from surefoot.errors import ChatTemplateError, UnsupportedFeatureError
 from surefoot.llama_chat_format import (
     ChatFormatterResponse,
@@ -30,7 +31,6 @@ from surefoot.llama_chat_format import (
     register_chat_completion_handler,
     register_chat_format,
 )
-from surefoot.model import chatting
 
 TEMPLATE = "{{ bos_token }}{{ messages[0].content }}{{ '?' if add_generation_prompt }}{{ mood }}"
 
@@ -38,7 +38,7 @@ TEMPLATE = "{{ bos_token }}{{ messages[0].content }}{{ '?' if add_generation_pro
 @pytest.fixture(autouse=True)
 def _forget_registered_handlers():
     yield
-    chatting.registered_handlers.clear()
+    replies.registered_handlers.clear()
 
 
 def quiz(messages, **_):

@@ -9,9 +9,9 @@ from cli_process import surefoot
 
 from support.hf_families import FAMILIES
 from surefoot.cli.commands.bench import _time_run
-from surefoot.cli.model_summary import weight_bytes_per_token
-from surefoot.model.loading import open_model_file
 from surefoot.native.context import Context
+from surefoot.store.opening import open_model_file
+from surefoot.store.summary import weight_bytes_per_token
 
 
 def test_json_reports_the_best_run(cli_model):

@@ -13,19 +13,24 @@ from support.tiny_adapter import TinyAdapter
 from support.tiny_gguf import SMALL, TinyModel
 from support.troubleshooting import assert_documented
 from surefoot import Llama
-from surefoot.cli import model_options
+from surefoot.cli import option_flags
 from surefoot.cli.parser import UsageError, parse_arguments
+from surefoot.model.options.load import LoadOptions
 
 MODEL = TinyModel("F32", SMALL)
-USUAL = model_options.llama_options(parse_arguments(["run", "model"]))
 
 
-@pytest.mark.parametrize("command", ["run", "bench", "doctor"])
+@pytest.mark.parametrize("command", ["run", "bench", "doctor", "serve", "batch in out"])
 @pytest.mark.parametrize(
     ("flags", "options"),
     [
         ("--lora a --lora-scale 0", {"lora_path": "a", "lora_scale": 0}),
         ("-ctk Q8_0 -ctv f16 --swa-full", {"type_k": 8, "type_v": 1, "swa_full": True}),
+        (
+            "--type_k 8 --n_gpu_layers 2 --no-mmap",
+            {"type_k": 8, "n_gpu_layers": 2, "use_mmap": False},
+        ),
+        ("-ts 3,1 -sm none -t 2", {"tensor_split": [3, 1], "split_mode": 0, "n_threads": 2}),
         ("--cpu-moe", {"n_cpu_moe": -1}),
         ("-ncmoe 3", {"n_cpu_moe": 3}),
         ("--rope-scaling yarn --rope-scale 4", {"rope_scaling_type": 2, "rope_freq_scale": 0.25}),
@@ -42,8 +47,8 @@ USUAL = model_options.llama_options(parse_arguments(["run", "model"]))
     ],
 )
 def test_flags_become_keywords(command, flags, options):
-    arguments = parse_arguments([command, "model", *flags.split()])
-    assert model_options.llama_options(arguments) == USUAL | options
+    arguments = parse_arguments([*command.split(), "model", *flags.split()])
+    assert option_flags.load_options(arguments) == LoadOptions(**options)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from support.commands import run_command
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
 from surefoot.cli.reply import Reply
+from surefoot.model.events import Content, Finish, Reasoning
 
 
 def test_only_the_reply_goes_to_stdout(cli_model, cli_llm):
@@ -118,7 +119,7 @@ def test_a_top_k_of_minus_one_keeps_all(cli_model):
 
 
 def test_reasoning_goes_to_stderr(llm, capsys):
-    deltas = [{"reasoning_content": "Hm"}, {"reasoning_content": "m."}, {"content": "Yes"}, {}]
-    reply = Reply(llm)
-    reply.stream({"choices": [{"delta": delta, "finish_reason": None}]} for delta in deltas)
+    events = [Reasoning("Hm"), Reasoning("m."), Content("Yes"), Finish("stop", 1, 3)]
+    reply = Reply(llm.core)
+    reply.stream(event for event in events)
     assert (reply.text, *capsys.readouterr()) == ("Yes", "Yes\n", "Hmm.\n")

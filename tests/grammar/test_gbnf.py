@@ -142,7 +142,7 @@ def test_files(walker, tmp_path):
     with pytest.raises(GrammarError, match=r"windows\.gbnf.*No such file"):
         LlamaGrammar.from_file(path)
     path.write_bytes('\ufeffroot ::= "é" b # Note\r\nb ::= "b"\r\n'.encode())
-    assert walker.accepts(LlamaGrammar.from_file(path)._grammar, "éb")
+    assert walker.accepts(LlamaGrammar.from_file(path).compiled, "éb")
     path.write_bytes(b"root ::= b")
     with pytest.raises(GrammarError, match=r"windows\.gbnf.*'b' is not defined"):
         LlamaGrammar.from_file(str(path))

@@ -185,13 +185,15 @@ def test_an_exception_within_a_disk_cache_leaves_it_unlocked(llm, tmp_path, monk
 
 def test_an_exception_anywhere_loses_no_job_that_waits(llm, chances):
     """Two of them wait for the other's prefix."""
-    prompts, scheduler = [[*random_tokens(100), n] for n in range(3)], llm._runner.scheduler
+    prompts, scheduler = [[*random_tokens(100), n] for n in range(3)], llm.core.runner.scheduler
     expected = [next(llm.generate(prompt, temp=0)) for prompt in prompts]
     signal.signal(signal.SIGALRM, raising(TimeoutError))
     watched = ("surefoot.scheduler.waiting", "surefoot.scheduler.scheduler")
     for chance in chances:
         llm.reset()
-        jobs = [llm._runner.reply_job(Request(p, 1, Sampling(0, temperature=0))) for p in prompts]
+        jobs = [
+            llm.core.runner.reply_job(Request(p, 1, Sampling(0, temperature=0))) for p in prompts
+        ]
         for job in jobs:
             scheduler.submit(job)
         with suppress(TimeoutError), at_chance(chance, alarm, watched) as places:
@@ -222,7 +224,7 @@ def test_closing_anywhere(tiny_path, chances, monkeypatch, long_call):
     monkeypatch.setattr(interruptible, "LONG_CALL_SECONDS", long_call)
     for chance in chances:
         llm, closed = Llama(tiny_path, device="cpu", n_threads=1), []
-        context = llm._runner.scheduler.context
+        context = llm.core.runner.scheduler.context
         signal.signal(signal.SIGALRM, lambda *_, llm=llm, closed=closed: closed.append(llm.close()))
         try:
             with at_chance(
@@ -239,8 +241,8 @@ def test_closing_anywhere(tiny_path, chances, monkeypatch, long_call):
 
 
 def test_closing_while_another_thread_has_the_turn(llm):
-    context, main = llm._runner.scheduler.context, threading.get_ident()
-    turns, inside, closed = llm._runner.scheduler._turns, threading.Event(), threading.Event()
+    context, main = llm.core.runner.scheduler.context, threading.get_ident()
+    turns, inside, closed = llm.core.runner.scheduler._turns, threading.Event(), threading.Event()
 
     def process(_, scores):
         inside.set()

@@ -22,7 +22,7 @@ _THINKING_TEMPLATE = CHAT_TEMPLATE + (
 @pytest.fixture(scope="module", autouse=True)
 def own_surroundings(tmp_path_factory):
     """No test sees this machine's settings, or its Ollama store."""
-    names = {*Settings._variables().values(), "CONFIG_FILE", "OLLAMA_HOST", "OLLAMA_API_KEY"}
+    names = {*Settings.variables().values(), "CONFIG_FILE", "OLLAMA_HOST", "OLLAMA_API_KEY"}
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.upper() in names]:
             patch.delenv(name)

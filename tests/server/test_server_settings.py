@@ -15,9 +15,9 @@ from surefoot import Llama
 from surefoot.errors import InvalidArgumentError, ModelNotFoundError
 from surefoot.server.app import create_app
 from surefoot.server.configuration import configure
+from surefoot.server.durations import seconds
 from surefoot.server.protocols.openai import bodies
 from surefoot.server.settings import ModelSettings, ServerSettings, Settings
-from surefoot.server.spellings import seconds
 
 GREEDY = {"messages": HI, "temperature": 0, "max_tokens": 6}
 
@@ -217,4 +217,4 @@ def test_every_setting_and_field_of_the_peer_is_known():
     assert [theirs - set(kind.model_fields) for theirs, kind in zip(peer, ours, strict=True)] == [
         set()
     ] * 4
-    assert {key for key, name in Settings._variables().items() if name == key.upper()} == peer[0]
+    assert {key for key, name in Settings.variables().items() if name == key.upper()} == peer[0]

@@ -9,28 +9,17 @@ import sys
 from contextlib import suppress
 from typing import TextIO
 
+from surefoot.cli.option_flags import flags_by_keyword
 from surefoot.text.printable import printable as printable
 
 _TERMINAL_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 # The library's messages name its keywords, where a user of the command needs the flags.
 _FLAGS = {
-    "n_ctx": "--ctx-size",
-    "n_gpu_layers": "--gpu-layers",
-    "chat_format": "--chat-format",
-    "n_cpu_moe": "--n-cpu-moe",
-    "kv_overrides": "--override-kv",
-    "lora_path": "--lora",
-    "lora_scale": "--lora-scale",
-    "rope_freq_base": "--rope-freq-base",
-    "rope_freq_scale": "--rope-freq-scale",
     "rope_scaling_type=2": "--rope-scaling yarn",
-    "rope_scaling_type": "--rope-scaling",
-    "yarn_orig_ctx": "--yarn-orig-ctx",
-    "yarn_beta_fast": "--yarn-beta-fast",
-    "yarn_beta_slow": "--yarn-beta-slow",
     "use_mmap=False": "--no-mmap",
     "device=": "--device=",
+    **{keyword: flag for keyword, flag in flags_by_keyword().items() if "_" in keyword},
 }
 _KEYWORD = re.compile(rf"(?<!\S)({'|'.join(_FLAGS)})(?![\w./\\-])")
 

@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-import surefoot
 from surefoot.cli.commands import COMMANDS
+from surefoot.util.version import VERSION
 
 _EPILOG = """\
 example:
@@ -23,10 +23,11 @@ class UsageError(Exception):
 
 class _HelpFormatter(argparse.RawDescriptionHelpFormatter):
     def _format_action_invocation(self, action: argparse.Action) -> str:
-        """Names a flag's value once, not after each of its aliases."""
-        if not action.option_strings or action.nargs == 0:
+        """Names a flag's value once, and leaves out its spelling with underscores."""
+        if not action.option_strings:
             return super()._format_action_invocation(action)
-        return f"{', '.join(action.option_strings)} {action.metavar}"
+        flags = ", ".join(flag for flag in action.option_strings if "_" not in flag)
+        return flags if action.nargs == 0 else f"{flags} {action.metavar}"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -41,9 +42,7 @@ class _Parser(argparse.ArgumentParser):
 def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     """The result's `execute` is the command's function."""
     parser = _Parser(prog="surefoot", description="Run GGUF language models.", epilog=_EPILOG)
-    parser.add_argument(
-        "-V", "--version", action="version", version=f"surefoot {surefoot.__version__}"
-    )
+    parser.add_argument("-V", "--version", action="version", version=f"surefoot {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, module in COMMANDS.items():
         command = commands.add_parser(
@@ -66,7 +65,8 @@ def _parse_intermixed(command: argparse.ArgumentParser, words: list[str]) -> arg
         at = words.index("--")
         words = words[:at] + [_LITERAL + word for word in words[at + 1 :]]
     arguments = command.parse_intermixed_args(words)
-    return argparse.Namespace(**{name: _plain(value) for name, value in vars(arguments).items()})
+    given = vars(arguments).items()  # An action's own notes begin with an underscore.
+    return argparse.Namespace(**{name: _plain(value) for name, value in given if name[0] != "_"})
 
 
 def _plain(value: object) -> object:

@@ -2,23 +2,22 @@
 
 import sys
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing
-from typing import cast
 
 from surefoot.cli import console
-from surefoot.llama import Llama
+from surefoot.model.events import Content, Event, Finish, Reasoning
+from surefoot.model.model import Model
 from surefoot.native.handles import Floats
 from surefoot.scheduler.cache.sequence import common_prefix
 from surefoot.scheduler.request import TokenArray
-from surefoot.shapes.responses import Response
 
 
 class Reply:
-    def __init__(self, llm: Llama) -> None:
+    def __init__(self, model: Model) -> None:
         self.text = ""
         self.finish_reason: str | None = None
-        self._earlier_tokens = llm.eval_tokens
+        self._earlier_tokens = model.scheduler.default.tokens.copy()
         self._prompt: list[int] = []
         self._is_thinking = False
         self._started = 0.0
@@ -36,18 +35,17 @@ class Reply:
         self._token_times.append(time.perf_counter())
         return logits
 
-    def stream(self, chunks: Iterator[Response]) -> None:
+    def stream(self, events: Generator[Event, None, None]) -> None:
         to_terminal = console.is_terminal(sys.stdout)
         self._started = time.perf_counter()
         try:
             # Closed at once on Ctrl-C, so that the next turn finds the cache free.
-            with closing(cast(Generator[Response, None, None], chunks)):
-                for chunk in chunks:
-                    choice = chunk["choices"][0]
-                    text = choice["text"] if "text" in choice else choice["delta"].get("content")
-                    self.finish_reason = choice["finish_reason"]
-                    self._show_thought(choice.get("delta", {}).get("reasoning_content"))
-                    if text:
+            with closing(events):
+                for event in events:
+                    self._show_thought(event.text if isinstance(event, Reasoning) else None)
+                    if isinstance(event, Finish):
+                        self.finish_reason = event.reason
+                    elif isinstance(event, Content) and (text := event.text):
                         self.text += text
                         shown = console.without_controls(text) if to_terminal else text
                         print(shown, end="", flush=True)

@@ -1,55 +1,33 @@
 """The kinds of value that flags take. Nonsense is refused before any download starts."""
 
-import math
 import re
 import sys
 from argparse import ArgumentTypeError
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any
 
-T = TypeVar("T")
-
-_LARGEST_COUNT = 2**30
-_LARGEST_FLOAT32 = 3.4e38
+from surefoot.errors import InvalidArgumentError
+from surefoot.model.options import kinds
 
 
-def _checked(
-    convert: Callable[[str], T], accepts: Callable[[T], bool], expected: str
-) -> Callable[[str], T]:
-    def parse(text: str) -> T:
+def of(kind: kinds.Kind) -> Callable[[str], Any]:
+    def read(word: str) -> Any:
+        # An unset variable in a script gives an empty word, which would pass for no flag at all.
+        if not word:
+            raise ArgumentTypeError(f"expected {kind.expected}, not ''")
         try:
-            if accepts(value := convert(text)):
-                return value
-        except ValueError:
-            pass
-        raise ArgumentTypeError(f"expected {expected}, not {text!r}")
+            return kind.read(word)
+        except InvalidArgumentError as error:
+            raise ArgumentTypeError(str(error)) from None
 
-    return parse
+    return read
 
 
-def whole_number(lowest: int, highest: int = _LARGEST_COUNT) -> Callable[[str], int]:
-    expected = f"a whole number from {lowest} to {highest}"
-    return _checked(int, lambda value: lowest <= value <= highest, expected)
+def whole_number(lowest: int, highest: int = 2**30) -> Callable[[str], int]:
+    return of(kinds.whole(lowest, highest))
 
 
-def _real(accepts: Callable[[float], bool], expected: str) -> Callable[[str], float]:
-    return _checked(float, lambda x: math.fabs(x) <= _LARGEST_FLOAT32 and accepts(x), expected)
-
-
-number = _real(lambda _: True, "a finite number")
-non_negative = _real(lambda value: value >= 0, "a number that is 0 or more")
-positive = _real(lambda value: value > 0, "a number above 0")
-probability = _real(lambda value: 0 <= value <= 1, "a number from 0 to 1")
-token_limit = _checked(
-    int, lambda value: value == -1 or value > 0, "a whole number above 0, or -1 for no limit"
-)
-device = _checked(
-    str,
-    lambda word: re.fullmatch(r"auto|cpu|cuda(:\d+)?", word) is not None,
-    "auto, cpu, cuda or cuda:N",
-)
-# An unset variable in a script gives an empty one, which would pass for no flag at all.
-name = _checked(str, bool, "a name")
+name = of(kinds.NAME)
 
 
 def text(word: str) -> str:

@@ -1,55 +1,91 @@
-"""The body of `Llama.batch`."""
+"""Many completions and chats in one call."""
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
+from surefoot.compat.replies import Reply
 from surefoot.errors import InvalidArgumentError, SurefootError
-from surefoot.model import arguments, chatting, completing
-from surefoot.model.calls import Call, JobCall, run_together
+from surefoot.model.calls import Call
 from surefoot.scheduler.admission import MOST_RUNNING_JOBS
+from surefoot.scheduler.job import Job
+from surefoot.scheduler.scheduler import Scheduler
 from surefoot.util.interrupts import reraise_interrupt
 
-if TYPE_CHECKING:
-    from surefoot.llama import Llama
 
-
-def run(
-    facade: type["Llama"], llm: "Llama", prompts: object, shared: Mapping[str, Any], *, raises: bool
+def prepare_all(
+    prepare: Callable[[dict[str, Any]], Callable[[], Any]],
+    prompts: object,
+    shared: Mapping[str, Any],
+    *,
+    raises: bool,
 ) -> list[Any]:
-    """Every prompt is checked against the signatures of `facade` before any is run."""
+    """Checks every prompt before any is run. Unless it `raises`, a failure takes its place."""
     if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
         raise InvalidArgumentError(f"prompts must be a list, not a {type(prompts).__name__}")
-    calls: list[Any] = []
+    replies: list[Any] = []
     for index, prompt in enumerate(prompts):
         try:
-            calls.append(_prepare(facade, llm, {**shared, **_own_keywords(prompt)}))
+            replies.append(prepare(_keywords(prompt, shared)))
         except Exception as error:  # Such as an unknown keyword, or a failure in a formatter.
             reraise_interrupt()
             if raises:
                 if isinstance(error, SurefootError) or type(error) is TypeError:
                     error.args = (f"{error} (in prompts[{index}])",)
                 raise
-            calls.append(error)
-        if index >= MOST_RUNNING_JOBS and isinstance(calls[-1], JobCall):
-            calls[-1].job.drop_sampler()
-    run_together(llm._runner, calls, raises=raises)
-    return calls
+            replies.append(error)
+        if index >= MOST_RUNNING_JOBS and isinstance(replies[-1], Reply):
+            replies[-1].call.job.drop_sampler()
+    return replies
 
 
-def _own_keywords(prompt: object) -> Mapping[str, Any]:
-    if isinstance(prompt, Mapping):
-        if ("prompt" in prompt) == ("messages" in prompt):
-            raise InvalidArgumentError(
-                f"A dict in a batch needs either 'prompt' or 'messages', but has {list(prompt)}"
-            )
-        return prompt
-    is_chat = isinstance(prompt, list | tuple) and any(isinstance(x, Mapping) for x in prompt[:1])
-    return {"messages" if is_chat else "prompt": prompt}
+def run_all(scheduler: Scheduler, replies: list[Any], *, raises: bool) -> None:
+    """Puts each result in its reply's place, or its failure unless it `raises`.
+
+    Nothing else may hold on to a reply, since its job keeps the logits of a whole step alive.
+    """
+    places: dict[Job, int] = {}
+
+    def settle(at: int, result: Callable[[], Any]) -> None:
+        try:
+            replies[at] = result()
+        except Exception as error:
+            reraise_interrupt()
+            if raises:
+                raise
+            replies[at] = error
+
+    def begun() -> Iterator[Job]:
+        for at, reply in enumerate(replies):
+            if isinstance(reply, Reply):
+                reply.call.begin()
+                places[reply.call.job] = at
+                yield reply.call.job
+
+    def ended(job: Job) -> None:
+        at = places.pop(job)
+        settle(at, lambda: _response(replies[at]))
+
+    Call(scheduler, begun(), list, ended).run()
+    for at, handler in enumerate(replies):
+        if callable(handler):
+            settle(at, handler)
 
 
-def _prepare(facade: type["Llama"], llm: "Llama", keywords: Mapping[str, Any]) -> Call:
-    if keywords.get("stream"):
+def _response(reply: Reply) -> Any:
+    if reply.call.job.error is not None:
+        raise reply.call.job.error
+    reply.call.end()
+    return reply.responder.whole(reply.call.events.closing())
+
+
+def _keywords(prompt: Any, shared: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(prompt, Mapping):
+        is_chat = isinstance(prompt, list | tuple) and prompt and isinstance(prompt[0], Mapping)
+        prompt = {"messages" if is_chat else "prompt": prompt}
+    if ("prompt" in prompt) == ("messages" in prompt):
+        raise InvalidArgumentError(
+            f"A dict in a batch needs either 'prompt' or 'messages', but has {list(prompt)}"
+        )
+    if (keywords := {**shared, **prompt}).get("stream"):
         raise InvalidArgumentError("A batch cannot stream: open several streams, which batch too")
-    if "messages" in keywords:
-        return chatting.prepare(llm, arguments.bound(facade.create_chat_completion, **keywords))
-    return completing.prepare(llm, arguments.bound(facade.create_completion, **keywords))
+    return keywords

@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 from surefoot.chat.templates.formatters import ChatFormatter, TemplateFormatter
 from surefoot.chat.templates.named_formats import NAMED_FORMATS
-from surefoot.errors import ChatTemplateError, InvalidArgumentError, UnsupportedFeatureError
-from surefoot.model.chatting import ChatHandler, FormatterHandler, registered_handlers
+from surefoot.chat.templates.tokenizer_configs import pretrained_config, template_in
+from surefoot.compat.replies import ChatHandler, FormatterHandler, registered_handlers
+from surefoot.errors import UnsupportedFeatureError
 
 _FormatterT = TypeVar("_FormatterT", bound=ChatFormatter)
 _HandlerT = TypeVar("_HandlerT", bound=ChatHandler)
@@ -57,17 +58,7 @@ def hf_tokenizer_config_to_chat_formatter(
     tokenizer_config: Mapping[str, Any], add_generation_prompt: bool = True
 ) -> Jinja2ChatFormatter:
     """From the contents of a `tokenizer_config.json`."""
-    if not isinstance(tokenizer_config, Mapping):
-        raise InvalidArgumentError(f"tokenizer_config must be a dict, not {tokenizer_config!r}")
-    template = tokenizer_config.get("chat_template")
-    if isinstance(template, list):
-        template = {each.get("name"): each.get("template") for each in template}
-    if isinstance(template, Mapping):
-        template = template.get("default")
-    if not template or not isinstance(template, str):
-        raise ChatTemplateError("The tokenizer has no default chat_template")
-    eos, bos = (_token_text(tokenizer_config.get(name)) for name in ("eos_token", "bos_token"))
-    return Jinja2ChatFormatter(template, eos, bos, add_generation_prompt)
+    return Jinja2ChatFormatter(*template_in(tokenizer_config), add_generation_prompt)
 
 
 def hf_tokenizer_config_to_chat_completion_handler(
@@ -81,21 +72,10 @@ def hf_autotokenizer_to_chat_formatter(
     pretrained_model_name_or_path: str | os.PathLike[str],
 ) -> Jinja2ChatFormatter:
     """With the template of a tokenizer that transformers can load."""
-    try:
-        from transformers import AutoTokenizer
-    except ImportError as error:
-        raise ImportError("This needs transformers: pip install transformers") from error
-
-    tokenizer = AutoTokenizer.from_pretrained(pretrained_model_name_or_path)
-    names = ("chat_template", "eos_token", "bos_token")
-    return hf_tokenizer_config_to_chat_formatter({n: getattr(tokenizer, n) for n in names})
+    return hf_tokenizer_config_to_chat_formatter(pretrained_config(pretrained_model_name_or_path))
 
 
 def hf_autotokenizer_to_chat_completion_handler(
     pretrained_model_name_or_path: str | os.PathLike[str],
 ) -> ChatHandler:
     return hf_autotokenizer_to_chat_formatter(pretrained_model_name_or_path).to_chat_handler()
-
-
-def _token_text(token: object) -> str:
-    return str((token.get("content") if isinstance(token, Mapping) else token) or "")

@@ -1,17 +1,14 @@
 """llama.cpp's C functions for decoding, for one sequence: the one that `Llama.eval` extends."""
 
 import weakref
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from surefoot.compat.facade import Facade
 from surefoot.compat.handles import ContextHandle, owner
 from surefoot.errors import InvalidArgumentError, StateError, UnsupportedFeatureError
 from surefoot.native.c_values import FloatPointer, Int8, Int32, float_pointer, integer
 from surefoot.native.handles import Floats
-
-if TYPE_CHECKING:
-    from surefoot.llama import Llama
 
 __all__ = [
     "llama_batch",
@@ -25,7 +22,7 @@ __all__ = [
 ]
 
 # The rows that each model's last batch asked for.
-_last_logits: "weakref.WeakKeyDictionary[Llama, Floats]" = weakref.WeakKeyDictionary()
+_last_logits: weakref.WeakKeyDictionary[Facade, Floats] = weakref.WeakKeyDictionary()
 
 
 class llama_batch:
@@ -60,11 +57,11 @@ def llama_decode(ctx: ContextHandle, batch: llama_batch, /) -> int:
             f"The batch's positions must count up from {start}, where the sequence ends"
         )
     wanted = np.flatnonzero(batch.logits[:count])
-    if llm._runner.scheduler.default.keeps_all_logits:
+    if llm.core.scheduler.default.keeps_all_logits:
         llm.eval(tokens)
         logits = llm.scores[start + wanted]
     else:
-        logits = np.empty((len(wanted), llm.n_vocab()), np.float32)
+        logits = np.empty((len(wanted), llm.core.tokenizer.size), np.float32)
         for row, index in enumerate(wanted):
             llm.eval(tokens[llm.n_tokens - start : index + 1])
             logits[row] = llm.scores[-1]
@@ -82,11 +79,11 @@ def llama_get_logits(ctx: ContextHandle, /) -> FloatPointer:
 
 
 def llama_get_memory(ctx: ContextHandle, /) -> ContextHandle:
-    return owner(ctx, ContextHandle).ctx
+    return ContextHandle(owner(ctx, ContextHandle))
 
 
 def llama_memory_clear(mem: ContextHandle, data: bool, /) -> None:
-    owner(mem, ContextHandle).reset()
+    owner(mem, ContextHandle).n_tokens = 0
 
 
 def llama_memory_seq_rm(mem: ContextHandle, seq_id: int, p0: int, p1: int, /) -> bool:

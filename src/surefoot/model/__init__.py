@@ -1,1 +1,1 @@
-"""The core: a loaded model, which takes typed requests and gives events."""
+"""The core: a `Model` takes typed requests, and gives calls whose events belong to no protocol."""

@@ -1,48 +1,109 @@
-"""A completion that is checked and ready, and the ways to get its result."""
+"""A request that has been checked, and the one way to take its events."""
 
-import abc
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+import itertools
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, TypeVar
 
+from surefoot.model.events import Event
+from surefoot.model.reply_events import ReplyEvents
+from surefoot.scheduler.admission import MOST_RUNNING_JOBS
+from surefoot.scheduler.job import Group, Job
 from surefoot.scheduler.reply_job import ReplyJob
-from surefoot.scheduler.runner import Runner
-from surefoot.shapes.responses import Responder, Response
+from surefoot.scheduler.scheduler import Scheduler
 from surefoot.state.prompt_cache import PromptCache
-from surefoot.util.interrupts import reraise_interrupt
+
+T = TypeVar("T")
 
 
-class Call(abc.ABC):
-    @abc.abstractmethod
-    def run(self) -> Any:
-        """Gives a response, or an iterator of chunks."""
+def _raise_failure(job: Job) -> None:
+    if job.error is not None:
+        raise job.error
 
 
-@dataclass(frozen=True)
-class HandlerCall(Call):
-    """A user's own chat handler, which calls the model as it sees fit."""
+class Call:
+    """Runs any number of jobs, which it makes only as there is room for them.
 
-    handle: Callable[[], Any]
+    It never steps the scheduler. Whoever drains it does that until it `is_ready`, and then calls
+    `poll`: `drain` here, `AsyncLlama` on an event loop, and the server's worker for many at once.
+    """
 
-    def run(self) -> Any:
-        return self.handle()
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        jobs: Iterable[Job],
+        result: Callable[[], list[Event]],
+        ended: Callable[[Job], None] = _raise_failure,
+    ) -> None:
+        self.scheduler = scheduler
+        self.group = Group()
+        self.submit = scheduler.submit
+        self.running: list[Job] = []
+        self.is_over = False
+        self._waiting, self._result, self._ended = iter(jobs), result, ended
+        self._is_abandoned = False
 
+    def begin(self) -> None:
+        """Before the first `poll`. It may block."""
 
-@dataclass(frozen=True)
-class JobCall(Call):
-    runner: Runner
-    job: ReplyJob
-    responder: Responder
-    cache: PromptCache | None
-    stream: bool
+    def end(self) -> None:
+        """After the last. It may block."""
 
-    def run(self) -> Response | Iterator[Response]:
-        if self.stream:
-            return self._chunks()
+    def is_ready(self) -> bool:
+        return not self.running or any(job.done for job in self.running)
+
+    def poll(self) -> list[Event]:
+        """Never blocks. Raises what a job failed with."""
+        for job in [job for job in self.running if job.done]:
+            self._ended(job)
+            self.running.remove(job)
+        for job in itertools.islice(self._waiting, MOST_RUNNING_JOBS - len(self.running)):
+            job.group = self.group
+            self.running.append(job)
+            if self._is_abandoned:  # By another thread, while the job was being made.
+                job.abandoned = True
+                return []
+            self.submit(job)
+        self.is_over = not self.running
+        return self._result() if self.is_over else []
+
+    def abandon(self) -> None:
+        self._is_abandoned = True
+        for job in self.running.copy():
+            job.abandoned = True
+
+    def drain(self, render: Callable[[list[Event]], Iterable[T]]) -> Generator[T, None, None]:
+        """On this thread. Closing the generator abandons the call."""
         self.begin()
-        self.runner.run(self.job)
+        try:
+            while True:
+                events = self.poll()
+                if self.is_over:
+                    break
+                yield from render(events)
+                self.scheduler.wait(self.running[0], until=self.is_ready)
+        finally:
+            self.abandon()
+            self.scheduler.tidy()
         self.end()
-        return self.responder.whole()
+        yield from render(events)
+
+    def run(self) -> list[Any]:
+        """All of its events."""
+        return list(self.drain(iter))
+
+
+class ReplyCall(Call):
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        job: ReplyJob,
+        events: ReplyEvents,
+        cache: PromptCache | None,
+        *,
+        stream: bool,
+    ) -> None:
+        super().__init__(scheduler, [job], events.closing)
+        self.job, self.events, self.cache, self.stream = job, events, cache, stream
 
     def begin(self) -> None:
         if self.cache:
@@ -52,53 +113,12 @@ class JobCall(Call):
         if self.cache:
             self.cache.keep(self.job)
 
-    def _chunks(self) -> Iterator[Response]:
-        job, scheduler = self.job, self.runner.scheduler
-        self.begin()
-        with scheduler.running(job):
-            scheduler.wait(job, until=job.has_news)
-            yield from self.responder.opening()
-            while job.has_news():
-                yield from self.responder.chunks(job.read_chunk())
-                scheduler.wait(job, until=job.has_news)
-        self.end()
-        yield from self.responder.closing()
+    def is_ready(self) -> bool:
+        return (self.stream and self.job.has_news()) or self.job.done or not self.running
 
-
-def run_together(runner: Runner, calls: list[Any], *, raises: bool) -> None:
-    """Puts each call's result in its place, or its failure unless it `raises`.
-
-    Nothing else may hold on to a call, since its job keeps the logits of a whole step alive.
-    """
-    places: dict[ReplyJob, int] = {}
-
-    def settle(at: int, result: Callable[[], Any]) -> None:
-        try:
-            calls[at] = result()
-        except Exception as error:
-            reraise_interrupt()
-            if raises:
-                raise
-            calls[at] = error
-
-    def begun() -> Iterator[ReplyJob]:
-        for at, call in enumerate(calls):
-            if isinstance(call, JobCall):
-                call.begin()
-                places[call.job] = at
-                yield call.job
-
-    def result_of(call: JobCall) -> Response:
-        if call.job.error is not None:
-            raise call.job.error
-        call.end()
-        return call.responder.whole()
-
-    def ended(job: ReplyJob) -> None:
-        at = places.pop(job)
-        settle(at, lambda: result_of(calls[at]))
-
-    runner.run_all(begun(), ended)
-    for at, call in enumerate(calls):
-        if isinstance(call, HandlerCall):
-            settle(at, call.run)
+    def poll(self) -> list[Event]:
+        """A stream gives a chunk at a time, and all of its text before any failure."""
+        is_done = self.job.done  # First, since another thread may add text and end it.
+        if self.running and self.stream and self.job.has_news():
+            return self.events.next_chunk()
+        return super().poll() if is_done or not self.running else []

@@ -1,8 +1,8 @@
-"""The body of `embed` and `create_embedding`."""
+"""Checks texts to embed, and makes their call."""
 
 import functools
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,96 +10,52 @@ from numpy.typing import NDArray
 from surefoot.errors import (
     ContextOverflowError,
     InvalidArgumentError,
-    StateError,
     TruncationWarning,
     UnsupportedFeatureError,
     UnsupportedModelError,
 )
-from surefoot.llama_types import CreateEmbeddingResponse, Embedding
+from surefoot.model.calls import Call
+from surefoot.model.events import Event, Measured
+from surefoot.model.loading import LoadedModel
+from surefoot.model.requests import CallSettings, EmbedRequest
+from surefoot.model.sampling import tokenize
 from surefoot.model.windows import adjacent_windows
 from surefoot.native.context import Context
 from surefoot.native.handles import Floats
 from surefoot.scheduler.classifier import Classifier
 from surefoot.scheduler.embedding_job import EmbeddingJob, Pooling
-from surefoot.scheduler.job import Job
 from surefoot.scheduler.request import TokenArray
-from surefoot.scheduler.runner import Runner
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.util.warn import warn
 
-if TYPE_CHECKING:
-    from surefoot.llama import Llama
 
+def embedding_call(model: LoadedModel, settings: CallSettings, request: EmbedRequest) -> Call:
+    context, truncate = model.context, request.truncate
+    gives_scores = model.pooling == Pooling.RANK
+    pooling = classifier_of(model) if gives_scores else model.pooling
+    inputs = [_tokens(model, settings, each) for each in request.inputs]
+    if gives_scores and truncate is None:
+        # It may be a query and a document, and only the first window would hold the query.
+        refuse_long_inputs(map(len, inputs), context, "use rank(), or pass truncate=True")
+    check_long_inputs(list(map(len, inputs)), context, truncate=truncate)
+    limit, is_indivisible = context.context_length, not context.is_causal
+    texts = [_Text(tokens, model.tokenizer, limit, is_cut=bool(truncate)) for tokens in inputs]
 
-class EmbeddingCall:
-    """Checks every input before any is run. `jobs` makes each job as it is asked for."""
-
-    def __init__(self, llm: "Llama", input: object, *, truncate: bool | None = None) -> None:
-        if not llm.context_params.embeddings:
-            raise StateError("Llama model must be created with embedding=True to call this method")
-        self._runner: Runner = llm._runner
-        self._model_path = llm.model_path
-        self._is_single = isinstance(input, str | bytes)
-        if not isinstance(input, Iterable):
-            raise InvalidArgumentError(f"input must be a string or a list of them, not {input!r}")
-        self._gives_scores = llm.pooling_type() == Pooling.RANK
-        pooling = classifier_of(llm) if self._gives_scores else Pooling(llm.pooling_type())
-        inputs = [_tokens(llm, each) for each in ([input] if self._is_single else input)]
-        context = self._runner.scheduler.context
-        if self._gives_scores and truncate is None:
-            # It may be a query and a document, and only the first window would hold the query.
-            refuse_long_inputs(map(len, inputs), context, "use rank(), or pass truncate=True")
-        check_long_inputs(list(map(len, inputs)), context, truncate=truncate)
-        self._texts = [
-            _Text(tokens, llm._model.tokenizer, context.context_length, is_cut=bool(truncate))
-            for tokens in inputs
-        ]
-        self.jobs = self._jobs(pooling, is_indivisible=not context.is_causal)
-
-    def run(self) -> "EmbeddingCall":
-        run_embedding_jobs(self._runner, self.jobs)
-        return self
-
-    def embeddings(self, *, normalize: bool, return_count: bool) -> Any:
-        vectors = self._vectors(normalize=normalize)
-        result = vectors[0] if self._is_single else vectors
-        return (result, self._token_count()) if return_count else result
-
-    def response(self, model: str | None) -> CreateEmbeddingResponse:
-        data: list[Embedding] = [
-            {"object": "embedding", "embedding": vector, "index": index}
-            for index, vector in enumerate(self._vectors(normalize=False))
-        ]
-        count = self._token_count()
-        return {
-            "object": "list",
-            "data": data,
-            "model": model or self._model_path,
-            "usage": {"prompt_tokens": count, "total_tokens": count},
-        }
-
-    def _jobs(
-        self, pooling: Pooling | Classifier, *, is_indivisible: bool
-    ) -> Iterator[EmbeddingJob]:
-        for text in self._texts:
+    def jobs() -> Iterator[EmbeddingJob]:
+        for text in texts:
             for index, window in enumerate(text.windows):
                 deliver = functools.partial(text.results.__setitem__, index)
-                yield EmbeddingJob(
-                    text.framed(window), pooling, deliver, is_indivisible=is_indivisible
-                )
+                tokens = text.framed(window)
+                yield EmbeddingJob(tokens, pooling, deliver, is_indivisible=is_indivisible)
 
-    def _vectors(self, *, normalize: bool) -> list[Any]:
-        vectors = []
-        for text in self._texts:
-            vector = text.embedding()
-            if normalize and not self._gives_scores:
-                length = np.linalg.norm(vector, axis=-1, keepdims=True)
-                vector /= np.where(length > 0, length, 1)
-            vectors.append(vector.tolist())
-        return vectors
+    def result() -> list[Event]:
+        vectors = [text.embedding() for text in texts]
+        for vector in vectors if request.normalize and not gives_scores else ():
+            length = np.linalg.norm(vector, axis=-1, keepdims=True)
+            vector /= np.where(length > 0, length, 1)
+        return [Measured(vectors, sum(text.length for text in texts))]
 
-    def _token_count(self) -> int:
-        return sum(text.length for text in self._texts)
+    return Call(model.scheduler, jobs(), result)
 
 
 class _Text:
@@ -138,8 +94,8 @@ class _Text:
         return np.concatenate([results[0][:start], *bodies, closing], dtype=np.float64)
 
 
-def classifier_of(llm: "Llama") -> Classifier:
-    if (classifier := llm._model.classifier) is None:
+def classifier_of(model: LoadedModel) -> Classifier:
+    if (classifier := model.classifier) is None:
         raise UnsupportedFeatureError(
             "The model has no classifier (cls.output), so it is no reranker: choose one such as "
             "cross-encoder/ms-marco-MiniLM-L6-v2, or compare this model's embeddings"
@@ -150,10 +106,6 @@ def classifier_of(llm: "Llama") -> Classifier:
             "converter drops it, so its scores would be wrong: load the original safetensors"
         )
     return classifier
-
-
-def run_embedding_jobs(runner: Runner, jobs: Iterable[EmbeddingJob]) -> None:
-    runner.run_all(jobs, _raise_failure)
 
 
 def check_long_inputs(lengths: list[int], context: Context, *, truncate: bool | None) -> None:
@@ -180,23 +132,18 @@ def refuse_long_inputs(lengths: Iterable[int], context: Context, cures: str) -> 
         )
 
 
-def _tokens(llm: "Llama", input: Any) -> TokenArray:
+def _tokens(model: LoadedModel, settings: CallSettings, input: Any) -> TokenArray:
     """In an array, which takes a ninth of a list's memory."""
-    own = llm._model.tokenizer
+    own = model.tokenizer
     tokens: Iterable[int]
     if not isinstance(input, str | bytes):
         tokens = own.checked(input)
-    elif llm._has_own_tokenizer:
+    elif settings.tokenize is None:
         tokens = own.stream(input, add_bos=True, special=False)
     else:
-        tokens = llm.tokenize(input)
+        tokens = tokenize(model, settings, input, add_bos=True, special=False)
     if not len(array := np.fromiter(tokens, np.intc)) and isinstance(input, str | bytes):
         array = np.array(own.tokenize_prompt(""), np.intc)
     if not len(array):
         raise InvalidArgumentError("An input has no tokens")
     return array
-
-
-def _raise_failure(job: Job) -> None:
-    if job.error is not None:
-        raise job.error

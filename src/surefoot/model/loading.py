@@ -1,143 +1,134 @@
-"""Loads everything that a `Llama` is made of from a GGUF model and any adapter."""
+"""The parts that a model is made of, loaded from a GGUF file and any adapter."""
 
-import os
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from surefoot.chat.prompter import ChatPrompter
 from surefoot.errors import (
     DeviceWarning,
-    InvalidArgumentError,
-    ModelError,
     ModelFileError,
-    ModelNotFoundError,
-    UnsupportedModelError,
+    ModelWarning,
+    StateError,
+    UnsupportedFeatureError,
 )
 from surefoot.model import rope_scaling
-from surefoot.model.overrides import refuse_unread
+from surefoot.model.configuring import context_settings
+from surefoot.model.options.defaults import ReplyDefaults
+from surefoot.model.options.load import LoadOptions
+from surefoot.model.options.overrides import refuse_unread
+from surefoot.model.options.reply import ReplyOptions
+from surefoot.model.requests import CallSettings
 from surefoot.native.context import Context, ContextSettings, Weights
-from surefoot.native.model_file import ArrayValue, MetadataValue, ModelFile, Override
+from surefoot.native.model_file import ArrayValue, MetadataValue, ModelFile
+from surefoot.native.placement import Placement
 from surefoot.scheduler.classifier import Classifier, read_classifier
+from surefoot.scheduler.embedding_job import Pooling
 from surefoot.scheduler.failover import Failover, describe_notice
 from surefoot.scheduler.runner import Runner
+from surefoot.scheduler.sampling.seeds import Seeds
 from surefoot.scheduler.scheduler import Scheduler
 from surefoot.state.identity import ModelIdentity, changes_in
-from surefoot.store.damage import advice_for_damaged
-from surefoot.store.parts import parts_of
+from surefoot.store.opening import ModelSource, files_of, find_adapter, open_source
 from surefoot.text.tokenizer import Tokenizer
-from surefoot.util.interrupts import reraise_interrupt, start_thread
+from surefoot.util.interrupts import start_thread
 from surefoot.util.warn import warn
 
 
-@dataclass(frozen=True)
-class ModelSource:
-    path: Path
-    overrides: Mapping[str, Override] = field(default_factory=dict)
-    adapter: Path | None = None
+def source_of(path: Path, options: LoadOptions) -> ModelSource:
+    adapter = find_adapter(options.lora_path) if options.lora_path else None
+    return ModelSource(path, options.kv_overrides or {}, adapter)
 
 
-@dataclass(frozen=True)
 class LoadedModel:
-    metadata: dict[str, str]
-    tokenizer: Tokenizer
-    prompter: ChatPrompter
-    identity: ModelIdentity
-    runner: Runner | None = None  # None where only the vocabulary is loaded.
-    classifier: Classifier | None = None
-    reach: int | None = None  # The longest context that should work, if that is known.
+    def __init__(
+        self,
+        path: Path,
+        options: LoadOptions,
+        defaults: ReplyOptions | None = None,
+        *,
+        vocab_only: bool = False,
+        logits_all: bool = False,
+        recovers: bool = True,
+    ) -> None:
+        """One that `recovers` carries on from the CPU when a GPU fails."""
+        self.path, self.vocab_only = path.absolute(), vocab_only
+        self.seeds = Seeds(options.seed)
+        self.classifier: Classifier | None = None
+        self._runner: Runner | None = None
+        source = source_of(path, replace(options, lora_path=None) if vocab_only else options)
+        settings = context_settings(options)
+        with open_source(source) as (file, adapter):
+            # Before the slow part, during which other files may take these names.
+            self.identity = ModelIdentity([]) if vocab_only else _identity(source, settings, file)
+            # The context first: an unknown architecture explains more than its unknown tokenizer.
+            context = None if vocab_only else Context(file, replace(settings, adapter=adapter))
+            try:
+                self.tokenizer = Tokenizer(file)
+                self.metadata = _as_strings(file.metadata)
+                self.prompter = ChatPrompter(self.metadata, self.tokenizer)
+                self.defaults = ReplyDefaults(self.metadata, defaults or ReplyOptions())
+                self.pooling = _pooling(options.pooling_type, self.metadata)
+                self.settings = self._call_settings(options)
+                if context:
+                    _check_context(context, settings, self.tokenizer, file.metadata)
+                    _check_reach(options.n_ctx or 0, context, settings, file.metadata)
+                    failover = Failover(context, settings, recovers=recovers)
+                    scheduler = Scheduler(context, failover, logits_all=logits_all)
+                    if settings.weights == Weights.COPY:  # The user is free to overwrite the files.
+                        digest = self.identity.digest
+                        scheduler.after_first_token = lambda: start_thread(digest)
+                    self._runner = Runner(scheduler, self.tokenizer)
+                    self.classifier = read_classifier(file, context)
+                    if options.pooling_type == Pooling.RANK and not self.classifier:
+                        raise UnsupportedFeatureError(
+                            "pooling_type=4 asks for a reranker's score, but the model has no "
+                            "classifier"
+                        )
+                if source.overrides:
+                    refuse_unread(file, vocab_only=vocab_only)
+            except BaseException:
+                if context:
+                    context.close()  # Now, although the traceback keeps it reachable.
+                raise
 
+    @property
+    def runner(self) -> Runner:
+        if self._runner is None:
+            raise StateError("The model was loaded with vocab_only=True, so it can only tokenize")
+        return self._runner
 
-def find_adapter(name: str) -> Path:
-    path = Path(os.path.expanduser(name))
-    if not os.path.exists(path):
-        raise ModelNotFoundError(f"The adapter does not exist: lora_path is {name}")
-    if path.is_dir() or path.suffix == ".safetensors":
-        raise UnsupportedModelError(
-            f"The adapter {name} is no GGUF file: convert a PEFT adapter with llama.cpp's "
-            "convert_lora_to_gguf.py"
+    @property
+    def scheduler(self) -> Scheduler:
+        return self.runner.scheduler
+
+    @property
+    def context(self) -> Context:
+        return self.runner.scheduler.context
+
+    @property
+    def placement(self) -> Placement:
+        return self.scheduler.between_steps(self.context.placement)
+
+    def close(self) -> None:
+        if self._runner:
+            self._runner.scheduler.close()
+
+    def _call_settings(self, options: LoadOptions) -> CallSettings:
+        window = options.last_n_tokens_size
+        return CallSettings(
+            options.chat_format or self.prompter.default_format,
+            options.chat_template_kwargs or {},
+            self.defaults.penalty_window() if window is None else window,
+            suffix_first=bool(options.spm_infill),
         )
-    return path
 
 
-@contextmanager
-def open_model_file(path: Path) -> Iterator[ModelFile]:
-    """A fault found while it is open is reported with the file's path."""
-    with _reporting(ModelSource(path)), closing(ModelFile(path)) as file:
-        yield file
-
-
-@contextmanager
-def open_source(source: ModelSource) -> Iterator[tuple[ModelFile, ModelFile | None]]:
-    """As `open_model_file`, for a model and its adapter."""
-    with ExitStack() as stack:
-        adapter = None
-        if source.adapter:
-            with _reporting(ModelSource(source.adapter)):
-                adapter = stack.enter_context(closing(ModelFile(source.adapter)))
-        with _reporting(source), closing(ModelFile(source.path, source.overrides)) as file:
-            yield file, adapter
-
-
-def load_model(
-    source: ModelSource, settings: ContextSettings | None, *, logits_all: bool, recovers: bool
-) -> LoadedModel:
-    """Without `settings`, loads only the vocabulary."""
-    with open_source(source) as (file, adapter):
-        # Before the slow part, during which other files may take these names.
-        identity = _identity(source, settings, file) if settings else ModelIdentity([])
-        # The context first: an unknown architecture explains more than its unknown tokenizer.
-        context = Context(file, replace(settings, adapter=adapter)) if settings else None
-        try:
-            tokenizer = Tokenizer(file)
-            metadata = _as_strings(file.metadata)
-            model = LoadedModel(metadata, tokenizer, ChatPrompter(metadata, tokenizer), identity)
-            if context and settings:
-                _check_context(context, settings, tokenizer, file.metadata)
-                failover = Failover(context, settings, recovers=recovers)
-                scheduler = Scheduler(context, failover, logits_all=logits_all)
-                if settings.weights == Weights.COPY:  # The user is free to overwrite the files.
-                    scheduler.after_first_token = lambda: start_thread(identity.digest)
-                model = replace(
-                    model,
-                    runner=Runner(scheduler, tokenizer),
-                    classifier=read_classifier(file, context),
-                    reach=rope_scaling.reach(
-                        context.trained_context_length, settings, file.metadata
-                    ),
-                )
-            if source.overrides:
-                refuse_unread(file, vocab_only=context is None)
-        except BaseException:
-            if context:
-                context.close()  # Now, although the traceback keeps it reachable.
-            raise
-    return model
-
-
-@contextmanager
-def _reporting(source: ModelSource) -> Iterator[None]:
-    try:
-        yield
-    except ModelError as error:
-        reraise_interrupt()
-        changes = [f"the adapter {source.adapter}"] * bool(source.adapter)
-        changes += ["kv_overrides"] * bool(source.overrides)
-        changed = f" with {' and '.join(changes)}" if changes else ""
-        is_overridden = any(f"'{key}'" in str(error) for key in source.overrides)
-        kind = InvalidArgumentError if is_overridden else type(error)
-        message = f"Cannot load {source.path}{changed}: {error}"
-        if kind is ModelFileError and not changed and (advice := advice_for_damaged(source.path)):
-            message += f". {advice}"
-        raise kind(message) from None
-
-
-def files_of(path: Path, file: ModelFile) -> list[Path]:
-    """Parts that were joined may be gone, with the first one's name left."""
-    is_split = file.metadata.get("split.count", 0) not in (0, 1)
-    parts = [path.with_name(name) for name in parts_of(path.name)] if is_split else []
-    return [part for part in parts if part.exists()] or [path]
+def _pooling(chosen: int | None, metadata: Mapping[str, str]) -> Pooling:
+    if chosen is not None and chosen >= 0:
+        return Pooling(chosen)
+    own = metadata.get(f"{metadata.get('general.architecture')}.pooling_type")
+    return next((each for each in Pooling if str(each.value) == own), Pooling.NONE)
 
 
 def _identity(source: ModelSource, settings: ContextSettings, file: ModelFile) -> ModelIdentity:
@@ -163,6 +154,20 @@ def _check_context(
     if notice := context.notice():
         warn(describe_notice(notice, context), DeviceWarning)
     rope_scaling.check_against_model(settings, metadata)
+
+
+def _check_reach(
+    n_ctx: int, context: Context, settings: ContextSettings, metadata: Mapping[str, MetadataValue]
+) -> None:
+    reach = rope_scaling.reach(context.trained_context_length, settings, metadata)
+    if reach and min(n_ctx, context.context_length) > reach:
+        is_own = reach == context.trained_context_length
+        warn(
+            f"n_ctx={n_ctx} is more than the {reach} tokens that the model "
+            f"{'was trained on' if is_own else 'reaches with this RoPE scaling'}; its answers "
+            "will degrade beyond that",
+            ModelWarning,
+        )
 
 
 def _as_strings(metadata: Mapping[str, MetadataValue]) -> dict[str, str]:

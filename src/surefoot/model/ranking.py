@@ -1,11 +1,10 @@
-"""The body of `rank`."""
+"""Checks a query and its documents, and makes the call that scores them."""
 
 import functools
 import math
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, product
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,15 +14,16 @@ from surefoot.errors import (
     ModelFileError,
     UnsupportedFeatureError,
 )
-from surefoot.model.embeddings import check_long_inputs, classifier_of, run_embedding_jobs
+from surefoot.model.calls import Call
+from surefoot.model.embeddings import check_long_inputs, classifier_of
+from surefoot.model.events import Measured
+from surefoot.model.loading import LoadedModel
+from surefoot.model.requests import RankRequest
 from surefoot.model.windows import overlapping_windows
 from surefoot.native.handles import Floats
 from surefoot.scheduler.embedding_job import EmbeddingJob
 from surefoot.scheduler.request import TokenArray
 from surefoot.text.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from surefoot.llama import Llama
 
 _TEMPLATE_KEY = "tokenizer.chat_template.rerank"
 _SLOT = re.compile(r"\{(query|document)\}")
@@ -38,69 +38,51 @@ _Pair = tuple[list[int], int | None]
 _Windows = tuple[list[slice], list[slice]]  # The query's, and a document's.
 
 
-class RankCall:
-    """Checks every document before any is run. `jobs` makes each job as it is asked for."""
-
-    def __init__(
-        self,
-        llm: "Llama",
-        query: object,
-        documents: object,
-        *,
-        truncate: bool | None = None,
-        longest: int | None = None,
-    ) -> None:
-        """Only the first `longest` tokens of each document count."""
-        self._runner = llm._runner
-        self._classifier = classifier_of(llm)
-        if (labels := self._classifier.label_count) > 2:
-            raise UnsupportedFeatureError(
-                f"The model is a classifier with {labels} labels, so it has no one score: load it "
-                "with embedding=True and pooling_type=4, and call embed()"
-            )
-        if not isinstance(query, str | bytes):
-            raise InvalidArgumentError(f"query must be a string, not {query!r}")
-        if isinstance(documents, str | bytes) or not isinstance(documents, Iterable):
-            raise InvalidArgumentError(
-                f"documents must be a list of strings, not a {type(documents).__name__}"
-            )
-        texts = list(documents)
-        if wrong := [text for text in texts if not isinstance(text, str | bytes)]:
-            raise InvalidArgumentError(f"Each of documents must be a string, not {wrong[0]!r}")
-
-        context = self._runner.scheduler.context
-        template = llm._model.metadata.get(_TEMPLATE_KEY)
-        pairs = _Pairs(llm._model.tokenizer, template, query, context.context_length)
-        tokens = [pairs.plain(text)[:longest] for text in texts]
-        check_long_inputs(list(map(pairs.length, tokens)), context, truncate=truncate)
-        divide = pairs.cut if truncate else pairs.windows
-        _check_work((divide(len(each)) for each in tokens), pairs)
-        self._best = [-math.inf] * len(texts)
-        self._token_count = 0
-        self.jobs = self._jobs(
-            pairs.of(None if len(each) == longest else text, each, divide(len(each)))
-            for text, each in zip(texts, tokens, strict=True)
+def ranking_call(model: LoadedModel, request: RankRequest) -> Call:
+    context, classifier = model.context, classifier_of(model)
+    if (labels := classifier.label_count) > 2:
+        raise UnsupportedFeatureError(
+            f"The model is a classifier with {labels} labels, so it has no one score: load it "
+            "with embedding=True and pooling_type=4, and call embed()"
         )
+    texts, longest = _checked_documents(request), request.longest_document
+    template = model.metadata.get(_TEMPLATE_KEY)
+    pairs = _Pairs(model.tokenizer, template, request.query, context.context_length)
+    documents = [pairs.plain(text)[:longest] for text in texts]
+    check_long_inputs(list(map(pairs.length, documents)), context, truncate=request.truncate)
+    divide = pairs.cut if request.truncate else pairs.windows
+    _check_work((divide(len(each)) for each in documents), pairs)
+    best, token_count, is_indivisible = [-math.inf] * len(texts), 0, not context.is_causal
 
-    def run(self) -> "RankCall":
-        run_embedding_jobs(self._runner, self.jobs)
-        return self
+    def keep_best(index: int, scores: Floats) -> None:
+        best[index] = max(best[index], classifier.relevance(scores))
 
-    def scores(self, *, return_count: bool) -> Any:
-        return (self._best, self._token_count) if return_count else self._best
-
-    def _jobs(self, documents: Iterable[Iterable[_Pair]]) -> Iterator[EmbeddingJob]:
-        is_indivisible = not self._runner.scheduler.context.is_causal
-        for index, pairs in enumerate(documents):
-            deliver = functools.partial(self._keep_best, index)
-            for tokens, second_segment in pairs:
-                job = EmbeddingJob(tokens, self._classifier, deliver, is_indivisible=is_indivisible)
-                job.second_segment = second_segment if self._classifier.has_token_types else None
-                self._token_count += len(tokens)
+    def jobs() -> Iterator[EmbeddingJob]:
+        nonlocal token_count
+        for index, document in enumerate(documents):
+            deliver = functools.partial(keep_best, index)
+            text = None if len(document) == longest else texts[index]
+            for tokens, second_segment in pairs.of(text, document, divide(len(document))):
+                job = EmbeddingJob(tokens, classifier, deliver, is_indivisible=is_indivisible)
+                job.second_segment = second_segment if classifier.has_token_types else None
+                token_count += len(tokens)
                 yield job
 
-    def _keep_best(self, index: int, scores: Floats) -> None:
-        self._best[index] = max(self._best[index], self._classifier.relevance(scores))
+    return Call(model.scheduler, jobs(), lambda: [Measured(best, token_count)])
+
+
+def _checked_documents(request: RankRequest) -> list[str | bytes]:
+    documents: object = request.documents
+    if not isinstance(request.query, str | bytes):
+        raise InvalidArgumentError(f"query must be a string, not {request.query!r}")
+    if isinstance(documents, str | bytes) or not isinstance(documents, Iterable):
+        raise InvalidArgumentError(
+            f"documents must be a list of strings, not a {type(documents).__name__}"
+        )
+    texts = list(documents)
+    if wrong := [text for text in texts if not isinstance(text, str | bytes)]:
+        raise InvalidArgumentError(f"Each of documents must be a string, not {wrong[0]!r}")
+    return texts
 
 
 def _check_work(documents: Iterable[_Windows], pairs: "_Pairs") -> None:

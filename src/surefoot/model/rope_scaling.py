@@ -1,62 +1,43 @@
-"""`Llama`'s RoPE and YaRN arguments, which stretch a model over a longer context."""
+"""The RoPE and YaRN options, which give a model a longer context."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from surefoot.errors import InvalidArgumentError, ModelWarning
-from surefoot.model.arguments import whole_number
+from surefoot.model.options.load import LoadOptions
 from surefoot.native.context import ContextSettings, Rope
-from surefoot.native.handles import checked_float
 from surefoot.native.model_file import MetadataValue
 from surefoot.util.warn import warn
 
 # By llama.cpp's values.
-_SCALINGS = {-1: Rope.MODEL, 0: Rope.NONE, 1: Rope.LINEAR, 2: Rope.YARN, 3: Rope.LONGROPE}
+_SCALINGS: dict[int | None, Rope] = {0: Rope.NONE, 1: Rope.LINEAR, 2: Rope.YARN, 3: Rope.LONGROPE}
 
 # Programs pass llama-cpp-python's defaults whatever the model, so those ask for nothing.
 _YARN_DEFAULTS = {"yarn_attn_factor": 1, "yarn_beta_fast": 32, "yarn_beta_slow": 1}
 
-# LangChain passes these whatever the model, and beside them two keywords that only it still does.
-_LANGCHAIN_DEFAULTS = {"rope_freq_base": 10000, "rope_freq_scale": 1}
-_LANGCHAIN_MARKS = {"n_parts", "f16_kv"}
-
 Metadata = Mapping[str, MetadataValue]
 
 
-def without_langchains_rope(
-    options: Mapping[str, Any], unknown: Mapping[str, object]
-) -> dict[str, Any]:
-    """Its defaults are Llama 2's values, which would spoil nearly every later model."""
-    if not unknown.keys() >= _LANGCHAIN_MARKS:
-        return dict(options)
-    unasked = [name for name, value in _LANGCHAIN_DEFAULTS.items() if options[name] == value]
-    return {**options, **dict.fromkeys(unasked, 0.0)}
-
-
-def with_rope(settings: ContextSettings, options: Mapping[str, Any]) -> ContextSettings:
-    def number(name: str, *, if_none: float = 0) -> float:
-        return if_none if options[name] is None else checked_float(name, options[name])
-
+def with_rope(settings: ContextSettings, options: LoadOptions) -> ContextSettings:
     def yarn(name: str) -> float:
-        return 0 if (value := number(name)) == _YARN_DEFAULTS[name] else max(value, 0)
+        value: float = getattr(options, name) or 0
+        return 0 if value == _YARN_DEFAULTS[name] else max(value, 0)
 
-    scaling = -1 if options["rope_scaling_type"] is None else options["rope_scaling_type"]
-    if (share := number("yarn_ext_factor", if_none=-1)) > 1:
+    if (share := options.yarn_ext_factor) is not None and share > 1:
         raise InvalidArgumentError(
             f"yarn_ext_factor must be from 0 to 1, or -1 for the model's, not {share!r}"
         )
     return replace(
         settings,
-        rope_freq_base=number("rope_freq_base"),
-        rope_freq_scale=number("rope_freq_scale"),
-        rope_scaling=_SCALINGS[whole_number("rope_scaling_type", scaling, -1, max(_SCALINGS))],
-        yarn_ext_factor=None if share < 0 else share,
+        rope_freq_base=options.rope_freq_base or 0.0,
+        rope_freq_scale=options.rope_freq_scale or 0.0,
+        rope_scaling=_SCALINGS.get(options.rope_scaling_type, Rope.MODEL),
+        yarn_ext_factor=None if share is None or share < 0 else share,
         yarn_attn_factor=yarn("yarn_attn_factor"),
         yarn_beta_fast=yarn("yarn_beta_fast"),
         yarn_beta_slow=yarn("yarn_beta_slow"),
-        yarn_original_context=whole_number("yarn_orig_ctx", options["yarn_orig_ctx"] or 0, 0),
+        yarn_original_context=options.yarn_orig_ctx or 0,
     )
 
 

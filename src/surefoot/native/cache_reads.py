@@ -12,7 +12,5 @@ def cache_bytes_per_token(
 ) -> int:
     """For the token in the middle of a reply. See `sf_model_cache_reads`."""
     length = prompt_tokens + (generated_tokens + 1) // 2
-    engine().sf_model_cache_reads(
-        file.handle.pointer, settings._params(), length, size := c_int64()
-    )
+    engine().sf_model_cache_reads(file.handle.pointer, settings.params(), length, size := c_int64())
     return size.value

@@ -65,7 +65,7 @@ class ContextSettings:
     adapter_scale: float = 1.0
     adapter: ModelFile | None = None  # Must stay open for as long as the settings are used.
 
-    def _params(self) -> abi.ContextParams:
+    def params(self) -> abi.ContextParams:
         shares = (c_float * len(self.tensor_split))(*self.tensor_split)
         converted = {
             "tensor_split": shares,
@@ -82,7 +82,7 @@ class Context:
 
     def __init__(self, file: ModelFile, settings: ContextSettings) -> None:
         self._handle = Handle(engine().sf_context_free)
-        engine().sf_context_create(file.handle.pointer, settings._params(), self._handle.pointer)
+        engine().sf_context_create(file.handle.pointer, settings.params(), self._handle.pointer)
         # The engine writes each new id straight into its entry, so no interrupt can lose one.
         self._sequences: list[c_int64] = []
         self._cancelled = pointer(c_int32())
@@ -105,7 +105,7 @@ class Context:
 
     def move(self, settings: ContextSettings) -> None:
         """Places the model anew, and empties every sequence. A failure changes nothing."""
-        engine().sf_context_move(self._handle.pointer, settings._params())
+        engine().sf_context_move(self._handle.pointer, settings.params())
 
     def notice(self) -> str:
         """Why the model is not where it was wanted, if it is not."""

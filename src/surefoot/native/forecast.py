@@ -35,9 +35,7 @@ class Forecast:
 
 def forecast(file: ModelFile, settings: ContextSettings) -> Forecast:
     found, devices = abi.Forecast(), (abi.DeviceForecast * _MOST_DEVICES)()
-    engine().sf_model_forecast(
-        file.handle.pointer, settings._params(), found, devices, len(devices)
-    )
+    engine().sf_model_forecast(file.handle.pointer, settings.params(), found, devices, len(devices))
     return Forecast(
         found.context_length,
         found.trained_context_length,

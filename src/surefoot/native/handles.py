@@ -1,6 +1,5 @@
 """Ownership of the engine's objects, and values passed to it."""
 
-import numbers
 import weakref
 from collections.abc import Callable
 from ctypes import Array, c_float, c_void_p
@@ -8,12 +7,9 @@ from ctypes import Array, c_float, c_void_p
 import numpy as np
 from numpy.typing import NDArray
 
-from surefoot.errors import InvalidArgumentError, StateError
-from surefoot.util.interrupts import suppress
+from surefoot.errors import StateError
 
 Floats = NDArray[np.float32]
-
-_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 class Handle:
@@ -39,20 +35,3 @@ class Handle:
 def float_buffer(values: Floats) -> "Array[c_float]":
     """The same memory, for a `float*` parameter. The array must be contiguous and writable."""
     return (c_float * values.size).from_buffer(values)  # type: ignore[arg-type, unused-ignore]
-
-
-def checked_float(name: str, value: object) -> float:
-    """For a `float` parameter, which would turn a larger number into infinity."""
-    with suppress(OverflowError):
-        if isinstance(value, numbers.Real) and abs(float(value)) <= _LARGEST_FLOAT:
-            return float(value)
-    raise InvalidArgumentError(f"{name} must be a finite number, not {value!r}")
-
-
-def checked_int(name: str, value: object) -> int:
-    """A float with a whole value will do, since sliders and JSON give those."""
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    if isinstance(value, numbers.Real) and float(value).is_integer():
-        return int(float(value))
-    raise InvalidArgumentError(f"{name} must be a whole number, not {value!r}")

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from surefoot.errors import InvalidArgumentError
 from surefoot.native import abi
-from surefoot.native.handles import Floats, checked_float, checked_int, float_buffer
+from surefoot.native.handles import Floats, float_buffer
 from surefoot.native.library import engine
+from surefoot.util.checks import checked_float, checked_int
 
 
 @dataclass(frozen=True)

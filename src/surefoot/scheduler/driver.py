@@ -6,8 +6,7 @@ import functools
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import NamedTuple
 
 from surefoot.scheduler.job import Job
@@ -82,15 +81,13 @@ class Driver:
         self._scheduler = scheduler
         self._reset()
 
-    @contextmanager
-    def running(self, job: Job) -> Iterator[None]:
+    def submit(self, job: Job) -> None:
         job.on_leaving_queue = self._own_inbox().put
-        try:
-            self._scheduler.submit(job)
-            yield
-        finally:
-            job.abandoned = True
-            self._post(job)
+        self._scheduler.submit(job)
+
+    def release(self, job: Job) -> None:
+        """Of one that has ended or was abandoned, so that what it holds is freed."""
+        self._post(job)
 
     async def wait(self, job: Job, until: Callable[[], bool] = bool) -> None:
         """As `Scheduler.wait`."""

@@ -2,18 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from surefoot.errors import ContextOverflowError, InvalidArgumentError
+from surefoot.grammar.grammar import Grammar
 from surefoot.native.handles import Floats
 from surefoot.native.sampling import Sampling
 from surefoot.scheduler.logprobs import ScoredToken
-
-if TYPE_CHECKING:
-    from surefoot.grammar.grammar import Grammar
 
 TokenArray = NDArray[np.intc]
 LogitsProcessor = Callable[[TokenArray, Floats], Floats]
@@ -38,18 +35,22 @@ class StoppingCriteriaList(list[StoppingCriteria]):
 
 
 class MinTokensLogitsProcessor:
-    """Bans `token_eos` until a reply has `min_tokens` tokens."""
+    """Keeps a reply from ending before it has `min_tokens` tokens."""
 
-    def __init__(self, min_tokens: int, token_eos: int) -> None:
+    # Without a `prompt_length`, the first ids that it sees are the prompt.
+    _prompt_length: int | None = None
+
+    def __init__(
+        self, min_tokens: int, token_eos: int | list[int], prompt_length: int | None = None
+    ) -> None:
         self.min_tokens = min_tokens
         self.token_eos = token_eos
-        self.prompt_tokens: int | None = None
+        self._prompt_length = prompt_length
 
     def __call__(self, input_ids: TokenArray, scores: Floats) -> Floats:
-        if self.prompt_tokens is None:
-            self.prompt_tokens = len(input_ids)
-        if len(input_ids) - self.prompt_tokens < self.min_tokens:
-            scores[self.token_eos] = -np.inf
+        start = self._prompt_length = self._prompt_length or len(input_ids)
+        may_end = len(input_ids) >= start + self.min_tokens
+        scores[[] if may_end else self.token_eos] = -np.inf
         return scores
 
 
@@ -67,7 +68,7 @@ class Request:
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     logits_processor: LogitsProcessor | None = None
     stopping_criteria: StoppingCriteria | None = None
-    grammar: "Grammar | None" = None
+    grammar: Grammar | None = None
     shown_tokens: frozenset[int] = frozenset()  # Control tokens that the reply's text spells out.
     top_logprobs: int | None = None  # How many alternatives to score. None scores nothing.
     scores_prompt: bool = False

@@ -1,17 +1,14 @@
 """The ways to run a request: for its reply, token by token, or only to evaluate a prompt."""
 
-import itertools
 import sys
-from collections.abc import Callable, Generator, Iterable
-from typing import TypeVar
+from collections.abc import Generator, Iterable
 
 from surefoot.errors import InvalidArgumentError, StateError, UnsupportedFeatureError
 from surefoot.grammar.matching import Constraints
 from surefoot.native.handles import Floats
 from surefoot.native.sampling import Sampling
-from surefoot.scheduler.admission import MOST_RUNNING_JOBS
 from surefoot.scheduler.cache.sequence import SavedSequence
-from surefoot.scheduler.job import Group, Job
+from surefoot.scheduler.job import Job
 from surefoot.scheduler.reply_job import ReplyJob
 from surefoot.scheduler.request import Request, check_length
 from surefoot.scheduler.sampling.sampler import TokenSampler
@@ -20,8 +17,6 @@ from surefoot.scheduler.speculation import Drafter
 from surefoot.text.tokenizer import Tokenizer
 
 TokenStream = Generator[int, Iterable[int] | None, None]
-
-_JobT = TypeVar("_JobT", bound=Job)
 
 _WHEN_FULL = "generation has filled the context, so stop sooner"
 
@@ -56,27 +51,6 @@ class Runner:
     def run(self, job: Job) -> None:
         with self.scheduler.running(job):
             self.scheduler.wait(job)
-
-    def run_all(self, jobs: Iterable[_JobT], ended: Callable[[_JobT], None]) -> None:
-        """Takes jobs only as there is room for them. Together they take turns with other calls."""
-        waiting, group = iter(jobs), Group()
-        active: list[_JobT] = []
-        try:
-            while True:
-                for job in itertools.islice(waiting, MOST_RUNNING_JOBS - len(active)):
-                    job.group = group
-                    active.append(job)
-                    self.scheduler.submit(job)
-                if not active:
-                    return
-                self.scheduler.step_until(lambda: any(job.done for job in active))
-                for job in [job for job in active if job.done]:
-                    ended(job)
-                    active.remove(job)
-        finally:
-            for job in active:
-                job.abandoned = True
-            self.scheduler.tidy()
 
     def stream_tokens(self, request: Request, drafter: Drafter | None = None) -> TokenStream:
         """Goes on past end tokens, until a criterion or a grammar ends it or the context fills."""

@@ -90,7 +90,7 @@ class WaitingJobs:
                 best = group
             if not held[best]:
                 break
-        return best and next(iter(self._lines[best]))
+        return None if best is None else next(iter(self._lines[best]))
 
     def _remove(self, job: Job) -> None:
         line = self._lines[job.group]

@@ -9,7 +9,6 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.middleware.cors import CORSMiddleware
 from starlette.exceptions import HTTPException
 
-import surefoot
 from surefoot.errors import InvalidArgumentError
 from surefoot.server.configuration import configure, configure_app
 from surefoot.server.protocols.bodies import refusal_of
@@ -20,6 +19,7 @@ from surefoot.server.service import Service
 from surefoot.server.settings import ModelSettings, ServerSettings, Settings
 from surefoot.server.web.gate import Gate
 from surefoot.server.web.monitoring import router as monitoring_router
+from surefoot.util.version import VERSION
 
 __all__ = ["create_app"]
 
@@ -54,7 +54,7 @@ def application(service: Service, *, is_embedded: bool = True) -> FastAPI:
 
     app = FastAPI(
         title="Surefoot",
-        version=surefoot.__version__,
+        version=VERSION,
         redoc_url=None,
         lifespan=lifespan,
         exception_handlers={HTTPException: _refuse, RequestValidationError: _refuse},

@@ -10,22 +10,22 @@ from urllib.parse import urlsplit
 from pydantic import ValidationError
 
 from surefoot.errors import InvalidArgumentError
+from surefoot.model.options.load import LOADING, LoadOptions
 from surefoot.server.config_file import read_config_file
 from surefoot.server.settings import SECURING_KEYS, ModelSettings, ServerSettings, Settings
 
 _OLLAMA_PORT = 11434
 
 # What describes the machine and not one model, and so applies to models that are found by name.
-_SHARED_KEYS = (
-    "keep_alive", "device", "n_gpu_layers", "main_gpu", "split_mode", "tensor_split", "n_ctx",
-    "n_threads", "use_mmap", "type_k", "type_v", "cache", "cache_type", "cache_size", "seed",
-    "n_cpu_moe", "swa_full", "verbose",
-)  # fmt: skip
+_SHARED_KEYS = {
+    *(key for key, option in LoadOptions.declared().items() if option.group == LOADING),
+    *("keep_alive", "cache", "cache_type", "cache_size", "seed", "verbose"),
+}
 # What changes a model's answers, and suits only one model.
 _PARTICULAR_PREFIXES = (
-    "hf_", "chat_", "lora_path", "lora_scale", "kv_overrides", "pooling_type", "rope_", "yarn_",
-    "last_n_tokens_size", "draft_model", "clip_model_path", "rpc_servers",
-)  # fmt: skip
+    *LoadOptions.declared().keys() - _SHARED_KEYS,
+    *("hf_", "draft_model", "clip_model_path", "rpc_servers"),
+)
 
 _SettingsT = TypeVar("_SettingsT", ServerSettings, ModelSettings)
 
@@ -115,8 +115,8 @@ def _config_file(flag: str | None) -> dict[str, Any]:
 
 
 def _server_settings(file: Mapping[str, Any], flags: Mapping[str, Any]) -> ServerSettings:
-    variables = ServerSettings._environment()
-    address = {key: variables[key] for key in ("host", "port") if key in variables}
+    variables = ServerSettings.environment()
+    address: dict[str, Any] = {key: variables[key] for key in ("host", "port") if key in variables}
     values: dict[str, Any] = {**file, **address, **flags}
     if not {"host", "port"} <= values.keys():
         values = _ollama_address() | values
@@ -126,7 +126,7 @@ def _server_settings(file: Mapping[str, Any], flags: Mapping[str, Any]) -> Serve
 
 
 def _found_model_settings(flags: Mapping[str, Any]) -> ModelSettings:
-    given = ModelSettings._environment() | dict(flags)
+    given = ModelSettings.environment() | dict(flags)
     shared = {key: given[key] for key in _SHARED_KEYS if key in given}
     return exact_model_settings(shared | {"model": ""})
 
@@ -146,8 +146,8 @@ def _checked(kind: type[_SettingsT], values: Mapping[str, Any]) -> _SettingsT:
         raise InvalidArgumentError(f"Each of the config file's `models` needs the key {key}")
     if key in SECURING_KEYS and fault["type"] == "string_type":
         message = "it must be text, so put it in quotes"
-    is_variable = values.get(key) is None and key in kind._environment()
-    source = f"environment variable {kind._variables()[key]}" if is_variable else f"setting {key}"
+    is_variable = values.get(key) is None and key in kind.environment()
+    source = f"environment variable {kind.variables()[key]}" if is_variable else f"setting {key}"
     raise InvalidArgumentError(f"The {source} is wrong: {message}")
 
 

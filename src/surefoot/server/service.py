@@ -1,8 +1,10 @@
 """All that the routes of one server share."""
 
+import asyncio
 from dataclasses import dataclass
 
 from surefoot.server.catalog.catalog import Catalog
+from surefoot.server.catalog.entry import Entry
 from surefoot.server.configuration import Configuration
 from surefoot.server.settings import ServerSettings
 from surefoot.server.supervision.pool import Pool
@@ -18,6 +20,12 @@ class Service:
     def of(cls, configuration: Configuration, *, progress: bool = False) -> "Service":
         catalog = Catalog.resolve(configuration, progress=progress)
         return cls(configuration.server, catalog, Pool(configuration.server))
+
+    async def find(self, name: str | None) -> Entry:
+        """A model that is not configured is looked for on the disk, which may take long."""
+        return self.catalog.find_configured(name) or await asyncio.to_thread(
+            self.catalog.find, name
+        )
 
     async def start(self) -> None:
         """Loads the first model, so that a fault in it shows before any client waits."""

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.model.arguments import whole_number
 from surefoot.state import aliases
 from surefoot.state.identity import IDENTITY_BYTES, ModelIdentity
 from surefoot.state.llama_state import LlamaState, identity_of, token_bytes, with_identity
+from surefoot.util.checks import whole_number
 from surefoot.util.interrupts import suppress
 
 DEFAULT_CAPACITY = 2 << 30

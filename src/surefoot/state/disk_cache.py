@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from surefoot.errors import SavedStateError, StorageError
-from surefoot.model.arguments import path_or_name
 from surefoot.state.caches import DEFAULT_CAPACITY, KeyedCache
 from surefoot.state.identity import ModelIdentity
 from surefoot.state.llama_state import LlamaState, entry_of, state_in
+from surefoot.util.checks import path_or_name
 from surefoot.util.interrupts import reraise_interrupt, shielded, suppress
 
 T = TypeVar("T")

@@ -81,7 +81,8 @@ def install(folder):
     from surefoot.server.worker import preparing
 
     def slow_prepare(llm, order, prepare=preparing.prepare):
-        for name in {"dawdle", "stick"} & set(getattr(order.task, "options", {}).get("stop") or ()):
+        options = getattr(order.task, "options", None)
+        for name in {"dawdle", "stick"} & set(getattr(options, "stop", None) or ()):
             (folder / f"held-{order.id}").touch()
             while (folder / name).exists():
                 time.sleep(0.01)

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from surefoot import store
-from surefoot.cli import console, model_options, values
+from surefoot.cli import console, model_source, option_flags, values
 from surefoot.cli.extras import require_extra
 from surefoot.convert.formats import DEFAULT_FORMAT
 from surefoot.errors import InvalidArgumentError
@@ -33,7 +33,7 @@ OPERANDS = "MODEL INPUT OUTPUT"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    model_options.add_source_arguments(parser)
+    model_source.add_source_arguments(parser)
     parser.add_argument("input", metavar="INPUT", help="a request on each line")
     parser.add_argument("output", metavar="OUTPUT", help="gains a line for each")
     parser.add_argument(
@@ -42,7 +42,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="ADDRESS",
         help="a Ray cluster to spread the lines over; auto finds one",
     )
-    model_options.add_loading_arguments(parser)
+    option_flags.add_load_flags(parser)
 
 
 def execute(arguments: Namespace) -> None:
@@ -88,19 +88,16 @@ def _replicas(arguments: Namespace) -> Iterator[list["Replica"]]:
     from surefoot.server.batch_files.replica import LocalReplica
     from surefoot.server.configuration import exact_model_settings
 
-    options = model_options.llama_options(arguments)
-    if options.get("lora_path"):
-        options["lora_path"] = _absolute_if_here(options["lora_path"])
-    settings = exact_model_settings(
-        options | {"model": arguments.model, "n_ctx": arguments.ctx_size}
-    )
+    options = option_flags.load_options(arguments)
+    options.lora_path = options.lora_path and _absolute_if_here(options.lora_path)
+    settings = exact_model_settings(vars(options) | {"model": arguments.model})
     if not arguments.ray:
-        path = model_options.find_model(arguments)
+        path = model_source.find_model(arguments)
         yield [LocalReplica(lambda: path, settings)]
         return
     from surefoot.server.batch_files.cluster import cluster_replicas
 
-    model_options.refuse_unused_flags(arguments)
+    model_source.refuse_unused_flags(arguments)
     find_model = functools.partial(
         store.resolve_model,
         _absolute_if_here(arguments.model),

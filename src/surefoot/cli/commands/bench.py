@@ -13,12 +13,17 @@ import time
 from argparse import ArgumentParser, Namespace
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from surefoot.cli import console, model_changes, model_options, values
-
-if TYPE_CHECKING:
-    from surefoot.llama import Llama
+from surefoot.cli import console, model_source, option_flags, values
+from surefoot.llama import Llama
+from surefoot.model.configuring import context_settings
+from surefoot.model.loading import source_of
+from surefoot.model.options.load import REPLYING, LoadOptions
+from surefoot.native.cache_reads import cache_bytes_per_token
+from surefoot.native.placement import format_bytes
+from surefoot.store.opening import open_source
+from surefoot.store.summary import weight_bytes_per_token
 
 SUMMARY = "measure a model's speed"
 OPERANDS = "MODEL"
@@ -33,8 +38,8 @@ _GENERATION_SPEED = "generation_tokens_per_second"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    model_options.add_source_arguments(parser)
-    model_options.add_loading_arguments(parser, context_size=False)
+    model_source.add_source_arguments(parser)
+    option_flags.add_load_flags(parser, without=["n_ctx", "pooling_type", REPLYING])
     for short, name, default, purpose in [
         ("-p", "--prompt-tokens", 256, "the prompt's length"),
         ("-n", "--generate-tokens", 48, "how many tokens are timed after the first"),
@@ -55,10 +60,11 @@ def execute(arguments: Namespace) -> None:
     from surefoot.cli.bandwidth import read_bandwidth
 
     length = arguments.prompt_tokens + arguments.generate_tokens
-    with model_options.load_model(arguments, n_ctx=length, seed=0) as llm:
+    options = option_flags.load_options(arguments, n_ctx=length, seed=0)
+    with Llama(model_source.find_model(arguments), **vars(options)) as llm:
         runs = _measure(llm, arguments)
         placement = llm.placement
-    weight_bytes, cache_bytes = _bytes_per_token(Path(llm.model_path), arguments)
+    weight_bytes, cache_bytes = _bytes_per_token(Path(llm.model_path), options, arguments)
 
     on_cpu = all(device.device == "cpu" for device in placement)
     best = {speed: max(run[speed] for run in runs) for speed in runs[0]}
@@ -81,26 +87,15 @@ def execute(arguments: Namespace) -> None:
     print(json.dumps(report, indent=2) if arguments.json else _as_text(report))
 
 
-def _bytes_per_token(path: Path, arguments: Namespace) -> tuple[int, int]:
+def _bytes_per_token(path: Path, options: LoadOptions, arguments: Namespace) -> tuple[int, int]:
     """What generation reads of the weights, and of the cache."""
-    from surefoot.cli.model_summary import weight_bytes_per_token
-    from surefoot.llama import Llama
-    from surefoot.model.arguments import bound
-    from surefoot.model.configuring import checked_settings
-    from surefoot.model.loading import ModelSource, find_adapter, open_source
-    from surefoot.model.overrides import checked_overrides
-    from surefoot.native.cache_reads import cache_bytes_per_token
-
-    options = bound(Llama.__init__, "", **model_changes.llama_options(arguments))
     counts = arguments.prompt_tokens, arguments.generate_tokens
-    adapter_path = find_adapter(arguments.lora) if arguments.lora else None
-    source = ModelSource(path, checked_overrides(options["kv_overrides"]), adapter_path)
-    with open_source(source) as (file, adapter):
+    with open_source(source_of(path, options)) as (file, adapter):
         weights = sum(weight_bytes_per_token(each) for each in (file, adapter) if each)
-        return weights, cache_bytes_per_token(file, checked_settings(options), *counts)
+        return weights, cache_bytes_per_token(file, context_settings(options), *counts)
 
 
-def _measure(llm: "Llama", arguments: Namespace) -> list[dict[str, float]]:
+def _measure(llm: Llama, arguments: Namespace) -> list[dict[str, float]]:
     prompt = random.Random(0).choices(range(llm.n_vocab()), k=arguments.prompt_tokens)
     count = arguments.generate_tokens
     _time_run(llm, prompt[:_WARM_UP_PROMPT_TOKENS], min(count, _WARM_UP_GENERATE_TOKENS))
@@ -115,7 +110,7 @@ def _measure(llm: "Llama", arguments: Namespace) -> list[dict[str, float]]:
     return runs
 
 
-def _time_run(llm: "Llama", prompt: list[int], count: int) -> dict[str, float]:
+def _time_run(llm: Llama, prompt: list[int], count: int) -> dict[str, float]:
     llm.reset()  # Or the prompt would come from the cache.
     started = time.perf_counter()
     with closing(llm.generate(prompt)) as tokens:
@@ -131,8 +126,6 @@ def _time_run(llm: "Llama", prompt: list[int], count: int) -> dict[str, float]:
 
 
 def _as_text(report: dict[str, Any]) -> str:
-    from surefoot.native.placement import format_bytes
-
     def speed(rate: str, tokens: str) -> str:
         return f"{report[rate]:.1f} tokens/s over {console.counted(report[tokens], 'token')}"
 

@@ -8,14 +8,14 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 
-from surefoot.cli import model_options
+from surefoot.cli import model_source
 
 SUMMARY = "convert safetensors to GGUF"
 OPERANDS = "MODEL"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    model_options.add_source_arguments(parser, converting=True)
+    model_source.add_source_arguments(parser, converting=True)
     parser.add_argument(
         "-o",
         "--output",
@@ -26,6 +26,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    path = model_options.convert_model(arguments)
+    path = model_source.convert_model(arguments)
     # As bytes, so that `$(surefoot convert ...)` names the file whatever stdout's encoding.
     sys.stdout.buffer.write(os.fsencode(path) + b"\n")

@@ -9,16 +9,17 @@ examples:
 import json
 from argparse import ArgumentParser, Namespace
 
-from surefoot.cli import console, model_options, values
+from surefoot.cli import console, model_source, option_flags, values
 from surefoot.errors import SurefootError
+from surefoot.model.options.load import REPLYING
 
 SUMMARY = "check the installation and the machine"
 OPERANDS = "[MODEL]"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    model_options.add_source_arguments(parser, optional=True)
-    model_options.add_loading_arguments(parser)
+    model_source.add_source_arguments(parser, optional=True)
+    option_flags.add_load_flags(parser, without=["pooling_type", REPLYING])
     parser.add_argument(
         "--download", action="store_true", help="download the model if it is not cached"
     )

@@ -10,11 +10,11 @@ from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from surefoot.cli import console, model_options
+from surefoot.cli import console, model_source
 
 if TYPE_CHECKING:
-    from surefoot.cli.model_summary import ModelSummary
     from surefoot.native.model_file import MetadataValue, TensorInfo
+    from surefoot.store.summary import ModelSummary
 
 SUMMARY = "describe a model's file"
 OPERANDS = "MODEL"
@@ -23,17 +23,17 @@ _LONGEST_VALUE = 100
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    model_options.add_source_arguments(parser)
+    model_source.add_source_arguments(parser)
     parser.add_argument("--metadata", action="store_true", help="also list the metadata")
     parser.add_argument("--tensors", action="store_true", help="also list the tensors")
     parser.add_argument("--json", action="store_true", help="print JSON, with long values in full")
 
 
 def execute(arguments: Namespace) -> None:
-    from surefoot.cli.model_summary import summarize
-    from surefoot.model.loading import open_model_file
+    from surefoot.store.opening import open_model_file
+    from surefoot.store.summary import summarize
 
-    path = model_options.find_model(arguments)
+    path = model_source.find_model(arguments)
     with open_model_file(path) as file:
         summary, metadata, tensors = summarize(path, file), file.metadata, file.tensors()
 

@@ -8,28 +8,23 @@ examples:
 
 import sys
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from contextlib import closing
+from dataclasses import replace
 
-from surefoot.cli import console, model_options, piped_text, values
+from surefoot.cli import console, model_source, option_flags, piped_text, values
 from surefoot.errors import InvalidArgumentError
-from surefoot.model import completing
+from surefoot.model.configuring import context_settings
+from surefoot.model.model import Model
+from surefoot.model.options.defaults import USUAL
+from surefoot.model.options.load import LoadOptions
+from surefoot.model.options.reply import ReplyOptions
 
 SUMMARY = "answer a prompt, or chat"
 OPERANDS = "MODEL [PROMPT ...]"
 
-# By the completion's keyword: aliases, kind of value, the library's default, and help.
-_SAMPLING = {
-    "temperature": (["--temp"], values.non_negative, 0.8, "0 always takes the likeliest token"),
-    "top_k": ([], values.whole_number(-1), 40, "keep this many tokens; 0 or -1 keeps all"),
-    "top_p": ([], values.probability, 0.95, "keep tokens up to this total probability"),
-    "min_p": ([], values.probability, 0.05, "drop tokens below this share of the likeliest"),
-    "repeat_penalty": ([], values.positive, 1.0, "above 1 discourages recent tokens"),
-    "frequency_penalty": ([], values.number, 0.0, "lower a logit for each recent use"),
-    "presence_penalty": ([], values.number, 0.0, "lower a logit once if recently used"),
-}
-
 
 def add_arguments(parser: ArgumentParser) -> None:
-    model_options.add_source_arguments(parser)
+    model_source.add_source_arguments(parser)
     parser.add_argument(
         "prompt",
         nargs="*",
@@ -39,7 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="follows any text piped to stdin",
     )
     parser.add_argument("-v", "--verbose", action="store_true", help="print where the model runs")
-    model_options.add_loading_arguments(parser)
+    option_flags.add_load_flags(parser, without=["chat_format", "pooling_type"])
     _add_prompt_arguments(parser)
     _add_reply_arguments(parser)
 
@@ -58,12 +53,7 @@ def _add_prompt_arguments(parser: ArgumentParser) -> None:
     template.add_argument(
         "--raw", action="store_true", help="continue the prompt as plain text, with no template"
     )
-    template.add_argument(
-        "--chat-format",
-        type=values.name,
-        metavar="NAME",
-        help="a template other than the model's, such as chatml",
-    )
+    option_flags.add_flag(template, "chat_format", LoadOptions.declared()["chat_format"])
     group.add_argument(
         "--stdin",
         action=BooleanOptionalAction,
@@ -74,36 +64,16 @@ def _add_prompt_arguments(parser: ArgumentParser) -> None:
 def _add_reply_arguments(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("the reply")
     group.add_argument(
-        "-n",
-        "--max-tokens",
-        "--n-predict",
-        type=values.token_limit,
-        default=-1,
-        metavar="N",
-        help="the longest reply (default: -1, until the context is full)",
-    )
-    group.add_argument(
         "--stop",
         type=values.stop_string,
         action="append",
         metavar="TEXT",
         help=r"end the reply before this text; repeatable, and \n is a newline",
     )
-    group.add_argument(
-        "-s",
-        "--seed",
-        type=values.whole_number(-1, 2**64 - 1),
-        metavar="N",
-        help="make replies repeatable (default: -1, random)",
-    )
-    for name, (aliases, kind, default, purpose) in _SAMPLING.items():
-        group.add_argument(
-            f"--{name.replace('_', '-')}",
-            *aliases,
-            type=kind,
-            metavar="N",
-            help=f"{purpose} (default: the model's, or {default:g})",
-        )
+    for name, option in ReplyOptions.declared().items():
+        usual = f" (default: the model's, or {USUAL[name]:g})" if name in USUAL else ""
+        if option.help:
+            option_flags.add_flag(group, name, replace(option, help=option.help + usual))
 
 
 def execute(arguments: Namespace) -> None:
@@ -112,19 +82,18 @@ def execute(arguments: Namespace) -> None:
 
     is_chat = not arguments.prompt and arguments.stdin is None and console.is_terminal(sys.stdin)
     prompt = None if is_chat else _read_prompt(arguments)  # First, since loading may take long.
-    given = vars(arguments)  # The library has the file's own defaults for the others.
-    options = {name: given[name] for name in [*_SAMPLING, "stop"] if given[name] is not None}
-    options["max_tokens"] = arguments.max_tokens if arguments.max_tokens > 0 else None
-    with model_options.load_model(
-        arguments, n_ctx=arguments.ctx_size, seed=arguments.seed, chat_format=arguments.chat_format
-    ) as llm:
-        completing.require_generation(llm)
+    options = option_flags.load_options(arguments)
+    # The seed is the model's, so that the replies of a chat differ from each other.
+    asked = ReplyOptions.of(vars(arguments) | {"seed": None})
+    context_settings(options)  # What is wrong in itself fails before any download.
+    with closing(Model(path := model_source.find_model(arguments), options)) as model:
+        model.runner.require_generation()
         if arguments.verbose:
-            threads = console.counted(llm.n_threads, "thread")
-            console.status(f"Loaded {console.printable(llm.model_path)}\n{llm.placement}")
-            console.status(f"{threads}, a context of {llm.n_ctx()} tokens")
+            threads = console.counted(model.context.threads, "thread")
+            console.status(f"Loaded {console.printable(str(path))}\n{model.placement}")
+            console.status(f"{threads}, a context of {model.context.context_length} tokens")
         conversation = Conversation(
-            llm, options, system=arguments.system, raw=arguments.raw, show_speed=not arguments.quiet
+            model, asked, system=arguments.system, raw=arguments.raw, show_speed=not arguments.quiet
         )
         if prompt is None:
             chat(conversation, greet=not arguments.quiet)

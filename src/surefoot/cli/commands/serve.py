@@ -4,27 +4,21 @@ It takes every flag of `python -m llama_cpp.server`, with underscores or dashes.
 
 examples:
   surefoot serve HuggingFaceTB/SmolLM2-360M-Instruct
-  surefoot serve model.gguf --model_alias llama3:8b --port 11434
+  surefoot serve model.gguf --model-alias llama3:8b --port 11434
 """
 
 from argparse import SUPPRESS, Action, ArgumentError, ArgumentParser, Namespace
 from typing import Any
 
+from surefoot.cli import option_flags
 from surefoot.cli.extras import require_extra
 from surefoot.cli.progress import plain_progress_unless_terminal
+from surefoot.model.options.load import LoadOptions
 
 SUMMARY = "serve OpenAI's and Ollama's APIs"
 OPERANDS = "[MODEL ...]"
 
-# As the other commands spell them.
-_OTHER_SPELLINGS = {
-    "n_ctx": ["-c", "--ctx-size"],
-    "n_threads": ["-t", "--threads"],
-    "n_gpu_layers": ["-ngl", "--gpu-layers"],
-    "lora_path": ["--lora"],
-    "kv_overrides": ["--override-kv"],
-}
-_LISTS = ("allowed_hosts", "cors_origins", "kv_overrides", "tensor_split", "trusted_proxies")
+_LISTS = ("allowed_hosts", "cors_origins", "trusted_proxies")
 
 
 class _Once(Action):
@@ -56,12 +50,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     for title, settings in (("the server", ServerSettings), ("the models", ModelSettings)):
         group = parser.add_argument_group(title)
         for key, field in settings.model_fields.items():
-            options = _flag_options(key, field.annotation)
-            help = _help(field.description, field.default)
-            group.add_argument(f"--{key}", help=help, **options)
-            others = [f"--{key.replace('_', '-')}"] if "_" in key else []
-            if others := others + _OTHER_SPELLINGS.get(key, []):
-                group.add_argument(*others, help=SUPPRESS, **options)
+            if key not in LoadOptions.declared():
+                help = _help(field.description, field.default)
+                options = _flag_options(key, field.annotation)
+                group.add_argument(*option_flags.flags_of(key), help=help, **options)
+    option_flags.add_load_flags(parser, is_greedy=True)
 
 
 def execute(arguments: Namespace) -> None:

@@ -3,16 +3,14 @@
 from argparse import Namespace
 from contextlib import closing
 
-from surefoot.cli import model_options
+from surefoot.cli import option_flags
 from surefoot.cli.doctor import surroundings
 from surefoot.cli.doctor.child import BreakdownError, Child, ProbeError
 from surefoot.cli.doctor.gpus import GpuExamination
 from surefoot.cli.doctor.model import examine_model
 from surefoot.cli.doctor.report import Report
 from surefoot.errors import LibraryError
-from surefoot.llama import Llama
-from surefoot.model.arguments import bound
-from surefoot.model.configuring import checked_settings
+from surefoot.model.configuring import context_settings
 from surefoot.native import diagnosis, system
 from surefoot.native.context import Device
 from surefoot.native.library import find_library
@@ -20,8 +18,7 @@ from surefoot.native.library import find_library
 
 def examine(arguments: Namespace) -> Report:
     # Those that `surefoot run` would load with.
-    given = model_options.llama_options(arguments)
-    settings = checked_settings(bound(Llama.__init__, "", n_ctx=arguments.ctx_size, **given))
+    settings = context_settings(option_flags.load_options(arguments))
     report = Report(surroundings.installation(), surroundings.variables())
     with closing(Child(arguments.timeout)) as child:
         if _examine_library(report, child) and _examine_cpu(report, child):

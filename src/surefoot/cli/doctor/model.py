@@ -5,7 +5,7 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from surefoot.cli import console, model_options
+from surefoot.cli import console, model_source
 from surefoot.cli.doctor import probes
 from surefoot.cli.doctor.child import BreakdownError, Child, ProbeError
 from surefoot.cli.doctor.gpus import HIDING_ADVICE
@@ -13,7 +13,6 @@ from surefoot.cli.doctor.report import Facts, Report
 from surefoot.errors import DownloadError, SurefootError
 from surefoot.native.context import ContextSettings, Device
 from surefoot.native.placement import format_bytes
-from surefoot.util.override_syntax import parse_overrides
 
 
 def examine_model(
@@ -25,8 +24,10 @@ def examine_model(
     if avoid_gpus:
         settings = replace(settings, device=Device.CPU)
     try:
-        overrides = parse_overrides(arguments.override_kv or ())
-        plan = child.ask(probes.plan_model, str(path), vars(settings), overrides, arguments.lora)
+        overrides = arguments.kv_overrides or {}
+        plan = child.ask(
+            probes.plan_model, str(path), vars(settings), overrides, arguments.lora_path
+        )
     except ProbeError as error:
         report.add("error", "model", error)
         return
@@ -44,10 +45,10 @@ def examine_model(
 def _find(report: Report, arguments: Namespace) -> Path | None:
     try:
         if arguments.download or os.path.exists(os.path.expanduser(arguments.model)):
-            return model_options.find_model(arguments)
+            return model_source.find_model(arguments)
         from surefoot.store.downloaded import resolve_downloaded
 
-        return model_options.find_model(arguments, resolve_downloaded)
+        return model_source.find_model(arguments, resolve_downloaded)
     except (SurefootError, OSError) as error:
         is_uncached = isinstance(error, DownloadError) and not arguments.download
         cure = ". Pass --download to fetch it, or name a file" if is_uncached else ""

@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.errors import SurefootError
-from surefoot.model.loading import ModelSource, find_adapter, open_source
-from surefoot.model.overrides import checked_overrides, refuse_unread
+from surefoot.model.loading import source_of
+from surefoot.model.options.load import LoadOptions
+from surefoot.model.options.overrides import refuse_unread
 from surefoot.native import system
 from surefoot.native.context import ContextSettings
 from surefoot.native.forecast import forecast
+from surefoot.store.opening import open_source
 from surefoot.text.tokenizer import Tokenizer
 
 # Sets an answer apart from whatever a driver or a site hook prints.
@@ -25,8 +27,7 @@ MARK = "surefoot-doctor:"
 def plan_model(
     path: str, settings: dict[str, Any], overrides: dict[str, Any], lora_path: str | None
 ) -> dict[str, Any]:
-    adapter_path = find_adapter(lora_path) if lora_path else None
-    source = ModelSource(Path(path), checked_overrides(overrides), adapter_path)
+    source = source_of(Path(path), LoadOptions(kv_overrides=overrides, lora_path=lora_path))
     with open_source(source) as (file, adapter), warnings.catch_warnings(record=True) as caught:
         plan = forecast(file, replace(ContextSettings(**settings), adapter=adapter))
         Tokenizer(file)

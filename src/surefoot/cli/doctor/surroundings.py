@@ -8,9 +8,9 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import surefoot
 from surefoot.cli.doctor.report import Facts, Report
 from surefoot.native import diagnosis
+from surefoot.util.version import VERSION
 
 # By name and not by prefix, since reports get pasted in public and a variable may hold a key.
 _VARIABLES = (
@@ -31,8 +31,8 @@ _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
 
 def installation() -> Facts:
     return {
-        "surefoot": surefoot.__version__,
-        "folder": str(Path(surefoot.__file__).parent),
+        "surefoot": VERSION,
+        "folder": str(Path(__file__).parents[2]),
         "python": platform.python_version(),
         "python_bits": 8 * struct.calcsize("P"),
         "executable": sys.executable,

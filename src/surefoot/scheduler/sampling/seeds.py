@@ -2,7 +2,7 @@
 
 import secrets
 
-from surefoot.native.handles import checked_int
+from surefoot.util.checks import checked_int
 
 # llama-cpp-python's two spellings of "choose one at random".
 RANDOM_SEED = 0xFFFFFFFF

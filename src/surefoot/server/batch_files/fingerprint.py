@@ -1,15 +1,25 @@
 """What a batch's answers depend on, besides its lines."""
 
 import hashlib
-import inspect
 import json
 import re
 from pathlib import Path
 from typing import NamedTuple
 
+from surefoot.model.configuring import context_settings
+from surefoot.model.loading import source_of
+from surefoot.model.options.load import LoadOptions
 from surefoot.server.settings import ModelSettings
+from surefoot.state.digests import file_digest
+from surefoot.state.identity import changes_in
+from surefoot.store.opening import files_of, open_source
 
 _DIGITS = 16
+# These count only where they are set, as outputs exist that were written without them.
+_ALSO_CHANGING = (
+    "pooling_type", "seed", "chat_format", "chat_template_kwargs", "last_n_tokens_size",
+    "spm_infill",
+)  # fmt: skip
 
 
 class Fingerprint(NamedTuple):
@@ -17,7 +27,7 @@ class Fingerprint(NamedTuple):
     of it: they change only rounding, and a cluster's nodes differ in them."""
 
     model: str  # By its content, wherever it lies.
-    changes: str  # The adapter, overrides, RoPE and the cache's formats.
+    changes: str  # The adapter, overrides, RoPE, the cache's formats, and the options of replies.
     context: int
 
     def __str__(self) -> str:
@@ -31,26 +41,22 @@ class Fingerprint(NamedTuple):
 
 def fingerprint_of(path: Path, settings: ModelSettings) -> Fingerprint:
     """Reads the model's files whole, the first time that they are seen on this machine."""
-    from surefoot.llama import Llama
-    from surefoot.model import arguments, configuring, loading
-    from surefoot.model.overrides import checked_overrides
-    from surefoot.state.digests import file_digest
-    from surefoot.state.identity import changes_in
-
-    given = settings.model_dump(include=set(inspect.signature(Llama).parameters), exclude_none=True)
+    options = LoadOptions.of(dict(settings))
     # As the engine has them, so that two spellings of one setting agree.
-    context = configuring.checked_settings(arguments.bound(Llama.__init__, path, **given))
-    overrides = checked_overrides(settings.kv_overrides)
-    adapter = loading.find_adapter(settings.lora_path) if settings.lora_path else None
-    with loading.open_source(loading.ModelSource(path, overrides, adapter)) as (file, _):
-        parts = loading.files_of(path, file)
+    context, source = context_settings(options), source_of(path, options)
+    with open_source(source) as (file, _):
+        parts = files_of(path, file)
         trained = file.metadata.get(f"{file.metadata.get('general.architecture')}.context_length")
         changes = [
             changes_in(context, {}, file),
-            overrides,
+            source.overrides,
             [context.rope_freq_base, context.rope_freq_scale],
-            adapter and [file_digest(adapter).hex(), context.adapter_scale],
+            source.adapter and [file_digest(source.adapter).hex(), context.adapter_scale],
         ]
+    if others := {
+        name: vars(options)[name] for name in _ALSO_CHANGING if vars(options)[name] is not None
+    }:
+        changes.append(others)
     return Fingerprint(
         _short_digest(b"".join(map(file_digest, parts))),
         _short_digest(json.dumps(changes, sort_keys=True).encode()),

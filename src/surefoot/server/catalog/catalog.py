@@ -41,10 +41,13 @@ class Catalog:
         entries = [Entry(m.model_alias or m.model, _path_of(m, progress), m) for m in models]
         return cls(entries, configuration.found_models)
 
+    def find_configured(self, name: str | None) -> Entry | None:
+        """Without a name, gives the first. Only this never reads the disk."""
+        return self._by_name.get(normal_name(name)) if name else next(iter(self.configured), None)
+
     def find(self, name: str | None) -> Entry:
-        """Without a name, gives the first configured model."""
-        if not name and self.configured:
-            return self.configured[0]
+        if entry := self.find_configured(name):
+            return entry
         if not name:
             raise InvalidArgumentError("The request must name a model")
         if entry := self.lookup(name):

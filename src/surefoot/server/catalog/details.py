@@ -1,28 +1,26 @@
 """What a model's header says of it. Reading one loads no weights, and touches no GPU."""
 
 import functools
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from surefoot.chat.templates.recognition import Recognised, recognise
 from surefoot.errors import ModelError, ModelFileError
-from surefoot.model.loading import open_model_file
 from surefoot.native.model_file import MetadataValue
+from surefoot.store.opening import open_model_file
+from surefoot.store.summary import ModelSummary, summarize
 from surefoot.text.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
 class Details:
     metadata: dict[str, MetadataValue]
-    parameters: int
-    main_format: str  # That of most bytes.
-    file_bytes: int
+    summary: ModelSummary
     modified: float
 
     @property
     def architecture(self) -> str:
-        return str(self.metadata.get("general.architecture", ""))
+        return self.summary.architecture or ""
 
     @property
     def strings(self) -> dict[str, str]:
@@ -57,10 +55,4 @@ def _recognise(path: Path, modified: float) -> Recognised:
 @functools.lru_cache(maxsize=256)
 def _read(path: Path, modified: float) -> Details:
     with open_model_file(path) as file:
-        tensors = file.tensors()
-    sizes: Counter[str] = Counter()
-    for tensor in tensors:
-        sizes[tensor.format] += tensor.bytes
-    main_format = max(sizes, key=sizes.__getitem__, default="")
-    parameters = sum(tensor.size for tensor in tensors)
-    return Details(file.metadata, parameters, main_format, file.size, modified)
+        return Details(file.metadata, summarize(path, file), modified)

@@ -76,7 +76,7 @@ class Pool:
 
     async def answer(self, entry: Entry, task: Task, keep_alive: float | None = None) -> Any:
         async with self.running(entry, [task], keep_alive) as run:
-            return (await run.results())[0]
+            return (await run.results())[0][0]
 
     async def load(self, entry: Entry, keep_alive: float | None = None) -> None:
         async with self.running(entry, [], keep_alive):
@@ -196,4 +196,4 @@ def _with_seed(task: Task, seeds: Seeds) -> Task:
     """Fixed here, so that every worker would draw the same tokens."""
     if not isinstance(task, Generate):
         return task
-    return replace(task, options=task.options | {"seed": seeds.next(task.options.get("seed"))})
+    return replace(task, options=replace(task.options, seed=seeds.next(task.options.seed)))

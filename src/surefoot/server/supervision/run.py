@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from surefoot.server.tasks import Progress, Task
+from surefoot.model.requests import Progress
+from surefoot.server.tasks import Generate, Task
 from surefoot.server.worker.messages import Report, forget_scores
-from surefoot.shapes.responses import Response
 
 _ids = itertools.count()
-# The weight of chunks, for each of its tasks, by which a stream may be ahead of its client.
+# The weight of events, for each of its tasks, by which a stream may be ahead of its client.
 _MOST_UNREAD = 256
 
 
@@ -27,7 +27,7 @@ class Ticket:
     progress: Progress = field(default_factory=Progress)
     is_accepted: bool = False
     is_done: bool = False
-    result: Any = None
+    result: list[Any] = field(default_factory=list)  # Its events, unless it streams.
     first_token_at: float | None = None
     strikes: int = 0  # Workers lost since it last gained a token.
     sent_scores: int = 0
@@ -42,10 +42,10 @@ class Run:
         self.tickets = [Ticket(self, index, task) for index, task in enumerate(tasks)]
         self.started_at = self.loaded_at = time.monotonic()
         self.is_paused = False
-        self.stalled_since: float | None = None  # While its chunks wait for room in the socket.
+        self.stalled_since: float | None = None  # While its events wait for room in the socket.
         self._pace = pace
         self._reader: asyncio.Task[Any] | None = None
-        self._unread: list[tuple[int, Response]] = []
+        self._unread: list[tuple[int, list[Any]]] = []
         self._unread_weight = 0
         self._error: Exception | None = None
         self._changed = asyncio.Event()
@@ -54,11 +54,11 @@ class Run:
         """Until each task has been checked, after which a bad request is no longer to be feared."""
         await self._until(lambda: all(ticket.is_accepted for ticket in self.tickets))
 
-    async def results(self) -> list[Any]:
+    async def results(self) -> list[list[Any]]:
         await self._until(self._is_done)
         return [ticket.result for ticket in self.tickets]
 
-    async def chunks(self) -> AsyncIterator[list[tuple[int, Response]]]:
+    async def events(self) -> AsyncIterator[list[tuple[int, list[Any]]]]:
         """Gives all that have come since the last time, each with the index of its task."""
         self._reader = asyncio.current_task()
         while self._unread or not self._is_done():
@@ -77,17 +77,19 @@ class Run:
         if report.error is not None:
             self.fail(report.error)
             return
-        if report.chunks or report.is_last or not ticket.is_accepted:
+        if report.events or report.is_last or not ticket.is_accepted:
             self._changed.set()
         if report.gain:
             ticket.progress.add(report.gain)
         if report.sent_scores > ticket.sent_scores:
             forget_scores(ticket.progress.scored, ticket.sent_scores, report.sent_scores)
             ticket.sent_scores = report.sent_scores
-        if report.chunks:
-            self._unread += [(ticket.index, chunk) for chunk in report.chunks]
+        if not (isinstance(ticket.task, Generate) and ticket.task.stream):
+            ticket.result = report.events
+        elif report.events:
+            self._unread.append((ticket.index, report.events))
             self._note_unread(self._unread_weight + report.weight)
-        ticket.is_accepted, ticket.is_done, ticket.result = True, report.is_last, report.result
+        ticket.is_accepted, ticket.is_done = True, report.is_last
 
     def fail(self, error: Exception) -> None:
         self._error = self._error or error

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from surefoot.errors import DeviceError, ModelFileError, SurefootError
+from surefoot.model.events import Measured
+from surefoot.model.requests import Progress
 from surefoot.server.catalog.entry import Entry
 from surefoot.server.log import logger
 from surefoot.server.metrics import Metrics
@@ -15,7 +17,6 @@ from surefoot.server.settings import ServerSettings
 from surefoot.server.supervision.process import WorkerLostError, WorkerProcess
 from surefoot.server.supervision.recovery import GPU_FAILURES, Recovery
 from surefoot.server.supervision.run import Run, Ticket
-from surefoot.server.tasks import Measured, Progress
 from surefoot.server.worker.messages import Begin, Cancel, Pause, Report, Start, Status
 
 # A task, or a load, that sees this many workers lost may well be what kills them.
@@ -212,8 +213,8 @@ class Supervisor:
         if report.is_last:
             del self._tickets[ticket.id]
         name, gain = self.entry.name, report.gain
-        if isinstance(report.result, Measured):
-            self._metrics.prompt_tokens.labels(name).inc(report.result.token_count)
+        if report.events and isinstance(measured := report.events[0], Measured):
+            self._metrics.prompt_tokens.labels(name).inc(measured.token_count)
         if gain and gain.prompt:
             self._metrics.prompt_tokens.labels(name).inc(len(gain.prompt))
         if gain and gain.delivered:
@@ -228,7 +229,7 @@ class Supervisor:
     def _forget_progress(self) -> None:
         """Other weights cannot carry a reply on, but can start one of which nothing was sent."""
         for ticket in list(self._tickets.values()):
-            if ticket.progress.chunk_count:
+            if ticket.progress.event_count:
                 del self._tickets[ticket.id]
                 message = f"The file of {self.entry.name} changed during the reply: ask again"
                 ticket.run.fail(RefusalError(503, message))

@@ -5,7 +5,7 @@ import signal
 import sys
 
 from surefoot.errors import DeviceError, ModelFileError
-from surefoot.llama import Llama
+from surefoot.model.model import Model
 from surefoot.server.log import start_logging
 from surefoot.server.worker import loading
 from surefoot.server.worker.channel import Channel
@@ -26,17 +26,17 @@ def main(name: str, log_level: str) -> None:
 
     channel = Channel()
     try:
-        llm = _load(channel)
+        model = _load(channel)
     except Exception as error:
         channel.send(portable(error))
         return
     try:
-        Loop(llm, channel).run()
+        Loop(model, channel).run()
     except (DeviceError, ModelFileError) as error:
         channel.send(portable(error))
 
 
-def _load(channel: Channel) -> Llama:
+def _load(channel: Channel) -> Model:
     while True:
         order = channel.inbox.get()
         assert isinstance(order, Load)

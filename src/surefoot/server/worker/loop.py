@@ -9,7 +9,7 @@ from typing import NoReturn
 from weakref import WeakValueDictionary
 
 from surefoot.errors import DeviceError, ModelFileError, SurefootError
-from surefoot.llama import Llama
+from surefoot.model.model import Model
 from surefoot.server.worker.activities import Activity, Client
 from surefoot.server.worker.channel import Channel
 from surefoot.server.worker.failures import portable
@@ -32,16 +32,17 @@ _FULL_UPDATE = 4096
 
 
 class Loop:
-    def __init__(self, llm: Llama, channel: Channel) -> None:
-        self._scheduler = llm._runner.scheduler
+    def __init__(self, model: Model, channel: Channel) -> None:
+        self._scheduler = model.scheduler
         self._scheduler.keep_conversations(_KEPT_CONVERSATIONS)
         self._channel = channel
-        self._preparations = Preparations(functools.partial(prepare, llm), channel.inbox.put)
+        self._has_cache = model.settings.cache is not None
+        self._preparations = Preparations(functools.partial(prepare, model), channel.inbox.put)
         self._background = ThreadPoolExecutor(1)
         self._clients: WeakValueDictionary[int, Client] = WeakValueDictionary()
         self._active: dict[int, Activity] = {}
         self._status_due = 0.0
-        self._files = llm._model.identity.sketch()
+        self._files = model.identity.sketch()
 
     def run(self) -> NoReturn:
         """Raises if the GPU fails or the file changes. The server has what a successor needs."""
@@ -84,8 +85,8 @@ class Loop:
         if isinstance(outcome, SurefootError):
             return [Report(id, is_last=True, error=outcome)]
         if not client.is_abandoned:
-            self._active[id], outcome.client = outcome, client
-            outcome.follow_client()
+            self._active[id] = outcome
+            outcome.join(client)
         return []
 
     def _obey(self, order: Pause | Cancel, client: Client) -> None:
@@ -96,7 +97,7 @@ class Loop:
             self._preparations.drop_abandoned()
         for id in [id for id, each in self._active.items() if each.client is client]:
             if client.is_abandoned:
-                self._active.pop(id).abandon()
+                self._active.pop(id).call.abandon()
             else:
                 self._active[id].follow_client()
 
@@ -120,9 +121,9 @@ class Loop:
         except Exception as error:
             report = Report(id, is_last=True, error=portable(error))
         if report.is_last:
-            self._active.pop(id).abandon()
-            if afterwards := activity.afterwards():
-                self._background.submit(afterwards)
+            self._active.pop(id).call.abandon()
+            if self._has_cache:  # No client waits for that.
+                self._background.submit(activity.call.end)
         return report
 
     def _status(self) -> Status:

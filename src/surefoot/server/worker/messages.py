@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from surefoot.errors import SurefootError
+from surefoot.model.requests import ChatRequest, Progress
 from surefoot.native.placement import Placement
 from surefoot.scheduler.logprobs import ScoredToken
-from surefoot.server.tasks import Generate, Progress, Task
-from surefoot.shapes.responses import Response
+from surefoot.server.tasks import Generate, Task
 
 # Whatever precedes this was printed while Python started.
 GREETING = b"\0surefoot worker\0"
@@ -19,8 +19,7 @@ HEADER = struct.Struct("<Q")  # The length of the pickle that follows.
 # A worker that has tasks speaks this often, or after each step if that takes longer.
 HEARTBEAT_SECONDS = 0.5
 
-_CONSTRAINING_OPTIONS = ("response_format", "tools", "functions")
-# A chunk that has gone out is only ever made again to be skipped, for which any scores will do.
+# An event that has gone out is only ever made again to be skipped, for which any scores will do.
 _SENT_SCORE = ScoredToken(0, 0.0, ())
 
 
@@ -51,9 +50,8 @@ class Begin:
     @classmethod
     def of(cls, id: int, starts: list[Start]) -> "Begin":
         task = starts[0].task
-        has_grammar = isinstance(task, Generate) and any(
-            [task.grammar, *map(task.options.get, _CONSTRAINING_OPTIONS)]
-        )
+        has_grammar = isinstance(task, Generate) and bool(task.grammar or task.response_format)
+        has_grammar |= isinstance(task, ChatRequest) and bool(task.tools or task.functions)
         return cls(id, pickle.dumps(starts, pickle.HIGHEST_PROTOCOL), has_grammar)
 
 
@@ -102,16 +100,15 @@ class Status:
 
 @dataclass(frozen=True)
 class Report:
-    """News of one task. Tokens and their chunks arrive together, so a crash cannot part them."""
+    """News of one task. Tokens and their events arrive together, so a crash cannot part them."""
 
     id: int
     gain: Progress | None = None
-    chunks: list[Response] = field(default_factory=list)
+    events: list[Any] = field(default_factory=list)  # The core's, or the result of tokenizing.
     is_last: bool = False
-    result: Any = None
     error: SurefootError | None = None
-    sent_scores: int = 0  # How many of the reply's scores are in these chunks or earlier ones.
-    weight: int = 0  # The memory of its chunks or its reply, counted in entries of logprobs.
+    sent_scores: int = 0  # How many of the reply's scores are in these events or earlier ones.
+    weight: int = 0  # The memory of its events, counted in entries of logprobs.
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ Oslo
 </tool_call>
 """
 
+from collections.abc import Sequence
+
 from surefoot.chat.parsing.lark import Lark, without
 from surefoot.chat.parsing.reader import MalformedError, Reader, Reading
 from surefoot.chat.parsing.reply import Reply
@@ -61,7 +63,7 @@ class QwenXml(Syntax):
         return tagged_calls_rule(lark, functions, expected.tools)
 
 
-def _choices(key: str, forms: list[tuple[Schema, Schema]], search: Search) -> list[Schema]:
+def _choices(key: str, forms: Sequence[tuple[Schema, Schema]], search: Search) -> list[Schema]:
     """`forms` are the tool's alternatives, each after its properties."""
     parts = [
         listed.get(key, "patternProperties" in form or form.get("additionalProperties", not listed))

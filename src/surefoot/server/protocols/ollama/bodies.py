@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StrictInt
 
+from surefoot.server.durations import seconds
 from surefoot.server.protocols.bodies import (
     MOST_INPUTS,
     Body,
@@ -16,7 +17,6 @@ from surefoot.server.protocols.bodies import (
 )
 from surefoot.server.protocols.other_fields import RETRIEVAL_REFUSALS, SAMPLING_REFUSALS, misplaced
 from surefoot.server.protocols.sampling import Sampled
-from surefoot.server.spellings import seconds
 
 
 def _as_schema(format: Any) -> Any:

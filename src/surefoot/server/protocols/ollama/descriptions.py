@@ -61,7 +61,7 @@ def shown(entry: Entry) -> Json:
         "template": template or modelfile.template,
         "system": modelfile.system,
         "details": _details(details),
-        "model_info": info | {"general.parameter_count": details.parameters},
+        "model_info": info | {"general.parameter_count": details.summary.parameters},
         "capabilities": _capabilities(entry, details, template or modelfile.template),
         "modified_at": timestamp(details.modified),
     }
@@ -75,10 +75,10 @@ def _names(entry: Entry) -> Json:
 def _summary(entry: Entry) -> Json:
     details = read_details(entry.path)
     # Hashing the weights would take minutes. Apps only use it to tell models apart.
-    identity = ascii((entry.name, str(entry.path), details.file_bytes, details.modified))
+    identity = ascii((entry.name, str(entry.path), details.summary.file_bytes, details.modified))
     return _names(entry) | {
         "modified_at": timestamp(details.modified),
-        "size": details.file_bytes,
+        "size": details.summary.file_bytes,
         "digest": entry.modelfile.digest or hashlib.sha256(identity.encode()).hexdigest(),
         "details": _details(details),
     }
@@ -87,11 +87,11 @@ def _summary(entry: Entry) -> Json:
 def _details(details: Details) -> Json:
     import gguf
 
-    level = details.main_format
+    level = next(iter(details.summary.formats), "")
     if isinstance(mix := details.metadata.get("general.file_type"), int):  # Such as Q4_K_M.
         with suppress(ValueError):
             level = gguf.LlamaFileType(mix).name.partition("_")[2] or level
-    count = details.parameters
+    count = details.summary.parameters
     return {
         "parent_model": "",
         "format": "gguf",

@@ -25,7 +25,7 @@ _downloads = threading.Semaphore(_MOST_AT_ONCE)
 
 
 async def pull(catalog: Catalog, name: str) -> AsyncGenerator[list[Json], None]:
-    if catalog.lookup(name):  # Apps pull their model each time they start.
+    if await asyncio.to_thread(catalog.lookup, name):  # Apps pull at each start.
         yield [{"status": "success"}]
         return
     if not (match := _HUB_NAME.fullmatch(name.removesuffix(":latest"))):

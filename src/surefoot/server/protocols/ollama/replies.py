@@ -1,42 +1,27 @@
-"""From the library's chunks to Ollama's lines."""
+"""From the core's events to Ollama's lines."""
 
 import json
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 
+from surefoot.model.events import (
+    CallArguments,
+    CallStart,
+    Content,
+    Event,
+    Finish,
+    Logprobs,
+    Reasoning,
+)
 from surefoot.server.catalog.entry import Entry
 from surefoot.server.protocols.bodies import Json
 from surefoot.server.protocols.ollama.bodies import ChatBody, GenerateBody
 from surefoot.server.protocols.ollama.requests import task_of
 from surefoot.server.supervision.pool import Pool
 from surefoot.server.supervision.run import Run
-
-
-@dataclass
-class _Said:
-    """Some of a reply, or all of it."""
-
-    content: str = ""
-    thinking: str = ""
-    calls: list[Json] = field(default_factory=list)  # Their arguments are still text.
-    logprobs: list[Json] = field(default_factory=list)
-    finish_reason: str | None = None
-
-    def add(self, choice: Json) -> None:
-        delta = choice.get("delta", {})
-        self.content += choice.get("text") or delta.get("content", "")
-        self.thinking += delta.get("reasoning_content", "")
-        self.logprobs += _logprobs(choice["logprobs"])
-        self.finish_reason = choice["finish_reason"]
-        for call in delta.get("tool_calls", ()):
-            if "id" in call:
-                function = call["function"] | {"index": call["index"]}
-                self.calls.append({"id": call["id"], "function": function})
-            else:
-                self.calls[-1]["function"]["arguments"] += call["function"]["arguments"]
+from surefoot.shapes.choices import calls_in, logprob_entries, text_of
 
 
 async def lines(
@@ -47,28 +32,28 @@ async def lines(
         body.messages if isinstance(body, ChatBody) else body.prompt or body.suffix or body.images
     ):
         reason = await _load_or_unload(pool, entry, body.keep_alive)
-        yield [_line(entry, body, _Said()) | {"done": True, "done_reason": reason}]
+        yield [_line(entry, body, []) | {"done": True, "done_reason": reason}]
         return
 
-    said = _Said()
+    unsent: list[Event] = []
+    calls: list[Event] = []
     async with pool.running(entry, [task_of(entry, body)], body.keep_alive) as run:
         await run.accepted()
         yield []
-        async for news in run.chunks():
+        async for news in run.events():
             batch = []
-            for _, chunk in news:
-                said.add(chunk["choices"][0])
-                if body.stream and (said.content or said.thinking):
-                    batch.append(_line(entry, body, replace(said, calls=[])))
-                    said = _Said(calls=said.calls)
+            for event in (event for _, events in news for event in events):
+                (calls if isinstance(event, CallStart | CallArguments) else unsent).append(event)
+                if isinstance(event, Content | Reasoning) and event.text:
+                    batch.append(_line(entry, body, unsent))
+                    unsent = []
             yield batch
 
     # Calls go out whole. Clients look for them in a line that is not the last.
-    ending = _ending(run, said.finish_reason, body)
-    if body.stream and said.calls:
-        yield [_line(entry, body, said), _line(entry, body, _Said()) | ending]
-    else:
-        yield [_line(entry, body, said) | ending]
+    *rest, finish = unsent if body.stream else run.tickets[0].result
+    assert isinstance(finish, Finish)
+    line, ending = _line(entry, body, rest + calls), _ending(run, finish, body)
+    yield [line, _line(entry, body, []) | ending] if calls else [line | ending]
 
 
 async def whole(pool: Pool, entry: Entry, body: ChatBody | GenerateBody) -> Json:
@@ -98,58 +83,44 @@ async def _load_or_unload(pool: Pool, entry: Entry, keep_alive: float | None) ->
     return "load"
 
 
-def _line(entry: Entry, body: ChatBody | GenerateBody, said: _Said) -> Json:
+def _line(entry: Entry, body: ChatBody | GenerateBody, events: list[Event]) -> Json:
     line: Json = {"model": body.model or entry.name, "created_at": timestamp(time.time())}
-    thought = {"thinking": said.thinking} if said.thinking and body.think is not False else {}
+    content, thinking = text_of(events, Content), text_of(events, Reasoning)
+    thought = {"thinking": thinking} if thinking and body.think is not False else {}
     if isinstance(body, GenerateBody):
-        line |= {"response": said.content, **thought}
+        line |= {"response": content, **thought}
     else:
-        line["message"] = {"role": "assistant", "content": said.content, **thought}
-        if calls := list(filter(None, map(_finished_call, said.calls))):
+        line["message"] = {"role": "assistant", "content": content, **thought}
+        if calls := list(filter(None, (_finished_call(*each) for each in calls_in(events)))):
             line["message"]["tool_calls"] = calls
-    if said.logprobs:
-        line["logprobs"] = said.logprobs
+    if tokens := [token for each in events if isinstance(each, Logprobs) for token in each.tokens]:
+        line["logprobs"] = logprob_entries(tokens)
     return line | {"done": False}
 
 
-def _finished_call(call: Json) -> Json | None:
+def _finished_call(call: CallStart, arguments: str) -> Json | None:
     """None for one that was cut off, which the reason `length` owns up to."""
     try:
-        arguments = json.loads(call["function"]["arguments"])
+        function = {"name": call.name, "arguments": json.loads(arguments), "index": call.index}
     except ValueError:
         return None
-    return call | {"function": call["function"] | {"arguments": arguments}}
+    return {"id": call.id, "function": function}
 
 
-def _ending(run: Run, finish_reason: str | None, body: ChatBody | GenerateBody) -> Json:
+def _ending(run: Run, finish: Finish, body: ChatBody | GenerateBody) -> Json:
     [ticket], now = run.tickets, time.monotonic()
     progress, first_token_at = ticket.progress, ticket.first_token_at or now
     ending = durations(run) | {
         "done": True,
-        "done_reason": "length" if finish_reason == "length" else "stop",
-        "prompt_eval_count": len(progress.prompt),
+        "done_reason": "length" if finish.reason == "length" else "stop",
+        "prompt_eval_count": finish.prompt_tokens,
         "prompt_eval_duration": _nanoseconds(first_token_at - run.loaded_at),
-        "eval_count": len(progress.delivered),
+        "eval_count": finish.completion_tokens,
         "eval_duration": _nanoseconds(now - first_token_at),
     }
     if isinstance(body, GenerateBody) and not body.raw:
         ending["context"] = progress.prompt + progress.delivered
     return ending
-
-
-def _logprobs(given: Json | None) -> list[Json]:
-    """Ollama's have the shape of OpenAI's chat, also for a raw prompt."""
-    if not given or "content" in given:
-        return given["content"] if given else []
-    rows = zip(given["tokens"], given["token_logprobs"], given["top_logprobs"], strict=True)
-    return [
-        {
-            "token": token,
-            "logprob": logprob,
-            "top_logprobs": [{"token": text, "logprob": value} for text, value in top.items()],
-        }
-        for token, logprob, top in rows
-    ]
 
 
 def _nanoseconds(seconds: float) -> int:

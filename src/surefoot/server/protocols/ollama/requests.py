@@ -3,37 +3,41 @@
 from dataclasses import replace
 
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
+from surefoot.model.requests import ChatRequest, CompletionRequest
 from surefoot.server.catalog.entry import Entry
 from surefoot.server.catalog.ollama_prompts import is_plain
 from surefoot.server.protocols.bodies import Json, thinking_variables, with_system
 from surefoot.server.protocols.ollama.bodies import ChatBody, GenerateBody, GenerationBody, Message
-from surefoot.server.protocols.sampling import sampled_task
+from surefoot.server.protocols.sampling import reply_options
 from surefoot.server.tasks import Generate
 
-_USUAL = {"temperature": 0.8, "top_p": 0.9, "min_p": 0.0}  # Ollama's.
+_USUAL = {"top_p": 0.9, "min_p": 0.0}  # Where Ollama's differ from ours.
 
 
 def task_of(entry: Entry, body: ChatBody | GenerateBody) -> Generate:
-    task = replace(sampled_task(entry, body.options, _USUAL), is_gathered=not body.stream)
-    options = task.options | {
-        "stream": True,
-        "response_format": body.format and {"type": "json_object", "schema": body.format},
-    }
-    if options.get("max_tokens", 0) <= 0:
+    options = reply_options(entry, body.options)
+    if (options.max_tokens or 0) <= 0:
         # The cache grows as it is needed, so num_ctx has no memory to save, and bounds the reply.
-        options["max_tokens"] = body.options.num_ctx or entry.modelfile.parameters.get("num_ctx")
+        limit = body.options.num_ctx or entry.modelfile.parameters.get("num_ctx")
+        options = replace(options, max_tokens=limit)
+    shared: Json = {
+        "options": options,
+        "fallbacks": _USUAL,
+        "stream": body.stream,
+        "response_format": body.format and {"type": "json_object", "schema": body.format},
+        "top_logprobs": body.top_logprobs if body.logprobs else None,
+        "logprobs_share": 1,
+    }
     if isinstance(body, ChatBody):
-        options |= _chat_options(entry, body, body.messages) | {"tools": body.tools or None}
-        return replace(task, options=options, drops_old_turns=bool(body.truncate))
+        shared |= {"tools": body.tools or None, "truncate": bool(body.truncate)}
+        return _chat(entry, body, body.messages, shared)
 
     _refuse_images(body.images)
+    shared["earlier_tokens"] = body.context
     if reason := _why_raw(entry, body):
         _refuse_what_needs_a_template(body, reason)
-        top_count = body.top_logprobs if body.logprobs else None
-        options |= {"prompt": body.prompt, "suffix": body.suffix or None, "logprobs": top_count}
-    else:
-        options |= _chat_options(entry, body, [Message(role="user", content=body.prompt)])
-    return replace(task, options=options, earlier_tokens=tuple(body.context))
+        return CompletionRequest(body.prompt, body.suffix or None, **shared)
+    return _chat(entry, body, [Message(role="user", content=body.prompt)], shared)
 
 
 def _why_raw(entry: Entry, body: GenerateBody) -> str:
@@ -58,14 +62,10 @@ def _refuse_what_needs_a_template(body: GenerateBody, reason: str) -> None:
             )
 
 
-def _chat_options(entry: Entry, body: GenerationBody, messages: list[Message]) -> Json:
+def _chat(entry: Entry, body: GenerationBody, messages: list[Message], shared: Json) -> ChatRequest:
     conversation = with_system(body.system, list(map(_library_message, messages)))
-    return {
-        "messages": entry.conversation(conversation),
-        "chat_template_kwargs": thinking_variables(body.think),
-        "logprobs": body.logprobs,
-        "top_logprobs": body.top_logprobs,
-    }
+    variables = thinking_variables(body.think)
+    return ChatRequest(entry.conversation(conversation), template_kwargs=variables, **shared)
 
 
 def _library_message(message: Message) -> Json:

@@ -5,6 +5,7 @@ from contextlib import aclosing
 
 from fastapi import APIRouter, Request, Response
 
+from surefoot.model.requests import EmbedRequest
 from surefoot.server.protocols.ollama import descriptions, pulling, replies
 from surefoot.server.protocols.ollama.bodies import (
     ChatBody,
@@ -15,11 +16,10 @@ from surefoot.server.protocols.ollama.bodies import (
     PullBody,
 )
 from surefoot.server.protocols.ollama.errors import error_body
+from surefoot.server.protocols.responses import CurrentService, Framing, Streamed, json_response
 from surefoot.server.protocols.vectors import shaped
 from surefoot.server.refusals import RefusalError
 from surefoot.server.service import Service
-from surefoot.server.tasks import Embed
-from surefoot.server.web.responses import CurrentService, Framing, Streamed, json_response
 
 # Apps choose features by it, so it is the release of Ollama whose fields these routes have.
 _VERSION = "0.12.11"
@@ -42,11 +42,11 @@ async def generate(service: CurrentService, body: GenerateBody) -> Response:
 
 @router.post("/embed")
 async def embed(service: CurrentService, body: EmbedBody) -> Response:
-    entry = service.catalog.find(body.model)
-    tasks = [] if body.input in ([], [""]) else [Embed(body.input, body.truncate)]
+    entry = await service.find(body.model)
+    tasks = [] if body.input in ([], [""]) else [EmbedRequest(body.input, body.truncate)]
     answer = {"model": body.model or entry.name, "embeddings": []}
     async with service.pool.running(entry, tasks, body.keep_alive) as run:
-        for vectors, token_count in await run.results():
+        for [(vectors, token_count)] in await run.results():
             vectors = shaped(vectors, body.dimensions, normalize=True)
             answer |= {"embeddings": vectors.tolist(), "prompt_eval_count": token_count}
     return json_response(answer | replies.durations(run))
@@ -54,11 +54,11 @@ async def embed(service: CurrentService, body: EmbedBody) -> Response:
 
 @router.post("/embeddings")
 async def embeddings(service: CurrentService, body: EmbeddingsBody) -> Response:
-    entry = service.catalog.find(body.model)
-    tasks = [Embed([body.prompt], body.truncate)] if body.prompt else []
+    entry = await service.find(body.model)
+    tasks = [EmbedRequest([body.prompt], body.truncate)] if body.prompt else []
     async with service.pool.running(entry, tasks, body.keep_alive) as run:
-        results = await run.results()
-    return json_response({"embedding": results[0].values[0].tolist() if results else []})
+        vectors = [shaped(each.values, normalize=False)[0] for [each] in await run.results()]
+    return json_response({"embedding": vectors[0].tolist() if vectors else []})
 
 
 @router.get("/tags")
@@ -81,7 +81,7 @@ async def loaded_models(service: CurrentService) -> Response:
 
 @router.post("/show")
 async def show(service: CurrentService, body: NamingBody) -> Response:
-    entry = service.catalog.find(body.model)
+    entry = await service.find(body.model)
     return json_response(await asyncio.to_thread(descriptions.shown, entry))
 
 
@@ -112,7 +112,7 @@ for _path in ("/push", "/create", "/copy", "/delete", "/blobs/{digest}"):
 
 
 async def _generate(service: Service, body: ChatBody | GenerateBody) -> Response:
-    entry = service.catalog.find(body.model)
+    entry = await service.find(body.model)
     if body.stream:
         return Streamed(replies.lines(service.pool, entry, body), _LINES)
     return json_response(await replies.whole(service.pool, entry, body))

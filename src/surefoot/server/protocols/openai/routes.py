@@ -18,9 +18,9 @@ from surefoot.server.protocols.openai.bodies import (
     TokenizeBody,
 )
 from surefoot.server.protocols.openai.errors import error_body
+from surefoot.server.protocols.responses import CurrentService, Framing, Streamed, json_response
 from surefoot.server.service import Service
 from surefoot.server.tasks import Detokenize, Tokenize
-from surefoot.server.web.responses import CurrentService, Framing, Streamed, json_response
 
 _EVENTS = Framing("text/event-stream", "data: %s\n\n", error_body, "data: [DONE]\n\n", ": ping\n\n")
 _COPILOT = "copilot-codex"
@@ -37,7 +37,7 @@ async def list_models(service: CurrentService) -> Response:
 
 @router.get("/v1/models/{name:path}")
 async def get_model(service: CurrentService, name: str) -> Response:
-    return json_response(_described(service.catalog.find(name)))
+    return json_response(_described(await service.find(name)))
 
 
 @router.post("/v1/chat/completions")
@@ -52,19 +52,19 @@ async def complete(service: CurrentService, body: CompletionBody) -> Response:
 
 @router.post(f"/v1/engines/{_COPILOT}/completions", include_in_schema=False)
 async def complete_for_copilot(service: CurrentService, body: CompletionBody) -> Response:
-    body.model = _COPILOT if service.catalog.lookup(_COPILOT) else None
+    body.model = _COPILOT if await asyncio.to_thread(service.catalog.lookup, _COPILOT) else None
     return await _generate(service, body)
 
 
 @router.post("/v1/embeddings")
 async def embeddings(service: CurrentService, body: EmbeddingBody) -> Response:
-    entry = service.catalog.find(body.model)
+    entry = await service.find(body.model)
     return json_response(await retrieval.embeddings(service.pool, entry, body))
 
 
 @router.post("/v1/rerank")
 async def rerank(service: CurrentService, body: RerankBody) -> Response:
-    entry = service.catalog.find(body.model)
+    entry = await service.find(body.model)
     return json_response(await retrieval.rerank(service.pool, entry, body))
 
 
@@ -80,12 +80,12 @@ async def count_tokens(service: CurrentService, body: TokenizeBody) -> Response:
 
 @router.post("/extras/detokenize")
 async def detokenize(service: CurrentService, body: DetokenizeBody) -> Response:
-    text = await service.pool.answer(service.catalog.find(body.model), Detokenize(body.tokens))
+    text = await service.pool.answer(await service.find(body.model), Detokenize(body.tokens))
     return json_response({"text": text})
 
 
 async def _generate(service: Service, body: ChatBody | CompletionBody) -> Response:
-    entry = service.catalog.find(body.model)
+    entry = await service.find(body.model)
     if not body.stream:
         return json_response(await generation.whole(service.pool, entry, body))
     framing = replace(_EVENTS, ping="") if service.settings.disable_ping_events else _EVENTS
@@ -93,7 +93,7 @@ async def _generate(service: Service, body: ChatBody | CompletionBody) -> Respon
 
 
 async def _tokens(service: Service, body: TokenizeBody) -> list[int]:
-    entry = service.catalog.find(body.model)
+    entry = await service.find(body.model)
     return list(await service.pool.answer(entry, Tokenize(body.input)))
 
 

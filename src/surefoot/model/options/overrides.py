@@ -1,14 +1,15 @@
-"""Checks `kv_overrides`, which stand in for values in a model's metadata."""
+"""Reads and checks `kv_overrides`, which stand in for values in a model's metadata."""
 
 import difflib
 import numbers
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from surefoot.errors import InvalidArgumentError
-from surefoot.model.sampling_defaults import FILE_KEYS, FILE_PREFIX
+from surefoot.model.options import kinds
+from surefoot.model.options.defaults import FILE_KEYS, FILE_PREFIX
 from surefoot.native.model_file import ModelFile, Override
 
 # The keys that this package reads, and the engine may not. The engine checks the others' types.
@@ -23,8 +24,24 @@ _OWN_KEYS: dict[str, type] = {
 _LAYOUT_KEYS = re.compile(r"split\..*|general\.alignment")
 
 
+_TYPES = {
+    "bool": kinds.SWITCH,
+    "int": kinds.whole(-(2**63), 2**63 - 1),
+    "float": kinds.NUMBER,
+    "str": kinds.NAME,
+}
+
+
+def parse_overrides(entries: Iterable[object]) -> dict[str, Override]:
+    """From `KEY=TYPE:VALUE`, as flags, variables and config files spell each."""
+    found: dict[str, Override] = {}
+    for key, value in map(_parse, entries):
+        if found.setdefault(key, value) != value:
+            raise InvalidArgumentError(f"{key} is given both {found[key]!r} and {value!r}")
+    return found
+
+
 def checked_overrides(overrides: object) -> dict[str, Override]:
-    overrides = {} if overrides is None else overrides
     if not isinstance(overrides, Mapping) or not all(isinstance(key, str) for key in overrides):
         raise InvalidArgumentError(
             f"kv_overrides must be a dict of metadata keys and their values, not {overrides!r}"
@@ -45,6 +62,21 @@ def refuse_unread(file: ModelFile, *, vocab_only: bool) -> None:
         raise InvalidArgumentError(
             f"kv_overrides has the key {key!r}, which this model neither has nor uses{hint}"
         )
+
+
+def _parse(entry: object) -> tuple[str, Override]:
+    key, _, typed = str(entry).partition("=")
+    kind, colon, text = typed.partition(":")
+    if not key or not colon or kind not in _TYPES:
+        raise InvalidArgumentError(
+            f"expected key={'|'.join(_TYPES)}:value, such as "
+            f"tokenizer.ggml.add_bos_token=bool:false, not {entry!r}"
+        )
+    try:
+        return key, _TYPES[kind].read(text)
+    except InvalidArgumentError:
+        expected = _TYPES[kind].expected
+        raise InvalidArgumentError(f"expected {expected} for {key}, not {text!r}") from None
 
 
 def _checked(key: str, given: object) -> Override:

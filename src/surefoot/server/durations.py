@@ -1,11 +1,8 @@
-"""Reads values that flags, variables and requests spell as text. Any other kind passes through."""
+"""Reads the durations that flags, variables and requests give."""
 
-import json
 import math
 import re
 from typing import Any
-
-from surefoot.util.override_syntax import parse_overrides
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _SPAN = re.compile(rf"(\d{{1,12}}(?:\.\d*)?|\.\d+)({'|'.join(_UNITS)})")
@@ -27,25 +24,3 @@ def seconds(value: Any) -> Any:
     if isinstance(value, int | float) and not 0 <= value <= _LONGEST_SECONDS:
         return math.inf
     return value
-
-
-def json_value(value: Any) -> Any:
-    return json.loads(value) if isinstance(value, str) else value
-
-
-def items(value: Any) -> Any:
-    """A JSON array, or words with commas between them."""
-    if not isinstance(value, str):
-        return value
-    return json.loads(value) if value.lstrip().startswith("[") else re.findall(r"[^,\s]+", value)
-
-
-def words(value: Any) -> Any:
-    """As `items`, but a flag's several values may each have commas too."""
-    if not isinstance(value, list):
-        return items(value)
-    return [w for each in value for w in (each.split(",") if isinstance(each, str) else [each])]
-
-
-def overrides(value: Any) -> Any:
-    return parse_overrides(entries) if isinstance(entries := items(value), list) else entries

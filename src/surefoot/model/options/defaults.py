@@ -5,28 +5,18 @@ from dataclasses import fields
 from typing import Any
 
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
+from surefoot.model.options.reply import ReplyOptions
 from surefoot.native.sampling import Sampling
 from surefoot.util.interrupts import reraise_interrupt
 
 FILE_PREFIX = "general.sampling."
 
-_USUAL = {field.name: field.default for field in fields(Sampling) if field.name != "seed"}
+USUAL = {field.name: field.default for field in fields(Sampling) if field.name != "seed"}
 _USUAL_PENALTY_WINDOW = 64
 
-# The keywords of a completion that `Llama()` also takes, as the defaults of all its replies.
-REPLY_KEYWORDS = (*_USUAL, "max_tokens", "stop")
-
-# Each keyword's key in a file, and its type.
-FILE_KEYS: dict[str, tuple[str, type]] = {
-    "temperature": ("temp", float),
-    "top_k": ("top_k", int),
-    "top_p": ("top_p", float),
-    "min_p": ("min_p", float),
-    "repeat_penalty": ("penalty_repeat", float),
-    "last_n_tokens_size": ("penalty_last_n", int),
-    "mirostat_mode": ("mirostat", int),
-    "mirostat_tau": ("mirostat_tau", float),
-    "mirostat_eta": ("mirostat_eta", float),
+# Each option's key in a file, and its type.
+FILE_KEYS: dict[str, tuple[str, Any]] = {
+    **{n: (o.file_key, o.kind.parse) for n, o in ReplyOptions.declared().items() if o.file_key},
     "xtc_probability": ("xtc_probability", float),
 }
 
@@ -42,33 +32,29 @@ _SAMPLERS: dict[str, dict[str, float]] = {
 _OTHER_NAMES = {"temp": "temperature", "typical_p": "typ_p", "typical": "typ_p", "nucleus": "top_p"}
 
 
-class SamplingDefaults:
-    """The first of: the keyword given to `Llama()`, the file's value, and the usual one."""
+class ReplyDefaults:
+    """The first of: the value chosen for the model, its file's, and the usual one."""
 
-    def __init__(self, metadata: Mapping[str, str], chosen: Mapping[str, Any]) -> None:
+    def __init__(self, metadata: Mapping[str, str], chosen: ReplyOptions) -> None:
         self._file = {
             key.removeprefix(FILE_PREFIX): value
             for key, value in metadata.items()
             if key.startswith(FILE_PREFIX)
         }
-        self._chosen = chosen
+        self._chosen = chosen.given()
 
     def penalty_window(self) -> int:
-        window = self._of_file("last_n_tokens_size")
+        window = self._of_file("repeat_last_n")
         return _USUAL_PENALTY_WINDOW if window is None else int(window)
 
-    def filled(
-        self, options: Mapping[str, Any], usual: Mapping[str, Any] | None = None
-    ) -> dict[str, Any]:
-        """With a value for each None. An interface may have `usual` values of its own."""
-        unset = [name for name in REPLY_KEYWORDS if name in options and options[name] is None]
-        if not unset:
-            return dict(options)
-        defaults = {**_USUAL, **(usual or {})}
+    def filled(self, options: ReplyOptions, fallbacks: Mapping[str, Any]) -> ReplyOptions:
+        """With every sampling option set. An interface may have usual values of its own."""
+        values = self._chosen | options.given()
         if self._file:
-            defaults |= self._from_file([name for name in unset if name not in self._chosen])
-        defaults |= self._chosen
-        return {**options, **{name: defaults.get(name) for name in unset}}
+            values = self._from_file([name for name in USUAL if name not in values]) | values
+        filled = ReplyOptions()
+        vars(filled).update({**USUAL, **fallbacks, **values})  # All have been checked.
+        return filled
 
     def _from_file(self, names: list[str]) -> dict[str, Any]:
         """Read only when needed, so a value that cannot be used fails no call that replaces it."""
@@ -91,7 +77,7 @@ class SamplingDefaults:
             return None
         try:
             value: float = kind(float(self._file[key]))
-            if name in _USUAL:
+            if name in USUAL:
                 Sampling(0, **{name: value})  # type: ignore[arg-type]
         except (ValueError, OverflowError) as error:
             reraise_interrupt()
@@ -99,11 +85,9 @@ class SamplingDefaults:
         return value
 
 
-def chosen_defaults(keywords: Mapping[str, Any]) -> dict[str, Any]:
-    """Those among the keywords of `Llama()`."""
-    chosen = {name: keywords[name] for name in REPLY_KEYWORDS if keywords.get(name) is not None}
-    Sampling(0, **{name: value for name, value in chosen.items() if name in _USUAL})
-    return chosen
+def sampling_of(options: ReplyOptions, seed: int) -> Sampling:
+    values = vars(options)
+    return Sampling(seed, **{name: values[name] for name in USUAL if values[name] is not None})
 
 
 def samplers_left_out(names: Iterable[str]) -> dict[str, float]:

@@ -1,20 +1,15 @@
-"""The flags that name and load a model, which the commands share."""
+"""The flags that name a model, which the commands share."""
 
 import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 from surefoot import store
-from surefoot.cli import model_changes, values
 from surefoot.cli.progress import plain_progress_unless_terminal
 from surefoot.convert.checkpoint import is_safetensors
 from surefoot.convert.formats import DEFAULT_FORMAT
 from surefoot.errors import InvalidArgumentError
-
-if TYPE_CHECKING:
-    from surefoot.llama import Llama
 
 _ANY_MODEL = "a GGUF file, a folder, or a Hugging Face repository (owner/name or owner/name:TAG)"
 
@@ -44,65 +39,6 @@ def add_source_arguments(
         metavar="FORMAT",
         help=f"the format to convert to, or pick: %(choices)s (default: {DEFAULT_FORMAT})",
     )
-
-
-def add_loading_arguments(parser: ArgumentParser, *, context_size: bool = True) -> None:
-    group = parser.add_argument_group("loading the model")
-    if context_size:
-        group.add_argument(
-            "-c",
-            "--ctx-size",
-            type=values.whole_number(0),
-            default=0,
-            metavar="N",
-            help="the context in tokens, rounded up to a multiple of 256 (default: the model's)",
-        )
-    group.add_argument(
-        "-t",
-        "--threads",
-        type=values.whole_number(-1, 1024),
-        metavar="N",
-        help="CPU threads (default: the usable physical cores)",
-    )
-    group.add_argument(
-        "--device",
-        type=values.device,
-        default="auto",
-        metavar="DEVICE",
-        help="auto, cpu, cuda or cuda:N; naming cuda requires it (default: %(default)s)",
-    )
-    group.add_argument(
-        "-ngl",
-        "--gpu-layers",
-        "--n-gpu-layers",
-        type=values.whole_number(-1),
-        metavar="N",
-        help="how many layers to put on a GPU; -1 is all",
-    )
-    experts = group.add_mutually_exclusive_group()
-    experts.add_argument(
-        "-ncmoe",
-        "--n-cpu-moe",
-        type=values.whole_number(-1),
-        metavar="N",
-        help="keep the experts of the first N layers on the CPU (default: those that do not fit)",
-    )
-    experts.add_argument("-cmoe", "--cpu-moe", action="store_true", help="keep them all there")
-    group.add_argument(
-        "--no-mmap", action="store_true", help="copy all weights instead of mapping the file"
-    )
-    model_changes.add_arguments(parser)
-
-
-def llama_options(arguments: Namespace) -> dict[str, Any]:
-    """`Llama`'s keywords, from the loading flags other than the context's size."""
-    return model_changes.llama_options(arguments) | {
-        "device": arguments.device,
-        "n_gpu_layers": arguments.gpu_layers,
-        "n_cpu_moe": -1 if arguments.cpu_moe else arguments.n_cpu_moe,
-        "n_threads": arguments.threads,
-        "use_mmap": not arguments.no_mmap,
-    }
 
 
 def find_model(arguments: Namespace, resolve: Callable[..., Path] = store.resolve_model) -> Path:
@@ -138,11 +74,3 @@ def refuse_unused_flags(arguments: Namespace) -> None:
             raise InvalidArgumentError(
                 f"--{flag} cannot apply, since {arguments.model} is {reason}: leave it out"
             )
-
-
-def load_model(arguments: Namespace, **options: Any) -> "Llama":
-    """`options` go to `Llama()`."""
-    from surefoot.llama import Llama
-
-    options = llama_options(arguments) | options  # Checked before any download.
-    return Llama(find_model(arguments), **options)

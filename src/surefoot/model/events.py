@@ -1,0 +1,51 @@
+"""What a call gives, in no protocol's shape.
+
+A reply is a `Start`, any number of deltas and `Logprobs`, and a `Finish`.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from surefoot.chat.parsing.deltas import CallArguments as CallArguments
+from surefoot.chat.parsing.deltas import CallStart as CallStart
+from surefoot.chat.parsing.deltas import Content as Content
+from surefoot.chat.parsing.deltas import Delta as Delta
+from surefoot.chat.parsing.deltas import Reasoning as Reasoning
+
+
+@dataclass(frozen=True)
+class Start:
+    """The prompt has been evaluated."""
+
+    has_logprobs: bool
+
+
+class TokenLogprob(NamedTuple):
+    piece: bytes
+    logprob: float | None  # A prompt's first token has none.
+    top: list[tuple[bytes, float]]  # The likeliest at its place, in falling order.
+    offset: int  # In characters. A completion's count from the start of its prompt.
+
+
+@dataclass(frozen=True)
+class Logprobs:
+    """Of the tokens that begin in the text that follows."""
+
+    tokens: list[TokenLogprob]
+
+
+@dataclass(frozen=True)
+class Finish:
+    reason: Literal["stop", "length", "tool_calls"]
+    prompt_tokens: int
+    completion_tokens: int
+
+
+class Measured(NamedTuple):
+    """The one event of a call that embeds or ranks."""
+
+    values: Any  # A vector or a score for each input.
+    token_count: int
+
+
+Event = Start | Delta | Logprobs | Finish | Measured

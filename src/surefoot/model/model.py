@@ -1,0 +1,109 @@
+"""The model that `Llama`, `AsyncLlama`, the command line and the server's worker all run."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import replace
+
+from surefoot.errors import ContextOverflowError
+from surefoot.model import replies
+from surefoot.model.calls import Call, ReplyCall
+from surefoot.model.embeddings import embedding_call
+from surefoot.model.loading import LoadedModel
+from surefoot.model.old_turns import without_old_turns
+from surefoot.model.ranking import ranking_call
+from surefoot.model.requests import (
+    CallSettings,
+    ChatRequest,
+    CompletionRequest,
+    EmbedRequest,
+    Progress,
+    RankRequest,
+    SamplingRequest,
+)
+from surefoot.model.sampling import grammar_of, scheduler_request
+from surefoot.scheduler.request import Request
+from surefoot.scheduler.runner import TokenStream
+
+# What a conversation that had to be shortened may fill. The rest is for the reply.
+_SHORTENED_SHARE = 0.75
+
+_logger = logging.getLogger("surefoot")
+
+
+class Model(LoadedModel):
+    """Each method checks its request at once, and gives a call that has yet to run.
+
+    Where `settings` are None, they are the model's own.
+    """
+
+    def reply(
+        self,
+        request: CompletionRequest | ChatRequest,
+        settings: CallSettings | None = None,
+        progress: Progress | None = None,
+    ) -> ReplyCall:
+        """With `progress`, it carries on a reply that another process began."""
+        settings, progress = settings or self.settings, progress or Progress()
+        if isinstance(request, CompletionRequest):
+            return replies.completion_call(self, settings, request, progress)
+        try:
+            return replies.chat_call(self, settings, request, progress)
+        except ContextOverflowError:
+            if not request.truncate:
+                raise
+        return self._shortened_chat(request, settings, progress)
+
+    def embed(self, request: EmbedRequest, settings: CallSettings | None = None) -> Call:
+        return embedding_call(self, settings or self.settings, request)
+
+    def rank(self, request: RankRequest) -> Call:
+        return ranking_call(self, request)
+
+    def prompt_length(
+        self, request: CompletionRequest | ChatRequest, settings: CallSettings | None = None
+    ) -> int:
+        """In tokens. A prompt far beyond the context raises instead."""
+        settings = settings or self.settings
+        if isinstance(request, ChatRequest):
+            return len(replies.chat_plan(self, settings, request).prompt)
+        if isinstance(prompt := request.prompt, str | bytes):
+            return len(replies.text_prompt(self, settings, prompt))
+        return len(prompt)
+
+    def generate(
+        self,
+        tokens: Iterable[int],
+        request: SamplingRequest,
+        settings: CallSettings,
+        *,
+        appends: bool,
+    ) -> TokenStream:
+        """On the default sequence. With `appends`, `tokens` follow those that it holds."""
+        running = self._request(self.tokenizer.checked(tokens), request, settings)
+        running.appends = appends
+        return self.runner.stream_tokens(running, settings.drafter)
+
+    def sample(self, request: SamplingRequest, settings: CallSettings, index: int | None) -> int:
+        return self.runner.sample(self._request([], request, settings), index)
+
+    def _request(
+        self, prompt: list[int], asked: SamplingRequest, settings: CallSettings
+    ) -> Request:
+        return scheduler_request(self, settings, asked, prompt, grammar_of(asked))[0]
+
+    def _shortened_chat(
+        self, request: ChatRequest, settings: CallSettings, progress: Progress
+    ) -> ReplyCall:
+        limit = self.context.context_length
+        kept = without_old_turns(
+            request.messages,
+            lambda messages: self.prompt_length(replace(request, messages=messages), settings),
+            _SHORTENED_SHARE * limit,
+        )
+        call = replies.chat_call(self, settings, replace(request, messages=kept), progress)
+        _logger.warning(
+            "A conversation exceeds the context of %d tokens, so its first %d turns are left out",
+            limit,
+            len(request.messages) - len(kept),
+        )
+        return call

@@ -1,0 +1,167 @@
+"""Checks a completion or a chat, and makes its call."""
+
+from collections.abc import Sequence
+
+from surefoot.chat.plan import ChatPlan
+from surefoot.chat.response_format import answer_grammar
+from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
+from surefoot.model.calls import ReplyCall
+from surefoot.model.loading import LoadedModel
+from surefoot.model.options.reply import ReplyOptions
+from surefoot.model.reply_events import ReplyEvents
+from surefoot.model.requests import (
+    CallSettings,
+    ChatRequest,
+    CompletionRequest,
+    Progress,
+    ReplyRequest,
+)
+from surefoot.model.sampling import grammar_of, scheduler_request, tokenize
+from surefoot.scheduler.reply_job import ReplyJob
+from surefoot.scheduler.request import (
+    LogitsProcessorList,
+    MinTokensLogitsProcessor,
+    Request,
+    StoppingCriteriaList,
+)
+from surefoot.state.prompt_cache import PromptCache
+from surefoot.text.infill import Infill
+
+# For a whole answer of the server's. Each takes some 400 bytes on its way to the client.
+_MOST_LOGPROBS = 250_000
+_TOKENS_OWN_COST = 2  # Beside its alternatives.
+
+
+def completion_call(
+    model: LoadedModel, settings: CallSettings, asked: CompletionRequest, progress: Progress
+) -> ReplyCall:
+    limit, given = model.context.context_length, asked.prompt
+    prompt = given if isinstance(given, str | bytes) else model.tokenizer.checked(given)
+    if infill := _infill(model, asked.suffix):
+        suffix = asked.suffix or ""
+        tokens = infill.prompt(prompt, suffix, suffix_first=settings.suffix_first, limit=limit)
+    else:
+        tokens = prompt if isinstance(prompt, list) else text_prompt(model, settings, prompt)
+    tokens = progress.prompt or _after(model, asked.earlier_tokens, tokens)
+    grammar = answer_grammar(asked.response_format, grammar_of(asked))
+    request, options = scheduler_request(model, settings, asked, tokens, grammar)
+    if infill:
+        request.end_tokens = infill.end_tokens
+    if asked.only_echoes:
+        request.stopping_criteria = lambda *_: True
+    request.scores_prompt = asked.echo and asked.top_logprobs is not None
+    job = _job(model, settings, asked, request, options, progress)
+    events = ReplyEvents(job, model.tokenizer, prompt=prompt, echo=asked.echo)
+    return ReplyCall(model.scheduler, job, events, _cache(model, settings), stream=asked.stream)
+
+
+def chat_call(
+    model: LoadedModel, settings: CallSettings, asked: ChatRequest, progress: Progress
+) -> ReplyCall:
+    plan = chat_plan(model, settings, asked)
+    earlier = list(asked.earlier_tokens)
+    if earlier and earlier[-1] not in plan.end_tokens:
+        earlier.append(model.tokenizer.eos)  # The token that ends a reply is no part of it.
+    tokens = progress.prompt or _after(model, earlier, plan.prompt)
+    request, options = scheduler_request(model, settings, asked, tokens, plan.grammar)
+    request.stop = () if plan.is_structured else request.stop + plan.stop
+    request.end_tokens, request.shown_tokens = plan.end_tokens, plan.shown_tokens
+    if plan.stopping_criteria:
+        request.stopping_criteria = StoppingCriteriaList([*asked.criteria, plan.stopping_criteria])
+    job = _job(model, settings, asked, request, options, progress)
+    events = ReplyEvents(job, model.tokenizer, parser=plan.parser)
+    return ReplyCall(model.scheduler, job, events, _cache(model, settings), stream=asked.stream)
+
+
+def text_prompt(model: LoadedModel, settings: CallSettings, text: str | bytes) -> list[int]:
+    own, limit = model.tokenizer, model.context.context_length
+    if settings.tokenize is None or not text:
+        return own.tokenize_prompt(text, limit=limit)
+    own.check_fits(text, limit)
+    tokens = tokenize(model, settings, text, add_bos=False, special=True)
+    return [own.bos, *tokens] if own.adds_bos and tokens[:1] != [own.bos] else tokens
+
+
+def chat_plan(model: LoadedModel, settings: CallSettings, asked: ChatRequest) -> ChatPlan:
+    model.runner.require_generation()  # Before the template, which an encoder lacks.
+    return model.prompter.plan(
+        asked.messages,
+        chat_format=settings.chat_format,
+        formatter=settings.formatter,
+        context_length=model.context.context_length,
+        tools=asked.tools,
+        tool_choice=asked.tool_choice,
+        functions=asked.functions,
+        function_call=asked.function_call,
+        parallel_tool_calls=asked.parallel_tool_calls,
+        response_format=asked.response_format,
+        grammar=grammar_of(asked),
+        template_kwargs={**settings.template_kwargs, **asked.template_kwargs},
+    )
+
+
+def _infill(model: LoadedModel, suffix: object) -> Infill | None:
+    if not isinstance(suffix, str | None):
+        raise InvalidArgumentError(f"suffix must be a string, not {suffix!r}")
+    try:
+        return None if suffix is None else Infill(model.metadata, model.tokenizer)
+    except UnsupportedFeatureError:
+        if suffix:
+            raise
+        return None
+
+
+def _after(model: LoadedModel, earlier: Sequence[int], prompt: list[int]) -> list[int]:
+    if not earlier:
+        return prompt
+    return model.tokenizer.checked(earlier) + prompt[prompt[:1] == [model.tokenizer.bos] :]
+
+
+def _job(
+    model: LoadedModel,
+    settings: CallSettings,
+    asked: ReplyRequest,
+    request: Request,
+    options: ReplyOptions,
+    progress: Progress,
+) -> ReplyJob:
+    request.top_logprobs = asked.top_logprobs
+    job = model.runner.reply_job(request, settings.drafter)
+    if asked.top_logprobs is not None and asked.logprobs_share is not None:
+        most = _MOST_LOGPROBS * asked.logprobs_share / (_TOKENS_OWN_COST + asked.top_logprobs)
+        _bound_logprobs(request, most, stream=asked.stream)
+    if least := request.max_tokens if options.ignore_eos else options.min_tokens:
+        ban = MinTokensLogitsProcessor(least, list(request.end_tokens), len(request.prompt))
+        others = filter(None, [request.logits_processor])
+        request.logits_processor = LogitsProcessorList([*others, ban])
+    if progress.delivered:
+        request.delivered, request.scored_prompt = progress.delivered.copy(), progress.scored_prompt
+        request.scored, request.mirostat_mus = progress.scored, progress.mirostat_mus
+        job.rebuild()
+    return job
+
+
+def _bound_logprobs(request: Request, most: float, *, stream: bool) -> None:
+    """Those of a prompt, and of a reply that is not streamed, are all held at once."""
+    start = 0 if request.scores_prompt else len(request.prompt)
+
+    def check(length: int) -> bool:
+        if length - start > most:
+            raise InvalidArgumentError(
+                f"The answer would hold more than the limit of {_MOST_LOGPROBS} logprobs: ask for "
+                "fewer alternatives, choices or tokens, or stream it without echo"
+            )
+        return False
+
+    check(len(request.prompt))
+    if not stream and len(request.prompt) + request.max_tokens - start > most:
+        criteria = StoppingCriteriaList([lambda tokens, _: check(len(tokens))])
+        criteria += filter(None, [request.stopping_criteria])
+        request.stopping_criteria = criteria
+
+
+def _cache(model: LoadedModel, settings: CallSettings) -> PromptCache | None:
+    if settings.cache is None:
+        return None
+    seed = model.seeds.state
+    return PromptCache(settings.cache, model.identity, model.tokenizer, model.scheduler, seed)

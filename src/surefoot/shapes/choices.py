@@ -1,0 +1,164 @@
+"""One reply's events as a choice of OpenAI's: whole, or in chunks."""
+
+import abc
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from surefoot.model.events import (
+    CallArguments,
+    CallStart,
+    Content,
+    Delta,
+    Event,
+    Finish,
+    Logprobs,
+    Reasoning,
+    Start,
+    TokenLogprob,
+)
+
+Json = dict[str, Any]
+
+
+class Choice(abc.ABC):
+    def __init__(self, index: int = 0) -> None:
+        self._index = index
+        self._has_logprobs = False
+        self._held: list[TokenLogprob] = []  # They go out with the next text.
+
+    def chunks(self, events: Iterable[Event]) -> list[Json]:
+        chunks = []
+        for event in events:
+            if isinstance(event, Delta):
+                chunks.append(self._chunk(event))
+            elif isinstance(event, Logprobs):
+                self._held += event.tokens
+            elif isinstance(event, Start):
+                self._has_logprobs = event.has_logprobs
+                chunks += map(self._choice, self._opening())
+            elif isinstance(event, Finish):
+                if self._held:  # Tokens that have no text of their own.
+                    chunks.append(self._chunk(Content("")))
+                chunks.append(self._choice(self._delta(None), reason=event.reason))
+        return chunks
+
+    def whole(self, events: Sequence[Event]) -> Json:
+        start, finish = events[0], events[-1]
+        assert isinstance(start, Start)
+        assert isinstance(finish, Finish)
+        tokens = [token for each in events if isinstance(each, Logprobs) for token in each.tokens]
+        body = self._joined([each for each in events if isinstance(each, Delta)])
+        logprobs = self._logprobs(tokens) if start.has_logprobs else None
+        return self._choice(body, logprobs, finish.reason)
+
+    def _chunk(self, delta: Delta) -> Json:
+        held, self._held = self._held, []
+        return self._choice(
+            self._delta(delta), self._logprobs(held) if self._has_logprobs else None
+        )
+
+    def _choice(self, body: Json, logprobs: Json | None = None, reason: str | None = None) -> Json:
+        return {"index": self._index, "logprobs": logprobs, "finish_reason": reason, **body}
+
+    def _opening(self) -> list[Json]:
+        return []
+
+    @abc.abstractmethod
+    def _delta(self, delta: Delta | None) -> Json:
+        """None is for the last chunk."""
+
+    @abc.abstractmethod
+    def _joined(self, deltas: list[Delta]) -> Json: ...
+
+    @abc.abstractmethod
+    def _logprobs(self, tokens: list[TokenLogprob]) -> Json: ...
+
+
+class TextChoice(Choice):
+    def _delta(self, delta: Delta | None) -> Json:
+        return {"text": delta.text if isinstance(delta, Content) else ""}
+
+    def _joined(self, deltas: list[Delta]) -> Json:
+        return {"text": text_of(deltas, Content)}
+
+    def _logprobs(self, tokens: list[TokenLogprob]) -> Json:
+        return {
+            "tokens": [each.piece.decode(errors="ignore") for each in tokens],
+            "text_offset": [each.offset for each in tokens],
+            "token_logprobs": [each.logprob for each in tokens],
+            "top_logprobs": list(map(_alternatives, tokens)),
+        }
+
+
+class ChatChoice(Choice):
+    def _opening(self) -> list[Json]:
+        return [{"delta": {"role": "assistant"}}]
+
+    def _delta(self, delta: Delta | None) -> Json:
+        if isinstance(delta, Content):
+            return {"delta": {"content": delta.text}}
+        if isinstance(delta, Reasoning):
+            return {"delta": {"reasoning_content": delta.text}}
+        if delta is None:
+            return {"delta": {}}
+        call: Json = {"index": delta.index}
+        if isinstance(delta, CallStart):
+            call |= {"id": delta.id, "type": "function"}
+            call["function"] = {"name": delta.name, "arguments": ""}
+        else:
+            call["function"] = {"arguments": delta.text}
+        # The older field has room for one call.
+        older = {"function_call": dict(call["function"])} if delta.index == 0 else {}
+        return {"delta": {"tool_calls": [call], **older}}
+
+    def _joined(self, deltas: list[Delta]) -> Json:
+        content = text_of(deltas, Content)
+        message: Json = {"role": "assistant", "content": content}
+        if reasoning := text_of(deltas, Reasoning):
+            message["reasoning_content"] = reasoning
+        calls: list[Json] = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": text}}
+            for call, text in calls_in(deltas)
+        ]
+        if calls:
+            message |= {"content": content or None, "tool_calls": calls}
+            message["function_call"] = dict(calls[0]["function"])
+        return {"message": message}
+
+    def _logprobs(self, tokens: list[TokenLogprob]) -> Json:
+        return {"content": logprob_entries(tokens), "refusal": None}
+
+
+def text_of(events: Sequence[Event], kind: type[Content | Reasoning]) -> str:
+    return "".join(each.text for each in events if isinstance(each, kind))
+
+
+def calls_in(events: Sequence[Event]) -> list[tuple[CallStart, str]]:
+    """Each with the text of its arguments."""
+    arguments = defaultdict(list)
+    for each in events:
+        if isinstance(each, CallArguments):
+            arguments[each.index].append(each.text)
+    return [(e, "".join(arguments[e.index])) for e in events if isinstance(e, CallStart)]
+
+
+def logprob_entries(tokens: Iterable[TokenLogprob]) -> list[Json]:
+    return [
+        _entry(each.piece, each.logprob) | {"top_logprobs": [_entry(*other) for other in each.top]}
+        for each in tokens
+    ]
+
+
+def _entry(piece: bytes, logprob: float | None) -> Json:
+    return {"token": piece.decode(errors="ignore"), "logprob": logprob, "bytes": list(piece)}
+
+
+def _alternatives(token: TokenLogprob) -> dict[str, float] | None:
+    """The chosen token is always among them. Of others with one text, the likeliest stays."""
+    if token.logprob is None:
+        return None
+    alternatives: dict[str, float] = {}
+    for piece, logprob in token.top:
+        alternatives.setdefault(piece.decode(errors="ignore"), logprob)
+    return alternatives | {token.piece.decode(errors="ignore"): token.logprob}
