@@ -90,7 +90,7 @@ def _llama_layer(index: int) -> Iterator[Tensor]:
     yield from _feed_forward(8192)
 
 
-def _mixture_layer(index: int) -> Iterator[Tensor]:
+def _moe_layer(index: int) -> Iterator[Tensor]:
     yield from (_norm("attn_norm"), _norm("ffn_norm"))
     yield from (*_attention(32, 4, 128), _norm("attn_q_norm", 128), _norm("attn_k_norm", 128))
     yield Tensor("ffn_gate_inp.weight", (128, WIDTH), is_quantized=False)
@@ -131,7 +131,7 @@ DESIGNS = {
         "qwen3moe",
         _settings(3, 6144, 32, 4, 128)
         | {"expert_count": 128, "expert_used_count": 8, "expert_feed_forward_length": 768},
-        _mixture_layer,
+        _moe_layer,
         vocabulary_size=9472,
         is_tied=False,
     ),

@@ -69,7 +69,7 @@ class _TinyFamily:
         name = f"{block}ffn_down{suffix}"
         self.matrix(name, self.width, self.hidden, spread=spread**-2, **options)
 
-    def mixture(self, block, **options):
+    def moe(self, block, **options):
         self.tensors[f"{block}ffn_gate_inp.weight"] = Tensor.of(np.eye(self.experts, self.width))
         self.mlp(block, "_exps", stack=(self.experts,), **options)
 
@@ -95,7 +95,7 @@ class TinyQwen35(_TinyFamily):
         )
         for index, letter in enumerate(layers):
             self.norms(block := f"blk.{index}.", "attn_norm", "post_attention_norm")
-            self.mixture(block)
+            self.moe(block)
             self.mlp(block, "_shexp")
             self.values(f"{block}ffn_gate_inp_shexp.weight", (1, self.width))
             if letter == "a":
@@ -146,7 +146,7 @@ class TinyGemma4(_TinyFamily):
             for name in ("post_attention_norm", "post_ffw_norm", "post_norm"):
                 self.values(f"{block}{name}.weight", self.width, 0.4, 0.05)
             self.mlp(block)
-            self.mixture(block)
+            self.moe(block)
             self.values(f"{block}ffn_gate_inp.scale", self.width, self.width**0.5, 0.1)
             self.values(f"{block}ffn_down_exps.scale", self.experts, 1, 0.3)
             self.matrix(f"{block}inp_gate", self.hidden, self.width, spread=0.3)
@@ -171,7 +171,7 @@ class TinyGptOss(_TinyFamily):
             self.norms(block := f"blk.{index}.", "attn_norm", "post_attention_norm")
             self.attention(block, 4, 2, head_size, bias=True)
             self.values(f"{block}attn_sinks.weight", 4, 2, 2)
-            self.mixture(block, spread=4.0, bias=True)
+            self.moe(block, spread=4.0, bias=True)
             self.values(f"{block}ffn_gate_inp.bias", self.experts, 0, 0.05)
 
 

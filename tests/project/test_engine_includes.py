@@ -43,9 +43,9 @@ def test_every_include_is_allowed():
 @pytest.mark.parametrize(
     ("source", "header"),
     [
-        ("backends/cpu/mixer.cpp", "models/transformer.h"),
+        ("backends/cpu/moe_op.cpp", "models/transformer.h"),
         ("models/families/llama.cpp", "backends/backend.h"),
-        ("backends/cuda/mixer.cpp", "backends/cpu/mixer.h"),
+        ("backends/cuda/moe_op.cpp", "backends/cpu/moe_op.h"),
         ("backends/pass.cpp", "backends/cuda/device.h"),
         ("gguf/part.cpp", "../runtime/context.h"),
     ],
