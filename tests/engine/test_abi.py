@@ -2,6 +2,7 @@
 
 import ctypes
 import enum
+import hashlib
 import os
 import re
 import subprocess
@@ -27,6 +28,9 @@ STRUCTS = {
 }
 HANDLES = re.findall(r"typedef struct (\w+) \1;", CODE)
 CONSTANTS = re.findall(r"\bSF_[A-Z0-9_]+", " ".join(re.findall(r"enum \{(.*?)\}", CODE, re.DOTALL)))
+
+# What the header declares under each SF_ABI_VERSION. Add rows, and never change one.
+DIGESTS = {2: "87bf1fc4e2b5349c"}
 
 SCALARS = {
     "void": None,
@@ -66,6 +70,13 @@ def declared(declaration):
     return name, ctypes_type(spelling) * int(length) if length else ctypes_type(spelling)
 
 
+def declarations_digest(header):
+    """Of all but comments, whitespace and the version itself."""
+    code = re.sub(r"/\*.*?\*/|//[^\n]*|\\\n", " ", header, flags=re.DOTALL)
+    code = re.sub(r"#\s*define\s+SF_ABI_VERSION\s+\d+", "", code)
+    return hashlib.sha256(" ".join(re.findall(r"\w+|\S", code)).encode()).hexdigest()[:16]
+
+
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory):
     """The values of constant expressions, as a C compiler sees the header."""
@@ -101,6 +112,36 @@ def test_the_whole_header_was_parsed():
 
 def test_abi_version(compiled):
     assert abi.ABI_VERSION == compiled["SF_ABI_VERSION"] == library.engine().sf_abi_version()
+
+
+def test_the_version_changes_with_the_declarations(compiled):
+    """The loader has only this number by which to refuse a library built from another header."""
+    version, digest = compiled["SF_ABI_VERSION"], declarations_digest(HEADER.read_text())
+    newest = max(DIGESTS)
+    assert (version, digest) == (newest, DIGESTS[newest]), (
+        f"surefoot.h is no longer that of ABI version {newest}. Set SF_ABI_VERSION there and "
+        f"ABI_VERSION in native/abi.py to {newest + 1}, and add "
+        f'`{newest + 1}: "{digest}"` to DIGESTS in this file.'
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_same"),
+    [
+        ("/*", "/* More words.", True),
+        (";\n", "; // A remark.\n", True),
+        (", ", " ,\n\t", True),
+        ("SF_ABI_VERSION ", "SF_ABI_VERSION 9", True),
+        ("int64_t size;", "int32_t size;", False),
+        ("SF_OK = 0", "SF_OK = -1", False),
+        ("SF_API int32_t sf_abi_version(void);", "", False),
+        ("#include", "#pragma pack(1)\n#include", False),
+    ],
+)
+def test_the_digest_sees_only_declarations(old, new, is_same):
+    header = HEADER.read_text()
+    assert old in header
+    assert (declarations_digest(header.replace(old, new)) == declarations_digest(header)) == is_same
 
 
 def test_constants(compiled):
