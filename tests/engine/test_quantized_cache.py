@@ -40,7 +40,7 @@ def test_the_cache_is_ggufs_q8_0_of_the_same_values():
     # Only the first layer's inputs are the same on both sides.
     (_, plain), (_, quantized) = filled(family_gguf("llama")), filled(family_gguf("llama"), **Q8)
     blocks = len(TOKENS) * 4
-    expected = np.frombuffer(plain, "<f2", blocks * 32, 24).reshape(-1, 32).astype(np.float32)
+    expected = np.frombuffer(plain, "<f2", blocks * 32, 48).reshape(-1, 32).astype(np.float32)
     stored = np.frombuffer(quantized, np.uint8, blocks * 34, 48).reshape(-1, 34)
     values = gguf.quants.dequantize(stored, gguf.GGMLQuantizationType.Q8_0)
     steps = np.abs(expected).max(axis=1, keepdims=True) / 127

@@ -241,17 +241,6 @@ def test_windows_that_overlap_are_saved_and_restored_once():
         assert_same_bits(extend(context, sequence, TOKENS[length:300]), expected[length:])
 
 
-def test_a_state_from_before_a_window_was_applied_still_opens(tmp_path):
-    contents = family_contents("llama")
-    plain = open_context(contents.write(tmp_path / "plain.gguf"), context_length=1024)
-    path = contents.with_settings({"attention.sliding_window": 100}).write(tmp_path / "new.gguf")
-    context = open_context(path, context_length=1024)
-    state = plain.export_sequence(sequence_of(plain, 90))
-    assert state[4] == 1  # The version.
-    logits = extend(context, context.import_sequence(state), TOKENS[90:300])
-    assert_same_bits(logits, logits_of(context, TOKENS[:300])[90:])
-
-
 @pytest.mark.parametrize("name", NAMES)
 def test_a_damaged_state_is_refused_and_holds_no_memory(name):
     context = context_of(name)

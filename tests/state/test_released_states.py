@@ -2,6 +2,7 @@
 
 import pickle
 import sqlite3
+import struct
 from contextlib import closing
 
 import numpy as np
@@ -24,6 +25,12 @@ def assert_goes_on_rightly(llm, keywords):
     fresh = Llama(**keywords)
     fresh.eval(llm.eval_tokens)
     np.testing.assert_allclose(llm.scores[-1], fresh.scores[-1], atol=0.01 * fresh.scores[-1].std())
+
+
+def test_the_record_has_both_versions_of_an_exported_sequence():
+    states = [pickle.loads(unpacked(case["state"])).llama_state for case in cases().values()]
+    versions = {struct.unpack_from("<I", state, state.index(b"SFSQ") + 4)[0] for state in states}
+    assert versions == {1, 2}
 
 
 def test_a_state(case, tmp_path, monkeypatch):
