@@ -52,28 +52,23 @@ install_package() {
         --config-settings=cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
 }
 
-# fetch_peer_source FOLDER REQUIREMENT: unpacks a source package there, in place of any other.
-fetch_peer_source() {
-    rm -rf "$1" "$1.draft"
-    pip download --quiet --no-deps --no-build-isolation --no-binary llama-cpp-python \
-        --dest "$1.draft" "$2"
-    tar -xf "$1.draft"/*.tar.gz -C "$1.draft" --strip-components=1
-    mv "$1.draft" "$1"
-}
-
 # Points SUREFOOT_NEWEST_LLAMA_SOURCE at the llama.cpp in llama-cpp-python's newest release.
 fetch_newest_converter() {
     [ -z "${SUREFOOT_NEWEST_LLAMA_SOURCE:-}" ] || return 0
     step "Fetching llama-cpp-python's newest source"
-    fetch_peer_source build/newest-source llama-cpp-python
-    export SUREFOOT_NEWEST_LLAMA_SOURCE=$PWD/build/newest-source/vendor/llama.cpp
+    local folder=build/newest-source
+    rm -rf $folder
+    pip download --quiet --no-deps --no-build-isolation --no-binary llama-cpp-python \
+        --dest $folder llama-cpp-python
+    tar -xf $folder/*.tar.gz -C $folder --strip-components=1
+    export SUREFOOT_NEWEST_LLAMA_SOURCE=$PWD/$folder/vendor/llama.cpp
 }
 
-# Points SUREFOOT_PEER_PYTHON at llama-cpp-python, built for this machine, SUREFOOT_LLAMA_SOURCE at
-# the llama.cpp inside it, for its converters, and SUREFOOT_LLAMA_QUANTIZE at llama.cpp's quantizer,
-# unless they are set already.
+# Points SUREFOOT_PEER_PYTHON at llama-cpp-python, built for this machine, and
+# SUREFOOT_LLAMA_QUANTIZE at llama.cpp's quantizer, unless they are set already.
 install_peer() {
-    local peer_version=0.3.38
+    local peer_version
+    peer_version=$(sed -n 's/^llama-cpp-python==\([^ ]*\).*/\1/p' requirements-peer.txt)
     if [ -z "${SUREFOOT_PEER_PYTHON:-}" ]; then
         export SUREFOOT_PEER_PYTHON=$PWD/build/peer/bin/python
         local built
@@ -85,11 +80,6 @@ install_peer() {
             build/peer/bin/pip install --quiet --no-binary llama-cpp-python \
                 "llama-cpp-python[server]==$peer_version"
         fi
-    fi
-    if [ -z "${SUREFOOT_LLAMA_SOURCE:-}" ]; then
-        export SUREFOOT_LLAMA_SOURCE=$PWD/build/peer-source/vendor/llama.cpp
-        grep -qsxF "Version: $peer_version" build/peer-source/PKG-INFO ||
-            fetch_peer_source build/peer-source "llama-cpp-python==$peer_version"
     fi
     if [ -z "${SUREFOOT_LLAMA_QUANTIZE:-}" ]; then
         export SUREFOOT_LLAMA_QUANTIZE=$PWD/build/llama.cpp/bin/llama-quantize

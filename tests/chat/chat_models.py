@@ -7,7 +7,7 @@ from typing import NamedTuple
 import tokenizers
 import transformers
 
-from support.shared_data import shared_file
+from support.shared_data import published_template
 from support.tiny_gguf import SMALL, TURN_START, TinyModel
 from surefoot import Llama
 from surefoot.chat.parsing.deltas import CallArguments, CallStart, Content, Reasoning
@@ -55,7 +55,7 @@ WITH_TOOLS = list(FAMILIES)[:7]
 
 
 def template_of(family):
-    return shared_file(f"templates/{FAMILIES[family].template}.jinja").read_text(encoding="utf-8")
+    return published_template(FAMILIES[family].template)
 
 
 def write_model(path, template, control="", user_defined="", metadata=None, *, chatml=True):

@@ -1,8 +1,6 @@
 """A file without a template chats as its family's published template would have it."""
 
 import functools
-import os
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -27,7 +25,7 @@ from chat_models import (
 )
 from random_chats import Chats
 
-from support.shared_data import SHARED, shared_file
+from support.shared_data import published_template, published_vocabulary
 from surefoot import Llama
 from surefoot.chat.dialect import Dialect
 from surefoot.chat.parsing.syntaxes.harmony import Harmony
@@ -72,18 +70,6 @@ VARIABLES = [
 ]
 
 
-def in_llama_cpp(name):
-    if not (source := os.environ.get("SUREFOOT_LLAMA_SOURCE")):
-        pytest.skip("SUREFOOT_LLAMA_SOURCE is not set")
-    return Path(source, "models", name)
-
-
-def published_source(name):
-    shared = SHARED / "templates" / f"{name}.jinja"
-    path = shared if shared.exists() else in_llama_cpp(f"templates/{name}.jinja")
-    return path.read_text(encoding="utf-8")
-
-
 def drawn(name, seed):
     published, chats = PUBLISHED[name], Chats(seed)
     options = {"calls": published.calls, "parallel": published.parallel, "system": published.system}
@@ -98,7 +84,7 @@ def drawn(name, seed):
 @pytest.mark.parametrize("count", COUNTS)
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_a_format_renders_as_the_published_template_does(name, count):
-    source = published_source(PUBLISHED[name].template)
+    source = published_template(PUBLISHED[name].template)
     ours = FAMILY_FORMATS[name](BOS, EOS)
     for seed in range(count):
         messages, tools, variables = drawn(name, seed)
@@ -191,7 +177,7 @@ def test_the_vocabulary_shows_the_format(tmp_path, markers, metadata, expected):
     [("gemma-4", "gemma-4"), ("llama-bpe", "llama-3.0"), ("phi-3", "phi-3"), ("qwen2", "qwen-2")],
 )
 def test_published_vocabularies(name, expected):
-    path = in_llama_cpp(f"ggml-vocab-{name}.gguf")
+    path = published_vocabulary(name)
     # Qwen 1.5's default system message lacks the full stop of Qwen 2's.
     messages = [SYSTEM] * (name == "qwen2") + [*HI, {"role": "assistant", "content": "Yes"}, *HI]
     with Llama(path, vocab_only=True, kv_overrides={"tokenizer.chat_template": ""}) as llm:
@@ -212,11 +198,11 @@ def test_smollm2_as_its_own_template_has_it(smollm_f16):
 
 
 def test_llama_2s_format_is_only_for_its_vocabulary():
-    with Llama(shared_file("vocab/ggml-vocab-llama-spm.gguf"), vocab_only=True) as llm:
+    with Llama(published_vocabulary("llama-spm"), vocab_only=True) as llm:
         assert prompt_of(llm, HI).removeprefix("<s>").strip() == "[INST] Hi [/INST]"
         assert llm.chat_format is None  # Nothing says that it is no base model.
     with (
-        Llama(shared_file("vocab/ggml-vocab-gpt-2.gguf"), vocab_only=True) as llm,
+        Llama(published_vocabulary("gpt-2"), vocab_only=True) as llm,
         pytest.raises(ChatTemplateError, match=r"no chat template.* chat_format, from: .*llama-2"),
     ):
         plan_of(llm, HI)

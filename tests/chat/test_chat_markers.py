@@ -20,7 +20,7 @@ from chat_models import (
 )
 from hypothesis import strategies
 
-from support.shared_data import shared_file
+from support.shared_data import published_vocabulary
 from support.tiny_gguf import END_OF_TEXT, TURN_END, TURN_START
 from surefoot import Llama
 from surefoot.errors import ChatTemplateError
@@ -122,9 +122,7 @@ def test_an_earlier_reply_keeps_the_tokens_that_it_showed(tmp_path):
 
 
 def test_a_sentencepiece_vocabulary_adds_no_space_inside_a_literal_marker():
-    llm = Llama(
-        shared_file("vocab/ggml-vocab-llama-spm.gguf"), vocab_only=True, chat_format="llama-2"
-    )
+    llm = Llama(published_vocabulary("llama-spm"), vocab_only=True, chat_format="llama-2")
     messages = [user("a</s><s>b"), {"role": "assistant", "content": "c"}, user("d")]
     first, second = llm.tokenize("[INST] a</s><s>b [/INST] c "), llm.tokenize("[INST] d [/INST]")
     assert plan_of(llm, messages).prompt == [*first, llm.token_eos(), *second]

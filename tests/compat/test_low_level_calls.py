@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import surefoot
-from support.shared_data import shared_file
+from support.shared_data import published_vocabulary
 from support.tiny_gguf import TURN_END, TURN_START
 from surefoot import Llama
 from surefoot import llama_cpp as c
@@ -58,7 +58,7 @@ def test_a_vocabulary_does_not_outlive_its_model(tiny_path):
 @pytest.mark.parametrize("name", ["gpt-2", "llama-spm"])
 def test_llguidance_builds_a_tokenizer(name, monkeypatch):
     monkeypatch.setitem(sys.modules, "llama_cpp", surefoot)
-    llm = Llama(shared_file(f"vocab/ggml-vocab-{name}.gguf"), vocab_only=True)
+    llm = Llama(published_vocabulary(name), vocab_only=True)
     build = importlib.import_module("llguidance.llamacpp").lltokenizer_from_vocab
     tokenizer = build(c.llama_model_get_vocab(llm.model))
     text = "Hello\0 🦙🦙🦙🦙, wörld"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from grammar_walks import Walker
 
-from support.shared_data import shared_file
+from support.shared_data import published_vocabulary
 from support.tiny_gguf import END_OF_TEXT, SMALL, TURN_END, TURN_START, TinyModel
 from surefoot.errors import GrammarError
 from surefoot.grammar import matching as constraints
@@ -94,7 +94,7 @@ def test_user_defined_tokens_are_text_and_control_tokens_are_not(tmp_path):
 
 
 def test_sentencepiece_spaces_and_bytes():
-    walker = Walker(shared_file("vocab/ggml-vocab-llama-spm.gguf"))
+    walker = Walker(published_vocabulary("llama-spm"))
     pieces = [walker.tokenizer.piece(token) for token in range(walker.tokenizer.size)]
     for text in ("yes", " yes", "🦙"):
         starts = {

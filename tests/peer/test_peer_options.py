@@ -15,6 +15,7 @@ from support.decoding import assert_same_bits
 from support.hf_families import FAMILIES
 from support.peer import in_peer
 from support.scoring import TOKENS, scores_of
+from support.shared_data import llama_cpp_source
 from support.tiny_adapter import TinyAdapter
 from support.tiny_gguf import TinyModel
 from support.tiny_rerankers import tiny_judge
@@ -113,7 +114,7 @@ def write_peft_adapter(family, folder, rank=4, alpha=8):
 
 
 def test_adapters_that_llama_cpp_converted(tmp_path):
-    source = os.environ.get("SUREFOOT_LLAMA_SOURCE") or pytest.skip("It needs llama.cpp's source")
+    source = llama_cpp_source()
     folders = [tmp_path / name for name in ("llama", "qwen3-yarn", "gemma3", "phi3", "granite")]
     for folder in folders:
         write_peft_adapter(FAMILIES[folder.name], folder)

@@ -1,19 +1,18 @@
 """llama.cpp tokenizes as Surefoot does, from the files of either."""
 
 import json
-import os
 import random
 import re
 import subprocess
 import sys
 import unicodedata
-from pathlib import Path
 
 import gguf
 import pytest
 
 from support.hf_tokenizers import FAMILIES, convert_vocabulary, save_tokenizer, write_unsplit_bpe
 from support.peer import in_peer
+from support.shared_data import llama_cpp_source, vocabulary_cases
 from support.texts import PROSE, VARIED
 from surefoot import Llama
 from surefoot.text.pretokenizers import PRE_TOKENIZERS
@@ -64,9 +63,7 @@ def assert_alike(cases):
 
 @pytest.fixture(scope="module")
 def source():
-    return Path(
-        os.environ.get("SUREFOOT_LLAMA_SOURCE") or pytest.skip("It needs llama.cpp's source")
-    )
+    return llama_cpp_source()
 
 
 def test_every_name_of_a_pre_tokenizer(tmp_path):
@@ -90,13 +87,12 @@ def test_the_cases_that_come_with_real_vocabularies(source):
     inputs = list(source.glob("models/ggml-vocab-*.gguf.inp"))
     assert len(inputs) > 10
     for path in inputs:
+        name = path.name.removeprefix("ggml-vocab-").removesuffix(".gguf.inp")
         # Qwen 3.5's cases leave combining accents as they are, which transformers does not.
-        overrides = {"tokenizer.ggml.normalizer.nfc": False} if "qwen35" in path.name else None
+        overrides = {"tokenizer.ggml.normalizer.nfc": False} if name == "qwen35" else None
         ours = Llama(path.with_suffix(""), vocab_only=True, kv_overrides=overrides)
-        lines = path.with_suffix(".out").read_text().splitlines()
-        cases = path.read_bytes().split(b"\n__ggml_vocab_test__\n")[: len(lines)]
-        expected = [list(map(int, line.split())) for line in lines]
-        assert [ours.tokenize(text, add_bos=False) for text in cases] == expected, path.name
+        cases, expected = vocabulary_cases(name)
+        assert [ours.tokenize(text, add_bos=False) for text in cases] == expected, name
 
 
 @pytest.fixture(scope="module")

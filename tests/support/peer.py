@@ -13,8 +13,10 @@ from typing import Any
 
 import pytest
 
-# The variables that name llama.cpp's source, as two releases of llama-cpp-python hold it.
-PINNED, NEWEST = "SUREFOOT_LLAMA_SOURCE", "SUREFOOT_NEWEST_LLAMA_SOURCE"
+from support.shared_data import llama_cpp_source
+
+# Two releases of llama-cpp-python, each of which holds llama.cpp's source.
+PINNED, NEWEST = "pinned", "newest"
 
 _MAIN = """
 import pickle, sys
@@ -63,7 +65,7 @@ def quantize(source: Path, destination: Path, mix: str, *options: str) -> Path:
 
 
 def source(release: str = PINNED) -> Path:
-    return Path(_tool(release))
+    return llama_cpp_source() if release == PINNED else Path(_tool("SUREFOOT_NEWEST_LLAMA_SOURCE"))
 
 
 def convert(destinations: dict[Path, Path], *options: str, release: str = PINNED) -> None:

@@ -5,7 +5,7 @@ import pytest
 import tokenizers
 import transformers
 
-from support.shared_data import SHARED, shared_file
+from support.shared_data import TEMPLATES, published_template
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
 from surefoot.chat.templates.template import ChatTemplate
@@ -20,7 +20,6 @@ CONVERSATIONS = {
     "several turns": [USER, ASSISTANT, USER],
     "out of turn": [SYSTEM, USER, USER, ASSISTANT, SYSTEM],
 }
-TEMPLATES = sorted(path.name for path in SHARED.glob("templates/*.jinja")) or ["any.jinja"]
 HI = [{"role": "user", "content": "Hi"}]
 
 
@@ -52,7 +51,7 @@ def prompt_of(llm, messages):
 @pytest.mark.parametrize("conversation", CONVERSATIONS)
 @pytest.mark.parametrize("name", TEMPLATES)
 def test_published_templates(name, conversation):
-    source = shared_file(f"templates/{name}").read_text(encoding="utf-8")
+    source = published_template(name)
     messages = CONVERSATIONS[conversation]
     try:
         expected = render_in_transformers(source, messages)

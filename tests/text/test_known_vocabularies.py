@@ -1,10 +1,8 @@
 """Files that do not name their pre-tokenizer, against llama.cpp's cases and `tokenizers`."""
 
 import json
-import os
 import re
 import struct
-from pathlib import Path
 
 import pytest
 import tokenizers
@@ -12,7 +10,7 @@ from gguf import GGUFValue, GGUFValueType, TokenType
 from huggingface_hub import hf_hub_download
 
 from support.hf_tokenizers import with_pre_tokenizer, write_unsplit_bpe, write_vocabulary
-from support.shared_data import shared_file
+from support.shared_data import published_vocabulary, vocabulary_cases
 from support.sizes import full
 from support.texts import PROSE, VARIED
 from surefoot import Llama
@@ -38,26 +36,16 @@ def without_name(source, destination, pre):
     return destination
 
 
-def public_file(name):
-    if name in ("gpt-2", "starcoder"):
-        return shared_file(f"vocab/ggml-vocab-{name}.gguf")
-    source = os.environ.get("SUREFOOT_LLAMA_SOURCE") or pytest.skip("It needs llama.cpp's source")
-    return Path(source, f"models/ggml-vocab-{name}.gguf")
-
-
 _OTHERS = "llama-bpe qwen2 refact deepseek-llm deepseek-coder command-r falcon mpt"
 
 
 @pytest.mark.parametrize("pre", [None, "default"])
 @pytest.mark.parametrize("name", ["gpt-2", "starcoder", *map(full, _OTHERS.split())])
 def test_the_public_cases_of_llama_cpp(tmp_path, name, pre):
-    path = public_file(name)
+    path = published_vocabulary(name)
     ours = vocabulary(without_name(path, tmp_path / "unnamed.gguf", pre))
     assert ours.metadata.get(PRE) == pre
-    lines = Path(f"{path}.out").read_text().splitlines()
-    cases = Path(f"{path}.inp").read_bytes().split(b"\n__ggml_vocab_test__\n")[: len(lines)]
-    assert len(cases) > 40
-    expected = [list(map(int, line.split())) for line in lines]
+    cases, expected = vocabulary_cases(name)
     assert [ours.tokenize(text, add_bos=False) for text in cases] == expected
     has_bos = name.startswith(("llama", "deepseek", "command"))
     assert ours.tokenize("") == [ours.token_bos()] * has_bos == vocabulary(path).tokenize("")

@@ -1,14 +1,13 @@
 """Composing text, for the vocabularies that were trained so."""
 
-import os
 import unicodedata
-from pathlib import Path
 
 import pytest
 import tokenizers
 from hypothesis import given, settings, strategies
 
 from support.replies import text_of
+from support.shared_data import published_vocabulary
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama, LlamaGrammar
 from surefoot.text.nfc import to_nfc
@@ -40,8 +39,7 @@ def test_other_bytes_stay():
 @pytest.mark.full
 @pytest.mark.parametrize(("name", "composes"), [("qwen2", True), ("llama-bpe", False)])
 def test_a_file_that_does_not_say_is_known_by_its_vocabulary(name, composes):
-    source = os.environ.get("SUREFOOT_LLAMA_SOURCE") or pytest.skip("It needs llama.cpp's source")
-    llm = Llama(Path(source, f"models/ggml-vocab-{name}.gguf"), vocab_only=True)
+    llm = Llama(published_vocabulary(name), vocab_only=True)
     text = "Café, 한국어, Tiếng Việt"
     assert (llm.tokenize(unicodedata.normalize("NFD", text)) == llm.tokenize(text)) == composes
 

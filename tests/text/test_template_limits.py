@@ -6,13 +6,12 @@ import tracemalloc
 import jinja2.sandbox
 import pytest
 
-from support.shared_data import SHARED, shared_file
+from support.shared_data import TEMPLATES, published_template
 from surefoot.chat.templates.sandbox import budget
 from surefoot.chat.templates.template import ChatTemplate, _to_json
 from surefoot.errors import ChatTemplateError
 
 HI = [{"role": "user", "content": "Hi"}]
-TEMPLATES = sorted(path.name for path in SHARED.glob("templates/*.jinja")) or ["any.jinja"]
 HUGE = 10**11
 
 
@@ -244,7 +243,7 @@ def test_published_templates_need_only_what_the_conversation_brings(name, size, 
     """With next to none of the fixed allowance, so that any length will do."""
     monkeypatch.setattr(budget, "_BASE_STEPS", 1000)
     monkeypatch.setattr(budget, "_BASE_SIZE", 1000)
-    source = shared_file(f"templates/{name}").read_text(encoding="utf-8")
+    source = published_template(name)
     template = ChatTemplate(source, bos_token="<s>", eos_token="</s>")
     with_tools = "tool_calls" in source
     for messages, tools in [

@@ -10,7 +10,7 @@ from hypothesis import given, settings, strategies
 
 from support.hf_models import make_llama_folder
 from support.hf_tokenizers import DISTINCT_PRE_TOKENIZERS, with_pre_tokenizer, write_unsplit_bpe
-from support.shared_data import REPOSITORY, shared_file
+from support.shared_data import REPOSITORY, published_vocabulary, vocabulary_cases
 from support.texts import ANY_TEXT, PROSE, VARIED
 from surefoot import Llama
 from surefoot.store import convert_model
@@ -105,13 +105,8 @@ def test_sentencepiece_around_control_tokens(spm):
 
 @pytest.mark.parametrize("name", ["gpt-2", "starcoder", "llama-spm"])
 def test_the_public_cases_of_llama_cpp(name):
-    path, texts, ids = (
-        shared_file(f"vocab/ggml-vocab-{name}.gguf{end}") for end in ("", ".inp", ".out")
-    )
-    ours = vocabulary(path)
-    cases = texts.read_bytes().split(b"\n__ggml_vocab_test__\n")[:-1]
-    expected = [list(map(int, line.split())) for line in ids.read_text().splitlines()]
-    assert len(cases) > 40
+    ours = vocabulary(published_vocabulary(name))
+    cases, expected = vocabulary_cases(name)
     assert [ours.tokenize(text, add_bos=False) for text in cases] == expected
     assert [ours.detokenize(ours.tokenize(text)) for text in cases] == cases
 

@@ -11,7 +11,7 @@ import tokenizers
 from huggingface_hub import hf_hub_download
 from hypothesis import given, settings, strategies
 
-from support.shared_data import shared_file
+from support.shared_data import published_vocabulary, vocabulary_cases
 from support.texts import PROSE, VARIED
 from support.tiny_bert import CLS, SEP, UNK, TinyBert
 from support.tiny_gguf import write_gguf
@@ -84,13 +84,8 @@ def test_every_character_is_split_as_in_tokenizers(is_uncased):
 
 
 def test_the_public_cases_of_llama_cpp():
-    path, texts, ids = (
-        shared_file(f"vocab/ggml-vocab-bert-bge.gguf{end}") for end in ("", ".inp", ".out")
-    )
-    ours = Llama(path, vocab_only=True)
-    cases = texts.read_bytes().split(b"\n__ggml_vocab_test__\n")[:-1]
-    expected = [list(map(int, line.split())) for line in ids.read_text().splitlines()]
-    assert len(cases) > 40
+    ours = Llama(published_vocabulary("bert-bge"), vocab_only=True)
+    cases, expected = vocabulary_cases("bert-bge")
     assert [ours.tokenize(text, add_bos=False) for text in cases] == expected
     assert ours.tokenize("") == [ours.token_bos(), ours.token_eos()] == [101, 102]
     assert ours.detokenize(ours.tokenize("Unaffable GOATS")) == b"unaffable goats"
