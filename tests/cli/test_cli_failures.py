@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from cli_models import with_bytes_replaced, with_rows_set
+from cli_models import with_rows_set
 from cli_process import TIMEOUT_SECONDS, start, surefoot
 
 from surefoot.cli.parser import UsageError, parse_arguments
@@ -30,18 +30,6 @@ def test_a_damaged_file(cli_model, tmp_path, damage, cause):
     (path := tmp_path / "model.gguf").write_bytes(damage(cli_model.read_bytes()))
     error = surefoot("run", path, "Hello", "--device", "cpu").error
     assert cause in error.partition(str(path))[2]
-
-
-def test_an_unknown_architecture(cli_model, tmp_path):
-    path = with_bytes_replaced(cli_model, tmp_path / "model.gguf", b"llama", b"zebra")
-    assert "zebra" in surefoot("run", path, "Hello", "--device", "cpu").error
-
-
-def test_an_unknown_weight_format(cli_model, tmp_path):
-    # The name, one dimension of 64, and then the format's number.
-    entry = b"output_norm.weight" + (1).to_bytes(4, "little") + (64).to_bytes(8, "little")
-    path = with_bytes_replaced(cli_model, tmp_path / "model.gguf", entry + b"\0", entry + b"\xc8")
-    assert "unknown format 200" in surefoot("run", path, "Hello", "--device", "cpu").error
 
 
 def test_non_finite_logits(cli_model, tmp_path):

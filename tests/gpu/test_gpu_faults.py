@@ -62,11 +62,11 @@ WORDS = {
     ),
 )
 def test_the_reply_goes_on_from_the_cpu(machine, small_model, answer, call, code):
-    words = WORDS[code]
+    words = [f"CUDA error {code} ", "cuda:0", *WORDS[code], "carries on"]
     with Llama(small_model) as llm:
         text, warning = reply_with_fault(llm, machine, f"--fail {call}:{code}")
         assert text == answer
-        assert all(word in warning for word in [f"CUDA error {code} ", "cuda:0", *words]), warning
+        assert all(word in warning for word in words), warning
         assert layers_by_device(llm) == ON_CPU
         assert machine.counters()["live_device_bytes"] == 0
 

@@ -29,7 +29,11 @@ def assert_refused(model, pattern, **options):
     ("flags", "pattern"),
     [
         ("--stub", r"error 34 .*toolkit's stub.*needs CUDA 1\d\.0"),
-        ("--driver 11.8", r"too old: it supports CUDA 11\.8, and this build needs CUDA 1\d\.0"),
+        (
+            "--driver 11.8",
+            r"too old: it supports CUDA 11\.8, and this build needs CUDA "
+            r"(12\.0 \(driver 525\)|13\.0 \(driver 580\)).*Update",
+        ),
         ("--gpus 0", r"error 100 .*finds no GPU.*supports CUDA \d+\.\d.*needs CUDA 1\d\.0"),
         ("--cc 5.2", r"sm_52.* too old"),
         ("--corrupt nan", "failed its self-check: it computed NaN"),
@@ -41,8 +45,8 @@ def test_the_cause_is_named(machine, small_model, flags, pattern):
     assert_refused(small_model, pattern)
 
 
-@pytest.mark.parametrize("batch", [1, 2, 3])
-def test_the_self_check_covers_each_size_of_batch(machine, small_model, batch):
+@pytest.mark.parametrize("batch", [2, 3])
+def test_the_self_check_covers_its_later_sizes_of_batch(machine, small_model, batch):
     machine.reset(f"--corrupt noise:{batch}")
     with pytest.raises(DeviceError, match="failed its self-check"):
         Llama(small_model, device="cuda")

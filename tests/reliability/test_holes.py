@@ -1,11 +1,11 @@
 """Zeros that a download left unfilled are refused, and those that real models have are not."""
 
-import re
 from dataclasses import replace
 
 import gguf
 import numpy as np
 import pytest
+from model_refusals import library_refusal, refusal
 
 from support.decoding import logits_of, open_context
 from support.split_gguf import write_parts
@@ -18,6 +18,7 @@ from surefoot.errors import ModelFileError
 from surefoot.native.context import Weights
 
 UP, DOWN = "blk.1.ffn_up.weight", "blk.1.ffn_down.weight"
+CAUSE = "has zeros in place of weights.*unfinished download.*download it again"
 
 
 @pytest.fixture
@@ -39,10 +40,7 @@ def starts(path):
 
 
 def assert_refused(damaged, model=None, **options):
-    cause = re.escape(f"{damaged} has zeros in place of weights")
-    with pytest.raises(ModelFileError, match=f"{cause}.*download it again") as caught:
-        Llama(model or damaged, device="cpu", **options)
-    return str(caught.value)
+    return library_refusal(damaged, ModelFileError, CAUSE, model=model, **options)
 
 
 def assert_runs(path):
@@ -50,9 +48,9 @@ def assert_runs(path):
 
 
 @pytest.mark.parametrize("format", ["F32", "F16", "Q8_0", "Q4_K"])
-@pytest.mark.parametrize("use_mmap", [True, False])
-def test_the_second_half(path, format, use_mmap):
-    message = assert_refused(with_zeros(TinyModel(format).write(path), 0.5), use_mmap=use_mmap)
+def test_the_second_half(path, format):
+    message = refusal(with_zeros(TinyModel(format).write(path), 0.5), ModelFileError, CAUSE)
+    assert assert_refused(path, use_mmap=False) == message
     assert_documented("has zeros in place of weights", message)
 
 

@@ -1,19 +1,18 @@
 """Model files as people really have them. Each runs, or is refused with its cause and cure.
 
-The command is called in this process. tests/cli holds that a process of its own prints the same.
+These are cached, in pieces, linked or mistaken for others. test_bad_files.py damages their content.
 """
 
-import gzip
 import os
 import re
 import shutil
-import struct
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from model_refusals import FLAGS, in_order, refusal
 
 from support.commands import run_command
 from support.hub_server import stand_in_hub
@@ -23,10 +22,9 @@ from support.tiny_adapter import TinyAdapter
 from support.tiny_gguf import SMALL, Tensor, TinyModel, write_gguf
 from support.troubleshooting import assert_documented
 from surefoot import Llama
-from surefoot.errors import ModelError, ModelFileError, NumericError
+from surefoot.errors import ModelError, ModelFileError
 
 MODEL = TinyModel("F32", SMALL)
-FLAGS = ["Hello", "--raw", "--no-stdin", "--quiet", "--temp", "0", "-n", "6", "--device", "cpu"]
 
 
 @pytest.fixture
@@ -46,13 +44,8 @@ def expected(tiny_path):
     return replies(tiny_path)
 
 
-def refusal(name, *words):
-    """The library and the command say the same: the name, and then `words` in order."""
-    with pytest.raises(ModelError, match=".*".join(map(re.escape, [str(name), *words]))) as caught:
-        Llama(name, device="cpu")
-    message = str(caught.value)
-    assert run_command("run", name, *FLAGS).error == message.replace(" lora_path", " --lora")
-    return message
+def told(name, *words):
+    return refusal(name, ModelError, in_order(*words))
 
 
 def joined(parts, path):
@@ -60,68 +53,18 @@ def joined(parts, path):
     return path
 
 
-NOT_MODELS = {
-    "empty": (b"", "empty", "download it again"),
-    "Git LFS": (b"version https://git-lfs.github.com/spec/v1\n", "LFS pointer", "git lfs pull"),
-    "HTML": (b"<!DOCTYPE html>\n<html>", "web page", "download the raw file"),
-    "HTML after blanks": (b"\xef\xbb\xbf\r\n  <html>404", "web page", "download the raw file"),
-    "a plain error": (b"Invalid username or password.", "'Invalid username or", "your login"),
-    "a JSON error": (b'{"error":"Entry not found"}\n', "Entry not found", "check the address"),
-    "only reserved": (bytes(5000), "unfinished download", "download it again"),
-    "GGML": (b"lmgg\0\x7d\0\0", "old GGML format", "download a GGUF version"),
-    "GGJT": (b"tjgg\x03\0\0\0", "old GGML format", "download a GGUF version"),
-    "GGUF 1": (struct.pack("<4sIII", b"GGUF", 1, 0, 0), "version 1", "download a newer file"),
-    "big-endian": (struct.pack(">4sIQQ", b"GGUF", 3, 0, 0), "big-endian", "use the little-endian"),
-    "PyTorch": (b"PK\x03\x04" + bytes(40), "PyTorch", "download the model as GGUF"),
-    "safetensors": (struct.pack("<Q", 9) + b'{"a": {}}', "safetensors", "name its folder"),
-    "gzip": (gzip.compress(b"GGUF"), "compressed", "unpack it"),
-    "anything else": (b"\x7fELF\x02\x01", "does not start with 'GGUF'", "download the model's"),
-}
-
-
-@pytest.mark.parametrize("kind", NOT_MODELS)
-def test_what_a_download_left_instead(path, kind):
-    content, *words = NOT_MODELS[kind]
-    path.write_bytes(content)
-    assert run_command("inspect", path).error == refusal(path, *words)
-
-
-def test_a_download_that_was_cut(path, tiny_path):
-    """tests/api/test_bad_files.py cuts it at every byte of the header."""
-    content = tiny_path.read_bytes()
-    for size in (2, 30, 3000, len(content) // 2, len(content) - 1):
-        path.write_bytes(content[:size])
-        refusal(path, "cut off", "download it again")
-
-
-def test_a_download_that_has_its_full_size_but_is_unfinished(path, tiny_path):
-    """test_holes.py has the other places where zeros can be."""
-    content = tiny_path.read_bytes()
-    path.write_bytes(content[: len(content) // 2].ljust(len(content), b"\0"))
-    refusal(path, "zeros", "unfinished download", "download it again")
-
-
-def test_every_part_of_a_cached_model_is_told_to_go(tmp_path, expected):
-    parts = {part.name: part.read_bytes() for part in write_parts(MODEL, tmp_path, [5])}
+@pytest.mark.parametrize("is_split", [False, True])
+def test_a_cached_model_that_was_cut_is_told_how_to_go(tmp_path, tiny_path, expected, is_split):
+    parts = write_parts(MODEL, tmp_path, [5]) if is_split else [tiny_path]
     with stand_in_hub(tmp_path) as hub:
-        hub.publish("acme/tiny", parts)
+        hub.publish("acme/tiny", {part.name: part.read_bytes() for part in parts})
         first = Path(Llama("acme/tiny", vocab_only=True).model_path)
-        os.truncate(first.with_name(max(parts)), 9000)
-        with pytest.raises(ModelFileError, match="cut off") as caught:
-            Llama("acme/tiny")
-        for name in str(caught.value).partition("first delete ")[2].split(" and "):
-            os.unlink(name)
-        assert replies("acme/tiny") == expected
-
-
-def test_a_cached_file_that_was_cut_is_told_how_to_go(tmp_path, tiny_path, expected):
-    with stand_in_hub(tmp_path) as hub:
-        hub.publish("acme/tiny", {"tiny.gguf": tiny_path.read_bytes()})
-        os.truncate(Llama("acme/tiny", vocab_only=True).model_path, 9000)
+        os.truncate(first.with_name(parts[-1].name), 9000)
         with pytest.raises(ModelFileError, match="cut off") as caught:
             Llama("acme/tiny")
         assert_documented("It is cached, so first delete", message := str(caught.value))
-        os.unlink(message.partition("first delete ")[2])
+        for name in message.partition("first delete ")[2].split(" and "):
+            os.unlink(name)
         assert replies("acme/tiny") == expected
 
 
@@ -134,16 +77,16 @@ def test_a_cached_file_that_was_cut_is_told_how_to_go(tmp_path, tiny_path, expec
 )
 def test_another_file_of_the_repository(path, metadata, cause):
     write_gguf(path, metadata, {"mm.0.weight": Tensor.of(np.ones((4, 4)))})
-    assert_documented("..., not a model", refusal(path, cause, "name the language model's GGUF"))
+    assert_documented("..., not a model", told(path, cause, "name the language model's GGUF"))
 
 
 def test_an_adapter_as_the_model(path):
-    refusal(TinyAdapter(MODEL).write(path), "LoRA adapter", "name its base model", "lora_path")
+    told(TinyAdapter(MODEL).write(path), "LoRA adapter", "name its base model", "lora_path")
 
 
 def test_a_folder(tmp_path, tiny_path, expected):
     (tmp_path / "README.md").touch()
-    refusal(tmp_path, "holds no model", "a GGUF file", "README.md")
+    told(tmp_path, "holds no model", "a GGUF file", "README.md")
     (tmp_path / "mmproj-F16.gguf").touch()
     shutil.copy(tiny_path, tmp_path)
     assert replies(tmp_path) == expected
@@ -162,7 +105,7 @@ def test_parts_joined_with_cat(tmp_path, path, expected, counts, keeps_name):
 def test_parts_joined_wrongly(tmp_path, path, order, fault):
     parts = write_parts(MODEL, tmp_path, [5, 9])
     joined([parts[int(index)] for index in order], path)
-    message = refusal(path, f"joined, but part {fault} of 3", "name the first of the original")
+    message = told(path, f"joined, but part {fault} of 3", "name the first of the original")
     assert_documented("is missing or out of order", message)
 
 
@@ -173,7 +116,7 @@ def test_pieces_that_do_need_cat(tmp_path, path, tiny_path, expected, names):
     content, pieces = tiny_path.read_bytes(), [tmp_path / name for name in names.split()]
     for piece, data in zip(pieces, (content[:50_000], content[50_000:]), strict=True):
         piece.write_bytes(data)
-        assert_documented("one piece of a file", refusal(piece, "join all the pieces", "`cat`"))
+        assert_documented("one piece of a file", told(piece, "join all the pieces", "`cat`"))
     assert replies(joined(pieces, path)) == expected
 
 
@@ -205,11 +148,11 @@ def test_links(tmp_path, path, tiny_path, expected):
     assert replies(path) == expected
 
     shutil.rmtree(folder)
-    refusal(path, "a link to parts", "which is gone: link it again")
+    told(path, "a link to parts", "which is gone: link it again")
 
     path.unlink()
     path.symlink_to(path)
-    refusal(path, "links that form a loop", "link it again")
+    told(path, "links that form a loop", "link it again")
 
 
 def test_folders_and_files_that_are_closed_to_the_user(tmp_path, tiny_path):
@@ -234,13 +177,3 @@ print([surefoot.cli.main(["run", path, *{FLAGS}]) for path in sys.argv[1:]])"""
     unreadable, closed = re.findall("error: (.*)", done.stderr)
     assert unreadable.endswith("Permission denied. Make it readable to this user")
     assert closed.endswith("closed to this user: get permission, or move the model")
-
-
-@pytest.mark.parametrize("format", ["F16", "Q8_0"])
-def test_nan_weights(path, format):
-    model = TinyModel(format, SMALL)
-    model.tensors["blk.0.ffn_down.weight"].corrupt(np.nan)
-    with pytest.raises(NumericError, match=r"NaN.*damaged, so download or convert it") as caught:
-        replies(model.write(path))
-    assert run_command("run", path, *FLAGS).error == str(caught.value)
-    assert_documented("weights are probably damaged", str(caught.value))

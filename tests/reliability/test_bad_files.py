@@ -1,5 +1,9 @@
-"""A file that cannot be run gets a typed error that names the file and the cause."""
+"""A file whose content cannot be run gets a typed error that names the file and the cause.
 
+test_holes.py has the files with zeros in place of weights.
+"""
+
+import gzip
 import os
 import re
 import struct
@@ -10,9 +14,12 @@ from dataclasses import replace
 import gguf
 import numpy as np
 import pytest
+from model_refusals import FLAGS, in_order, library_refusal, refusal
 
+from support.commands import run_command
 from support.decoding import assert_same_bits
 from support.tiny_gguf import SMALL, Tensor, TinyModel
+from support.troubleshooting import assert_documented
 from surefoot import Llama
 from surefoot.errors import (
     InternalError,
@@ -32,13 +39,6 @@ def path(tmp_path):
     return tmp_path / "bad.gguf"
 
 
-def assert_refused(path, error, cause):
-    with pytest.raises(error, match=f"{re.escape(str(path))}.*{cause}") as caught:
-        Llama(path, device="cpu")
-    assert "\n" not in str(caught.value)
-    assert isinstance(caught.value, ValueError)  # What callers of llama-cpp-python catch.
-
-
 def test_a_missing_file(path):
     with pytest.raises(
         ModelNotFoundError, match=f"^Model path does not exist: {re.escape(str(path))}"
@@ -49,23 +49,48 @@ def test_a_missing_file(path):
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="It needs named pipes")
 def test_a_pipe_is_not_waited_for(path):
     os.mkfifo(path)
-    assert_refused(path, ModelFileError, "not a regular file")
+    refusal(path, ModelFileError, "not a regular file")
 
 
-@pytest.mark.parametrize(
-    ("content", "error", "cause"),
-    [
-        (struct.pack("<4sIII", b"GGUF", 1, 0, 0), UnsupportedModelError, "version 1"),
-        (struct.pack("<4sIQQ", b"GGUF", 4, 0, 0), UnsupportedModelError, "version 4"),
-        (struct.pack("<4sIQQ", b"GGUF", 3, 0, 0), ModelFileError, "general.architecture"),
-        (struct.pack("<4sIQQ", b"GGUF", 3, 2**64 - 1, 0), ModelFileError, "cut off or damaged"),
-        (struct.pack("<4sIQQ", b"GGUF", 3, 0, 2**64 - 1), ModelFileError, "cut off or damaged"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_a_bad_start(path, content, error, cause):
+def header(version, tensors, keys):
+    return struct.pack("<4sIQQ", b"GGUF", version, tensors, keys)
+
+
+NOT_MODELS = {
+    "empty": (b"", "empty", "download it again"),
+    "Git LFS": (b"version https://git-lfs.github.com/spec/v1\n", "LFS pointer", "git lfs pull"),
+    "HTML": (b"<!DOCTYPE html>\n<html>", "web page", "download the raw file"),
+    "HTML after blanks": (b"\xef\xbb\xbf\r\n  <html>404", "web page", "download the raw file"),
+    "a plain error": (b"Invalid username or password.", "'Invalid username or", "your login"),
+    "a JSON error": (b'{"error":"Entry not found"}\n', "Entry not found", "check the address"),
+    "only reserved": (bytes(5000), "unfinished download", "download it again"),
+    "GGML": (b"lmgg\0\x7d\0\0", "old GGML format", "download a GGUF version"),
+    "GGJT": (b"tjgg\x03\0\0\0", "old GGML format", "download a GGUF version"),
+    "PyTorch": (b"PK\x03\x04" + bytes(40), "PyTorch", "download the model as GGUF"),
+    "safetensors": (struct.pack("<Q", 9) + b'{"a": {}}', "safetensors", "name its folder"),
+    "gzip": (gzip.compress(b"GGUF"), "compressed", "unpack it"),
+    "anything else": (b"\x7fELF\x02\x01", "does not start with 'GGUF'", "download the model's"),
+    "endless tensors": (header(3, 2**64 - 1, 0), "cut off or damaged"),
+    "endless keys": (header(3, 0, 2**64 - 1), "cut off or damaged"),
+}
+OTHER_VERSIONS = {
+    "GGUF 1": (struct.pack("<4sIII", b"GGUF", 1, 0, 0), "version 1", "download a newer file"),
+    "GGUF 4": (header(4, 0, 0), "version 4"),
+    "big-endian": (struct.pack(">4sIQQ", b"GGUF", 3, 0, 0), "big-endian", "use the little-endian"),
+}
+
+
+@pytest.mark.parametrize("kind", NOT_MODELS | OTHER_VERSIONS)
+def test_a_bad_start(path, kind):
+    content, *words = (NOT_MODELS | OTHER_VERSIONS)[kind]
     path.write_bytes(content)
-    assert_refused(path, error, cause)
+    error = ModelFileError if kind in NOT_MODELS else UnsupportedModelError
+    assert refusal(path, error, in_order(*words)) == run_command("inspect", path).error
+
+
+def test_a_header_with_nothing_in_it(path):
+    path.write_bytes(header(3, 0, 0))
+    refusal(path, ModelFileError, "general.architecture")
 
 
 def test_version_2_loads(path, tiny_path, llm):
@@ -80,12 +105,13 @@ def test_version_2_loads(path, tiny_path, llm):
 def test_cut_off_anywhere(path, tiny_path, stride):
     content = tiny_path.read_bytes()
     header_size = gguf.GGUFReader(tiny_path).data_offset
+    with_the_command = {2, 30, 3000, len(content) // 2, len(content) - 1}
+    sizes = {*range(1, header_size, stride), *range(header_size, len(content), 997)}
     path.write_bytes(content)
-    for size in reversed(
-        [*range(1, header_size, stride), *range(header_size, len(content), 997), len(content) - 1]
-    ):
+    for size in sorted(sizes | with_the_command, reverse=True):
         os.truncate(path, size)
-        assert_refused(path, ModelFileError, "cut off")
+        check = refusal if size in with_the_command else library_refusal
+        check(path, ModelFileError, "cut off.*download it again")
 
 
 @pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.full)])
@@ -145,7 +171,7 @@ def test_no_damaged_header_escapes_the_typed_errors(path, tiny_path, stride):
     ids=lambda value: "" if isinstance(value, type) else str(value),
 )
 def test_bad_metadata(path, key, value, error, cause):
-    assert_refused(TinyModel("F32", SMALL, metadata={key: value}).write(path), error, cause)
+    refusal(TinyModel("F32", SMALL, metadata={key: value}).write(path), error, cause)
 
 
 @pytest.mark.parametrize(
@@ -164,7 +190,7 @@ def test_bad_metadata(path, key, value, error, cause):
 def test_bad_tensor(path, name, tensor, error, cause):
     model = TinyModel("F32", SMALL)
     model.tensors = {key: value for key, value in (model.tensors | {name: tensor}).items() if value}
-    assert_refused(model.write(path), error, cause)
+    refusal(model.write(path), error, cause)
 
 
 def test_a_format_from_the_future(path, tiny_path):
@@ -172,24 +198,28 @@ def test_a_format_from_the_future(path, tiny_path):
     rank_and_shape = struct.calcsize("<IQQ")
     struct.pack_into("<I", content, content.index(UP.encode()) + len(UP) + rank_and_shape, 777)
     path.write_bytes(content)
-    assert_refused(path, UnsupportedModelError, f"{UP}.*unknown format 777")
+    refusal(path, UnsupportedModelError, f"{UP}.*unknown format 777")
 
 
 def test_a_vocabulary_that_does_not_fit_the_weights(path):
     model = TinyModel("F32", SMALL)
     model.tensors = TinyModel("F32", replace(SMALL, vocab_size=290)).tensors
-    assert_refused(model.write(path), ModelFileError, "300 tokens.*weights are for 290")
+    refusal(model.write(path), ModelFileError, "300 tokens.*weights are for 290")
 
 
 @pytest.mark.parametrize(
-    "use",
-    [lambda llm: llm("Hi"), lambda llm: llm.eval([1]), lambda llm: next(llm.generate([1]))],
-    ids=["completion", "eval", "generate"],
+    ("format", "tensor"),
+    [("F16", "blk.0.ffn_down"), ("Q8_0", "blk.0.ffn_down"), ("Q8_0", "output")],
 )
-def test_non_finite_logits_reach_the_caller_as_an_error(path, use):
-    model = TinyModel("Q8_0", SMALL)
-    model.tensors["output.weight"].corrupt(np.nan)
+def test_nan_weights_reach_every_caller_as_an_error(path, format, tensor):
+    model = TinyModel(format, SMALL)
+    model.tensors[f"{tensor}.weight"].corrupt(np.nan)
     llm = Llama(model.write(path), device="cpu")
-    with pytest.raises(NumericError, match="non-finite logits"):
-        use(llm)
-    assert llm.n_tokens == 0
+    cause = "non-finite logits" if tensor == "output" else "NaN"
+    message = f"{cause}.*damaged, so download or convert it"
+    for use in (lambda: llm.eval([1]), lambda: next(llm.generate([1])), lambda: llm("Hello")):
+        with pytest.raises(NumericError, match=message) as caught:
+            use()
+        assert llm.n_tokens == 0
+    assert run_command("run", path, *FLAGS).error == str(caught.value)
+    assert_documented("weights are probably damaged", str(caught.value))
