@@ -1,5 +1,5 @@
 # Sourced by the other scripts. Moves to the project's root and activates .venv, which it first
-# creates or updates if need be.
+# creates if need be.
 source "$(dirname "${BASH_SOURCE[0]}")/tools.sh"
 
 need c++ g++
@@ -10,11 +10,23 @@ fi
 
 [ -x .venv/bin/pip ] || python3 -m venv .venv
 source .venv/bin/activate
-if ! cat pyproject.toml requirements-dev.txt | cmp -s - .venv/installed-from; then
+
+has_every_tool() { cat pyproject.toml requirements-dev.txt | cmp -s - .venv/installed-from; }
+
+install_every_tool() {
+    has_every_tool && return
     step "Installing the development tools"
     pip install --quiet --requirement requirements-dev.txt
     cat pyproject.toml requirements-dev.txt >.venv/installed-from
-fi
+}
+
+# install_tools NAME...: only these of requirements-dev.txt, since PyTorch alone takes minutes.
+install_tools() {
+    has_every_tool && return
+    step "Installing $*"
+    local IFS='|'
+    grep -E "^($*)([<>=]|$)" requirements-dev.txt | pip install --quiet --requirement /dev/stdin
+}
 
 # Sets cuda_options to build the kernels for the cards that the tests simulate. CUDA 12 is preferred,
 # since 13 cannot build for the two oldest.
@@ -43,6 +55,7 @@ find_cuda() {
 
 # Builds in build/python, with the kernels and the engine's tests, and installs into .venv.
 install_package() {
+    install_every_tool
     find_cuda
     step "Building and installing Surefoot"
     pip install --quiet --no-build-isolation . "${cuda_options[@]}" \

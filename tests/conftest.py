@@ -17,6 +17,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest.register_assert_rewrite("support")
 
+from support.parts import PARTS, parts_of  # noqa: E402
 from support.tiny_gguf import SMALL, TinyModel  # noqa: E402
 from surefoot import Llama  # noqa: E402
 from surefoot.errors import DownloadError  # noqa: E402
@@ -34,6 +35,17 @@ hypothesis.settings.register_profile(
     suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("repeatable")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--part", choices=PARTS, help="only the files of this part of the full suite")
+
+
+def pytest_ignore_collect(collection_path, config):
+    part = config.getoption("part")
+    if part and collection_path.match("test_*.py") and part not in parts_of(collection_path):
+        return True
+    return None  # False would overrule other reasons to ignore it.
 
 
 def pytest_collection_finish():

@@ -1,6 +1,6 @@
 """Runs Windows programs, CPython among them, under Wine. Tests take it as the `wine` fixture.
 
-`scripts/test --full` installs what it needs, and so does this alone:
+`scripts/test --full windows` installs what it needs, and so does this alone:
 
     bash -c 'source scripts/tools.sh && install_windows_python'
 """
@@ -87,7 +87,7 @@ class Wine:
 def started(prefix: Path) -> Iterator[Wine]:
     """A new Windows machine in the folder `prefix`. Skips the test where there can be none."""
     if not (shutil.which("wine") and shutil.which(COMPILER) and PYTHON.is_file()):
-        pytest.skip("Wine, MinGW or Python for Windows is missing; scripts/test --full adds them")
+        pytest.skip("Wine, MinGW or Python for Windows is missing: scripts/test --full windows")
     wine = Wine(prefix)
     # Wine's services would inherit the pipes of the first program, and hold them open.
     quietly = functools.partial(

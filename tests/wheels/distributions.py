@@ -31,7 +31,7 @@ def built(ending: str) -> Path:
 def tool(name: str) -> Path:
     """Skips the test if it is not in build/tools."""
     path = ROOT / "build" / "tools" / name
-    return path if path.exists() else pytest.skip(f"scripts/test --full has not installed {name}")
+    return path if path.exists() else pytest.skip(f"scripts/test --full wheels installs {name}")
 
 
 def run(*command, cwd="/", **variables) -> str:
