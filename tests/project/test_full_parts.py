@@ -30,7 +30,7 @@ def test_the_named_files_exist():
         (r"\b(in_peer|peer_ggufs)\(", {"peer", "families"}),
         (r"\bpeer\.NEWEST", {"families"}),
         (r"\bwine\.(run|python)\(", {"windows"}),
-        (r"\bbuilt\(", {"installs", "wheels", "windows"}),
+        (r"\bbuilt\([A-Z]", {"installs", "wheels", "windows"}),
     ],
     ids=["the peer", "the newest converter", "Wine", "dist"],
 )
