@@ -41,5 +41,5 @@ def expected():
 def test_against_transformers(expected, weight_format, tolerance):
     """The scores span about 20."""
     with pytest.warns(TruncationWarning, match="1 of"):
-        scores = load(weight_format).rank(QUERY, DOCUMENTS)
+        scores = load(weight_format).rank(QUERY, DOCUMENTS, truncate=True)
     assert np.abs(scores - expected).max() < tolerance

@@ -84,6 +84,13 @@ def test_sampling_flags_that_are_left_out_take_the_files_values(tmp_path):
     assert reply("--temp", 50) == reply("--temp", 0) != reply("--temp", 50, "--top-k", 40)
 
 
+def test_a_chat_has_the_temperature_that_the_help_states(tiny_path):
+    def reply(*flags):
+        return run_command("run", tiny_path, "Hello", "--seed", 1, "-n", 30, *flags).output
+
+    assert reply() == reply("--temp", 0.8) != reply("--temp", 0.2)
+
+
 def test_chat_format_gives_a_template_to_a_model_without_one(cli_base_model, cli_llm):
     options = ("--chat-format", "chatml", "--system", "Be brief", *GREEDY)
     result = surefoot("run", cli_base_model, "Hello", *options)

@@ -12,6 +12,7 @@ from support.scheduling import load_with_least_cache, record_batches
 from support.tiny_bert import TinyBert
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import AsyncLlama, Llama
+from surefoot.model.calls import Call
 from surefoot.native.context import Context
 from surefoot.scheduler import admission, batching
 from surefoot.scheduler.embedding_job import EmbeddingJob, Pooling
@@ -125,7 +126,8 @@ def test_it_passes_any_number_of_long_prompts(llm, batches, count):
 def test_encoders_take_turns_too(tmp_path, batches):
     llm = Llama(TinyBert().write(tmp_path / "bert.gguf"), device="cpu", embedding=True)
     scheduler, group = llm.core.runner.scheduler, Group()
-    jobs = [EmbeddingJob([5] * n, Pooling.MEAN, is_indivisible=True) for n in [30] * PLACES + [40]]
+    lengths = [30] * PLACES + [40]
+    jobs = [EmbeddingJob([5] * n, Pooling.MEAN, [].append, is_indivisible=True) for n in lengths]
     for job in jobs[:-1]:
         job.group = group
         scheduler.submit(job)
@@ -255,7 +257,7 @@ def test_paused_replies_that_come_back_do_not_swell_a_step(llm, batches):
     assert newcomer.done
 
 
-def test_run_all_holds_few_jobs(llm):
+def test_a_call_holds_few_jobs(llm):
     made, ended = [], []
 
     def jobs():
@@ -264,5 +266,5 @@ def test_run_all_holds_few_jobs(llm):
             made.append(None)
             yield llm.core.runner.reply_job(Request([9], 1))
 
-    llm.core.runner.run_all(jobs(), ended.append)
+    Call(llm.core.scheduler, jobs(), list, ended.append).run()
     assert len(ended) == 5 * PLACES

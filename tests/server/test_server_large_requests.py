@@ -89,3 +89,10 @@ def test_logprobs_of_replies_that_are_not_streamed(server):
     assert (response.status_code, "limit of 250000 logprobs" in response.text) == (400, True)
     reply = server.answer("/v1/chat/completions", **body, max_tokens=19)
     assert reply["usage"]["completion_tokens"] == 128 * 19
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/api/chat"])
+def test_a_message_near_the_largest_body(server, path):
+    response = server.post(path, messages=[{"role": "user", "content": "word " * 3_000_000}])
+    assert response.status_code == 400
+    assert "context window" in response.text

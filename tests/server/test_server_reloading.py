@@ -55,3 +55,14 @@ def test_a_new_adapter_or_template_over_the_same_weights(tmp_path):
         assert ask() == reworded
         eventually(lambda: len(server.workers()) == 1)
         assert len(server.http.get("/health").json()["models"]) == 1
+
+
+def test_a_modelfiles_parameters_apply_on_every_route(tmp_path, chat_path, library):
+    name, layers = "registry.ollama.ai/library/mine/latest", {"model": chat_path.read_bytes()}
+    add_to_store(tmp_path, name, params='{"temperature": 0, "num_predict": 12}', **layers)
+    with serving(OLLAMA_MODELS=str(tmp_path)) as server:
+        chat = server.answer("/v1/chat/completions", model="mine", messages=HI)
+        completion = server.answer("/v1/completions", model="mine", prompt="Hi")
+        assert text_of(chat) == text_of(library.create_chat_completion(HI, **GREEDY))
+        assert text_of(chat) == server.ollama.chat("mine", HI).message.content
+        assert text_of(completion) == text_of(library("Hi", **GREEDY))

@@ -90,7 +90,7 @@ def add_flag(group: Any, name: str, option: Option, *, is_greedy: bool = False) 
 def flags_of(name: str, option: Option | None = None) -> list[str]:
     """The short one, then the one that messages name, then the rest."""
     aliases = option.aliases if option else ()
-    return list(dict.fromkeys([*aliases, f"--{name.replace('_', '-')}", f"--{name}"]))
+    return [*aliases, f"--{name.replace('_', '-')}"]
 
 
 def flags_by_keyword() -> Mapping[str, str]:

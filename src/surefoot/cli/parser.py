@@ -1,6 +1,7 @@
 """From the words of a command line to a command and its arguments."""
 
 import argparse
+import re
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -15,6 +16,7 @@ example:
 
 # No real argument can hold a NUL, so it can hide the leading dash of a word after `--`.
 _LITERAL = "\0"
+_FLAG = re.compile(r"^--[\w-]+(?=\Z|=)")
 
 
 class UsageError(Exception):
@@ -23,11 +25,10 @@ class UsageError(Exception):
 
 class _HelpFormatter(argparse.RawDescriptionHelpFormatter):
     def _format_action_invocation(self, action: argparse.Action) -> str:
-        """Names a flag's value once, and leaves out its spelling with underscores."""
-        if not action.option_strings:
+        """Names a flag's value once, not after each of its aliases."""
+        if not action.option_strings or action.nargs == 0:
             return super()._format_action_invocation(action)
-        flags = ", ".join(flag for flag in action.option_strings if "_" not in flag)
-        return flags if action.nargs == 0 else f"{flags} {action.metavar}"
+        return f"{', '.join(action.option_strings)} {action.metavar}"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -64,6 +65,8 @@ def _parse_intermixed(command: argparse.ArgumentParser, words: list[str]) -> arg
     if "--" in words:
         at = words.index("--")
         words = words[:at] + [_LITERAL + word for word in words[at + 1 :]]
+    # llama-cpp-python's flags have underscores.
+    words = [_FLAG.sub(lambda flag: flag[0].replace("_", "-"), word) for word in words]
     arguments = command.parse_intermixed_args(words)
     given = vars(arguments).items()  # An action's own notes begin with an underscore.
     return argparse.Namespace(**{name: _plain(value) for name, value in given if name[0] != "_"})

@@ -41,7 +41,6 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="a GGUF file, a folder, or a Hugging Face repository; the first is loaded at once",
     )
     parser.add_argument(
-        "--config_file",
         "--config-file",
         action=_Once,
         metavar="FILE",
