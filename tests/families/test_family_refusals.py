@@ -7,6 +7,7 @@ from family_checks import run
 from support.decoding import assert_same_bits, open_context
 from support.family_files import Contents, family_contents, family_gguf
 from support.hf_families import FAMILIES
+from support.troubleshooting import assert_documented
 from surefoot.errors import (
     ContextOverflowError,
     ModelFileError,
@@ -20,8 +21,9 @@ HUGE = 2**31 - 1
 
 
 def assert_refused(path, error, cause, **settings):
-    with pytest.raises(error, match=cause):
+    with pytest.raises(error, match=cause) as caught:
         open_context(path, **settings)
+    return str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +90,8 @@ def test_a_bad_setting(write, name, key, value, error, cause):
 def test_a_feature_outside_the_architectures_keys(write, key, value):
     usual = family_contents("qwen3")
     path = write(Contents(usual.metadata | {key: value}, usual.tensors))
-    assert_refused(path, Unsupported, f"'{key}'.*not supported")
+    message = assert_refused(path, Unsupported, f"'{key}'.*not supported")
+    assert_documented("the model uses ..., which is not supported", message)
 
 
 def test_features_that_are_off_and_keys_that_mean_nothing(write):

@@ -95,6 +95,7 @@ def load_with_build(options, model, flags):
     return run
 
 
+@pytest.mark.full
 def test_a_driver_and_a_build_without_cuda(small_model):
     run = load_with_build("-DSUREFOOT_CUDA=OFF", small_model, "")
     assert re.search(r'DeviceWarning: .*without CUDA.*CMAKE_ARGS="-DGGML_CUDA=on" pip', run.stderr)
@@ -115,7 +116,7 @@ def test_a_driver_and_a_build_without_cuda(small_model):
 )
 @pytest.mark.parametrize(
     ("built", "code"),
-    [("75-virtual", "PTX for sm_75"), full("75", "sm_75, PTX for sm_75")],
+    [full("75-virtual", "PTX for sm_75"), full("75", "sm_75, PTX for sm_75")],
     scope="module",  # So that each is built once.
 )
 def test_a_build_with_no_code_for_the_card(small_model, built, code, flags, pattern):
@@ -128,6 +129,7 @@ def test_a_build_with_no_code_for_the_card(small_model, built, code, flags, patt
     assert run.stats["launches"] == 0
 
 
+@pytest.mark.full
 def test_kernels_are_chosen_by_the_module_not_the_card(small_model):
     options = "-DSUREFOOT_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=61-virtual"
     run = load_with_build(options, small_model, "--cc 7.0")

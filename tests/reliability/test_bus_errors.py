@@ -8,6 +8,7 @@ import textwrap
 import pytest
 
 from support.tiny_gguf import TinyModel
+from support.troubleshooting import assert_documented
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="It cannot cut a mapped file")
 
@@ -85,6 +86,19 @@ def test_the_hosts_own_fault_is_still_its_own(run, has_faulthandler):
     """)
     assert (finished.returncode, finished.stdout.split()) == (-signal.SIGBUS, ["True"] * 2)
     assert ("Bus error" in finished.stderr) == has_faulthandler
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_file_that_cannot_be_reached(run):
+    """Its descriptor stops working, as when a network share drops out."""
+    finished = run("""
+        file = opened()
+        for link in list(Path("/proc/self/fd").iterdir()):
+            if link.resolve() == path.resolve():
+                os.close(int(link.name))
+        load(file)
+    """)
+    assert_documented("could not be read while in use", finished.stderr)
 
 
 def test_a_signal_sent_during_a_call_reaches_the_host(run):

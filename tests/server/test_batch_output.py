@@ -101,13 +101,14 @@ def test_a_model_is_known_by_its_content(chat_path, finished, tmp_path, lines_le
         "--rope-freq-base 50",
         "--rope-scaling yarn --rope-scale 2",
         "-ctk q8_0",
+        "--chat-format chatml",
         "--override-kv tokenizer.ggml.add_bos_token=bool:no",
     ],
 )
 def test_settings_that_change_answers_are_refused(chat_path, finished, tmp_path, flags):
     adapter = TinyAdapter(MODEL).write(tmp_path / "adapter.gguf")
     words = [word.format(adapter=adapter) for word in flags.split()]
-    assert "with another adapter, or with other" in refusal(chat_path, *finished, *words)
+    assert "with another adapter, or other" in refusal(chat_path, *finished, *words)
 
 
 def test_settings_that_change_no_answer_are_free(chat_path, finished):

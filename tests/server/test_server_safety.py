@@ -118,7 +118,7 @@ def test_a_full_queue_is_refused_at_once(strict):
             waiting = client.submit(strict.answer, "/v1/completions", n=3, **REQUEST)
             eventually(lambda: strict.health()["tasks"] == 3)
             for path in ("/v1/completions", "/api/generate"):
-                response = strict.post(path, stream=True, **REQUEST)
+                response = strict.post(path, stream=True, prompt="Once")
                 assert (response.status_code, response.headers["retry-after"]) == (429, "1")
         assert len(waiting.result()["choices"]) == 3
     assert strict.answer("/v1/completions", **REQUEST)

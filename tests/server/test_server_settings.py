@@ -178,7 +178,7 @@ def test_config_files_as_windows_saves_them(tmp_path, name, encoding):
 @pytest.mark.parametrize(
     ("contents", "cure"),
     [
-        (b'{"models": [{"model": "\xe9"}]}', "not UTF-8: save it"),
+        (b'{"models": [{"model": "\xe9"}]}', "not UTF-8 .*0xe9.*: save it"),
         (rb'{"models": [{"model": "C:\models"}]}', "for each backslash"),
         (b'{"model": "a.gguf"}', "in an item of `models`"),
         (b'{"models": [{"model": "a.gguf", "port": 1}]}', "outside `models`"),

@@ -120,6 +120,7 @@ def test_stalled_streams_take_no_place_in_the_queue(patient, more):
             with pytest.raises(http.client.IncompleteRead):
                 first.read()
         assert max(patient.peak_memory()) < MOST_MEMORY
+        first.close()  # It keeps its socket open.
     eventually(lambda: patient.metric("tasks") == 0)
 
 

@@ -13,7 +13,9 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
-from huggingface_hub import constants
+
+# `hf_api` keeps the endpoint that it is imported with, which must be the real one.
+from huggingface_hub import constants, hf_api  # noqa: F401
 
 from surefoot.store import hub_errors
 from surefoot.store.file_kinds import LARGEST_HEADER

@@ -9,7 +9,8 @@ def add_blob(store, contents):
     (store / "blobs").mkdir(exist_ok=True)
     data = contents if isinstance(contents, bytes) else contents.encode()
     digest = hashlib.sha256(data).hexdigest()
-    (store / "blobs" / f"sha256-{digest}").write_bytes(data)
+    if not (blob := store / "blobs" / f"sha256-{digest}").exists():  # Ollama writes each once.
+        blob.write_bytes(data)
     return {"digest": f"sha256:{digest}", "size": len(data)}
 
 

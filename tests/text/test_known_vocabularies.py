@@ -13,6 +13,7 @@ from support.hf_tokenizers import with_pre_tokenizer, write_unsplit_bpe, write_v
 from support.shared_data import published_vocabulary, vocabulary_cases
 from support.sizes import full
 from support.texts import PROSE, VARIED
+from support.troubleshooting import assert_documented
 from surefoot import Llama
 from surefoot.errors import UnsupportedModelError
 from surefoot.text.known_vocabularies import LLAMA3
@@ -113,6 +114,7 @@ def test_an_unknown_vocabulary_is_refused_with_the_override_to_pass(tmp_path, pr
     path = write_unsplit_bpe(tmp_path / "unknown.gguf", pre)
     with pytest.raises(UnsupportedModelError, match=f"--override-kv {PRE}=str:default") as error:
         vocabulary(path)
+    assert_documented("does not say how to cut text into words", str(error.value))
     overrides = json.loads(re.search(r"kv_overrides=(\{.*?\})", str(error.value))[1])
     ours = Llama(path, vocab_only=True, kv_overrides=overrides)
     assert ours.tokenize(PROSE) == with_pre_tokenizer("default").encode(PROSE).ids

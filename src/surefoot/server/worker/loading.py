@@ -20,6 +20,7 @@ from surefoot.model.model import Model
 from surefoot.model.options.load import LoadOptions
 from surefoot.native.forecast import forecast
 from surefoot.scheduler.embedding_job import Pooling
+from surefoot.server.log import logger
 from surefoot.server.tasks import PROMPT_LOOKUP
 from surefoot.store.cache import cache_root
 from surefoot.store.opening import open_source
@@ -48,6 +49,7 @@ def load(path: Path, settings: Mapping[str, Any]) -> Model:
     options, formatter = LoadOptions.of(settings), _formatter(settings)
     draft = _draft(settings, options)
     model = Model(path, options, recovers=False)
+    logger.info("Loaded %s", path)
     shared = model.settings
     if formatter:
         shared.chat_format, shared.formatter = None, formatter
