@@ -16,7 +16,7 @@ from support.commands import run_command
 from support.hf_models import make_llama_folder
 from support.replies import text_of
 from support.scheduling import record_batches
-from support.tiny_gguf import SMALL, TinyModel
+from support.tiny_gguf import TinyModel
 from surefoot import Llama, LlamaDiskCache
 
 pytestmark = pytest.mark.full
@@ -34,7 +34,7 @@ def folder(tmp_path_factory):
     if not (released := os.environ.get("SUREFOOT_RELEASED")):
         pytest.skip("SUREFOOT_RELEASED is not set")
     folder = tmp_path_factory.mktemp("stored")
-    model = TinyModel("F32", SMALL).write(folder / "model.gguf")
+    model = TinyModel("F32").write(folder / "model.gguf")
     make_llama_folder(folder / "checkpoint")
     write_requests(folder / "in.jsonl", 2)
     with pytest.MonkeyPatch.context() as patch:
