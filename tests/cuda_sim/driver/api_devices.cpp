@@ -63,7 +63,10 @@ Result cuDeviceGet(int* device, int ordinal) {
 Result cuDeviceGetName(char* name, int room, int device) {
     return enter(__func__, [&](Machine& state) {
         require(name != nullptr && room > 0, "no room for the name");
-        std::snprintf(name, room, "Simulated GPU (sm_%d)", state.device(device).card.architecture);
+        const std::string usual =
+            text("Simulated GPU (sm_%d)", state.device(device).card.architecture);
+        const std::string& chosen = state.settings.card_name;
+        std::snprintf(name, room, "%s", (chosen.empty() ? usual : chosen).c_str());
     });
 }
 

@@ -1,5 +1,6 @@
 #include "driver/settings.h"
 
+#include <algorithm>
 #include <charconv>
 #include <sstream>
 #include <stdexcept>
@@ -111,6 +112,20 @@ Settings parse_settings(const std::string& flags) {
         } else if (flag == "--driver") {
             const int tenths = version(value());
             settings.driver_version = tenths / 10 * 1000 + tenths % 10 * 10;
+        } else if (flag == "--name") {
+            settings.card_name = value();
+            std::ranges::replace(settings.card_name, '_', ' ');
+        } else if (flag == "--integrated") {
+            settings.is_integrated = true;
+        } else if (flag == "--wddm") {
+            settings.is_wddm = true;
+            settings.bytes_of_others = size_t{number(value(), 0U, 1'000'000U)} << 20;
+        } else if (flag == "--no-nvml") {
+            settings.has_nvml = false;
+        } else if (flag == "--capturing") {
+            settings.is_capturing = true;
+        } else if (flag == "--jit-seconds") {
+            settings.jit_seconds = number(value(), 0.0, 600.0);
         } else if (flag == "--stub") {
             settings.is_stub = true;
         } else if (flag == "--no-peer") {
