@@ -53,9 +53,11 @@ set_target_properties(driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 UNITY_BUILD
 
 add_library(device OBJECT
     device/access_checks.cpp
+    device/async_copies.cpp
     device/block.cpp
     device/fiber.cpp
     device/language_checks.cpp
+    device/mma_sync.cpp
     device/shared_memory.cpp
     device/tensor_cores.cpp
     device/warp_exchange.cpp)

@@ -39,3 +39,19 @@ def start(simulator):
 def gpu(start, probes_fatbin):
     """A default GPU with the kernels of kernels/probes.cu."""
     return start().load(probes_fatbin)
+
+
+@pytest.fixture(params=["", "--fast"], ids=["strict", "fast"])
+def either_gpu(request, start, probes_fatbin):
+    return start(request.param).load(probes_fatbin)
+
+
+@pytest.fixture
+def fails(simulator):
+    def check(result, code, *phrases):
+        assert result == code
+        assert simulator.counters()["violations"] == 1
+        for phrase in phrases:
+            assert phrase in simulator.last_violation()
+
+    return check

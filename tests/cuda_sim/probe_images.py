@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 PROBES = Path(__file__).parent / "kernels" / "probes.cu"
+BACKEND = Path(__file__).parents[2] / "vendor" / "engine" / "src" / "backends" / "cuda"
 SYMBOL = "sf_sources_probes"
 
 
@@ -16,6 +17,7 @@ def compile_fatbin(nvcc, source, *codes, compression="speed"):
         path = Path(folder) / "kernels.cu"
         path.write_text(source)
         command = [nvcc, "-fatbin", "-Wno-deprecated-gpu-targets", f"-DSF_SOURCES_SYMBOL={SYMBOL}"]
+        command += [f"-I{PROBES.parents[1]}", f"-I{BACKEND}"]
         command += [f"-gencode=arch=compute_{code.split('_')[1]},code={code}" for code in codes]
         if compression != "none":
             command.append("-Xfatbin=-compress-all")

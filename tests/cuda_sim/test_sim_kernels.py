@@ -8,22 +8,6 @@ WARP = (32, 1, 1)
 VALUES = np.arange(1024, dtype=np.float32)
 
 
-@pytest.fixture(params=["", "--fast"], ids=["strict", "fast"])
-def either_gpu(request, start, probes_fatbin):
-    return start(request.param).load(probes_fatbin)
-
-
-@pytest.fixture
-def fails(simulator):
-    def check(result, code, *phrases):
-        assert result == code
-        assert simulator.counters()["violations"] == 1
-        for phrase in phrases:
-            assert phrase in simulator.last_violation()
-
-    return check
-
-
 def buffers(gpu, number=0):
     return probe(gpu.upload(VALUES), gpu.upload(VALUES), number)
 

@@ -17,6 +17,8 @@ namespace {
 // A stamp is the time, a bit for "some lanes of this thread's warp", and the thread.
 constexpr Stamp kSomeLanes = kMostThreads;
 constexpr Stamp kTick = 2 * kSomeLanes;
+// The write of a copy in flight: later than any time, so that no access is ordered after it.
+constexpr Stamp kInFlight = ~Stamp{0};
 
 Stamp own_stamp() { return progress.now * kTick + progress.thread; }
 unsigned thread_of(Stamp stamp) { return stamp % kMostThreads; }
@@ -39,6 +41,11 @@ bool is_ordered(Stamp earlier, Stamp current) {
 
 [[noreturn, gnu::cold, gnu::noinline]] void fail_race(bool is_shared, size_t offset, Access access,
                                                       Stamp earlier, Access earlier_access) {
+    if (earlier == kInFlight) {
+        fail(kLaunchFailed,
+             text("%s of shared memory near offset %zu, where a cp.async is in flight",
+                  name_of(access), offset));
+    }
     const int thread = thread_of(earlier);
     const std::string other = is_before(earlier, progress.block_start) ? "another block"
                               : earlier & kSomeLanes ? text("lanes of warp %d", thread / kLanes)
@@ -199,6 +206,16 @@ inline void check(const void* pointer, size_t bytes) {
     check_beyond_stack<Kind>(address, bytes, own_stamp());
 }
 
+// The bytes are in shared memory, and aligned to their size.
+void restamp_write(const void* pointer, size_t bytes, Stamp stamp) {
+    const auto address = reinterpret_cast<uintptr_t>(pointer);
+    SharedVariable& variable = *shared_memory.near(address);
+    const size_t offset = address - variable.base;
+    const auto [first, end] =
+        variable.written_page(offset).records(offset % PageHistory::kBytes, bytes);
+    for (Accesses* record = first; record != end; ++record) record->write = stamp;
+}
+
 }  // namespace
 
 void check_warp_access(const void* pointer, size_t bytes, Access access) {
@@ -206,6 +223,26 @@ void check_warp_access(const void* pointer, size_t bytes, Access access) {
     const auto check_kind = access == Access::kRead ? check_beyond_stack<Access::kRead>
                                                     : check_beyond_stack<Access::kWrite>;
     check_kind(reinterpret_cast<uintptr_t>(pointer), bytes, own_stamp() | kSomeLanes);
+}
+
+void require_shared(const char* instruction, const void* pointer, size_t bytes) {
+    const auto address = reinterpret_cast<uintptr_t>(pointer);
+    const SharedVariable* variable = shared_memory.near(address);
+    if (variable == nullptr) {
+        fail(kIllegalAddress, text("%s at %p, which is not shared memory", instruction, pointer));
+    }
+    require_aligned(pointer, bytes);
+    if (!variable->holds(address, bytes)) fail_address(address, instruction);
+}
+
+void begin_late_write(const void* pointer, size_t bytes) {
+    if (!kIsInstrumented) return;
+    check_beyond_stack<Access::kWrite>(reinterpret_cast<uintptr_t>(pointer), bytes, own_stamp());
+    restamp_write(pointer, bytes, kInFlight);
+}
+
+void end_late_write(const void* pointer, size_t bytes) {
+    if (kIsInstrumented) restamp_write(pointer, bytes, own_stamp());
 }
 
 template <size_t Bytes>
@@ -223,7 +260,7 @@ template <size_t Bytes>
             if (!is_before(record->write, progress.launch_start)) fail_stale_load(offset);
         }
     }
-    progress.loaded_bytes += Bytes;
+    if (kIsInstrumented) progress.loaded_bytes += Bytes;
     Loaded loaded = {};
     std::memcpy(&loaded, pointer, Bytes);
     return loaded;

@@ -7,6 +7,7 @@
 
 #include "common/codes.h"
 #include "common/text.h"
+#include "device/async_copies.h"
 #include "device/fiber.h"
 #include "device/shared_memory.h"
 
@@ -91,6 +92,7 @@ bool complete_if_all_met(Warp& warp, const WarpCall& call) {
 
 void run_thread() {
     progress.launch.kernel->run(progress.launch.parameter);
+    require_copies_landed();
     Warp& warp = warps[progress.thread / kLanes];
     warp.living &= ~(1U << progress.thread % kLanes);
     // The others may have been waiting only for this lane.
@@ -184,6 +186,7 @@ Outcome run_launch(const Launch& launch) {
         block_index = index_in(launch.grid, block);
         if (!run_block(threads)) break;
     }
+    if (outcome.code != kSuccess) abandon_copies();
     outcome.loaded_bytes = progress.loaded_bytes;
     return outcome;
 }
@@ -201,6 +204,13 @@ void sync_block(int line) {
     }
     barrier_line = line;
     suspend();
+}
+
+void require_whole_warp(const char* instruction, unsigned lanes) {
+    if (lanes != kWholeWarp) {
+        fail(kLaunchFailed,
+             text("%s needs the whole warp, and has lanes %08x", instruction, lanes));
+    }
 }
 
 void meet(WarpCall& call) {

@@ -50,6 +50,8 @@ struct WarpCall {
 // Returns when all living lanes of the mask have made the same call, and it is complete.
 void meet(WarpCall& call);
 
+void require_whole_warp(const char* instruction, unsigned lanes);
+
 template <class Visit>
 void for_each_lane(unsigned lanes, const Visit& visit) {
     for (; lanes != 0; lanes &= lanes - 1) visit(__builtin_ctz(lanes));

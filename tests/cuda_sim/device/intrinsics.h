@@ -30,6 +30,26 @@ void load_sums(float* fragment, const float* source, unsigned stride, bool by_co
 void store_sums(const float* fragment, float* target, unsigned stride, bool by_column);
 void multiply_add(float* result, const void* left, const void* right, const float* sums);
 
+// ---- mma_sync.cpp. Operands and results are the calling lane's registers. ----
+
+struct Words {
+    uint32_t x = 0, y = 0, z = 0, w = 0;
+};
+
+// N is always 8.
+enum class Mma { kBytesM8K16, kBytesM16K16, kBytesM16K32, kHalvesM16K8, kHalvesM16K16 };
+
+template <Mma Shape>
+Words mma(Words sums, Words a, uint32_t b0, uint32_t b1);
+Words load_matrices(const void* row, bool is_transposed);
+
+// ---- async_copies.cpp ----
+
+template <size_t Bytes>
+void start_copy(void* to, const void* from);
+void commit_copies();
+void wait_for_copies(unsigned pending_groups);
+
 // ---- access_checks.cpp ----
 
 struct Loaded {

@@ -37,12 +37,6 @@ void collect(T* matrix, int lane, const T* share) {
     }
 }
 
-void require_whole_warp(unsigned lanes) {
-    if (lanes != kWholeWarp) {
-        fail(kLaunchFailed, text("wmma needs the whole warp, and has lanes %08x", lanes));
-    }
-}
-
 struct Transfer : WarpCall {
     void* fragment;
     void* memory;
@@ -54,7 +48,7 @@ const Transfer& transfer(WarpCall* call) { return *static_cast<Transfer*>(call);
 
 template <class T>
 const Transfer& checked_transfer(WarpCall* const* calls, unsigned lanes, Access access) {
-    require_whole_warp(lanes);
+    require_whole_warp("wmma", lanes);
     const Transfer& first = transfer(calls[0]);
     for (int lane = 1; lane < kLanes; ++lane) {
         const Transfer& other = transfer(calls[lane]);
@@ -131,7 +125,7 @@ void widen(const __half* halves, float* values) {
 }
 
 void complete_product(WarpCall* const* calls, unsigned lanes) {
-    require_whole_warp(lanes);
+    require_whole_warp("wmma", lanes);
     __half left_halves[kElements], right_halves[kElements];
     alignas(32) float left[kElements], right[kElements], sums[kElements];
     for (int lane = 0; lane < kLanes; ++lane) {

@@ -174,6 +174,10 @@ PROBE(read_fragment_too_soon) {
     p.out[threadIdx.x] = values[threadIdx.x];
 }
 
+#if __CUDA_ARCH__ >= 800
+#include "kernels/ptx_probes.cuh"
+#endif
+
 // ---- Limits ----
 
 extern "C" __global__ void __launch_bounds__(128) bounded(const Probe) {}

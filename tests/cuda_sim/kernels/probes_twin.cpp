@@ -31,4 +31,22 @@
     X(many_registers, Probe)           \
     X(bounded, Probe)
 
-SIM_DEFINE_TWIN(PROBES(SIM_KERNEL))
+#define PTX_PROBES(X)                    \
+    X(mma_s8_m8n8k16, Probe)             \
+    X(mma_s8_m16n8k16, Probe)            \
+    X(mma_s8_m16n8k32, Probe)            \
+    X(mma_f16_m16n8k8, Probe)            \
+    X(mma_f16_m16n8k16, Probe)           \
+    X(load_matrices, Probe)              \
+    X(load_matrices_transposed, Probe)   \
+    X(load_matrices_too_soon, Probe)     \
+    X(load_matrices_from_global, Probe)  \
+    X(read_stage, Probe)                 \
+    X(read_stage_after_barrier, Probe)   \
+    X(read_open_group, Probe)            \
+    X(overwrite_stage, Probe)            \
+    X(read_neighbours_copy, Probe)       \
+    X(copy_over_what_others_read, Probe) \
+    X(copy_without_wait, Probe)
+
+SIM_DEFINE_TWIN(PROBES(SIM_KERNEL) PTX_PROBES(SIM_KERNEL))

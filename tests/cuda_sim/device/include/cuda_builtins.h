@@ -13,7 +13,12 @@
 
 #include "device/intrinsics.h"
 
+#ifndef __CUDA_ARCH__
 #define __CUDA_ARCH__ 860
+#endif
+
+#include "ptx_instructions.h"
+
 #define __global__
 #define __device__
 #define __host__
