@@ -9,6 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 ENGINE = ROOT / "vendor" / "engine"
+CUDA_13_WITHOUT_A_CARD = "sm_75, sm_80, sm_90, sm_100, sm_110, sm_120, PTX for sm_120"
 KERNELS = Path("src/backends/cuda/kernels")
 EMBEDDING = Path(__file__).resolve().parent / "embedding"
 

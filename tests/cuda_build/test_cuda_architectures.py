@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from cmake_project import ROOT
+from cmake_project import CUDA_13_WITHOUT_A_CARD, ROOT
 
 ON = "-DSUREFOOT_CUDA=ON"
 
@@ -25,7 +25,7 @@ def for_architectures(value):
             "all",
             "sm_61, sm_62, sm_70, sm_72, sm_75, sm_80, sm_86, sm_87, sm_89, sm_90, PTX for sm_90",
         ),
-        ("12.9", "", "PTX for sm_61"),
+        ("12.9", "", "sm_61, sm_70, sm_75, sm_80, sm_90, sm_100, sm_120, PTX for sm_120"),
     ],
 )
 def test_named_architectures(project, nvcc, release, value, expected):
@@ -73,7 +73,7 @@ def test_detected_cards(project, nvcc, machine, value, release, hardware, expect
 
 def test_without_a_card_a_driver_too_old_for_ptx_gets_machine_code(project, nvcc, machine):
     configured = project.configure(ON, CUDACXX=nvcc["12.9"], **machine("12.4"))
-    assert configured.architectures.startswith("sm_61, sm_70, sm_80, sm_90,")
+    assert configured.architectures.startswith("sm_61, sm_70, sm_75, sm_80, sm_90,")
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_a_broken_driver_does_not_stop_the_build(project, nvcc, machine, state):
     configured = project.configure(
         "-DSUREFOOT_PROBE_SECONDS=1", CUDACXX=nvcc["13.0"], **machine("13.0", 86, state=state)
     )
-    assert configured.architectures == "PTX for sm_75"
+    assert configured.architectures == CUDA_13_WITHOUT_A_CARD
     assert "The NVIDIA driver did not answer" in configured.log
 
 

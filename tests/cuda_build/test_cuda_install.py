@@ -35,7 +35,7 @@ def test_pip_fetches_a_compiler_and_links_no_cuda_library(environment, tmp_path)
     installed = subprocess.run(
         [tmp_path / "bin" / "pip", "install", "--verbose", "--no-deps", "."],
         cwd=ROOT,
-        env=environment | {"CMAKE_ARGS": "-DGGML_CUDA=on"},
+        env=environment | {"CMAKE_ARGS": "-DGGML_CUDA=on", "CUDAARCHS": "75-virtual"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

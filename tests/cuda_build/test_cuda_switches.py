@@ -1,7 +1,7 @@
 """When the build includes CUDA, and that it is never left out in silence."""
 
 import pytest
-from cmake_project import ROOT, Project
+from cmake_project import CUDA_13_WITHOUT_A_CARD, ROOT, Project
 from fake_toolkit import write_nvcc
 
 SPELLINGS = ["SUREFOOT_CUDA", "GGML_CUDA", "LLAMA_CUDA", "LLAMA_CUBLAS", "GGML_CUBLAS"]
@@ -16,7 +16,7 @@ def whole_project(tmp_path_factory, environment):
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_every_spelling_asks_for_cuda(whole_project, nvcc, spelling, value):
     configured = whole_project.configure(f"-D{spelling}={value}", CUDACXX=nvcc["13.0"])
-    assert configured.architectures == "PTX for sm_75"
+    assert configured.architectures == CUDA_13_WITHOUT_A_CARD
     assert not configured.warned
 
 
@@ -29,7 +29,7 @@ def test_every_spelling_switches_cuda_off(project, nvcc, machine, spelling):
 
 def test_on_wins_over_another_spelling_that_is_off(project, nvcc):
     options = ["-DSUREFOOT_CUDA=OFF", "-DGGML_CUDA=on", "-DLLAMA_CUBLAS=off"]
-    assert project.configure(*options, CUDACXX=nvcc["13.0"]).architectures == "PTX for sm_75"
+    assert project.configure(*options, CUDACXX=nvcc["13.0"]).architectures == CUDA_13_WITHOUT_A_CARD
 
 
 def test_unasked_a_driver_and_nvcc_give_cuda(project, nvcc, machine):

@@ -40,6 +40,7 @@ add_library(driver SHARED
     driver/image.cpp
     driver/machine.cpp
     driver/memory.cpp
+    driver/nvml.cpp
     driver/stream.cpp
     driver/twins.cpp)
 find_package(Threads REQUIRED)
@@ -48,6 +49,7 @@ target_link_libraries(driver PRIVATE settings Threads::Threads ${CMAKE_DL_LIBS})
 # The driver's own speed hardly matters, and in one file with -Og it compiles much sooner.
 set_target_properties(driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 UNITY_BUILD ON
                                         UNITY_BUILD_BATCH_SIZE 0)
+file(CREATE_LINK libcuda.so.1 ${CMAKE_CURRENT_BINARY_DIR}/libnvidia-ml.so.1 SYMBOLIC)
 
 # ---- Twins: kernels compiled for the host ----
 

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from support.commands import run_command
 from support.doctor import doctor, doctor_output, only_finding
 from support.fake_drivers import CRASH, HANG
 from support.shared_data import REPOSITORY
@@ -67,6 +68,8 @@ def test_a_good_card_and_an_old_one(simulate, machine, small_model):
     assert (good["name"], good["architecture"]) == ("Simulated GPU (sm_86)", "sm_86")
     assert (good["self_check"], good["memory"], good["free_memory"]) == ("passed", 2**32, 2**32)
     assert (old["self_check"], old["memory"], old["free_memory"]) == ("failed", 2**31, None)
+    assert min(good["memory_gb_per_second"], good["bus_gb_per_second"]) > 0
+    assert (old["memory_gb_per_second"], old["bus_gb_per_second"]) == (None, None)
     assert_documented("is too old: Surefoot needs sm_61", only_finding(report, "error", "cuda:0"))
     assert [device["device"] for device in report["model"]["plan"]["devices"]] == ["cuda:1"]
 
@@ -166,3 +169,11 @@ def test_the_forecast_is_what_loading_then_does(machine, write, flags, options, 
     assert (planned, found.context_length) == (real, context.context_length)
     assert len(real) == devices
     assert (found.context_length < 2**17) == ("--vram-mb" in flags)
+
+
+def test_bench_names_the_card_and_its_share_of_the_bandwidth(machine, small_model):
+    machine.reset("--fast --driver 13.1")
+    text = run_command("bench", small_model, "-p", 4, "-n", 2, "-r", 1).output
+    assert re.search(r"\nPlacement +cuda:0 \(Simulated GPU \(sm_86\), sm_86, tensor cores", text)
+    assert re.search(r"\nDriver +\S+libcuda.so.1, for CUDA 13.1\nBuild +Surefoot .*sm_\d", text)
+    assert re.search(r"\nMemory read .* GB/s, \d+% of the [\d.]+ GB/s measured for memory", text)

@@ -55,7 +55,8 @@ def test_closing_returns_all_memory(gpu, write):
         before = free_memory()
         during, reported = use()
         assert reported <= before - during <= reported + 64 * MIB
-        assert free_memory() == before
+        # A real driver's own memory, and a display's, come and go. The model's is over 20 MiB.
+        assert abs(free_memory() - before) <= 4 * MIB < reported // 4
 
 
 def test_a_gpu_that_is_not_there(gpu, small_model):

@@ -17,7 +17,7 @@ from ctypes import (
 from enum import IntEnum
 from typing import Any
 
-ABI_VERSION = 2
+ABI_VERSION = 3
 
 
 class Status(IntEnum):
@@ -130,7 +130,11 @@ class GpuInfo(Structure):
 
 
 class GpuHealth(Structure):
-    _fields_ = (("free_memory", c_int64), ("uses_tensor_cores", c_int32))
+    _fields_ = (("free_memory", c_int64), ("uses_tensor_cores", c_int32), ("runs_ptx", c_int32))
+
+
+class GpuBandwidth(Structure):
+    _fields_ = (("memory", c_double), ("bus", c_double))
 
 
 class ModelInfo(Structure):
@@ -317,6 +321,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "sf_gpu_count": (StatusCode, _Int32s),
     "sf_gpu_get_info": (StatusCode, c_int32, POINTER(GpuInfo)),
     "sf_gpu_check": (StatusCode, c_int32, POINTER(GpuHealth)),
+    "sf_gpu_measure": (StatusCode, c_int32, POINTER(GpuBandwidth)),
+    "sf_driver_is_compiling": (StatusCode, _Int32s),
     "sf_model_open": (StatusCode, c_char_p, POINTER(MetadataEntry), c_int64, _NewHandle),
     "sf_model_free": (None, _Handle),
     "sf_model_get_info": (StatusCode, _Handle, POINTER(ModelInfo)),

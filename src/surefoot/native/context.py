@@ -13,6 +13,7 @@ from surefoot.native.handles import Floats, Handle, float_buffer
 from surefoot.native.library import engine
 from surefoot.native.model_file import ModelFile
 from surefoot.native.placement import DevicePlacement, Placement
+from surefoot.native.ptx_notice import announcing_compilation
 from surefoot.util.interrupts import suppress
 
 Attention = abi.Attention
@@ -82,7 +83,8 @@ class Context:
 
     def __init__(self, file: ModelFile, settings: ContextSettings) -> None:
         self._handle = Handle(engine().sf_context_free)
-        engine().sf_context_create(file.handle.pointer, settings.params(), self._handle.pointer)
+        with announcing_compilation(settings.device):
+            engine().sf_context_create(file.handle.pointer, settings.params(), self._handle.pointer)
         # The engine writes each new id straight into its entry, so no interrupt can lose one.
         self._sequences: list[c_int64] = []
         self._cancelled = pointer(c_int32())

@@ -6,6 +6,7 @@ from surefoot.native import abi
 from surefoot.native.context import ContextSettings
 from surefoot.native.library import engine
 from surefoot.native.model_file import ModelFile
+from surefoot.native.ptx_notice import announcing_compilation
 
 _MOST_DEVICES = 256
 
@@ -35,7 +36,10 @@ class Forecast:
 
 def forecast(file: ModelFile, settings: ContextSettings) -> Forecast:
     found, devices = abi.Forecast(), (abi.DeviceForecast * _MOST_DEVICES)()
-    engine().sf_model_forecast(file.handle.pointer, settings.params(), found, devices, len(devices))
+    with announcing_compilation(settings.device):
+        engine().sf_model_forecast(
+            file.handle.pointer, settings.params(), found, devices, len(devices)
+        )
     return Forecast(
         found.context_length,
         found.trained_context_length,

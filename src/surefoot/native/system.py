@@ -41,6 +41,13 @@ class GpuInfo:
 class GpuHealth:
     free_memory: int
     uses_tensor_cores: bool
+    runs_ptx: bool
+
+
+@dataclass(frozen=True)
+class GpuBandwidth:
+    memory_gb_per_second: float
+    bus_gb_per_second: float
 
 
 def build_info() -> BuildInfo:
@@ -80,7 +87,12 @@ def gpu_info(ordinal: int) -> GpuInfo:
 def check_gpu(ordinal: int) -> GpuHealth:
     """Raises a `DeviceError` for a GPU that a model would not be put on."""
     engine().sf_gpu_check(ordinal, health := abi.GpuHealth())
-    return GpuHealth(health.free_memory, bool(health.uses_tensor_cores))
+    return GpuHealth(health.free_memory, bool(health.uses_tensor_cores), bool(health.runs_ptx))
+
+
+def measure_gpu(ordinal: int) -> GpuBandwidth:
+    engine().sf_gpu_measure(ordinal, bandwidth := abi.GpuBandwidth())
+    return GpuBandwidth(bandwidth.memory / 1e9, bandwidth.bus / 1e9)
 
 
 def _cuda_version(number: int) -> str | None:

@@ -261,8 +261,13 @@ class Scheduler:
         if chunks[0].guess_count:  # The reply may never have needed what failed.
             chunks[0].job.stop_guessing()
             return
-        if isinstance(error, CacheFullError) and self._pool.make_room():
-            return
+        if isinstance(error, CacheFullError):
+            if self._pool.make_room():
+                return
+            # One sequence always fits the plan, so something else has taken the GPU's memory.
+            if self.context.gpu_layers():
+                self._move(lambda: self._failover.leave_gpu(DeviceError(str(error))))
+                return
         if isinstance(error, NumericError) and len(chunks) > 1:
             for chunk in chunks:  # Find out whose it is.
                 self._run([chunk])

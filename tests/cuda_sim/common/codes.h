@@ -26,5 +26,6 @@ constexpr int kPeerAccessAlreadyEnabled = 704;
 constexpr int kContextIsDestroyed = 709;
 constexpr int kMisalignedAddress = 716;
 constexpr int kLaunchFailed = 719;
+constexpr int kStreamCaptureUnsupported = 900;
 
 }  // namespace sim

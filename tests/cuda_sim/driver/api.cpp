@@ -22,8 +22,20 @@ void blame_device(Machine& state, int fault) {
     if (blamed != nullptr) blamed->suffer(fault);
 }
 
+// NVIDIA calls them "potentially unsafe", and lists none. These allocate, free or wait.
+bool disturbs_a_capture(std::string_view name) {
+    return name.starts_with("cuMemAlloc") || name.starts_with("cuMemFree") ||
+           name.starts_with("cuModuleLoad") || name.ends_with("Query") ||
+           name.ends_with("Synchronize");
+}
+
 Result run_body(const char* name, Machine& state, const std::function<void(Machine&)>& body) {
     try {
+        if (state.settings.is_capturing && Machine::capture_mode() == 0) {
+            require(!disturbs_a_capture(name),
+                    "it spoils the graph that another thread is capturing",
+                    kStreamCaptureUnsupported);
+        }
         body(state);
         return kSuccess;
     } catch (const Error& error) {

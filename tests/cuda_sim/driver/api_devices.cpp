@@ -11,6 +11,7 @@ int attribute_of(const Card& card, int attribute) {
     switch (attribute) {
         case sf::cuda::kAttributeComputeCapabilityMajor: return card.architecture / 10;
         case sf::cuda::kAttributeComputeCapabilityMinor: return card.architecture % 10;
+        case sf::cuda::kAttributeIntegrated: return machine().settings.is_integrated;
         // Few, so that a grid sized to fill the card is quick to simulate.
         case sf::cuda::kAttributeMultiprocessorCount: return 8;
         case 36: return 1'000'000;  // The memory's clock, in kilohertz.
@@ -74,6 +75,17 @@ Result cuDeviceGetAttribute(int* value, int attribute, int device) {
     return enter(__func__, [&](Machine& state) {
         output(value) = attribute_of(state.device(device).card, attribute);
     });
+}
+
+Result cuDeviceGetPCIBusId(char* address, int room, int device) {
+    return enter(__func__, [&](Machine& state) {
+        require(address != nullptr && room >= 13, "no room for the address");
+        std::snprintf(address, room, "%s", state.device(device).pci_address().c_str());
+    });
+}
+
+Result cuThreadExchangeStreamCaptureMode(int* mode) {
+    return enter(__func__, [&](Machine&) { std::swap(output(mode), Machine::capture_mode()); });
 }
 
 Result cuDeviceTotalMem_v2(size_t* bytes, int device) {

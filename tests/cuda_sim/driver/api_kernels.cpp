@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <thread>
 
 #include "driver/api.h"
 #include "driver/fatbin.h"
@@ -126,6 +127,9 @@ Result cuModuleLoadData(ModuleObject** handle, const void* fatbin) {
         require(fatbin != nullptr, "no image");
         finish_all(device);
         const Image image = read_image(fatbin, device);
+        if (image.toolkit_major == 0) {  // It is PTX.
+            std::this_thread::sleep_for(std::chrono::duration<double>(state.settings.jit_seconds));
+        }
         const Twin& twin = load_twin(state.settings.twin_name());
         if (!image.variables.contains(twin.sources_symbol)) {
             throw Violation{kInvalidImage,

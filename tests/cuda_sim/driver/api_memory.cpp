@@ -7,6 +7,7 @@ namespace sim {
 namespace {
 
 size_t free_bytes(const Machine& state, const Device& device) {
+    // Under WDDM, other programs' memory is paged out to make room, so it is not counted.
     return device.card.memory_bytes - state.memory.bytes_on(device.ordinal);
 }
 
@@ -39,7 +40,8 @@ void release(Machine& state, uintptr_t address, bool is_pinned) {
 Result cuMemGetInfo_v2(size_t* free, size_t* total) {
     return enter(__func__, [&](Machine& state) {
         const Device& device = state.current_device();
-        output(free) = free_bytes(state, device);
+        // An integrated GPU's driver counts the page cache as taken, and that fills most memory.
+        output(free) = free_bytes(state, device) / (state.settings.is_integrated ? 40 : 1);
         output(total) = device.card.memory_bytes;
     });
 }

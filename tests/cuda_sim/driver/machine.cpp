@@ -30,6 +30,7 @@ std::vector<size_t> visible_cards(size_t count) {
 void Machine::reset(const Settings& fresh) {
     for (Device& old : devices) destroy_context(old);
     context_stack().clear();
+    capture_mode() = 0;
     settings = fresh;
     counters = {};
     last_violation.clear();
@@ -59,6 +60,11 @@ std::vector<Handle>& Machine::context_stack() {
     // Never destroyed: exit handlers still call the driver after thread_local objects have gone.
     thread_local auto* stack = new std::vector<Handle>;
     return *stack;
+}
+
+int& Machine::capture_mode() {
+    thread_local int mode = 0;
+    return mode;
 }
 
 Device& Machine::current_device() {

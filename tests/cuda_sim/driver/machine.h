@@ -25,6 +25,8 @@ struct Device {
     bool is_hung = false;
     std::set<int> peers = {};
 
+    std::string pci_address() const { return text("0000:%02X:00.0", 0x41 + ordinal); }
+
     void throw_if_ruined() const {
         if (sticky_error != kSuccess) throw Error{sticky_error};
     }
@@ -84,6 +86,8 @@ public:
     Device& device_of_context(Handle context);
     // The calling thread's, the last being current.
     static std::vector<Handle>& context_stack();
+    // The calling thread's CUstreamCaptureMode.
+    static int& capture_mode();
     // Throws unless a context is current and its device is sound.
     Device& current_device();
     void destroy_context(Device& device);

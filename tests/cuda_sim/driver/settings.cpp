@@ -118,7 +118,6 @@ Settings parse_settings(const std::string& flags) {
         } else if (flag == "--integrated") {
             settings.is_integrated = true;
         } else if (flag == "--wddm") {
-            settings.is_wddm = true;
             settings.bytes_of_others = size_t{number(value(), 0U, 1'000'000U)} << 20;
         } else if (flag == "--no-nvml") {
             settings.has_nvml = false;

@@ -35,7 +35,6 @@ struct Settings {
     int driver_version = 99000;  // As cuDriverGetVersion gives it.
     std::string card_name;       // Empty for one that gives the architecture.
     bool is_integrated = false;
-    bool is_wddm = false;
     size_t bytes_of_others = 0;  // What other programs hold of each card, under WDDM.
     bool has_nvml = true;
     bool is_capturing = false;  // Whether another thread is capturing a graph, in global mode.

@@ -12,16 +12,19 @@ import random
 import time
 from argparse import ArgumentParser, Namespace
 from contextlib import closing
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from surefoot import __version__
 from surefoot.cli import console, model_source, option_flags, values
 from surefoot.llama import Llama
 from surefoot.model.configuring import context_settings
 from surefoot.model.loading import source_of
 from surefoot.model.options.load import REPLYING, LoadOptions
+from surefoot.native import system
 from surefoot.native.cache_reads import cache_bytes_per_token
-from surefoot.native.placement import format_bytes
+from surefoot.native.placement import Placement, format_bytes
 from surefoot.store.opening import open_source
 from surefoot.store.summary import weight_bytes_per_token
 
@@ -57,8 +60,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from surefoot.cli.bandwidth import read_bandwidth
-
     length = arguments.prompt_tokens + arguments.generate_tokens
     options = option_flags.load_options(arguments, n_ctx=length, seed=0)
     with Llama(model_source.find_model(arguments), **vars(options)) as llm:
@@ -67,11 +68,14 @@ def execute(arguments: Namespace) -> None:
     weight_bytes, cache_bytes = _bytes_per_token(Path(llm.model_path), options, arguments)
 
     on_cpu = all(device.device == "cpu" for device in placement)
+    driver = None if on_cpu else system.driver_info()
     best = {speed: max(run[speed] for run in runs) for speed in runs[0]}
     report = {
         "model": llm.model_path,
         "kernels": [device.kernels for device in placement],
         "placement": [str(device) for device in placement],
+        "driver": driver and asdict(driver),
+        "build": {"surefoot": __version__, **asdict(system.build_info())},
         "threads": llm.n_threads,
         "prompt_tokens": arguments.prompt_tokens,
         "generate_tokens": arguments.generate_tokens,
@@ -81,10 +85,21 @@ def execute(arguments: Namespace) -> None:
         "cache_bytes_per_token": cache_bytes,
         "read_gb_per_second": (weight_bytes + cache_bytes) * best[_GENERATION_SPEED] / 1e9,
         # With the model closed, so that its memory and its threads are free.
-        "memory_gb_per_second": read_bandwidth(llm.n_threads) / 1e9 if on_cpu else None,
+        "memory_gb_per_second": _memory_bandwidth(placement, llm.n_threads),
         "runs": runs,
     }
     print(json.dumps(report, indent=2) if arguments.json else _as_text(report))
+
+
+def _memory_bandwidth(placement: Placement, threads: int) -> float | None:
+    """In GB/s. A model on several devices has no one limit."""
+    from surefoot.cli.bandwidth import read_bandwidth
+
+    if len(placement) > 1:
+        return None
+    if placement[0].device == "cpu":
+        return read_bandwidth(threads) / 1e9
+    return system.measure_gpu(int(placement[0].device.removeprefix("cuda:"))).memory_gb_per_second
 
 
 def _bytes_per_token(path: Path, options: LoadOptions, arguments: Namespace) -> tuple[int, int]:
@@ -136,6 +151,7 @@ def _as_text(report: dict[str, Any]) -> str:
         [
             ("Model", report["model"]),
             *(("Placement", device) for device in report["placement"]),
+            *_gpu_software(report),
             ("Threads", str(report["threads"])),
             ("Prompt", speed(_PROMPT_SPEED, "prompt_tokens")),
             ("Generation", speed(_GENERATION_SPEED, "generate_tokens")),
@@ -143,3 +159,13 @@ def _as_text(report: dict[str, Any]) -> str:
             ("Memory read", f"{read:.1f} GB/s{share}"),
         ]
     )
+
+
+def _gpu_software(report: dict[str, Any]) -> list[tuple[str, str]]:
+    if not report["driver"]:
+        return []
+    build = "Surefoot {surefoot}, with CUDA {cuda_version}: {cuda_architectures}"
+    return [
+        ("Driver", "{path}, for CUDA {cuda_version}".format_map(report["driver"])),
+        ("Build", build.format_map(report["build"])),
+    ]

@@ -1,6 +1,7 @@
 """The checks of the driver and of each GPU."""
 
 import os
+from dataclasses import fields
 from pathlib import Path
 
 from surefoot.cli.doctor import surroundings
@@ -52,13 +53,15 @@ class GpuExamination:
     def _examine(self, ordinal: int) -> Facts:
         device = f"cuda:{ordinal}"
         gpu: Facts = {"device": device, "self_check": "failed"}
-        gpu |= dict.fromkeys(("name", "architecture", "memory", "free_memory", "uses_tensor_cores"))
+        for facts in (system.GpuInfo, system.GpuHealth, system.GpuBandwidth):
+            gpu |= dict.fromkeys(field.name for field in fields(facts))
         try:
             gpu |= self._child.ask(system.gpu_info, ordinal)
             is_unwanted = self._settings.single_gpu and ordinal != self._settings.main_gpu
             if is_unwanted or not self._has_kernels:
                 return gpu | {"self_check": "skipped"}
             gpu |= self._child.ask(system.check_gpu, ordinal)
+            gpu |= self._child.ask(system.measure_gpu, ordinal)
             return gpu | {"self_check": "passed"}
         except ProbeError as error:
             self._report.add("error", device, f"{error}{HIDING_ADVICE}")

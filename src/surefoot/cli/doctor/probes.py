@@ -49,6 +49,7 @@ _PROBES: dict[str, Callable[..., Any]] = {
         system.gpu_count,
         system.gpu_info,
         system.check_gpu,
+        system.measure_gpu,
         plan_model,
     )
 }

@@ -8,6 +8,11 @@ from surefoot.native.placement import format_bytes
 
 Rows = Iterator[tuple[str, str]]
 
+_BANDWIDTH = (
+    "measured {memory_gb_per_second:.1f} GB/s in its memory, "
+    "{bus_gb_per_second:.1f} GB/s from the host"
+)
+
 
 def describe(report: Report) -> str:
     rows: list[tuple[str, ...]] = [*_software(report), *_cpu(report), *_gpus(report)]
@@ -66,9 +71,12 @@ def _gpus(report: Report) -> Rows:
             parts.append(share + format_bytes(gpu["memory"]))
         parts += [
             "tensor cores" * bool(gpu["uses_tensor_cores"]),
+            "kernels compiled from PTX" * bool(gpu["runs_ptx"]),
             f"self-check {gpu['self_check']}",
         ]
         yield gpu["device"], ", ".join(filter(None, parts))
+        if gpu["memory_gb_per_second"]:
+            yield "", _BANDWIDTH.format_map(gpu)
 
 
 def _model(model: Facts) -> Rows:
