@@ -58,6 +58,7 @@ add_library(device OBJECT
     device/fiber.cpp
     device/language_checks.cpp
     device/mma_sync.cpp
+    device/requests.cpp
     device/shared_memory.cpp
     device/tensor_cores.cpp
     device/warp_exchange.cpp)
@@ -78,7 +79,9 @@ set(instrumentation
     -fsanitize=thread,alignment,bounds -fno-sanitize-recover=alignment,bounds
     --param=tsan-instrument-func-entry-exit=0
     # A load moved ahead of its condition would be blamed on the kernel.
-    -fno-tree-loop-im -fno-code-hoisting -fno-hoist-adjacent-loads)
+    -fno-tree-loop-im -fno-code-hoisting -fno-hoist-adjacent-loads
+    # A vector must move as one access, as on a card, for requests to be counted.
+    -fno-tree-sra -fno-ipa-sra)
 
 function(add_twins name digest)
     foreach(variant strict fast)
@@ -98,5 +101,6 @@ endfunction()
 include(${engine}/cmake/KernelDigest.cmake)
 surefoot_kernel_digest(digest)
 add_twins(engine ${digest})
+add_twins(turing ${digest})
 # The tests build the probes' fatbin afresh each time, so a fixed name does for a digest.
 add_twins(probes probes)

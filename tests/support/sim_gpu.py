@@ -56,6 +56,11 @@ class SimulatedMachine:
         """How often each kernel has run, by name."""
         return _parse_counts(self._ask("kernel_launches"))
 
+    def kernel_traffic(self):
+        """Each kernel's counts of loads, sectors and bank conflicts, by its name."""
+        lines = re.findall(r"kernel (\w+): (.*)", self._ask("kernel_traffic"))
+        return {name: _parse_counts(counts) for name, counts in lines}
+
     def last_violation(self):
         """The text of the latest violation, or an empty string."""
         return self._ask("last_violation")

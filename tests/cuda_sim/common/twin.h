@@ -6,6 +6,7 @@
 #include <string>
 
 #include "common/region.h"
+#include "common/traffic.h"
 
 namespace sim {
 
@@ -34,7 +35,7 @@ struct Launch {
 struct Outcome {
     int code = 0;
     std::string message;
-    uint64_t loaded_bytes = 0;
+    Traffic traffic = {};
 };
 
 struct Twin {

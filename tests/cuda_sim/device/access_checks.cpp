@@ -1,11 +1,13 @@
 #include "device/access_checks.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "common/codes.h"
 #include "common/text.h"
 #include "device/block.h"
+#include "device/requests.h"
 #include "device/shared_memory.h"
 
 // From the linker: between them lie the twin's constants, which kernels may read.
@@ -198,10 +200,21 @@ inline bool note_plain_shared_read(uintptr_t address) {
     return true;
 }
 
+// A structure moves in the widest pieces that its size and its place allow.
+inline void join_requests(Request kind, const void* code, uintptr_t address, size_t bytes) {
+    const size_t piece = size_t{1} << std::countr_zero(address | bytes | 16);
+    for (size_t at = 0; at < bytes; at += piece) join_request(kind, code, address + at, piece);
+}
+
 template <Access Kind>
-inline void check(const void* pointer, size_t bytes) {
+inline void check(const void* pointer, size_t bytes, const void* code) {
     const auto address = reinterpret_cast<uintptr_t>(pointer);
     if (is_local(address)) return;
+    if (shared_memory.near(address) != nullptr) {
+        join_requests(Request::kSharedAccess, code, address, bytes);
+    } else if (Kind == Access::kRead && !is_constant(address)) {
+        join_requests(Request::kGlobalLoad, code, address, bytes);
+    }
     if (Kind == Access::kRead && bytes == 4 && note_plain_shared_read(address)) return;
     check_beyond_stack<Kind>(address, bytes, own_stamp());
 }
@@ -225,7 +238,7 @@ void check_warp_access(const void* pointer, size_t bytes, Access access) {
     check_kind(reinterpret_cast<uintptr_t>(pointer), bytes, own_stamp() | kSomeLanes);
 }
 
-void require_shared(const char* instruction, const void* pointer, size_t bytes) {
+void request_shared(const char* instruction, const void* pointer, size_t bytes, const void* code) {
     const auto address = reinterpret_cast<uintptr_t>(pointer);
     const SharedVariable* variable = shared_memory.near(address);
     if (variable == nullptr) {
@@ -233,6 +246,7 @@ void require_shared(const char* instruction, const void* pointer, size_t bytes) 
     }
     require_aligned(pointer, bytes);
     if (!variable->holds(address, bytes)) fail_address(address, instruction);
+    if (kIsInstrumented) join_request(Request::kSharedAccess, code, address, bytes);
 }
 
 void begin_late_write(const void* pointer, size_t bytes) {
@@ -246,7 +260,7 @@ void end_late_write(const void* pointer, size_t bytes) {
 }
 
 template <size_t Bytes>
-[[gnu::flatten]] Loaded load_read_only(const void* pointer) {
+[[gnu::flatten]] Loaded load_read_only(const void* pointer, const void* code) {
     require_aligned(pointer, Bytes);
     const auto address = reinterpret_cast<uintptr_t>(pointer);
     Region& region = global_region(address, Bytes, Access::kRead);
@@ -260,17 +274,20 @@ template <size_t Bytes>
             if (!is_before(record->write, progress.launch_start)) fail_stale_load(offset);
         }
     }
-    if (kIsInstrumented) progress.loaded_bytes += Bytes;
+    if (kIsInstrumented) {
+        progress.traffic.loaded_bytes += Bytes;
+        join_request(Request::kGlobalLoad, code, address, Bytes);
+    }
     Loaded loaded = {};
     std::memcpy(&loaded, pointer, Bytes);
     return loaded;
 }
 
-template Loaded load_read_only<1>(const void*);
-template Loaded load_read_only<2>(const void*);
-template Loaded load_read_only<4>(const void*);
-template Loaded load_read_only<8>(const void*);
-template Loaded load_read_only<16>(const void*);
+template Loaded load_read_only<1>(const void*, const void*);
+template Loaded load_read_only<2>(const void*, const void*);
+template Loaded load_read_only<4>(const void*, const void*);
+template Loaded load_read_only<8>(const void*, const void*);
+template Loaded load_read_only<16>(const void*, const void*);
 
 void check_atomic(const void* pointer, size_t bytes) {
     require_aligned(pointer, bytes);
@@ -292,11 +309,13 @@ void fail_at_protected_page(uintptr_t address) { fail_address(address, "access")
 
 // ---- What -fsanitize=thread calls. Its own runtime is not linked. ----
 
-#define SIM_ACCESS_HOOKS(bytes)                               \
-    [[gnu::flatten]] void __tsan_read##bytes(void* pointer) { \
-        sim::check<sim::Access::kRead>(pointer, bytes);       \
-    }                                                         \
-    void __tsan_write##bytes(void* pointer) { sim::check<sim::Access::kWrite>(pointer, bytes); }
+#define SIM_ACCESS_HOOKS(bytes)                                                       \
+    [[gnu::flatten]] void __tsan_read##bytes(void* pointer) {                         \
+        sim::check<sim::Access::kRead>(pointer, bytes, __builtin_return_address(0));  \
+    }                                                                                 \
+    void __tsan_write##bytes(void* pointer) {                                         \
+        sim::check<sim::Access::kWrite>(pointer, bytes, __builtin_return_address(0)); \
+    }
 
 extern "C" {
 
@@ -307,10 +326,10 @@ SIM_ACCESS_HOOKS(8)
 SIM_ACCESS_HOOKS(16)
 
 void __tsan_read_range(void* pointer, size_t bytes) {
-    sim::check<sim::Access::kRead>(pointer, bytes);
+    sim::check<sim::Access::kRead>(pointer, bytes, __builtin_return_address(0));
 }
 void __tsan_write_range(void* pointer, size_t bytes) {
-    sim::check<sim::Access::kWrite>(pointer, bytes);
+    sim::check<sim::Access::kWrite>(pointer, bytes, __builtin_return_address(0));
 }
 void __tsan_init() {}
 }

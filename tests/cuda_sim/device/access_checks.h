@@ -14,8 +14,9 @@ enum class Access { kRead, kWrite };
 // An access of which any lane of the running warp may make any part.
 void check_warp_access(const void* pointer, size_t bytes, Access access);
 
-// For an instruction that takes only shared memory, aligned to the size of the access.
-void require_shared(const char* instruction, const void* pointer, size_t bytes);
+// For an instruction that takes only shared memory, aligned to the size of the access. Checks
+// that, and counts the request as made at `code`.
+void request_shared(const char* instruction, const void* pointer, size_t bytes, const void* code);
 
 // A write to shared memory that may happen at any time between these two calls.
 void begin_late_write(const void* pointer, size_t bytes);

@@ -41,8 +41,9 @@ CopyQueue* const copy_queues = new CopyQueue[kMostThreads];
 
 template <size_t Bytes>
 void start_copy(void* to, const void* from) {
-    require_shared("cp.async", to, Bytes);
-    const Loaded data = load_read_only<Bytes>(from);
+    const void* code = __builtin_return_address(0);
+    request_shared("cp.async", to, Bytes, code);
+    const Loaded data = load_read_only<Bytes>(from, code);
     begin_late_write(to, Bytes);
     std::memset(to, kPoison, Bytes);
     CopyQueue& queue = copy_queues[progress.thread];

@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "device/async_copies.h"
 #include "device/fiber.h"
+#include "device/requests.h"
 #include "device/shared_memory.h"
 
 namespace sim {
@@ -85,6 +86,7 @@ bool complete_if_all_met(Warp& warp, const WarpCall& call) {
     });
     if (!is_same) return false;
     call.operation->complete(warp.calls, lanes);
+    if (lanes == warp.living) count_requests();
     warp.meeting &= ~lanes;
     warp.runnable |= lanes;
     return true;
@@ -108,6 +110,7 @@ bool run_warp(int index) {
     first_lane = chance() % kLanes;
     lanes_descend = chance() % 2 != 0;
     scheduler.switch_to(select_lane_of(index));
+    count_requests();
     if (outcome.code == kSuccess && warp.meeting != 0) {
         const int lane = std::countr_zero(warp.meeting);
         select_thread(index * kLanes + lane);
@@ -170,7 +173,7 @@ Outcome run_launch(const Launch& launch) {
     grid_extent = launch.grid;
     block_extent = launch.block;
     outcome = {};
-    progress.loaded_bytes = 0;
+    progress.traffic = {};
     chance.seed(launch.seed * 0x9E3779B97F4A7C15U >> 33);
 
     const int threads = static_cast<int>(launch.block.count());
@@ -187,7 +190,7 @@ Outcome run_launch(const Launch& launch) {
         if (!run_block(threads)) break;
     }
     if (outcome.code != kSuccess) abandon_copies();
-    outcome.loaded_bytes = progress.loaded_bytes;
+    outcome.traffic = progress.traffic;
     return outcome;
 }
 

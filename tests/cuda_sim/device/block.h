@@ -19,7 +19,7 @@ struct Progress {
     Launch launch;
     uintptr_t stacks = 0;
     unsigned thread = 0;
-    uint64_t loaded_bytes = 0;  // Through __ldg.
+    Traffic traffic;
     uint64_t now = 1;
     uint64_t launch_start = 0;
     uint64_t block_start = 0;

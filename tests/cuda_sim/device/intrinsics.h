@@ -56,8 +56,15 @@ struct Loaded {
     uint64_t low, high;
 };
 
+// `code` is the place in the kernel that loads.
 template <size_t Bytes>
-Loaded load_read_only(const void* pointer);
+Loaded load_read_only(const void* pointer, const void* code);
+
+template <size_t Bytes>
+[[gnu::noipa]] Loaded load_read_only(const void* pointer) {
+    return load_read_only<Bytes>(pointer, __builtin_return_address(0));
+}
+
 void check_atomic(const void* pointer, size_t bytes);
 [[noreturn]] void fail_misaligned(const void* pointer, size_t alignment);
 

@@ -127,7 +127,7 @@ template Words mma<Mma::kHalvesM16K8>(Words, Words, uint32_t, uint32_t);
 template Words mma<Mma::kHalvesM16K16>(Words, Words, uint32_t, uint32_t);
 
 Words load_matrices(const void* row, bool is_transposed) {
-    require_shared("ldmatrix", row, sizeof(Words));
+    request_shared("ldmatrix", row, sizeof(Words), __builtin_return_address(0));
     check_warp_access(row, sizeof(Words), Access::kRead);
     MatrixLoad call = {{is_transposed ? &kLoadTransposed : &kLoadMatrices, kWholeWarp},
                        static_cast<const uint16_t*>(row)};

@@ -77,6 +77,7 @@ void run_copy(End to, End from, size_t bytes) {
     if (from.space != Space::kDevice) {
         target->note_copy(to.address, bytes, nullptr, 0);
     } else if (to.space != Space::kDevice) {
+        machine().counters.downloaded_bytes += bytes;
         corrupt(to.data(), bytes, *source, from.address);
     } else {
         target->note_copy(to.address, bytes, source, from.address);

@@ -100,7 +100,7 @@ void run_kernel(FunctionObject* handle, const Extent& grid, const Extent& block,
     const uint64_t seed = (state.settings.seed << 32) + ++state.counters.launches;
     const Outcome outcome = run_twin(*function.twin, {function.kernel, parameter.data(), grid,
                                                       block, device, state.memory.map(), seed});
-    state.counters.loaded_bytes += outcome.loaded_bytes;
+    state.counters.kernel_traffic[function.kernel->name] += outcome.traffic;
     if (outcome.code != kSuccess) throw Violation{outcome.code, outcome.message};
 }
 

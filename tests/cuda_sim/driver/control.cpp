@@ -33,7 +33,7 @@ const char* with_settings(const char* flags, const Apply& apply) {
     if (is_forked_child() || !machine().settings.prints_stats) return;
     // Another thread may still be inside a call.
     const std::lock_guard guard(machine().lock);
-    std::fprintf(stderr, "%s\n", machine().stats().c_str());
+    std::fprintf(stderr, "%s%s\n", machine().kernel_stats().c_str(), machine().stats().c_str());
 }
 
 }  // namespace
@@ -66,6 +66,10 @@ const char* sim_gpu_kernel_launches() {
         }
         return list;
     });
+}
+
+const char* sim_gpu_kernel_traffic() {
+    return answer([](const Machine& state) { return state.kernel_stats(); });
 }
 
 const char* sim_gpu_last_violation() {

@@ -114,9 +114,19 @@ std::string Machine::stats() const {
 #define SIM_PRINT(name) line << #name "=" << counters.name << ' '
     SIM_COUNTERS(SIM_PRINT)
 #undef SIM_PRINT
-    line << "live_device_bytes=" << device_bytes
+    Traffic traffic;
+    for (const auto& [name, part] : counters.kernel_traffic) traffic += part;
+    line << traffic.describe() << "live_device_bytes=" << device_bytes
          << " live_host_bytes=" << memory.bytes_on(kPinnedHostMemory) << " live_objects=" << live;
     return line.str();
+}
+
+std::string Machine::kernel_stats() const {
+    std::string lines;
+    for (const auto& [name, traffic] : counters.kernel_traffic) {
+        lines += "kernel " + name + ": " + traffic.describe() + "\n";
+    }
+    return lines;
 }
 
 Machine& machine() {

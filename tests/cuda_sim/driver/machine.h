@@ -6,6 +6,7 @@
 #include <mutex>
 #include <set>
 
+#include "common/traffic.h"
 #include "driver/errors.h"
 #include "driver/memory.h"
 #include "driver/settings.h"
@@ -44,19 +45,19 @@ struct Object {
     bool is_counted = true;  // False for what the program has no duty to destroy.
 };
 
-#define SIM_COUNTERS(X) \
-    X(launches);        \
-    X(syncs);           \
-    X(graph_launches);  \
-    X(graphs_built);    \
-    X(copies);          \
-    X(peer_copies);     \
-    X(memsets);         \
-    X(allocs);          \
-    X(loaded_bytes);    \
-    X(calls);           \
-    X(faults);          \
-    X(reclaimed);       \
+#define SIM_COUNTERS(X)  \
+    X(launches);         \
+    X(syncs);            \
+    X(graph_launches);   \
+    X(graphs_built);     \
+    X(copies);           \
+    X(peer_copies);      \
+    X(memsets);          \
+    X(allocs);           \
+    X(downloaded_bytes); \
+    X(calls);            \
+    X(faults);           \
+    X(reclaimed);        \
     X(violations);
 
 struct Counters {
@@ -64,6 +65,7 @@ struct Counters {
     SIM_COUNTERS(SIM_FIELD)
 #undef SIM_FIELD
     std::map<std::string, uint64_t> kernel_launches;
+    std::map<std::string, Traffic> kernel_traffic;
 };
 
 class Machine {
@@ -115,6 +117,8 @@ public:
     int fault_at(Event event);
     void report(const std::string& where, const Violation& violation);
     std::string stats() const;
+    // "kernel NAME: loaded_bytes=N ...", a line for each kernel that has run.
+    std::string kernel_stats() const;
 
 private:
     Handle next_handle();

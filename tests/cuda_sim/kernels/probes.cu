@@ -178,6 +178,8 @@ PROBE(read_fragment_too_soon) {
 #include "kernels/ptx_probes.cuh"
 #endif
 
+#include "kernels/traffic_probes.cuh"
+
 // ---- Limits ----
 
 extern "C" __global__ void __launch_bounds__(128) bounded(const Probe) {}

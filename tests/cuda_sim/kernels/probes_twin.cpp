@@ -49,4 +49,16 @@
     X(copy_over_what_others_read, Probe) \
     X(copy_without_wait, Probe)
 
-SIM_DEFINE_TWIN(PROBES(SIM_KERNEL) PTX_PROBES(SIM_KERNEL))
+#define TRAFFIC_PROBES(X)         \
+    X(load_words, Probe)          \
+    X(load_vectors, Probe)        \
+    X(load_cached_words, Probe)   \
+    X(load_triangle, Probe)       \
+    X(read_shared_bytes, Probe)   \
+    X(read_shared_words, Probe)   \
+    X(read_shared_pairs, Probe)   \
+    X(read_shared_vectors, Probe) \
+    X(write_shared_words, Probe)  \
+    X(copy_vectors_async, Probe)
+
+SIM_DEFINE_TWIN(PROBES(SIM_KERNEL) PTX_PROBES(SIM_KERNEL) TRAFFIC_PROBES(SIM_KERNEL))

@@ -115,7 +115,7 @@ inline int __dp4a(int a, int b, int sum) {
 // ---- Memory ----
 
 template <class T>
-inline T __ldg(const T* pointer) {
+__forceinline__ T __ldg(const T* pointer) {
 #ifdef __SANITIZE_THREAD__
     const sim::Loaded loaded = sim::load_read_only<sizeof(T)>(pointer);
     T value;
