@@ -6,6 +6,7 @@ import os
 
 import pytest
 
+from support.cuda_driver import Driver
 from support.plain_gguf import write_plain
 from support.sim_gpu import SimulatedMachine
 from support.sizes import full
@@ -23,6 +24,13 @@ def pytest_collection_modifyitems(config, items):
     if ON_HARDWARE:
         wanted = {"gpu", "card", "kind_of_card"}
         items[:] = [item for item in items if wanted & set(item.fixturenames)]
+
+
+@pytest.fixture(scope="session", autouse=ON_HARDWARE)
+def _one_context():
+    """A card takes up to a second to make a context anew, which each test would have it do."""
+    with Driver().keeping_context():
+        yield
 
 
 @pytest.fixture

@@ -77,7 +77,6 @@ def test_split_across_devices_with_few_rows_wanted(gpu, write, model):
     ids=["llama", "qwen35moe"],
 )
 def test_an_adapter(kind_of_card, write, model, rank):
-    pytest.importorskip("gguf")
     base = model()
     names = [n for n, t in base.tensors.items() if t.data.ndim == 2 and "conv" not in n]
     adapter = TinyAdapter(base, [n for n in names if "embd" not in n], rank=rank, format="F16")

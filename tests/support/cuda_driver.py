@@ -4,8 +4,6 @@ import ctypes
 import os
 from contextlib import contextmanager
 
-_MEMORY_KILOHERTZ, _MEMORY_BUS_BITS = 36, 37
-
 
 class Driver:
     def __init__(self) -> None:
@@ -15,13 +13,6 @@ class Driver:
     def device_count(self) -> int:
         self._call("cuDeviceGetCount", ctypes.byref(count := ctypes.c_int()))
         return count.value
-
-    def peak_bandwidth(self, device: int = 0) -> float:
-        """Bytes a second, by the card's specification. Its memory moves data twice a cycle."""
-        kilohertz, bits = (
-            self._attribute(a, device) for a in (_MEMORY_KILOHERTZ, _MEMORY_BUS_BITS)
-        )
-        return 2 * 1000 * kilohertz * bits / 8
 
     @contextmanager
     def free_memory_gauge(self):
@@ -48,18 +39,22 @@ class Driver:
                 self._call("cuMemFree_v2", address)
 
     @contextmanager
-    def _context(self):
+    def keeping_context(self):
+        """Without making it current, which would hide the engine's failure to."""
         self._call("cuDevicePrimaryCtxRetain", ctypes.byref(context := ctypes.c_void_p()), 0)
-        self._call("cuCtxPushCurrent_v2", context)
         try:
-            yield
+            yield context
         finally:
-            self._call("cuCtxPopCurrent_v2", ctypes.byref(context))
             self._call("cuDevicePrimaryCtxRelease_v2", 0)
 
-    def _attribute(self, attribute: int, device: int) -> int:
-        self._call("cuDeviceGetAttribute", ctypes.byref(value := ctypes.c_int()), attribute, device)
-        return value.value
+    @contextmanager
+    def _context(self):
+        with self.keeping_context() as context:
+            self._call("cuCtxPushCurrent_v2", context)
+            try:
+                yield
+            finally:
+                self._call("cuCtxPopCurrent_v2", ctypes.byref(context))
 
     def _call(self, name: str, *arguments: object) -> None:
         if code := getattr(self._library, name)(*arguments):

@@ -8,14 +8,16 @@ from support.tiny_gguf import BLOCKS, TinyModel
 _ALIGNMENT = 32
 # GGUF's type id and struct's code.
 _NUMBER_TYPES = {bool: (7, "?"), int: (5, "i"), float: (6, "f")}
-_STRING, _ARRAY = 8, 9
+_UNSIGNED, _STRING, _ARRAY = 4, 8, 9
 
 
 def write_plain(model: TinyModel, path: Path) -> Path:
     """A tensor that stands under several names is stored once."""
     header = struct.pack("<4sIQQ", b"GGUF", 3, len(model.tensors), len(model.metadata))
     for key, value in model.metadata.items():
-        header += _encode(key) + struct.pack("<I", _type_id(value)) + _encode(value)
+        is_count = type(value) is int and value >= 0  # llama.cpp insists that those are unsigned.
+        type_id = _UNSIGNED if is_count else _type_id(value)
+        header += _encode(key) + struct.pack("<I", type_id) + _encode(value)
 
     offsets, arrays, size = {}, [], 0
     for name, tensor in model.tensors.items():

@@ -136,6 +136,8 @@ class Tensor:
 
     def values(self) -> np.ndarray:
         """As the `gguf` package decodes them."""
+        if self.format in ("F32", "F16"):
+            return self.data.view(f"f{BLOCKS[self.format].bytes}").astype(np.float32)
         import gguf
 
         return gguf.dequantize(self.data, gguf.GGMLQuantizationType[self.format]).copy()

@@ -14,8 +14,6 @@ int attribute_of(const Card& card, int attribute) {
         case sf::cuda::kAttributeIntegrated: return machine().settings.is_integrated;
         // Few, so that a grid sized to fill the card is quick to simulate.
         case sf::cuda::kAttributeMultiprocessorCount: return 8;
-        case 36: return 1'000'000;  // The memory's clock, in kilohertz.
-        case 37: return 256;        // The memory's bus, in bits.
         default: throw Violation{kInvalidValue, text("attribute %d is not simulated", attribute)};
     }
 }
