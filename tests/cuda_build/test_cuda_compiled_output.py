@@ -116,6 +116,14 @@ def test_generation_keeps_several_runs_in_flight(module):
         assert len(re.findall(r"IDP\.4A|dp4a", loop)) in (4 * 8, 4 * 12)
 
 
+@pytest.mark.parametrize("shape", ["64x4", "64x8", "128x4", "128x8", "256x4", "256x8", "512x4"])
+def test_attention_requests_many_keys_and_values_before_using_any(module, shape):
+    opcodes = "\n".join(module.kernels[f"attend_rows_{shape}"].opcodes)
+    stretches = re.split(r"BRA|bra|FFMA|fma", opcodes)
+    loads = [len(re.findall(r"LDG\S*\.128|ld\.global\S*\.v4", part)) for part in stretches]
+    assert loads.count(8 if shape.startswith("64") else 16) == 2  # Keys, and values.
+
+
 @pytest.mark.parametrize("kernel", [*MATVEC, "matmul_dp4a"])
 def test_integer_products_use_dp4a(module, kernel):
     assert matching(module, kernel, r"IDP\.4A|dp4a")

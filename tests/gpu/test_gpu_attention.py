@@ -1,4 +1,4 @@
-"""Large heads, windows and the Q8_0 cache."""
+"""Large heads, groups of heads, windows and the Q8_0 cache."""
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ from gpu_reference import (
 from tiny_families import TinyGemma4, TinyGptOss
 
 from support.decoding import assert_same_bits, extend, logits_of, random_tokens, rows_for
-from support.tiny_gguf import Tensor
+from support.tiny_gguf import Shape, Tensor, TinyModel
 from surefoot.errors import NumericError
 from surefoot.native.context import Cache, Output
 
@@ -27,6 +27,24 @@ TOKENS = random_tokens(sum(SIZES))
 def test_large_heads(kind_of_card, write, sizes):
     path = write(TinyGemma4("sf", shared=0, head_sizes=sizes))
     assert_close(in_batches(on_gpu(path), TOKENS, SIZES), logits_of(on_cpu(path), TOKENS))
+
+
+@pytest.mark.parametrize(
+    ("heads", "kv_heads", "size", "cache"),
+    [
+        (14, 2, 128, {}),
+        (11, 1, 40, {}),
+        (5, 1, 96, Q8_KEYS | Q8_VALUES),
+        pytest.param(2, 2, 128, {}, marks=pytest.mark.full),
+        pytest.param(6, 1, 200, {}, marks=pytest.mark.full),
+        pytest.param(8, 1, 256, Q8_KEYS | Q8_VALUES, marks=pytest.mark.full),
+    ],
+)
+def test_groups_of_heads(kind_of_card, write, heads, kv_heads, size, cache):
+    shape = Shape(width=32, hidden=32, layers=1, heads=heads, kv_heads=kv_heads, head_size=size)
+    path = write(TinyModel("F32", shape))
+    got = in_batches(on_gpu(path, **cache), TOKENS, SIZES)
+    assert_close(got, logits_of(on_cpu(path, **cache), TOKENS))
 
 
 @pytest.mark.parametrize(

@@ -78,11 +78,11 @@ def test_a_long_context_in_several_passes(card, write):
 
 
 def test_a_context_longer_than_all_splits_take_in_one_turn(card, write):
-    shape = replace(SMALL, heads=2, kv_heads=1, head_size=16, context_length=8192)
+    shape = replace(SMALL, heads=2, kv_heads=1, head_size=16, context_length=16384)
     path = write(TinyModel("F32", shape))
     context, cpu = on_gpu(path), on_cpu(path)
     history = cpu.create_sequence()
-    cpu.decode(rows_for(history, random_tokens(4300), output=Output.NONE))
+    cpu.decode(rows_for(history, random_tokens(8400), output=Output.NONE))
     sequence = context.import_sequence(cpu.export_sequence(history))
     for tokens in ([5], random_tokens(12, seed=1)):
         assert_close(extend(context, sequence, tokens), extend(cpu, history, tokens))

@@ -36,7 +36,7 @@ def test_a_generated_token_is_one_graph_and_one_sync_a_device(machine, write, gp
 @pytest.mark.parametrize(
     ("capability", "used", "unused"),
     [
-        ("6.1", {"matmul_dp4a", "attend_rows"}, {"matmul_tensor", "attend_tiles_64"}),
+        ("6.1", {"matmul_dp4a", "attend_rows_64x4"}, {"matmul_tensor", "attend_tiles_64"}),
         ("7.0", {"matmul_tensor", "attend_tiles_64"}, {"matmul_dp4a", "matvec_several"}),
     ],
 )
@@ -118,13 +118,14 @@ def test_a_window_costs_the_same_at_any_length(machine, write):
     ("model", "kernels"),
     [
         (lambda: TinyQwen35(head_size=256), {"delta_rule", "attend_tiles_256", "group_slots"}),
+        (lambda: TinyModel("F32", Shape(heads=6, kv_heads=1)), {"attend_rows_64x8"}),
         pytest.param(
             lambda: TinyGemma4(head_sizes=(128, 512)),
-            {"attend_tiles_128", "attend_tiles_512", "attend_rows_512", "cap_rows"},
+            {"attend_tiles_128", "attend_tiles_512", "attend_rows_512x4", "cap_rows"},
             marks=pytest.mark.full,
         ),
     ],
-    ids=["qwen35moe", "gemma4"],
+    ids=["qwen35moe", "large groups", "gemma4"],
 )
 def test_the_self_check_runs_every_kernel_that_the_model_does(machine, write, model, kernels):
     machine.reset("--fast")

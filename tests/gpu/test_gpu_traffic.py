@@ -1,0 +1,64 @@
+"""The hot kernels use the sectors that they load, and keep lanes to different banks."""
+
+import pytest
+from gpu_reference import on_cpu, on_gpu
+
+from support.decoding import extend, random_tokens, rows_for
+from support.tiny_gguf import Shape, TinyModel
+from surefoot.native.context import Cache, Output
+
+Q8 = {"key_format": Cache.Q8_0, "value_format": Cache.Q8_0}
+SECTOR_BYTES = 32
+
+
+def traffic_of(machine, prefix, action):
+    """What the action adds to the counts of each kernel whose name has the prefix."""
+    before = machine.kernel_traffic()
+    action()
+    return {
+        kernel: {name: n - before.get(kernel, {}).get(name, 0) for name, n in counts.items()}
+        for kernel, counts in machine.kernel_traffic().items()
+        if kernel.startswith(prefix) and counts != before.get(kernel)
+    }
+
+
+def assert_efficient(traffic):
+    assert traffic
+    for kernel, counts in traffic.items():
+        assert counts["loaded_sectors"] > 0
+        assert counts["shared_requests"] > 0
+        assert counts["used_bytes"] >= 0.9 * SECTOR_BYTES * counts["loaded_sectors"], kernel
+        assert counts["bank_conflicts"] == 0, kernel
+
+
+def attention_traffic(machine, write, heads, size, count, cache):
+    """Of `count` tokens after 224, with one KV head."""
+    shape = Shape(width=32, hidden=32, layers=1, heads=heads, kv_heads=1, head_size=size)
+    path = write(TinyModel("F32", shape))
+    context, cpu = on_gpu(path, **cache), on_cpu(path, **cache)
+    cpu.decode(rows_for(history := cpu.create_sequence(), random_tokens(224), output=Output.NONE))
+    sequence = context.import_sequence(cpu.export_sequence(history))
+    return traffic_of(machine, "attend_", lambda: extend(context, sequence, random_tokens(count)))
+
+
+@pytest.mark.parametrize("cache", [{}, Q8], ids=["F16", "Q8_0"])
+@pytest.mark.parametrize(
+    ("heads", "size"),
+    [(4, 128), (8, 64), *(pytest.param(8, n, marks=pytest.mark.full) for n in (128, 256, 512))],
+)
+def test_attention_for_single_rows(machine, write, heads, size, cache):
+    assert_efficient(attention_traffic(machine, write, heads, size, 1, cache))
+
+
+def test_eight_heads_share_one_reading_of_the_cache(machine, write):
+    (counts,) = attention_traffic(machine, write, 8, 128, 1, {}).values()
+    cache_bytes, query_bytes = 256 * 2 * 128 * 2, 8 * 128 * 4
+    assert counts["loaded_bytes"] == cache_bytes + 2 * query_bytes  # There are two splits.
+
+
+@pytest.mark.parametrize("count", [1, 4])
+@pytest.mark.parametrize("format", ["Q4_K", "Q6_K", "Q8_0", "F16"])
+def test_products_for_generation(machine, write, format, count):
+    context = on_gpu(write(TinyModel(format, Shape(width=512, hidden=1024, layers=1))))
+    sequence = context.create_sequence()
+    assert_efficient(traffic_of(machine, "matvec", lambda: extend(context, sequence, [7] * count)))
