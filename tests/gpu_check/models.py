@@ -15,7 +15,7 @@ _CONTEXT = 40960
 _SENSITIVE = ("attn_v", "ffn_down", "ffn_down_exps")
 # Blocks add little to a token's embedding. Otherwise all tokens would grow alike and choose the
 # same experts, which is quicker than any real model.
-_OUTPUT_SPREAD = 0.05
+_EMBEDDING_SPREAD, _OUTPUT_SPREAD = 10, 0.1
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,9 @@ def _build(design: Design) -> TinyModel:
     model.metadata |= {f"{architecture}.{key}": value for key, value in settings.items()}
 
     model.tensors = {
-        "token_embd.weight": Tensor.random(rng, shape.vocab_size, shape.width, "Q4_K"),
+        "token_embd.weight": Tensor.random(
+            rng, shape.vocab_size, shape.width, "Q4_K", _EMBEDDING_SPREAD
+        ),
         "output_norm.weight": Tensor.of(np.ones(shape.width)),
         "output.weight": Tensor.random(
             rng, shape.vocab_size, shape.width, "Q6_K", 3 * shape.width**-0.5

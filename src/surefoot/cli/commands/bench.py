@@ -16,7 +16,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from surefoot import __version__
+from surefoot._version import VERSION
 from surefoot.cli import console, model_source, option_flags, values
 from surefoot.llama import Llama
 from surefoot.model.configuring import context_settings
@@ -75,7 +75,7 @@ def execute(arguments: Namespace) -> None:
         "kernels": [device.kernels for device in placement],
         "placement": [str(device) for device in placement],
         "driver": driver and asdict(driver),
-        "build": {"surefoot": __version__, **asdict(system.build_info())},
+        "build": {"surefoot": VERSION, **asdict(system.build_info())},
         "threads": llm.n_threads,
         "prompt_tokens": arguments.prompt_tokens,
         "generate_tokens": arguments.generate_tokens,
