@@ -16,7 +16,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from surefoot._version import VERSION
 from surefoot.cli import console, model_source, option_flags, values
 from surefoot.llama import Llama
 from surefoot.model.configuring import context_settings
@@ -27,6 +26,7 @@ from surefoot.native.cache_reads import cache_bytes_per_token
 from surefoot.native.placement import Placement, format_bytes
 from surefoot.store.opening import open_source
 from surefoot.store.summary import weight_bytes_per_token
+from surefoot.util.version import VERSION
 
 SUMMARY = "measure a model's speed"
 OPERANDS = "MODEL"
