@@ -30,6 +30,7 @@ add_library(driver SHARED
     driver/api.cpp
     driver/api_copies.cpp
     driver/api_devices.cpp
+    driver/api_events.cpp
     driver/api_kernels.cpp
     driver/api_memory.cpp
     driver/api_streams.cpp

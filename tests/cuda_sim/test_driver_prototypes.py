@@ -11,6 +11,8 @@ from support.sim_gpu import ROOT
 HERE = Path(__file__).parent
 DRIVER_API = (ROOT / "vendor/engine/src/backends/cuda/driver_api.h").read_text()
 OLDEST_DRIVER = 12000
+# CUDA 13's cuda.h picks a version of this that drivers have only from 12.8. All keep the first.
+SUPERSEDED = {"cuEventElapsedTime"}
 
 # Ours<T> is how driver_api.h spells NVIDIA's type T.
 PREAMBLE = """
@@ -27,6 +29,7 @@ SPELL(CUcontext, ContextObject)
 SPELL(CUmodule, ModuleObject)
 SPELL(CUfunction, FunctionObject)
 SPELL(CUstream, StreamObject)
+SPELL(CUevent, EventObject)
 SPELL(CUgraph, GraphObject)
 SPELL(CUgraphNode, GraphNodeObject)
 SPELL(CUgraphExec, GraphExecObject)
@@ -70,7 +73,8 @@ def function_checks(header, typedefs):
         name = re.sub(r"_v\d+$", "", symbol)
         versions = map(int, re.findall(rf"PFN_{name}_v(\d+)\)", typedefs))
         version = max((each for each in versions if each <= OLDEST_DRIVER), default="NONE")
-        yield f'SYMBOL({name}) == "{symbol}"'
+        if symbol not in SUPERSEDED:
+            yield f'SYMBOL({name}) == "{symbol}"'
         for theirs in (f"decltype(&{symbol})", f"PFN_{name}_v{version}"):
             yield f"std::is_same_v<Ours<{theirs}>, Result (*)({parameters})>"
 

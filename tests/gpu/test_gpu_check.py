@@ -1,15 +1,21 @@
-"""scripts/gpu-check keeps its results, however its steps end."""
+"""scripts/gpu-check, however its steps end, and the profile that it reads."""
 
 import json
 import subprocess
 import sys
+from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
+from gpu_reference import on_gpu
 
 from gpu_check import models, runner
 from gpu_check.report import Report
+from support.decoding import assert_same_bits, logits_of, random_tokens
 from support.sim_gpu import ROOT, driver_path
+from support.tiny_gguf import SMALL, TinyModel
+from surefoot.errors import InvalidArgumentError
 from surefoot.native.library import find_library
 from surefoot.native.model_file import ModelFile
 from surefoot.store.summary import weight_bytes_per_token
@@ -80,3 +86,30 @@ def test_one_step_on_a_good_card_and_a_bad_one(machine, monkeypatch, tmp_path, f
     assert (done.returncode, len(report["speeds"])) == ((0, 5) if status == "passed" else (1, 0))
     for row in report["speeds"]:
         assert ("memory_gb_per_second" in row["shares"]) != row["case"].startswith("prompt")
+
+
+def test_the_profile_has_every_launch_and_changes_no_result(machine, write, monkeypatch, tmp_path):
+    machine.reset("--fast")
+    # More launches than are timed at once.
+    path, tokens = write(TinyModel("Q8_0", replace(SMALL, layers=40))), random_tokens(2)
+    expected = logits_of(on_gpu(path), tokens, chunk=1)
+
+    monkeypatch.setenv("SUREFOOT_CUDA_PROFILE", str(profile := tmp_path / "profile.jsonl"))
+    context, before = on_gpu(path), Counter(machine.kernel_launches())
+    profile.write_bytes(b"")
+    assert_same_bits(logits_of(context, tokens, chunk=1), expected)
+    launches = [json.loads(line) for line in profile.read_text().splitlines()]
+    assert len(launches) > 2 * 256
+    assert (
+        Counter(each["kernel"] for each in launches) == Counter(machine.kernel_launches()) - before
+    )
+    assert min(each["nanoseconds"] for each in launches) > 0
+    output = [each for each in launches if "rows" in each][-1]
+    assert (output["rows"], output["columns"], output["tokens"]) == (300, 32, 1)
+    assert output["matrix_bytes"] == 320 * 34  # In whole panels of 32 rows.
+
+
+def test_a_profile_that_cannot_be_written(machine, small_model, monkeypatch, tmp_path):
+    monkeypatch.setenv("SUREFOOT_CUDA_PROFILE", str(tmp_path))
+    with pytest.raises(InvalidArgumentError, match=r"SUREFOOT_CUDA_PROFILE names .* cannot be"):
+        on_gpu(small_model)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gpu_check import speeds
+from gpu_check import kernels, speeds
 from gpu_check.runner import BUILD, ROOT, Runner, StepError
 
 # The tests' own folder is the root, since the rest of the suite needs more packages.
@@ -95,6 +95,7 @@ STEPS = {
         Step(speeds.dense, 90),
         Step(tests, 200),
         Step(speeds.moe, 90),
+        Step(kernels.kernels, 120),
         Step(speeds.alternatives, 120),
         Step(speeds.offload, 120),
         Step(speeds.depth, 90),

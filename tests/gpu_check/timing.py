@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 # Sets a result apart from whatever else is printed.
 MARK = "gpu-check:"
+# The most that the engine runs at once.
+PASS_ROWS = 512
 
 
 class Case(NamedTuple):

@@ -24,6 +24,7 @@ namespace sim {
 
 using sf::cuda::Address;
 using sf::cuda::ContextObject;
+using sf::cuda::EventObject;
 using sf::cuda::FunctionObject;
 using sf::cuda::GraphExecObject;
 using sf::cuda::GraphNodeObject;
