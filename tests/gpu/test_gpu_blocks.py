@@ -61,7 +61,8 @@ def test_split_across_devices_with_few_rows_wanted(gpu, write, model):
 
     path = write(model("sfsfs", shared=1) if model is TinyGemma4 else model())
     several = Driver().device_count() > 1
-    context = on_gpu(path, **{"tensor_split": (1, 1)} if several else {"gpu_layers": 1})
+    fewest = 3 if model is TinyGemma4 else 1  # Its last layers share a cache.
+    context = on_gpu(path, **{"tensor_split": (1, 1)} if several else {"gpu_layers": fewest})
     assert len(context.placement()) > 1
     got, expected = run(context), run(on_cpu(path))
     assert_close(got.logits, expected.logits)
