@@ -14,6 +14,7 @@ _SOURCE_POSITION = r"\s*\.loc\s+((\d+) \d+ \d+)(?:.*inlined_at (\d+ \d+ \d+))?"
 @dataclass
 class Kernel:
     local_memory: dict[str, int]  # Bytes of "stack frame", "spill stores" and "spill loads".
+    registers: int
     ptx: str
     opcodes: list[str]  # SASS if there is a disassembler, else PTX.
 
@@ -71,7 +72,8 @@ def compile_module(
             opcodes = re.findall(r"^[\s{]*(?:@\S+\s+)?([a-z][\w.:]+)\s", body, re.MULTILINE)
         else:
             opcodes = re.findall(r"/\*[0-9a-f]+\*/[\s{]+(?:@\S+\s+)?([A-Z][\w.]+)", sass[name])
-        kernels[name] = Kernel({kind: int(size) for size, kind in sizes}, body, opcodes)
+        registers = int(re.search(r"Used (\d+) registers", usage[name])[1])
+        kernels[name] = Kernel({kind: int(n) for n, kind in sizes}, registers, body, opcodes)
     files = {int(index): Path(path) for index, path in re.findall(r'\.file\s+(\d+) "(.*?)"', ptx)}
     return Module(architecture, kernels, files)
 

@@ -88,6 +88,8 @@ def test_the_kernels_are_those_that_the_host_expects(module):
     expected = declared_kernels("COMMON")
     if module.architecture >= 70:
         expected |= declared_kernels("TENSOR")
+    if module.architecture >= 75:
+        expected |= declared_kernels("MMA")
     assert set(module.kernels) == expected
 
 
@@ -135,6 +137,16 @@ def test_tensor_cores_are_used_wherever_they_exist(module, kernel):
         assert kernel not in module.kernels
     else:
         assert matching(module, kernel, r"[HI]MMA|wmma\.mma|mma\.sync")
+
+
+@pytest.mark.parametrize("kernel", [f"matmul_mma_{tokens}" for tokens in (16, 32, 64)])
+def test_quantized_prompts_use_integer_tensor_cores_and_asynchronous_copies(module, kernel):
+    if module.architecture < 75:
+        assert kernel not in module.kernels
+        return
+    assert matching(module, kernel, r"IMMA|mma\.sync\S*\.s8")
+    assert bool(matching(module, kernel, r"LDGSTS|cp\.async")) == (module.architecture >= 80)
+    assert module.kernels[kernel].registers <= 128
 
 
 def test_no_float_atomics_make_results_depend_on_timing(module):

@@ -16,8 +16,8 @@ from surefoot.errors import DeviceError
 
 ON_HARDWARE = os.environ.get("SUREFOOT_TEST_HARDWARE") == "1"
 
-# Without tensor cores, the first with them, and a recent one, which runs the same simulated code.
-SIMULATED_CARDS = ["6.1", "7.0", full("9.0")]
+# Each has kernels of its own for prompts.
+SIMULATED_CARDS = ["6.1", full("7.0"), "9.0"]
 
 
 def pytest_collection_modifyitems(config, items):
@@ -74,7 +74,7 @@ def card(request):
         request.getfixturevalue("needs_card")(request.param, "--gpus 3")
 
 
-@pytest.fixture(params=["own"] if ON_HARDWARE else ["6.1", "8.6"])
+@pytest.fixture(params=["own"] if ON_HARDWARE else ["6.1", "9.0"])
 def kind_of_card(request):
     """As `card`, but only one without tensor cores and one with."""
     if not ON_HARDWARE:

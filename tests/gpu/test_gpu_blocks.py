@@ -32,14 +32,20 @@ def test_the_self_check_of_everything(kind_of_card, request):
     health = check_gpu(0)
     assert health.free_memory > 0
     if "machine" in request.fixturenames:
-        lists = (ROOT / "vendor/engine/src/backends/cuda/kernels/params.h").read_text()
-        common, tensor = (
-            set(re.findall(r"X\((\w+), \w+Params", part))
-            for part in lists.split("#define SF_CUDA_TENSOR_KERNELS")
+        header = (ROOT / "vendor/engine/src/backends/cuda/kernels/params.h").read_text()
+        common, tensor, mma = (
+            set(re.findall(r"X\((\w+), \w+\)", part))
+            for part in re.split(r"#define SF_CUDA_\w+_KERNELS", header)[1:]
         )
-        only_without = {"matmul_dp4a"}
-        expected = (common - only_without) | (tensor if health.uses_tensor_cores else only_without)
-        assert set(request.getfixturevalue("machine").kernel_launches()) == expected
+        ran, only_without = (
+            set(request.getfixturevalue("machine").kernel_launches()),
+            {"matmul_dp4a"},
+        )
+        # The code for this card may have been built for sm_70.
+        with_cores = tensor | mma if ran & mma else tensor
+        assert ran == (common - only_without) | (
+            with_cores if health.uses_tensor_cores else only_without
+        )
 
 
 def test_a_row_wider_than_the_block_that_norms_it(gpu, write):

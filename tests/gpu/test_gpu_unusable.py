@@ -133,4 +133,4 @@ def test_a_build_with_no_code_for_the_card(small_model, built, code, flags, patt
 def test_kernels_are_chosen_by_the_module_not_the_card(small_model):
     options = "-DSUREFOOT_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=61-virtual"
     run = load_with_build(options, small_model, "--cc 7.0")
-    assert re.match(r"cuda:0 \(.*sm_70, dp4a\)", run.stdout)
+    assert re.match(r"cuda:0 \(.*sm_70, products=dp4a attention=rows\)", run.stdout)

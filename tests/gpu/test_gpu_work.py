@@ -38,6 +38,7 @@ def test_a_generated_token_is_one_graph_and_one_sync_a_device(machine, write, gp
     [
         ("6.1", {"matmul_dp4a", "attend_rows_64x4"}, {"matmul_tensor", "attend_tiles_64"}),
         ("7.0", {"matmul_tensor", "attend_tiles_64"}, {"matmul_dp4a", "matvec_several"}),
+        ("9.0", {"matmul_mma_32"}, {"matmul_dp4a", "matmul_tensor", "matvec_several"}),
     ],
 )
 def test_prompts_use_tiles(machine, needs_card, write, capability, used, unused):

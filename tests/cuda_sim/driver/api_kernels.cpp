@@ -98,6 +98,7 @@ void run_kernel(FunctionObject* handle, const Extent& grid, const Extent& block,
     // Another library may have taken the signal since the last launch.
     catch_page_faults(state.memory.map());
     ++state.counters.kernel_launches[function.kernel->name];
+    if (std::ranges::count(state.settings.faults.idle_kernels, function.kernel->name) > 0) return;
     const uint64_t seed = (state.settings.seed << 32) + ++state.counters.launches;
     const Outcome outcome = run_twin(*function.twin, {function.kernel, parameter.data(), grid,
                                                       block, device, state.memory.map(), seed});

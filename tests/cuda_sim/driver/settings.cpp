@@ -131,6 +131,8 @@ Settings parse_settings(const std::string& flags) {
             settings.has_peer_access = false;
         } else if (flag == "--fail") {
             settings.faults.failures.push_back(parse_fault(value()));
+        } else if (flag == "--idle") {
+            settings.faults.idle_kernels.push_back(value());
         } else if (flag == "--corrupt") {
             parse_corruption(value(), settings.faults);
         } else if (flag == "--stats") {

@@ -27,7 +27,8 @@ enum class Corruption { kNone, kNan, kNoise };
 struct Faults {
     std::vector<Fault> failures;
     Corruption corruption = Corruption::kNone;
-    uint64_t clean_copies = 0;  // Before the corruption starts.
+    uint64_t clean_copies = 0;              // Before the corruption starts.
+    std::vector<std::string> idle_kernels;  // They write nothing, as if they were miscompiled.
 };
 
 struct Settings {
