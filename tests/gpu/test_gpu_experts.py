@@ -51,6 +51,18 @@ def test_many_experts_of_which_one_fills_several_tiles(kind_of_card, write, expe
     assert_no_worse_than_cpu(on_gpu(path), model, path, (count, 2, 1))
 
 
+@pytest.mark.parametrize(("experts", "used"), [(40, 35), (6, 3), (4, 1)])
+def test_a_few_tokens_choose_and_sum_their_experts_within_the_products(gpu, write, experts, used):
+    model = TinyGptOss(1, width=288, experts=experts, used=used)
+    path = write(model)
+    assert_close(in_batches(on_gpu(path), TOKENS[:12], (8, 3, 1)), logits_of(on_cpu(path), TOKENS[:12]))
+
+
+def test_a_router_whose_columns_are_shared_out(gpu, write):
+    path = write(TinyGemma4("f", shared=0, width=288))
+    assert_close(in_batches(on_gpu(path), TOKENS[:5], (4, 1)), logits_of(on_cpu(path), TOKENS[:5]))
+
+
 def test_ties_go_to_the_first_and_the_rest_are_never_read(kind_of_card, write):
     model = TinyQwen35("a")
     model.tensors["blk.0.ffn_gate_inp.weight"] = Tensor.of(np.zeros((6, 32)))

@@ -83,7 +83,7 @@ def test_a_forced_kernel_is_used_or_refused(machine, needs_card, small_model, mo
     with Llama(small_model, device="cuda") as llm:
         assert kernels_of(llm).endswith("products=dp4a attention=rows")
     monkeypatch.setenv(VARIABLE, "products=fast")
-    with pytest.raises(InvalidArgumentError, match="'products=fast', but .*products=mma"):
+    with pytest.raises(InvalidArgumentError, match=r"'products=fast', but .*products=mma"):
         Llama(small_model, device="cuda")
     machine.reset("--cc 9.0 --fast --idle matmul_tensor")
     monkeypatch.setenv(VARIABLE, "products=wmma")
@@ -94,5 +94,5 @@ def test_a_forced_kernel_is_used_or_refused(machine, needs_card, small_model, mo
 def test_a_forced_kernel_that_the_card_lacks(needs_card, small_model, monkeypatch):
     needs_card("6.1")
     monkeypatch.setenv(VARIABLE, "products=mma")
-    with pytest.raises(DeviceError, match="products=mma, but .*sm_61.* has no such kernel"):
+    with pytest.raises(DeviceError, match=r"products=mma, but .*sm_61.* has no such kernel"):
         Llama(small_model, device="cuda")

@@ -63,6 +63,16 @@ def test_any_block_stays_within_the_one_graph(machine, write, model):
     assert (spent["syncs"], spent["graph_launches"], spent["graphs_built"]) == (8, 8, 0)
 
 
+def test_a_tokens_experts_are_three_launches(machine, write):
+    def launches(model):
+        extend(context := on_gpu(write(model)), sequence := context.create_sequence(), [7])
+        return cost(machine, lambda: extend(context, sequence, [8]))["launches"]
+
+    machine.reset("--fast")
+    dense = launches(TinyModel("F32", Shape(width=32, hidden=32, heads=4, layers=2)))
+    assert launches(TinyGptOss(2)) == dense + 2  # A dense block is two.
+
+
 def test_experts_on_the_cpu_cost_a_graph_and_a_wait_each(machine, write):
     layers = 20
     machine.reset("--fast")
