@@ -56,6 +56,20 @@ def test_eight_heads_share_one_reading_of_the_cache(machine, write):
     assert counts["loaded_bytes"] == cache_bytes + 2 * query_bytes  # There are two splits.
 
 
+@pytest.mark.parametrize("cache", [{}, Q8], ids=["F16", "Q8_0"])
+@pytest.mark.parametrize(
+    "size", [128, *(pytest.param(n, marks=pytest.mark.full) for n in (64, 256))]
+)
+def test_attention_for_prompts(machine, write, size, cache):
+    assert_efficient(attention_traffic(machine, write, 4, size, 32, cache))
+
+
+def test_a_prompts_heads_share_one_copy_of_the_cache(machine, write):
+    (counts,) = attention_traffic(machine, write, 4, 128, 32, {}).values()
+    cache_bytes, query_bytes = 256 * 2 * 128 * 2, 32 * 4 * 128 * 4
+    assert counts["loaded_bytes"] == cache_bytes + query_bytes
+
+
 @pytest.mark.parametrize("count", [1, 4])
 @pytest.mark.parametrize("format", ["Q4_K", "Q6_K", "Q8_0", "F16"])
 def test_products_for_generation(machine, write, format, count):

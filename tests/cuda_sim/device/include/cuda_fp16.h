@@ -30,3 +30,12 @@ inline __half __float2half_rn(float value) {
 #endif
 
 inline __half __float2half(float value) { return __float2half_rn(value); }
+
+// Stands for __half2 too, which converts to it.
+struct __half2_raw {
+    unsigned short x, y;
+};
+
+inline __half2_raw __floats2half2_rn(float low, float high) {
+    return {__float2half_rn(low).bits, __float2half_rn(high).bits};
+}
