@@ -149,6 +149,22 @@ def test_quantized_prompts_use_integer_tensor_cores_and_asynchronous_copies(modu
     assert module.kernels[kernel].registers <= 128
 
 
+@pytest.mark.parametrize("size", [64, 128, 256])
+def test_prompt_attention_keeps_its_scores_in_registers(module, size):
+    kernel = f"attend_mma_{size}"
+    if module.architecture < 75:
+        assert kernel not in module.kernels
+        return
+    assert matching(module, kernel, r"HMMA|mma\.sync\S*\.f16")
+    assert matching(module, kernel, r"LDSM|ldmatrix")
+    assert bool(matching(module, kernel, r"LDGSTS|cp\.async")) == (module.architecture >= 80)
+    # Only whole chunks of queries, keys and values are ever stored.
+    assert not matching(module, kernel, r"STS(?!\S*\.128)|st\.shared(?!\.v4)")
+    # Turing has shared memory for only one block, which may as well have all the registers.
+    if size <= 128 and module.architecture >= 80:
+        assert module.kernels[kernel].registers <= 128
+
+
 def test_no_float_atomics_make_results_depend_on_timing(module):
     # In the PTX, because older cards turn some of them into loops of integer atomics.
     for name, kernel in module.kernels.items():

@@ -15,7 +15,8 @@ from tiny_families import TinyGemma4, TinyGptOss
 
 from support.decoding import assert_same_bits, extend, logits_of, random_tokens, rows_for
 from support.tiny_gguf import Shape, Tensor, TinyModel
-from surefoot.errors import NumericError
+from surefoot import Llama
+from surefoot.errors import DeviceWarning, NumericError
 from surefoot.native.context import Cache, Output
 
 Q8_KEYS, Q8_VALUES = {"key_format": Cache.Q8_0}, {"value_format": Cache.Q8_0}
@@ -45,6 +46,26 @@ def test_groups_of_heads(kind_of_card, write, heads, kv_heads, size, cache):
     path = write(TinyModel("F32", shape))
     got = in_batches(on_gpu(path, **cache), TOKENS, SIZES)
     assert_close(got, logits_of(on_cpu(path, **cache), TOKENS))
+
+
+@pytest.mark.parametrize("size", [64, 128, pytest.param(200, marks=pytest.mark.full)])
+def test_the_wmma_kernels_can_be_forced(needs_card, monkeypatch, write, size):
+    needs_card("9.0")
+    monkeypatch.setenv("SUREFOOT_CUDA_KERNELS", "attention=wmma")
+    path = write(TinyGptOss(head_size=size))
+    assert_close(in_batches(on_gpu(path), TOKENS, SIZES), logits_of(on_cpu(path), TOKENS))
+
+
+def test_a_failing_mma_kernel_gives_way_to_wmma(machine, needs_card, small_model):
+    needs_card("9.0", "--fast --idle attend_mma_64")
+    with pytest.warns(DeviceWarning, match=r"slower kernels \(products=mma attention=wmma"):
+        llm = Llama(small_model, device="cuda")
+    with llm:
+        before = machine.kernel_launches()
+        llm.eval(range(40))
+    after = machine.kernel_launches()
+    assert after["attend_tiles_64"] > before["attend_tiles_64"]
+    assert after["attend_mma_64"] == before["attend_mma_64"]
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,9 @@ def test_a_gtx_16_runs_prompts_without_tensor_instructions(machine, needs_card, 
         llm.eval(range(30))
     ran = set(machine.kernel_launches())
     assert "matmul_dp4a" in ran
-    assert not [name for name in ran if name.startswith(("matmul_tensor", "attend_tiles"))]
+    assert not [
+        name for name in ran if name.startswith(("matmul_tensor", "attend_tiles", "attend_mma"))
+    ]
 
 
 def test_an_integrated_gpu_may_use_what_the_page_cache_holds(machine, long_model):

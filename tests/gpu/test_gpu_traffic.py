@@ -58,9 +58,11 @@ def test_eight_heads_share_one_reading_of_the_cache(machine, write):
 
 @pytest.mark.parametrize("cache", [{}, Q8], ids=["F16", "Q8_0"])
 @pytest.mark.parametrize(
-    "size", [128, *(pytest.param(n, marks=pytest.mark.full) for n in (64, 256))]
+    "size", [128, *(pytest.param(n, marks=pytest.mark.full) for n in (64, 256, 512))]
 )
-def test_attention_for_prompts(machine, write, size, cache):
+@pytest.mark.parametrize("method", ["mma", pytest.param("wmma", marks=pytest.mark.full)])
+def test_attention_for_prompts(machine, monkeypatch, write, method, size, cache):
+    monkeypatch.setenv("SUREFOOT_CUDA_KERNELS", f"attention={method}")
     assert_efficient(attention_traffic(machine, write, 4, size, 32, cache))
 
 
@@ -76,3 +78,12 @@ def test_products_for_generation(machine, write, format, count):
     context = on_gpu(write(TinyModel(format, Shape(width=512, hidden=1024, layers=1))))
     sequence = context.create_sequence()
     assert_efficient(traffic_of(machine, "matvec", lambda: extend(context, sequence, [7] * count)))
+
+
+@pytest.mark.parametrize("count", [16, 32, 64])
+@pytest.mark.parametrize("format", ["Q4_K", "Q6_K", pytest.param("Q8_0", marks=pytest.mark.full)])
+def test_products_for_prompts(machine, write, format, count):
+    context = on_gpu(write(TinyModel(format, Shape(width=512, hidden=1024, layers=1))))
+    sequence = context.create_sequence()
+    traffic = traffic_of(machine, "matmul_mma", lambda: extend(context, sequence, [7] * count))
+    assert_efficient(traffic)

@@ -118,11 +118,11 @@ def test_a_window_costs_the_same_at_any_length(machine, write):
 @pytest.mark.parametrize(
     ("model", "kernels"),
     [
-        (lambda: TinyQwen35(head_size=256), {"delta_rule", "attend_tiles_256", "group_slots"}),
+        (lambda: TinyQwen35(head_size=256), {"delta_rule", "attend_mma_256", "group_slots"}),
         (lambda: TinyModel("F32", Shape(heads=6, kv_heads=1)), {"attend_rows_64x8"}),
         pytest.param(
             lambda: TinyGemma4(head_sizes=(128, 512)),
-            {"attend_tiles_128", "attend_tiles_512", "attend_rows_512x4", "cap_rows"},
+            {"attend_mma_128", "attend_tiles_512", "attend_rows_512x4", "cap_rows"},
             marks=pytest.mark.full,
         ),
     ],
