@@ -37,15 +37,13 @@ def test_the_self_check_of_everything(kind_of_card, request):
             set(re.findall(r"X\((\w+), \w+\)", part))
             for part in re.split(r"#define SF_CUDA_\w+_KERNELS", header)[1:]
         )
-        ran, only_without = (
-            set(request.getfixturevalue("machine").kernel_launches()),
-            {"matmul_dp4a"},
-        )
-        # The code for this card may have been built for sm_70.
-        with_cores = tensor | mma if ran & mma else tensor
-        assert ran == (common - only_without) | (
-            with_cores if health.uses_tensor_cores else only_without
-        )
+        ran = set(request.getfixturevalue("machine").kernel_launches())
+        expected = common
+        if health.uses_tensor_cores:
+            expected = (common - {"matmul_dp4a"}) | tensor
+        if ran & mma:  # Code that was built for sm_70 has none.
+            expected = (expected | mma) - {f"attend_tiles_{size}" for size in (64, 128, 256)}
+        assert ran == expected
 
 
 def test_a_row_wider_than_the_block_that_norms_it(gpu, write):

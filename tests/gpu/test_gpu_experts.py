@@ -55,7 +55,9 @@ def test_many_experts_of_which_one_fills_several_tiles(kind_of_card, write, expe
 def test_a_few_tokens_choose_and_sum_their_experts_within_the_products(gpu, write, experts, used):
     model = TinyGptOss(1, width=288, experts=experts, used=used)
     path = write(model)
-    assert_close(in_batches(on_gpu(path), TOKENS[:12], (8, 3, 1)), logits_of(on_cpu(path), TOKENS[:12]))
+    assert_close(
+        in_batches(on_gpu(path), TOKENS[:12], (8, 3, 1)), logits_of(on_cpu(path), TOKENS[:12])
+    )
 
 
 def test_a_router_whose_columns_are_shared_out(gpu, write):

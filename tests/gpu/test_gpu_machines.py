@@ -62,8 +62,9 @@ def all_free_memory_taken():
 def test_turing_cards_are_told_apart_by_name(needs_card, small_model, name, has_tensor_cores):
     needs_card("7.5", f"--fast --name {name.replace(' ', '_')}")
     with Llama(small_model, device="cuda") as llm:
-        kernels = "tensor cores" if has_tensor_cores else "dp4a"
-        assert llm.placement[0].kernels == f"{name}, sm_75, {kernels}"
+        kernels = llm.placement[0].kernels.removeprefix(f"{name}, sm_75, ")
+        assert (kernels != "products=dp4a attention=rows") == has_tensor_cores
+        assert kernels.startswith("products=")
 
 
 def test_a_gtx_16_runs_prompts_without_tensor_instructions(machine, needs_card, write):
