@@ -457,7 +457,7 @@ class Llama:
 
     def save_state(self) -> LlamaState:
         """The evaluated tokens, their cache and logits, and the place in the series of seeds."""
-        saved = self.core.scheduler.save_default()
+        saved = self.core.runner.save()
         return state_of(saved, self.core.identity.digest(), self.core.seeds.state)
 
     def load_state(self, state: LlamaState) -> None:
@@ -516,7 +516,7 @@ class Llama:
     @property
     def scores(self) -> Floats:
         """Logits, `[n_tokens, n_vocab]`. Without `logits_all`, only the last are kept."""
-        return self.core.scheduler.default.scores()
+        return self.core.runner.default_with_logits().scores()
 
     _input_ids = input_ids
     _scores = scores
@@ -524,7 +524,7 @@ class Llama:
     @property
     def eval_logits(self) -> list[list[float]]:
         """Those that are kept: the last token's, or with `logits_all` every token's."""
-        logits: list[list[float]] = self.core.scheduler.default.known_logits().tolist()
+        logits: list[list[float]] = self.core.runner.default_with_logits().known_logits().tolist()
         return logits
 
     @property

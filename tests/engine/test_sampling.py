@@ -7,7 +7,8 @@ import pytest
 
 from support.numpy_llama import log_softmax
 from surefoot.errors import InvalidArgumentError, NumericError
-from surefoot.native.sampling import Sampler, Sampling
+from surefoot.native import abi
+from surefoot.native.sampling import Sampler, Sampling, sample_candidates
 
 PLAIN = Sampling(seed=1, temperature=1, top_k=0, top_p=1, min_p=0)
 LOGITS = np.random.default_rng(3).uniform(-1.5, 2, 24).astype(np.float32)
@@ -207,3 +208,55 @@ def test_non_finite_logits_are_never_sampled(value, token, changes):
 def test_a_recent_token_out_of_range(token):
     with pytest.raises(InvalidArgumentError, match=f"token id {token} is out of range"):
         draws(LOGITS, replace(PLAIN, repeat_penalty=2), 1, [token])
+
+
+def candidates_of(rows):
+    tokens = np.argsort(-rows, kind="stable")[:, :128]
+    pairs = zip(np.take_along_axis(rows, tokens, 1).flat, tokens.flat, strict=True)
+    return (abi.Candidate * tokens.size)(*pairs)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"top_k": 40, "top_p": 0.95, "min_p": 0.05},
+        {"temperature": 0, "mirostat_mode": 2},
+        {"temperature": 0, "presence_penalty": 9},
+        {"top_k": 1},
+        {"top_k": 128, "temperature": 50},
+        {"top_k": 100, "typical_p": 0.5},
+        {"top_k": 64, "temperature": 50, "repeat_penalty": 3},
+        {"top_k": 64, "frequency_penalty": 0.25, "presence_penalty": 0.5},
+    ],
+    ids=str,
+)
+def test_candidates_give_the_token_that_logits_do(changes):
+    """Among many ties, and with penalties on as many of the likeliest as are allowed."""
+    rows = (np.random.default_rng(0).normal(-4, 2, (200, 3000)) * 4).round().astype("f4") / 4
+    recents = [np.argsort(-row, kind="stable")[:64].tolist() for row in rows]
+    recents[::2] = [recent[:32] * 2 for recent in recents[::2]]
+    samplers = [Sampler(replace(PLAIN, seed=seed, **changes)) for seed in range(len(rows))]
+    assert samplers[0].do_candidates_suffice(64)
+    asked = [each.draw(recents[at], at) for at, each in enumerate(samplers)]
+    expected = [each.sample(rows[at], recents[at], at) for at, each in enumerate(samplers)]
+    assert sample_candidates(candidates_of(rows), asked) == expected
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"top_k": 0},
+        {"top_k": 129},
+        {"top_k": 40, "mirostat_mode": 1},
+        {"top_k": 65, "repeat_penalty": 1.1},
+        {"top_k": 40, "repeat_penalty": 0.9},
+        {"temperature": 0, "frequency_penalty": -0.1},
+        {"temperature": 0, "presence_penalty": -0.1},
+    ],
+    ids=str,
+)
+def test_settings_that_candidates_cannot_serve(changes):
+    sampler = Sampler(replace(PLAIN, **changes))
+    assert not sampler.do_candidates_suffice(64)
+    with pytest.raises(InvalidArgumentError, match="need whole logits"):
+        sample_candidates(candidates_of(np.zeros((1, 200))), [sampler.draw(range(64), 0)])

@@ -164,7 +164,7 @@ def test_the_state_of_another_model_is_refused(context, tmp_path):
         ({"position": 10}, "position 11, not 10"),
         ({"position": -1}, "position 11, not -1"),
         ({"sequence": 999}, "no sequence 999"),
-        ({"output": 3}, "no output kind 3"),
+        ({"output": 4}, "no output kind 4"),
     ],
 )
 def test_a_bad_row_fails_the_batch_and_changes_nothing(context, change, cause):

@@ -42,7 +42,7 @@ class Conversation:
         """Streams the reply to stdout. As much as was shown stays in the history."""
         messages = self._shortened([*self._messages, {"role": "user", "content": question}])
         request, reply = self._request(messages), Reply(self._model)
-        request.processors = [reply.observe_token]
+        request.on_token = reply.observe_token
         call = self._model.reply(request)
         if dropped := (len(self._messages) + 1 - len(messages)) // 2:
             console.warning(

@@ -8,9 +8,7 @@ from contextlib import closing
 from surefoot.cli import console
 from surefoot.model.events import Content, Event, Finish, Reasoning
 from surefoot.model.model import Model
-from surefoot.native.handles import Floats
 from surefoot.scheduler.cache.sequence import common_prefix
-from surefoot.scheduler.request import TokenArray
 
 
 class Reply:
@@ -28,12 +26,10 @@ class Reply:
         """The end token counts too, since it costs as much as any other."""
         return len(self._token_times)
 
-    def observe_token(self, input_ids: TokenArray, logits: Floats) -> Floats:
-        """A logits processor, which runs once for each token. A chunk may hold several, or none."""
-        if not self._token_times:
-            self._prompt = input_ids.tolist()
+    def observe_token(self, prompt: list[int]) -> None:
+        """Runs once for each token. A chunk may hold several, or none."""
+        self._prompt = prompt
         self._token_times.append(time.perf_counter())
-        return logits
 
     def stream(self, events: Generator[Event, None, None]) -> None:
         to_terminal = console.is_terminal(sys.stdout)

@@ -8,7 +8,7 @@ from surefoot.chat.templates.formatters import ChatFormatter
 from surefoot.grammar.grammar import Grammar
 from surefoot.model.options.reply import ReplyOptions
 from surefoot.scheduler.logprobs import ScoredToken
-from surefoot.scheduler.request import LogitsProcessor, StoppingCriteria
+from surefoot.scheduler.request import LogitsProcessor, StoppingCriteria, TokenObserver
 from surefoot.scheduler.speculation import Drafter
 from surefoot.state.caches import BaseLlamaCache
 
@@ -27,6 +27,7 @@ class SamplingRequest:
     text_bias: Mapping[str, float] = field(default_factory=dict)  # Of each text's tokens.
     processors: Sequence[LogitsProcessor] = ()
     criteria: Sequence[StoppingCriteria] = ()
+    on_token: TokenObserver | None = None
 
 
 @dataclass(kw_only=True)

@@ -60,6 +60,7 @@ def scheduler_request(
         logit_bias=biases,
         logits_processor=LogitsProcessorList(map(_unshared, asked.processors)) or None,
         stopping_criteria=StoppingCriteriaList(asked.criteria) or None,
+        on_token=asked.on_token,
         grammar=grammar,
     )
     return request, options

@@ -91,6 +91,7 @@ class Output(IntEnum):
     NONE = 0
     LOGITS = 1
     HIDDEN = 2
+    CANDIDATES = 3
 
 
 class Text(Structure):
@@ -222,6 +223,7 @@ class ContextInfo(Structure):
         ("cache_positions", c_int64),
         ("cache_positions_used", c_int64),
         ("notice", Text),
+        ("candidate_count", c_int32),
     )
 
 
@@ -262,6 +264,10 @@ class DeviceForecast(Structure):
     )
 
 
+class Candidate(Structure):
+    _fields_ = (("logit", c_float), ("token", c_int32))
+
+
 class Row(Structure):
     _fields_ = (
         ("sequence", c_int64),
@@ -281,6 +287,8 @@ class Batch(Structure):
         ("hidden", POINTER(c_float)),
         ("hidden_capacity", c_int64),
         ("cancel", POINTER(c_int32)),
+        ("candidates", POINTER(Candidate)),
+        ("candidates_capacity", c_int64),
     )
 
 
@@ -298,6 +306,15 @@ class Sampling(Structure):
         ("mirostat_tau", c_float),
         ("mirostat_eta", c_float),
         ("seed", c_uint64),
+    )
+
+
+class Draw(Structure):
+    _fields_ = (
+        ("sampling", Sampling),
+        ("index", c_uint64),
+        ("recent", POINTER(c_int32)),
+        ("recent_count", c_int64),
     )
 
 
@@ -356,8 +373,11 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "sf_sequence_export": (StatusCode, _Handle, c_int64, c_void_p, c_int64, _Int64s),
     "sf_sequence_import": (StatusCode, _Handle, c_void_p, c_int64, _Int64s),
     "sf_decode": (StatusCode, _Handle, POINTER(Batch)),
+    "sf_decode_kept_logits": (StatusCode, _Handle, c_int64, _Floats, c_int64, _Int32s),
     "sf_sample": (
         StatusCode, _Floats, c_int32, POINTER(Sampling), _Int32s, c_int64, c_uint64, _Floats,
         _Int32s,
     ),
+    "sf_candidates_suffice": (StatusCode, POINTER(Sampling), c_int64, _Int32s),
+    "sf_sample_candidates": (StatusCode, POINTER(Candidate), POINTER(Draw), c_int64, _Int32s),
 }  # fmt: skip

@@ -1,9 +1,9 @@
 """A model loaded onto its devices, and the sequences that run on it."""
 
 from collections.abc import Callable, Collection, Sequence
-from ctypes import c_float, c_int32, c_int64, create_string_buffer, pointer
+from ctypes import Array, c_float, c_int32, c_int64, create_string_buffer, pointer
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -23,11 +23,15 @@ Output = abi.Output
 Rope = abi.Rope
 Weights = abi.Weights
 
-_LOGITS, _HIDDEN = Output.LOGITS, Output.HIDDEN  # An enum's members are slow to look up.
+# An enum's members are slow to look up.
+_LOGITS, _HIDDEN, _CANDIDATES = Output.LOGITS, Output.HIDDEN, Output.CANDIDATES
 _NO_SEQUENCE = -1
 
 # Sequence, token, position, output, and perhaps segment.
 Row = tuple[int, int, int, Output] | tuple[int, int, int, Output, int]
+
+# The likeliest tokens of some rows, one row after another.
+Candidates: TypeAlias = "Array[abi.Candidate]"
 
 
 class Outputs(NamedTuple):
@@ -35,6 +39,14 @@ class Outputs(NamedTuple):
 
     logits: Floats
     hidden: Floats
+    candidates: "Candidates | None"
+
+
+class KeptLogits(NamedTuple):
+    """Those of a row that gave only candidates. They stay on the GPU until the next `decode`."""
+
+    candidates: Candidates
+    row: int
 
 
 @dataclass(frozen=True)
@@ -98,6 +110,8 @@ class Context:
         self.is_recurrent = bool(info.is_recurrent)
         self.frees_windows = bool(info.frees_windows)
         self.threads: int = info.threads
+        self.candidate_count: int = info.candidate_count  # Of a row. 0 if it must ask for logits.
+        self._last_candidates: Candidates | None = None
         self._no_outputs = [
             np.empty((0, size), np.float32) for size in (self.vocab_size, self.width)
         ]
@@ -107,7 +121,11 @@ class Context:
 
     def move(self, settings: ContextSettings) -> None:
         """Places the model anew, and empties every sequence. A failure changes nothing."""
-        engine().sf_context_move(self._handle.pointer, settings.params())
+        self.candidate_count = 0  # Right on any device, if an interrupt leaves it so.
+        try:
+            engine().sf_context_move(self._handle.pointer, settings.params())
+        finally:
+            self.candidate_count = self._info().candidate_count
 
     def notice(self) -> str:
         """Why the model is not where it was wanted, if it is not."""
@@ -186,8 +204,23 @@ class Context:
         if count := kinds.count(_HIDDEN):
             hidden = np.empty((count, self.width), np.float32)
             batch.hidden, batch.hidden_capacity = float_buffer(hidden), hidden.size
+        candidates = None
+        if count := kinds.count(_CANDIDATES):
+            candidates = (abi.Candidate * (count * self.candidate_count))()
+            batch.candidates, batch.candidates_capacity = candidates, len(candidates)
+        self._last_candidates = candidates
         engine().sf_decode(self._handle.pointer, batch)
-        return Outputs(logits, hidden)
+        return Outputs(logits, hidden, candidates)
+
+    def fetch_logits(self, kept: KeptLogits) -> Floats | None:
+        """None if the GPU no longer has them."""
+        if kept.candidates is not self._last_candidates:
+            return None
+        logits, is_kept = np.empty(self.vocab_size, np.float32), c_int32()
+        engine().sf_decode_kept_logits(
+            self._handle.pointer, kept.row, float_buffer(logits), logits.size, is_kept
+        )
+        return logits if is_kept else None
 
     def _new_sequence(self, make: Callable[..., None], *arguments: object) -> int:
         self._sequences.append(sequence := c_int64(_NO_SEQUENCE))

@@ -1,4 +1,4 @@
-"""Chooses a token from logits, in the engine."""
+"""Chooses a token from logits or candidates, in the engine."""
 
 from collections.abc import Sequence
 from ctypes import c_float, c_int32
@@ -6,9 +6,12 @@ from dataclasses import dataclass
 
 from surefoot.errors import InvalidArgumentError
 from surefoot.native import abi
+from surefoot.native.context import Candidates
 from surefoot.native.handles import Floats, float_buffer
 from surefoot.native.library import engine
 from surefoot.util.checks import checked_float, checked_int
+
+Draw = abi.Draw
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Sampler:
     def __init__(self, sampling: Sampling) -> None:
         top_k = min(max(sampling.top_k, 0), 2**31 - 1)
         self._settings = abi.Sampling(**vars(sampling) | {"top_k": top_k})
+        self._draw = Draw(self._settings)
         self.mu = c_float(2 * sampling.mirostat_tau)  # Mirostat's state, which each draw updates.
         self._token = c_int32()
         penalties = sampling.repeat_penalty, sampling.frequency_penalty, sampling.presence_penalty
@@ -62,3 +66,23 @@ class Sampler:
             self._token,
         )
         return self._token.value
+
+    def do_candidates_suffice(self, most_recent: int) -> bool:
+        """Whether they give the same token as logits, with up to so many recent tokens."""
+        engine().sf_candidates_suffice(self._settings, most_recent, suffice := c_int32())
+        return bool(suffice)
+
+    def draw(self, recent: Sequence[int], index: int) -> Draw:
+        """As `sample`, for `sample_candidates`. It is valid until the next."""
+        draw = self._draw
+        draw.index = index
+        if self._has_penalties:
+            draw.recent, draw.recent_count = (c_int32 * len(recent))(*recent), len(recent)
+        return draw
+
+
+def sample_candidates(candidates: Candidates, draws: Sequence[Draw]) -> list[int]:
+    """A token for each row of candidates, which each have a draw."""
+    tokens = (c_int32 * len(draws))()
+    engine().sf_sample_candidates(candidates, (Draw * len(draws))(*draws), len(draws), tokens)
+    return tokens[:]

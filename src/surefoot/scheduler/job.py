@@ -26,6 +26,8 @@ class Job:
     output = Output.LOGITS
     # Whether it runs on a new sequence, and so neither uses nor disturbs the default one.
     is_private = False
+    # Whether that sequence begins as a copy of the default one.
+    copies_default = False
     # Whether all its tokens must be in one call, as they attend to each other both ways.
     is_indivisible = False
     # Where the second text of a pair begins, whose tokens are of another type.
@@ -98,7 +100,7 @@ class Job:
         """Before each step in which it may run."""
 
     def next_row(self) -> Row | None:
-        """If all that it wants of the next step is the logits of one token."""
+        """If all that it wants of the next step is the output of one token."""
         return None
 
     def take_next(self, token: int, logits: Floats) -> None:

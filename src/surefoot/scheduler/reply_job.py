@@ -7,8 +7,9 @@ import numpy as np
 
 from surefoot.errors import GrammarError
 from surefoot.grammar.matching import Constraints
-from surefoot.native.context import Row
+from surefoot.native.context import Candidates, KeptLogits, Output, Row
 from surefoot.native.handles import Floats
+from surefoot.native.sampling import sample_candidates
 from surefoot.scheduler.job import FinishReason, Job
 from surefoot.scheduler.logprobs import ScoredToken, score_token
 from surefoot.scheduler.request import Request
@@ -50,6 +51,7 @@ class ReplyJob(Job):
             request, constraints
         )  # Checks the grammar.
         self._reply = ReplyText(request.stop)
+        self._next_output = Output.LOGITS
         self._read_chunks = self._read_characters = self._read_tokens = 0
 
     @property
@@ -84,6 +86,9 @@ class ReplyJob(Job):
 
     def prepare(self, *, is_alone: bool) -> None:
         self.guesses = []
+        self._next_output = Output.CANDIDATES if self._do_candidates_suffice else Output.LOGITS
+        # Beside prompts, other rows' logits could take the place of its own before they are saved.
+        self.output = Output.LOGITS if self.wants_saving and not is_alone else self._next_output
         if self._speculation is None:
             return
         self._use_guesses()
@@ -100,7 +105,7 @@ class ReplyJob(Job):
         delivered = request.delivered
         is_next = len(delivered) > request.absorbed and request.length == sequence.cached + 1
         if is_next and not self.parked and not self._speculation and self.wants_to_run:
-            return sequence.id, delivered[-1], sequence.cached, self.output
+            return sequence.id, delivered[-1], sequence.cached, self._next_output
         return None
 
     def take_next(self, token: int, logits: Floats) -> None:
@@ -117,6 +122,17 @@ class ReplyJob(Job):
         if guess_count:
             self.sequence.record_guesses(tokens[known:], outputs[len(own) :])
             self._use_guesses()
+
+    @staticmethod
+    def take_candidates(evaluated: "list[tuple[ReplyJob, list[int]]]", rows: Candidates) -> None:
+        """As `take`, for jobs and their tokens that each gave a row. One call samples them all."""
+        drawn = sample_candidates(rows, [job._sampler.draw() for job, _ in evaluated])
+        for row, (job, tokens) in enumerate(evaluated):
+            try:
+                job.sequence.record(tokens, KeptLogits(rows, row))
+                job._deliver(drawn[row])
+            except BaseException as error:
+                job.fail(error)
 
     def stop_guessing(self) -> None:
         self.guesses, self._speculation = [], None
@@ -147,6 +163,17 @@ class ReplyJob(Job):
         return self._built_sampler
 
     @property
+    def _do_candidates_suffice(self) -> bool:
+        request = self.request
+        return (
+            self.sequence.gives_candidates
+            and not (self._speculation or self.wants_every_output)
+            and request.stopping_criteria is None
+            and request.top_logprobs is None
+            and self._sampler.do_candidates_suffice
+        )
+
+    @property
     def _is_scoring_prompt(self) -> bool:
         request = self.request
         return request.scores_prompt and len(request.scored_prompt) < len(request.prompt) - 1
@@ -174,12 +201,17 @@ class ReplyJob(Job):
         ):
             self._finish("stop")
             return
-        token = self._sampler.choose(logits)
+        self._deliver(self._sampler.choose(logits), logits)
+
+    def _deliver(self, token: int, logits: Floats | None = None) -> None:
+        request = self.request
+        if request.on_token is not None:
+            request.on_token(request.prompt)
         is_end = token in request.end_tokens
         if is_end and not self.interactive:
             self._finish_checked(self._tokenizer.piece(token, special=True))
             return
-        if request.top_logprobs is not None:
+        if logits is not None and request.top_logprobs is not None:
             scored = score_token(token, logits, request.top_logprobs)
             request.scored[len(request.delivered) :] = [scored]
         if request.grammar is not None and not is_end:

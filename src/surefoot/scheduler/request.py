@@ -15,6 +15,8 @@ from surefoot.scheduler.logprobs import ScoredToken
 TokenArray = NDArray[np.intc]
 LogitsProcessor = Callable[[TokenArray, Floats], Floats]
 StoppingCriteria = Callable[[TokenArray, Floats], bool]
+# Given the prompt, as each token is chosen. Unlike a processor, it does not need the logits.
+TokenObserver = Callable[[list[int]], None]
 
 
 class LogitsProcessorList(list[LogitsProcessor]):
@@ -68,6 +70,7 @@ class Request:
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     logits_processor: LogitsProcessor | None = None
     stopping_criteria: StoppingCriteria | None = None
+    on_token: TokenObserver | None = None
     grammar: Grammar | None = None
     shown_tokens: frozenset[int] = frozenset()  # Control tokens that the reply's text spells out.
     top_logprobs: int | None = None  # How many alternatives to score. None scores nothing.

@@ -7,7 +7,7 @@ from surefoot.errors import InvalidArgumentError, StateError, UnsupportedFeature
 from surefoot.grammar.matching import Constraints
 from surefoot.native.handles import Floats
 from surefoot.native.sampling import Sampling
-from surefoot.scheduler.cache.sequence import SavedSequence
+from surefoot.scheduler.cache.sequence import SavedSequence, Sequence
 from surefoot.scheduler.job import Job
 from surefoot.scheduler.reply_job import ReplyJob
 from surefoot.scheduler.request import Request, check_length
@@ -19,6 +19,12 @@ from surefoot.text.tokenizer import Tokenizer
 TokenStream = Generator[int, Iterable[int] | None, None]
 
 _WHEN_FULL = "generation has filled the context, so stop sooner"
+
+
+class _Replay(Job):
+    """Evaluates the default sequence's last token again, without disturbing a job that has it."""
+
+    is_private = copies_default = True
 
 
 class Runner:
@@ -66,6 +72,18 @@ class Runner:
         if tokens:
             self.run(Job(Request(tokens, max_tokens=0, appends=True), interactive=True))
 
+    def default_with_logits(self) -> Sequence:
+        """The default sequence, once it has any logits that a reply left on the GPU."""
+        scheduler = self.scheduler
+        while scheduler.default.awaits_logits:
+            if tokens := scheduler.fetch_default_logits():
+                self._replay(tokens)
+        return scheduler.default
+
+    def save(self) -> SavedSequence:
+        self.default_with_logits()
+        return self.scheduler.save_default()
+
     def restore(self, saved: SavedSequence) -> None:
         """Replaces the default sequence. Logits that the state lacks are computed again."""
         self.require_generation()
@@ -102,10 +120,15 @@ class Runner:
             request, self._tokenizer, self._constraints, drafter, interactive=interactive
         )
 
+    def _replay(self, tokens: list[int]) -> None:
+        self.run(job := _Replay(Request(tokens, max_tokens=0), interactive=True))
+        self.scheduler.between_steps(lambda: self.scheduler.default.adopt_logits(job.sequence))
+
     def _logits_at(self, index: int | None) -> tuple[list[int], Floats]:
         def look() -> tuple[list[int], Floats]:
             return self.scheduler.default.tokens.copy(), self.scheduler.default.known_logits()
 
+        self.default_with_logits()
         tokens, logits = self.scheduler.between_steps(look)
         if not tokens:
             raise StateError("There is nothing to sample from: call eval() first")

@@ -13,12 +13,13 @@ from surefoot.errors import (
     StateError,
     SurefootError,
 )
-from surefoot.native.context import Context, Output
+from surefoot.native.context import Context, Output, Outputs, Row
 from surefoot.scheduler import admission
 from surefoot.scheduler.batching import Batcher, Chunk
 from surefoot.scheduler.cache.sequence import SavedSequence, Sequence
 from surefoot.scheduler.failover import Failover
 from surefoot.scheduler.job import Job
+from surefoot.scheduler.reply_job import ReplyJob
 from surefoot.scheduler.request import check_length
 from surefoot.scheduler.sequence_pool import SequencePool
 from surefoot.scheduler.threads.interruptible import InterruptibleDecoder
@@ -27,6 +28,8 @@ from surefoot.scheduler.waiting import WaitingJobs
 from surefoot.util.interrupts import in_signal_handler, reraise_interrupt, suppress
 
 T = TypeVar("T")
+
+_CANDIDATES = Output.CANDIDATES  # An enum's members are slow to look up.
 
 
 class Scheduler:
@@ -100,6 +103,15 @@ class Scheduler:
             self._pool.take_default().truncate(length)
 
         self.between_steps(truncate)
+
+    def fetch_default_logits(self) -> list[int] | None:
+        """If the GPU has lost them, gives the tokens whose logits they were."""
+
+        def fetch() -> list[int] | None:
+            self._with_failover(self.default.fetch_logits)
+            return self.default.tokens.copy() if self.default.awaits_logits else None
+
+        return self.between_steps(fetch)
 
     def save_default(self) -> SavedSequence:
         return self.between_steps(lambda: self._with_failover(self.default.save))
@@ -175,23 +187,35 @@ class Scheduler:
         if self._waiting or not 0 < len(rows) <= admission.MOST_RUNNING_JOBS:
             return False
         try:
-            logits = self._decoder.decode(rows).logits
+            logits, _, candidates = self._decode(rows)
         except SurefootError as error:
             reraise_interrupt()
             chunks = [Chunk(job, [row[1]], 1) for job, row in zip(jobs, rows, strict=True)]
             self._handle_failure(chunks, error)
             self._retire_jobs()
             return True
-        is_any_done = False
-        for index, job in enumerate(jobs):
+        drawing, index = [], 0
+        for job, row in zip(jobs, rows, strict=True):
+            if row[3] is _CANDIDATES:
+                drawing.append((cast(ReplyJob, job), [row[1]]))
+                continue
             try:
-                job.take_next(rows[index][1], logits[index : index + 1])
+                job.take_next(row[1], logits[index : index + 1])
             except BaseException as error:
                 job.fail(error)
-            is_any_done = is_any_done or job.done
-        if is_any_done and not self._arrivals:
+            index += 1
+        if candidates is not None:
+            ReplyJob.take_candidates(drawing, candidates)
+        if not self._arrivals and any(job.done for job in jobs):
             self._retire_jobs()
         return True
+
+    def _decode(self, rows: list[Row]) -> Outputs:
+        default = self._pool.default
+        # Its logits can be read later, and this step's will take their place on the GPU.
+        if default.awaits_logits and all(row[0] != default.id for row in rows):
+            default.fetch_logits()
+        return self._decoder.decode(rows)
 
     def _move(self, move: Callable[[], None]) -> SurefootError | None:
         """If the model cannot go on where it then is, the jobs that want to run fail."""
@@ -212,8 +236,10 @@ class Scheduler:
     def _with_failover(self, action: Callable[[], T]) -> T:
         try:
             return action()
-        except DeviceError as error:
+        except SurefootError as error:
             reraise_interrupt()
+            if not self._failover.is_gpu_fault(error):
+                raise
             fault = error
         if failure := self._move(lambda: self._failover.leave_gpu(fault)):
             raise failure
@@ -234,21 +260,27 @@ class Scheduler:
         rows = [row for chunk in chunks for row in chunk.rows()]
         started = time.perf_counter()
         try:
-            logits, hidden = self._decoder.decode(rows)
+            logits, hidden, candidates = self._decode(rows)
         except SurefootError as error:
             reraise_interrupt()
             self._handle_failure(chunks, error)
             return
         self._batcher.learn(len(rows), time.perf_counter() - started)
-        outputs = {Output.LOGITS: logits, Output.HIDDEN: hidden}
+        outputs = {Output.LOGITS: logits, Output.HIDDEN: hidden, _CANDIDATES: logits[:0]}
+        drawing = []
         for chunk in chunks:
             job, rest = chunk.job, outputs[chunk.job.output]
+            if job.output is _CANDIDATES and chunk.output_count:
+                drawing.append((cast(ReplyJob, job), chunk.tokens))
+                continue
             outputs[job.output] = rest[chunk.output_count :]
             try:
                 job.take(chunk.tokens, rest[: chunk.output_count], chunk.guess_count)
             except BaseException as error:
                 job.fail(error)
-        if (notify := self.after_first_token) and len(logits):
+        if candidates is not None:
+            ReplyJob.take_candidates(drawing, candidates)
+        if (notify := self.after_first_token) and (len(logits) or drawing):
             self.after_first_token = None
             notify()
 

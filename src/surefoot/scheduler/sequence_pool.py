@@ -24,6 +24,8 @@ class SequencePool:
         self.recents = Recents(context.context_length)
 
     def sequence_for(self, job: Job) -> Sequence:
+        if job.copies_default:
+            return self.default.fork()
         if job.is_private:
             return Sequence(self._context, self._context.create_sequence())
         if job.interactive:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from surefoot.errors import CacheFullError, OutOfMemoryError
-from surefoot.native.context import Context
+from surefoot.native.context import Context, KeptLogits
 from surefoot.native.handles import Floats
 from surefoot.util.interrupts import reraise_interrupt
 
@@ -49,7 +49,7 @@ class Sequence:
         self.tokens: list[int] = []
         self.cached = 0
         self.keeps_all_logits = keeps_all_logits
-        self._last_logits: Floats | None = None
+        self._last_logits: Floats | KeptLogits | None = None
         self._all_logits: Floats = np.zeros((0, context.vocab_size), np.float32)
         self._guesses: list[tuple[int, Floats]] = []
         self._stops: set[int] = set()  # The lengths at which it takes a checkpoint.
@@ -57,6 +57,15 @@ class Sequence:
     @property
     def has_guesses(self) -> bool:
         return bool(self._guesses)
+
+    @property
+    def gives_candidates(self) -> bool:
+        return self._context.candidate_count > 0
+
+    @property
+    def awaits_logits(self) -> bool:
+        """Whether its last token's were left on the GPU, which may have lost them since."""
+        return isinstance(self._last_logits, KeptLogits)
 
     @property
     def capacity(self) -> int:
@@ -123,10 +132,12 @@ class Sequence:
         self._guesses = []
         self.cached = self._context.truncate_sequence(self.id, 0)
 
-    def record(self, tokens: list[int], logits: Floats) -> None:
+    def record(self, tokens: list[int], logits: Floats | KeptLogits) -> None:
         """After the engine has evaluated `tokens`. `logits` are those of the last few."""
         end = self.cached + len(tokens)
-        if self.keeps_all_logits:
+        if isinstance(logits, KeptLogits):
+            self._last_logits = logits
+        elif self.keeps_all_logits:
             self._reserve_logits(end)
             self._all_logits[self.cached : end] = logits
         else:
@@ -149,14 +160,26 @@ class Sequence:
         del self._guesses[0]
         return logits
 
+    def fetch_logits(self) -> None:
+        """Those that it awaits, if the GPU still has them."""
+        if isinstance(kept := self._last_logits, KeptLogits):
+            logits = self._context.fetch_logits(kept)
+            self._last_logits = kept if logits is None else logits
+
+    def adopt_logits(self, other: "Sequence") -> None:
+        """Those that it awaits, if the other has evaluated the same tokens."""
+        if self.awaits_logits and self.tokens == other.tokens:
+            self._last_logits = other._last_logits
+
     def known_logits(self) -> Floats:
         """Those of the last tokens, as far back as they are kept."""
-        if self.keeps_all_logits or self._last_logits is None:
+        if self.keeps_all_logits or not isinstance(last := self._last_logits, np.ndarray):
             return self._all_logits[: len(self.tokens)]
-        return self._last_logits[None]
+        return last[None]
 
     def save(self) -> SavedSequence:
         self.truncate(len(self.tokens))
+        self.fetch_logits()
         cache = self._context.export_sequence(self.id)
         return SavedSequence(self.tokens.copy(), self.known_logits().copy(), cache, self.cached)
 
@@ -191,7 +214,7 @@ class Sequence:
         if self.keeps_all_logits:
             return self._all_logits[: len(self.tokens)]
         scores = _lazy_zeros(len(self.tokens), self._context.vocab_size)
-        if (last := self._last_logits) is not None:
+        if isinstance(last := self._last_logits, np.ndarray):
             scores[-1:] = last
         return scores
 

@@ -1,11 +1,13 @@
 """Chooses a request's next token from the model's logits."""
 
+from functools import cached_property
+
 import numpy as np
 
 from surefoot.errors import InvalidArgumentError
 from surefoot.grammar.matching import Constraints, Matcher
 from surefoot.native.handles import Floats
-from surefoot.native.sampling import Sampler
+from surefoot.native.sampling import Draw, Sampler
 from surefoot.scheduler.request import Request
 
 
@@ -29,12 +31,20 @@ class TokenSampler:
         """Whether the grammar allows nothing more."""
         return self._matcher is not None and self._matcher.is_complete
 
+    @cached_property
+    def do_candidates_suffice(self) -> bool:
+        """Whether a `draw` from the likeliest tokens gives what `choose` would."""
+        request, window = self._request, self._request.penalty_window
+        if self._matcher is not None or self._is_processed:
+            return False
+        most_recent = request.max_tokens if window < 0 else min(window, request.max_tokens)
+        return self._sampler.do_candidates_suffice(most_recent)
+
+    def draw(self) -> Draw:
+        return self._sampler.draw(self._recent(), len(self._request.delivered))
+
     def choose(self, logits: Floats) -> int:
-        request = self._request
-        is_processed = (
-            bool(request.logit_bias or self._suppressed) or request.logits_processor is not None
-        )
-        if is_processed:
+        if is_processed := self._is_processed:
             logits = self._process(logits.copy())
         if self._matcher is not None:
             logits = self._matcher.masked(logits)
@@ -44,13 +54,21 @@ class TokenSampler:
         if self._matcher is not None:
             self._matcher.accept(token)
 
+    @property
+    def _is_processed(self) -> bool:
+        request = self._request
+        return bool(request.logit_bias or self._suppressed) or request.logits_processor is not None
+
+    def _recent(self) -> list[int]:
+        delivered, window = self._request.delivered, self._request.penalty_window
+        return delivered[0 if window < 0 else max(0, len(delivered) - window) :]
+
     def _sample(self, logits: Floats) -> int:
         request, mus = self._request, self._request.mirostat_mus
         count = len(request.delivered)
-        start = 0 if request.penalty_window < 0 else max(0, count - request.penalty_window)
         if 0 < count <= len(mus):
             self._sampler.mu.value = mus[count - 1]
-        token = self._sampler.sample(logits, request.delivered[start:], count)
+        token = self._sampler.sample(logits, self._recent(), count)
         if request.sampling.mirostat_mode:
             mus[count:] = [self._sampler.mu.value]
         return token
