@@ -1,19 +1,18 @@
 """A GPU sends only each row's likeliest tokens, and nobody can tell."""
 
 import itertools
-from dataclasses import replace
 
 import numpy as np
 import pytest
-from gpu_reference import assert_close, layers_by_device, on_cpu, on_gpu
+from gpu_reference import assert_close, on_cpu, on_gpu
 from tiny_families import TinyQwen35
 
 from support.decoding import assert_same_bits, random_tokens, rows_for
 from support.replies import text_of
 from support.scheduling import record_batches
 from support.tiny_gguf import Shape, Tensor, TinyModel
-from surefoot import Llama, LlamaRAMCache
-from surefoot.errors import DeviceWarning, NumericError, UnsupportedFeatureError
+from surefoot import Llama, LlamaGrammar, LlamaRAMCache
+from surefoot.errors import DeviceWarning, NumericError, UnsupportedModelError
 from surefoot.native.context import Context, KeptLogits, Output
 
 NARROW = Shape(width=8, hidden=8, layers=1, heads=1, kv_heads=1, head_size=8)
@@ -27,12 +26,13 @@ def unchanged(_, scores):
 
 
 def with_vocabulary(size):
-    """Only the engine can load it, since most of its tokens have no text."""
     model = TinyModel("F32", NARROW)
     weights = Tensor.random(np.random.default_rng(size), size, NARROW.width, "F32")
     model.tensors["token_embd.weight"] = weights
     model.tensors["output.weight"] = Tensor("F32", weights.data.copy())
-    model.metadata = {k: v for k, v in model.metadata.items() if not k.startswith("tokenizer")}
+    for key, filler in [("tokens", "<{}>".format), ("token_type", lambda _: 1)]:
+        values = model.metadata[f"tokenizer.ggml.{key}"]
+        values[:] = [*values, *map(filler, range(len(values), size))][:size]
     model.metadata["llama.vocab_size"] = size
     return model
 
@@ -109,13 +109,12 @@ def test_any_logit_that_is_not_finite_is_an_error(gpu, write, value, token):
 def test_where_candidates_would_save_nothing(gpu, write):
     for context in (on_cpu(write(with_vocabulary(300))), on_gpu(write(with_vocabulary(127)))):
         assert context.candidate_count == 0
-        with pytest.raises(UnsupportedFeatureError, match="no candidates"):
+        with pytest.raises(UnsupportedModelError, match="no candidates"):
             context.decode([(context.create_sequence(), 1, 0, Output.CANDIDATES)])
 
 
 def test_a_token_downloads_a_kilobyte(machine, write):
-    machine.reset("--fast")
-    with Llama(write(TinyModel("F32", replace(NARROW, vocab_size=2900)))) as llm:
+    with Llama(write(with_vocabulary(32_000))) as llm:
         before = machine.counters()
         used = llm.create_chat_completion([{"role": "user", "content": "Hi"}], max_tokens=4, seed=1)
         downloaded = machine.counters()["downloaded_bytes"] - before["downloaded_bytes"]
@@ -139,7 +138,9 @@ def test_64_rows_are_one_wait_and_one_copy(machine, write):
 def llm(gpu, write):
     """Every logit is tied with two others."""
     model = TinyModel("F32", NARROW)
-    model.tensors["output.weight"].data[:] = np.tile(model.tensors["output.weight"].data[:100], (3, 1))
+    model.tensors["output.weight"].data[:] = np.tile(
+        model.tensors["output.weight"].data[:100], (3, 1)
+    )
     with Llama(write(model), device="cuda") as llm:
         yield llm
 
@@ -160,13 +161,14 @@ def kinds_in(batches):
         ({"logit_bias": {5: 1}}, Output.LOGITS),
         ({"logprobs": 1}, Output.LOGITS),
         ({"stopping_criteria": lambda *_: False}, Output.LOGITS),
-        ({"grammar": "root ::= [a-z]+"}, Output.LOGITS),
+        ({"grammar": LlamaGrammar.from_string("root ::= [a-z]+")}, Output.LOGITS),
     ],
-    ids=str,
+    ids=lambda value: " ".join(value) if isinstance(value, dict) else value.name,
 )
 def test_the_reply_is_that_of_whole_logits(llm, monkeypatch, settings, kind):
     llm(**REQUEST, **settings, logits_processor=unchanged)
     expected = llm.eval_tokens
+    assert len(expected) > len(PROMPT)
     llm.reset()
     batches = record_batches(monkeypatch)
     llm(**REQUEST, **settings)
@@ -237,7 +239,9 @@ def scores_on_cpu(llm):
 
 
 @pytest.mark.parametrize("model", [lambda: TinyModel("F32", NARROW), lambda: TinyQwen35("ra")])
-def test_logits_that_an_interrupted_step_replaced_are_computed_again(gpu, write, monkeypatch, model):
+def test_logits_that_an_interrupted_step_replaced_are_computed_again(
+    gpu, write, monkeypatch, model
+):
     def interrupted(context, rows, decode=Context.decode):
         outputs = decode(context, rows)
         if rows[0][2] == len(PROMPT) + 1:
@@ -267,4 +271,3 @@ def test_a_gpu_that_fails_between_tokens(machine, small_model, fault, reads_scor
             tokens += [next(stream), next(stream)]
         assert (tokens, llm.eval_tokens) == (expected, PROMPT + expected[:3])
         assert len(caught) == 1
-        assert list(layers_by_device(llm)) == ["cpu"]

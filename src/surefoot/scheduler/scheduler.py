@@ -236,10 +236,8 @@ class Scheduler:
     def _with_failover(self, action: Callable[[], T]) -> T:
         try:
             return action()
-        except SurefootError as error:
+        except DeviceError as error:
             reraise_interrupt()
-            if not self._failover.is_gpu_fault(error):
-                raise
             fault = error
         if failure := self._move(lambda: self._failover.leave_gpu(fault)):
             raise failure
