@@ -1,6 +1,7 @@
 """A GPU sends only each row's likeliest tokens, and nobody can tell."""
 
 import itertools
+import warnings
 
 import numpy as np
 import pytest
@@ -249,8 +250,8 @@ def test_logits_that_an_interrupted_step_replaced_are_computed_again(
         return outputs
 
     with Llama(write(model()), device="cuda") as llm:
-        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(Context, "decode", interrupted)
+        monkeypatch.setattr(Context, "decode", interrupted)
+        with pytest.raises(KeyboardInterrupt):
             llm(**REQUEST)
         assert llm.n_tokens == len(PROMPT) + 1
         assert_close(llm.scores[-1:], scores_on_cpu(llm))
@@ -265,9 +266,10 @@ def test_a_gpu_that_fails_between_tokens(machine, small_model, fault, reads_scor
         stream = llm.generate(PROMPT, temp=0)
         tokens = [next(stream), next(stream)]
         machine.set_faults(fault)
-        with pytest.warns(DeviceWarning) as caught:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
             if reads_scores:
                 assert_close(llm.scores[-1:], scores_on_cpu(llm))
             tokens += [next(stream), next(stream)]
         assert (tokens, llm.eval_tokens) == (expected, PROMPT + expected[:3])
-        assert len(caught) == 1
+        assert [warning.category for warning in caught] == [DeviceWarning]

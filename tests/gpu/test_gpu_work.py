@@ -38,6 +38,7 @@ def test_a_generated_token_is_one_graph_and_one_sync_a_device(machine, write, gp
     [
         ("6.1", {"matmul_dp4a", "attend_rows_64x4"}, {"matmul_tensor", "attend_tiles_64"}),
         ("7.0", {"matmul_tensor", "attend_tiles_64"}, {"matmul_dp4a", "matvec_several"}),
+        ("9.0", {"matmul_mma_32"}, {"matmul_dp4a", "matmul_tensor", "matvec_several"}),
     ],
 )
 def test_prompts_use_tiles(machine, needs_card, write, capability, used, unused):
@@ -117,11 +118,11 @@ def test_a_window_costs_the_same_at_any_length(machine, write):
 @pytest.mark.parametrize(
     ("model", "kernels"),
     [
-        (lambda: TinyQwen35(head_size=256), {"delta_rule", "attend_tiles_256", "group_slots"}),
+        (lambda: TinyQwen35(head_size=256), {"delta_rule", "attend_mma_256", "group_slots"}),
         (lambda: TinyModel("F32", Shape(heads=6, kv_heads=1)), {"attend_rows_64x8"}),
         pytest.param(
             lambda: TinyGemma4(head_sizes=(128, 512)),
-            {"attend_tiles_128", "attend_tiles_512", "attend_rows_512x4", "cap_rows"},
+            {"attend_mma_128", "attend_tiles_512", "attend_rows_512x4", "cap_rows"},
             marks=pytest.mark.full,
         ),
     ],

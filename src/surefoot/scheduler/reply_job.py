@@ -9,7 +9,7 @@ from surefoot.errors import GrammarError
 from surefoot.grammar.matching import Constraints
 from surefoot.native.context import Candidates, KeptLogits, Output, Row
 from surefoot.native.handles import Floats
-from surefoot.native.sampling import sample_candidates
+from surefoot.native.sampling import Draw, sample_candidates
 from surefoot.scheduler.job import FinishReason, Job
 from surefoot.scheduler.logprobs import ScoredToken, score_token
 from surefoot.scheduler.request import Request
@@ -123,16 +123,14 @@ class ReplyJob(Job):
             self.sequence.record_guesses(tokens[known:], outputs[len(own) :])
             self._use_guesses()
 
-    @staticmethod
-    def take_candidates(evaluated: "list[tuple[ReplyJob, list[int]]]", rows: Candidates) -> None:
-        """As `take`, for jobs and their tokens that each gave a row. One call samples them all."""
-        drawn = sample_candidates(rows, [job._sampler.draw() for job, _ in evaluated])
-        for row, (job, tokens) in enumerate(evaluated):
-            try:
-                job.sequence.record(tokens, KeptLogits(rows, row))
-                job._deliver(drawn[row])
-            except BaseException as error:
-                job.fail(error)
+    def draw(self) -> Draw:
+        """How to choose its next token from candidates."""
+        return self._sampler.draw()
+
+    def take_drawn(self, tokens: list[int], logits: KeptLogits, drawn: int) -> None:
+        """As `take`, where the last token gave only candidates."""
+        self.sequence.record(tokens, logits)
+        self._deliver(drawn)
 
     def stop_guessing(self) -> None:
         self.guesses, self._speculation = [], None
@@ -262,3 +260,13 @@ class ReplyJob(Job):
         end = len(starts) if to_end else bisect_left(starts, self._read_characters)
         self._read_tokens = end
         return Piece(text, self.request.scored[first:end], starts[first:end])
+
+
+def take_candidates(evaluated: list[tuple[ReplyJob, list[int]]], rows: Candidates) -> None:
+    """For jobs, and their tokens, that each gave one of the rows. One call samples them all."""
+    drawn = sample_candidates(rows, [job.draw() for job, _ in evaluated])
+    for row, (job, tokens) in enumerate(evaluated):
+        try:
+            job.take_drawn(tokens, KeptLogits(rows, row), drawn[row])
+        except BaseException as error:
+            job.fail(error)

@@ -19,7 +19,7 @@ from surefoot.scheduler.batching import Batcher, Chunk
 from surefoot.scheduler.cache.sequence import SavedSequence, Sequence
 from surefoot.scheduler.failover import Failover
 from surefoot.scheduler.job import Job
-from surefoot.scheduler.reply_job import ReplyJob
+from surefoot.scheduler.reply_job import ReplyJob, take_candidates
 from surefoot.scheduler.request import check_length
 from surefoot.scheduler.sequence_pool import SequencePool
 from surefoot.scheduler.threads.interruptible import InterruptibleDecoder
@@ -205,7 +205,7 @@ class Scheduler:
                 job.fail(error)
             index += 1
         if candidates is not None:
-            ReplyJob.take_candidates(drawing, candidates)
+            take_candidates(drawing, candidates)
         if not self._arrivals and any(job.done for job in jobs):
             self._retire_jobs()
         return True
@@ -277,7 +277,7 @@ class Scheduler:
             except BaseException as error:
                 job.fail(error)
         if candidates is not None:
-            ReplyJob.take_candidates(drawing, candidates)
+            take_candidates(drawing, candidates)
         if (notify := self.after_first_token) and (len(logits) or drawing):
             self.after_first_token = None
             notify()

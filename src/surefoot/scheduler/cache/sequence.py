@@ -169,7 +169,7 @@ class Sequence:
     def adopt_logits(self, other: "Sequence") -> None:
         """Those that it awaits, if the other has evaluated the same tokens."""
         if self.awaits_logits and self.tokens == other.tokens:
-            self._last_logits = other._last_logits
+            self._last_logits = other.known_logits()[-1]
 
     def known_logits(self) -> Floats:
         """Those of the last tokens, as far back as they are kept."""
