@@ -13,7 +13,7 @@ from support.replies import text_of
 from support.scheduling import record_batches
 from support.tiny_gguf import Shape, Tensor, TinyModel
 from surefoot import Llama, LlamaGrammar, LlamaRAMCache
-from surefoot.errors import DeviceWarning, NumericError, UnsupportedModelError
+from surefoot.errors import DeviceError, DeviceWarning, NumericError, UnsupportedModelError
 from surefoot.native.context import Context, KeptLogits, Output
 
 NARROW = Shape(width=8, hidden=8, layers=1, heads=1, kv_heads=1, head_size=8)
@@ -121,6 +121,26 @@ def test_a_token_downloads_a_kilobyte(machine, write):
         downloaded = machine.counters()["downloaded_bytes"] - before["downloaded_bytes"]
     assert used["usage"]["completion_tokens"] == 4
     assert downloaded < 4 * 1100
+
+
+def test_logits_are_read_once_and_in_whole_sectors(machine, write):
+    size = 32_000
+    context = on_gpu(write(with_vocabulary(size)))
+    before = machine.kernel_traffic()
+    decode(context, [Output.CANDIDATES])
+    after = machine.kernel_traffic()
+    maxima, selection = (
+        {name: count - before[kernel][name] for name, count in after[kernel].items()}
+        for kernel in ("group_maxima", "select_candidates")
+    )
+    assert maxima["used_bytes"] == 32 * maxima["loaded_sectors"] == 4 * size
+    assert 0.9 * 32 * selection["loaded_sectors"] <= selection["used_bytes"] < 48_000
+
+
+def test_the_self_check_proves_the_candidates(machine, small_model):
+    machine.reset("--corrupt noise:4")  # After the logits of its three batches.
+    with pytest.raises(DeviceError, match="self-check: it found other likeliest tokens"):
+        on_gpu(small_model)
 
 
 def test_64_rows_are_one_wait_and_one_copy(machine, write):
