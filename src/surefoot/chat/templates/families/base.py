@@ -40,7 +40,9 @@ class FamilyFormat(ABC):
     bos: str
     eos: str
 
+    header: ClassVar[str] = ""  # Opens a turn. `{}` stands for the role.
     turn_end: ClassVar[str] = ""
+    gap: ClassVar[str] = ""  # Between turns.
     thought_end: ClassVar[str] = ""  # Where the family reasons.
     roles: ClassVar[tuple[str, ...]] = ("system", "user", "assistant", "tool")
 
@@ -63,8 +65,11 @@ class FamilyFormat(ABC):
     @abstractmethod
     def history(self, chat: Chat) -> Iterator[str]: ...
 
+    def turn(self, role: str, text: str) -> str:
+        return self.header.format(role) + text + self.turn_end + self.gap
+
     def reply_start(self, chat: Chat) -> str:
-        return ""
+        return self.header.format("assistant")
 
 
 def as_json(value: object, indent: int | None = None) -> str:

@@ -46,16 +46,15 @@ class Gemma4Small(FamilyFormat):
     def reply_start(self, chat: Chat) -> str:
         last = chat.messages[-1]
         is_within_turn = last["role"] == "tool" or "tool_calls" in last
-        return "" if is_within_turn else "<|turn>model\n" + self.first_words(chat)
-
-    def first_words(self, chat: Chat) -> str:
-        return ""
+        return "" if is_within_turn else "<|turn>model\n"
 
 
 class Gemma4(Gemma4Small):
-    def first_words(self, chat: Chat) -> str:
+    def reply_start(self, chat: Chat) -> str:
         """The larger models would write an empty thought themselves."""
-        return "" if chat.thinks(default=False) else "<|channel>thought\n<channel|>"
+        start = super().reply_start(chat)
+        needs_thought = start and not chat.thinks(default=False)
+        return start + "<|channel>thought\n<channel|>" if needs_thought else start
 
 
 def _with_their_results(turns: Sequence[Message]) -> list[tuple[int, Message, list[Message]]]:

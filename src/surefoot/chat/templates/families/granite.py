@@ -19,13 +19,7 @@ _UNKNOWN_TOOL = (
 
 
 class _Granite(FamilyFormat):
-    turn_end = "<|end_of_text|>"
-
-    def turn(self, role: str, text: str) -> str:
-        return f"{_header(role)}{text}{self.turn_end}\n"
-
-    def reply_start(self, chat: Chat) -> str:
-        return _header("assistant")
+    header, turn_end, gap = "<|start_of_role|>{}<|end_of_role|>", "<|end_of_text|>", "\n"
 
 
 class Granite3(_Granite):
@@ -49,10 +43,6 @@ class Granite4(_Granite):
                 yield self.turn("user", "".join(results))
             else:
                 yield self.turn(first["role"], qwen.with_json_calls(first["content"], first))
-
-
-def _header(role: str) -> str:
-    return f"<|start_of_role|>{role}<|end_of_role|>"
 
 
 def _introduction(chat: Chat) -> str:

@@ -16,18 +16,12 @@ _HOW_TO_CALL = (
 
 class Llama30(FamilyFormat):
     roles: ClassVar[tuple[str, ...]] = ("system", "user", "assistant")
-    turn_end = "<|eot_id|>"
+    header, turn_end = "<|start_header_id|>{}<|end_header_id|>\n\n", "<|eot_id|>"
 
     def history(self, chat: Chat) -> Iterator[str]:
         yield self.bos
         for message in chat.messages:
             yield self.turn(message["role"], message["content"].strip())
-
-    def turn(self, role: str, text: str) -> str:
-        return _header(role) + text + self.turn_end
-
-    def reply_start(self, chat: Chat) -> str:
-        return _header("assistant")
 
 
 class Llama31(Llama30):
@@ -58,7 +52,3 @@ class Llama31(Llama30):
             yield self.turn("ipython", as_json(message["content"]))
         else:
             yield self.turn(message["role"], message["content"].strip())
-
-
-def _header(role: str) -> str:
-    return f"<|start_header_id|>{role}<|end_header_id|>\n\n"

@@ -39,9 +39,9 @@ class MistralV3Tekken(FamilyFormat):
             if at == question:
                 yield self.tool_list(chat)
                 message = {**message, "content": "\n\n".join([*system, message["content"]])}
-            yield self.turn(message)
+            yield self.shown(message)
 
-    def turn(self, message: Message) -> str:
+    def shown(self, message: Message) -> str:
         match message["role"]:
             case "system":
                 return self.enclosed("SYSTEM_PROMPT", message["content"])
@@ -87,9 +87,9 @@ class MistralV7(MistralV3Tekken):
     def history(self, chat: Chat) -> Iterator[str]:
         yield self.bos
         place = self.place_of_tools(chat)
-        yield from map(self.turn, chat.messages[:place])
+        yield from map(self.shown, chat.messages[:place])
         yield self.tool_list(chat)
-        yield from map(self.turn, chat.messages[place:])
+        yield from map(self.shown, chat.messages[place:])
 
     def place_of_tools(self, chat: Chat) -> int:
         return max(last_question(chat.messages), 0)

@@ -1,9 +1,8 @@
 """Families that have no tool calls of their own, and so get the generic ones."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import ClassVar
 
-from surefoot.chat.messages import Message
 from surefoot.chat.templates.families.base import Chat, FamilyFormat
 
 _SPEAKERS = ("system", "user", "assistant")
@@ -13,8 +12,6 @@ class _Turns(FamilyFormat):
     """Every turn has the same frame."""
 
     roles = _SPEAKERS
-    header: ClassVar[str]  # `{}` stands for the role.
-    gap: ClassVar[str] = ""  # Between turns.
     default_system: ClassVar[str | None] = None
 
     def history(self, chat: Chat) -> Iterator[str]:
@@ -22,12 +19,6 @@ class _Turns(FamilyFormat):
             yield self.turn("system", self.default_system)
         for message in chat.messages:
             yield self.turn(message["role"], message["content"])
-
-    def turn(self, role: str, text: str) -> str:
-        return self.header.format(role) + text + self.turn_end + self.gap
-
-    def reply_start(self, chat: Chat) -> str:
-        return self.header.format("assistant")
 
 
 class ChatMl(_Turns):
@@ -61,16 +52,16 @@ class Gemma3(FamilyFormat):
     """Gemma 1 and 2 too. With no system role, such a message opens the user's turn."""
 
     roles = ("user", "assistant")
-    turn_end = "<end_of_turn>"
+    header, turn_end, gap = "<start_of_turn>{}\n", "<end_of_turn>", "\n"
 
     def history(self, chat: Chat) -> Iterator[str]:
         yield self.bos
         for message in chat.messages:
             speaker = "model" if message["role"] == "assistant" else "user"
-            yield f"<start_of_turn>{speaker}\n{message['content'].strip()}{self.turn_end}\n"
+            yield self.turn(speaker, message["content"].strip())
 
     def reply_start(self, chat: Chat) -> str:
-        return "<start_of_turn>model\n"
+        return self.header.format("model")
 
 
 class DeepSeekR1(FamilyFormat):
@@ -82,7 +73,8 @@ class DeepSeekR1(FamilyFormat):
     turn_end = "<\uff5cend\u2581of\u2581sentence\uff5c>"
 
     def history(self, chat: Chat) -> Iterator[str]:
-        yield self.bos + "\n\n".join(_said_by("system", chat.messages))
+        system = (each["content"] for each in chat.messages if each["role"] == "system")
+        yield self.bos + "\n\n".join(system)
         for message in chat.messages:
             if message["role"] == "user":
                 yield self.question_start + message["content"]
@@ -92,7 +84,3 @@ class DeepSeekR1(FamilyFormat):
 
     def reply_start(self, chat: Chat) -> str:
         return f"{self._answer_start}<think>\n"
-
-
-def _said_by(role: str, messages: Sequence[Message]) -> Iterator[str]:
-    return (message["content"] for message in messages if message["role"] == role)

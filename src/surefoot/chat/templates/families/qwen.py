@@ -33,25 +33,22 @@ _REMINDERS = (
 
 
 class _Qwen(FamilyFormat):
-    turn_end = "<|im_end|>"
+    header, turn_end, gap = "<|im_start|>{}\n", "<|im_end|>", "\n"
 
     def history(self, chat: Chat) -> Iterator[str]:
         if (system := self.system_text(chat)) is not None:
-            yield self._turn("system", system)
+            yield self.turn("system", system)
         turns = chat.turns
         question = last_question(turns)
         for at, group in with_results_grouped(turns):
             role = group[0]["role"]
             if role == "tool":
-                yield self._turn("user", self.results(group))
+                yield self.turn("user", self.results(group))
             elif role == "assistant":
                 is_current, is_last = 0 <= question < at, at == len(turns) - 1
-                yield self._turn(role, self.answer(group[0], is_current, is_last))
+                yield self.turn(role, self.answer(group[0], is_current, is_last))
             else:
-                yield self._turn(role, self.said(group[0]))
-
-    def reply_start(self, chat: Chat) -> str:
-        return "<|im_start|>assistant\n"
+                yield self.turn(role, self.said(group[0]))
 
     @abstractmethod
     def system_text(self, chat: Chat) -> str | None: ...
@@ -65,9 +62,6 @@ class _Qwen(FamilyFormat):
 
     def results(self, messages: list[Message]) -> str:
         return "\n".join(tagged("tool_response", self.said(each)) for each in messages)
-
-    def _turn(self, role: str, text: str) -> str:
-        return f"<|im_start|>{role}\n{text}{self.turn_end}\n"
 
 
 class Qwen25(_Qwen):
@@ -91,9 +85,9 @@ class Qwen3(_Qwen):
 
     def answer(self, message: Message, is_current: bool, is_last: bool) -> str:
         thought, text = _thought_and_text(message, message["content"])
-        if not (is_current and (thought or is_last)):
-            return with_json_calls(text, message)
         whole = with_json_calls(text, message)
+        if not (is_current and (thought or is_last)):
+            return whole
         return _thought(thought.strip("\n")) + text.lstrip("\n") + whole[len(text) :]
 
     def reply_start(self, chat: Chat) -> str:
