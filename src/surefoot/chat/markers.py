@@ -12,7 +12,7 @@ from typing import Any
 
 from surefoot.errors import InvalidArgumentError
 from surefoot.text.alternatives import any_of
-from surefoot.text.tokenizer import NO_TOKEN, Tokenizer
+from surefoot.text.tokenizer import NO_TOKEN, Tokenizer, to_bytes
 from surefoot.util.lazy import lazy_property
 
 _GUARD = str(secrets.randbelow(9 * 10**29) + 10**29)
@@ -82,9 +82,9 @@ class Markers:
         characters = size = 0
         for part in prompt.split(_GUARD)[:-1]:
             characters += len(part)
-            size += _size(part)
+            size += len(to_bytes(part))
             if part and self._marker.match(text, characters - 1):
-                literal.add(size - _size(part[-1]))
+                literal.add(size - len(to_bytes(part[-1])))
         tokenizer = self._tokenizer
         tokens = tokenizer.tokenize(text, add_bos=False, special=True, literal=literal, limit=limit)
         while tokens[:2] == [tokenizer.bos] * 2:
@@ -114,13 +114,6 @@ def unguarded(text: str) -> str:
 def guarded_length(text: str) -> int:
     """About what it comes to once it is thoroughly guarded."""
     return len(text) + len(_GUARD) * (text.count("<") + text.count("["))
-
-
-def _size(text: str) -> int:
-    try:
-        return len(text.encode(errors="surrogateescape"))
-    except UnicodeEncodeError as error:
-        raise InvalidArgumentError(f"The text is not valid Unicode: {error}") from None
 
 
 def _map_strings(value: Any, change: Callable[[str], str]) -> Any:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from surefoot.chat.dialect import Dialect, Fitted, dialect_of
@@ -12,7 +13,6 @@ from surefoot.chat.parsing.parser import ReplyParser
 from surefoot.chat.parsing.syntaxes.base import Expected
 from surefoot.chat.parsing.syntaxes.harmony import PROMPT_END, Harmony
 from surefoot.chat.parsing.thinking import find_thinking
-from surefoot.chat.plan import ChatPlan
 from surefoot.chat.response_format import answer_grammar
 from surefoot.chat.sizing import check_size
 from surefoot.chat.templates.formats import (
@@ -33,9 +33,25 @@ from surefoot.chat.templates.recognition import Recognised, recognise
 from surefoot.chat.tools.choice import choose_tools
 from surefoot.errors import ChatTemplateError, InvalidArgumentError
 from surefoot.grammar.grammar import Grammar
+from surefoot.scheduler.request import StoppingCriteria
 from surefoot.text.tokenizer import Tokenizer
+from surefoot.util.checks import keywords
 from surefoot.util.interrupts import suppress
 from surefoot.util.lazy import lazy_property
+
+
+@dataclass(frozen=True)
+class ChatPlan:
+    """All that generating a chat reply needs to know about the conversation."""
+
+    prompt: list[int]
+    stop: tuple[str, ...]
+    is_structured: bool  # The reply is calls or JSON, which no caller's stop string should cut.
+    stopping_criteria: StoppingCriteria | None
+    grammar: Grammar | None
+    end_tokens: frozenset[int]  # These replace the tokenizer's own.
+    shown_tokens: frozenset[int]  # The control tokens whose text the parser must be given.
+    parser: ReplyParser  # For one reply.
 
 
 class ChatPrompter:
@@ -177,14 +193,11 @@ class ChatPrompter:
         return {**guard(variables), **tokens, "messages": messages, "tools": guard(fitted.tools)}
 
 
-def _checked_variables(variables: Mapping[str, Any] | None) -> dict[str, Any]:
-    if variables is None:
-        return {}
-    if not isinstance(variables, Mapping) or not all(isinstance(key, str) for key in variables):
-        raise InvalidArgumentError(f"chat_template_kwargs must be a dict, not {variables!r}")
+def _checked_variables(given: object) -> dict[str, Any]:
+    variables = keywords("chat_template_kwargs", given)
     if taken := sorted(variables.keys() & {"messages", "tools", "self"}):
         raise InvalidArgumentError(f"chat_template_kwargs cannot set {taken[0]!r}")
-    return dict(variables)
+    return variables
 
 
 def _stop_strings(rendered: ChatFormatterResponse) -> list[str]:

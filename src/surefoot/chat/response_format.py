@@ -9,17 +9,13 @@ from surefoot.grammar.grammar import Grammar
 def answer_grammar(response_format: object, grammar: Grammar | None) -> Grammar | None:
     if response_format is None:
         return grammar
-    kind = response_format.get("type") if isinstance(response_format, Mapping) else None
-    if not isinstance(response_format, Mapping) or kind not in (
-        "text",
-        "json_object",
-        "json_schema",
-    ):
+    kinds = ("text", "json_object", "json_schema")
+    if not isinstance(response_format, Mapping) or response_format.get("type") not in kinds:
         raise InvalidArgumentError(
             "response_format must be a dict whose 'type' is 'text', 'json_object' or "
             f"'json_schema', not {response_format!r}"
         )
-    if kind == "text":
+    if (kind := response_format["type"]) == "text":
         return grammar
     if grammar is not None:
         raise InvalidArgumentError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from surefoot.chat.plan import ChatPlan
+from surefoot.chat.prompter import ChatPlan
 from surefoot.chat.response_format import answer_grammar
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
 from surefoot.model.calls import ReplyCall

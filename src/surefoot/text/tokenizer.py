@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 
 from surefoot.errors import ContextOverflowError, InvalidArgumentError
@@ -17,7 +17,7 @@ from surefoot.text.settings import NO_TOKEN, SENTENCEPIECE, Settings
 from surefoot.util.interrupts import reraise_interrupt
 from surefoot.util.lazy import lazy_property
 
-__all__ = ["NO_TOKEN", "Tokenizer"]
+__all__ = ["NO_TOKEN", "Tokenizer", "to_bytes"]
 
 # Unicode's. Python's own also has four control characters.
 _WHITESPACE = (
@@ -38,7 +38,7 @@ class Tokenizer:
         self.pair_separator = roles.pair_separator  # Between two texts that are read as one.
         self.end_tokens = roles.ends
         self.suppressed = sorted(settings.tokens("suppress", "tokens"))  # Never to be sampled.
-        self._special = roles.special
+        self.special_tokens = roles.special  # The control and user-defined ones, by their text.
 
         self._nfc = settings.nfc
         self._starts_with_space = settings.starts_with_space
@@ -47,11 +47,6 @@ class Tokenizer:
         self._spaces_only_the_start = settings.spaces_only_the_start
         self._encoder = make_encoder(self._vocabulary, settings)
         self._encode = self._encoder.encode
-
-    @property
-    def special_tokens(self) -> Mapping[bytes, int]:
-        """The control and user-defined tokens, by their text."""
-        return self._special
 
     def tokenize(
         self,
@@ -69,7 +64,7 @@ class Tokenizer:
         `limit`. A short one is returned whole, so that the caller can say how many it has.
         """
         splitter = self._special_splitter if special else self._added_splitter
-        data = text if type(text) is bytes else _to_bytes(text)
+        data = text if type(text) is bytes else to_bytes(text)
         tokens: list[int]
         if len(data) > PART_SIZE:
             tokens = []
@@ -93,7 +88,7 @@ class Tokenizer:
         splitter = self._special_splitter if special else self._added_splitter
         return chain(
             [self.bos] * (add_bos and self.adds_bos),
-            chain.from_iterable(self._runs(_to_bytes(text), splitter, (), None)),
+            chain.from_iterable(self._runs(to_bytes(text), splitter, (), None)),
             [self.eos] * (add_bos and self.adds_eos),
         )
 
@@ -106,7 +101,7 @@ class Tokenizer:
     def check_fits(self, text: bytes | str, limit: int) -> None:
         """Refuses a long text that is to become part of a prompt, before any work is spent on that.
         Its tokens may differ there, so it must have more than twice the `limit`."""
-        if len(data := _to_bytes(text).strip()) > PART_SIZE:
+        if len(data := to_bytes(text).strip()) > PART_SIZE:
             try:
                 self.tokenize(data, add_bos=False, special=True, limit=2 * limit)
             except ContextOverflowError:
@@ -148,11 +143,11 @@ class Tokenizer:
     ) -> Iterator[list[int]]:
         before = NO_TOKEN
         for text, name in _stretches(splitter, data, literal):
-            after = self._special.get(name, NO_TOKEN)
+            after = self.special_tokens.get(name, NO_TOKEN)
             if before in self._roles.strips_right:
-                text = _to_bytes(_to_str(text).lstrip(_WHITESPACE))
+                text = to_bytes(_to_str(text).lstrip(_WHITESPACE))
             if after in self._roles.strips_left:
-                text = _to_bytes(_to_str(text).rstrip(_WHITESPACE))
+                text = to_bytes(_to_str(text).rstrip(_WHITESPACE))
             if text:
                 text = self._prepared(text, is_first=before == NO_TOKEN)
                 is_long = len(text) > PART_SIZE
@@ -174,8 +169,8 @@ class Tokenizer:
         for token in merged:
             piece = self._vocabulary.piece(token)
             is_unknown = self._vocabulary.types[token] == TokenType.UNKNOWN
-            if self._special.get(piece) == token and not is_unknown and not piece.isspace():
-                sizes = [len(_to_bytes(character)) for character in _to_str(piece)]
+            if self.special_tokens.get(piece) == token and not is_unknown and not piece.isspace():
+                sizes = [len(to_bytes(character)) for character in _to_str(piece)]
                 tokens += self._vocabulary.encode(piece, sizes)
             else:
                 tokens.append(token)
@@ -187,7 +182,7 @@ class Tokenizer:
 
     @lazy_property
     def _special_splitter(self) -> re.Pattern[bytes]:
-        return _splitter(self._special)
+        return _splitter(self.special_tokens)
 
 
 def _splitter(texts: Iterable[bytes]) -> re.Pattern[bytes]:
@@ -214,7 +209,7 @@ def _to_str(text: bytes) -> str:
     return text.decode(errors="surrogateescape")
 
 
-def _to_bytes(text: bytes | str) -> bytes:
+def to_bytes(text: bytes | str) -> bytes:
     if isinstance(text, bytes | bytearray | memoryview):
         return bytes(text)
     if not isinstance(text, str):

@@ -1,15 +1,17 @@
 """Chooses the formatter that a `chat_format` names."""
 
+import functools
 from collections.abc import Mapping
 
 from surefoot.chat.markers import Markers
 from surefoot.chat.templates.families import FAMILY_FORMATS
-from surefoot.chat.templates.formatters import ChatFormatter, template_formatter
+from surefoot.chat.templates.formatters import ChatFormatter, TemplateFormatter
 from surefoot.chat.templates.named_formats import NAMED_FORMATS
 from surefoot.errors import ChatTemplateError, UnsupportedFeatureError
 
 FILE_DEFAULT = "chat_template.default"
 FILE_TOOL_USE = "chat_template.tool_use"
+_template_formatter = functools.lru_cache(maxsize=16)(TemplateFormatter)
 
 
 def chat_templates(metadata: Mapping[str, str]) -> dict[str, str]:
@@ -43,7 +45,7 @@ def find_formatter(
         )
     check_format(templates, chat_format)
     if chat_format in templates:
-        return template_formatter(templates[chat_format], markers.eos, markers.bos)
+        return _template_formatter(templates[chat_format], markers.eos, markers.bos)
     return built_in_formatter(chat_format, markers.bos, markers.eos)
 
 

@@ -1,6 +1,5 @@
 """Formatters, which turn messages into the text of a prompt: llama-cpp-python's interface."""
 
-import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -78,13 +77,9 @@ class TemplateFormatter:
         )
 
     def steps(self, messages: Sequence[Message]) -> int:
-        return self._compiled.steps(messages)
+        """The work that rendering them takes."""
+        return self._compiled.run(messages, {})[1]
 
     def __reduce__(self) -> tuple[Any, ...]:
         tokens = (self.eos_token, self.bos_token)
         return type(self), (self.template, *tokens, self.add_generation_prompt, self.stop_token_ids)
-
-
-@functools.lru_cache(maxsize=16)
-def template_formatter(source: str, eos_token: str, bos_token: str) -> TemplateFormatter:
-    return TemplateFormatter(source, eos_token, bos_token)

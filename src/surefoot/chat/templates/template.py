@@ -81,15 +81,12 @@ class ChatTemplate:
 
     def render(self, messages: Sequence[Mapping[str, Any]], /, **variables: Any) -> str:
         """By default, the prompt for the assistant's next turn."""
-        return self._run(messages, variables)[0]
+        return self.run(messages, variables)[0]
 
-    def steps(self, messages: Sequence[Mapping[str, Any]]) -> int:
-        """The work that rendering them takes."""
-        return self._run(messages, {})[1]
-
-    def _run(
+    def run(
         self, messages: Sequence[Mapping[str, Any]], variables: dict[str, Any]
     ) -> tuple[str, int]:
+        """The prompt, and the steps that rendering it took."""
         defaults = {"tools": None, "documents": None, "add_generation_prompt": True}
         given = defaults | variables | {"messages": messages}
         try:

@@ -10,7 +10,7 @@ from surefoot.chat.tools.schemas import Schema
 
 def describe_tool(tool: Tool) -> str:
     root = tool.schema
-    forms = " | ".join(map(_members, schemas.alternatives(root, root)))
+    forms = " | ".join(map(_members, schemas.Search(root).alternatives(root)))
     lines = [f"{tool.name}({forms})" + (f": {tool.description}" if tool.description else "")]
     for key in ("$defs", "definitions"):
         if isinstance(named := root.get(key), Mapping):

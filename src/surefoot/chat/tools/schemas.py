@@ -26,11 +26,6 @@ _BOUNDS = {
 }
 
 
-def alternatives(schema: object, root: Schema) -> Iterator[Schema]:
-    """The choices that a schema leaves, each with one `type`. One that has a `const` is a value."""
-    return iter(Search(root).alternatives(schema))
-
-
 def properties(schema: Schema) -> dict[str, object]:
     """Those that are only named as required can be anything."""
     given = schema.get("properties")
@@ -60,6 +55,7 @@ class Search:
         self._steps = self._allowance = 200 + 2 * len(str(root))
 
     def alternatives(self, schema: object) -> list[Schema]:
+        """The choices that it leaves, each with one `type`. One that has a `const` is a value."""
         self._steps = self._allowance
         return list(self._alternatives(schema))
 
