@@ -16,6 +16,7 @@ from surefoot.grammar.schemas.shapes import Value
 from surefoot.grammar.schemas.validation import check_json
 from surefoot.util.interrupts import reraise_interrupt
 from surefoot.util.lazy import lazy_property
+from surefoot.util.nesting import levels_of
 
 _DEEPEST = 100  # Well within Python's limit on recursion.
 
@@ -133,18 +134,7 @@ def _checked_definition(tool: object) -> dict[str, Any]:
     except (TypeError, ValueError, RecursionError) as error:
         reraise_interrupt()
         raise InvalidArgumentError(f"The tool {name!r} is not valid JSON: {error}") from None
-    if _depth(plain) > _DEEPEST:
+    depth = sum(any(isinstance(each, dict | list) for each in level) for level in levels_of(plain))
+    if depth > _DEEPEST:
         raise InvalidArgumentError(f"The tool {name!r} is nested more than {_DEEPEST} levels deep")
     return plain
-
-
-def _depth(value: object) -> int:
-    level, depth = [value], 0
-    while containers := [item for item in level if isinstance(item, dict | list)]:
-        depth += 1
-        level = [
-            item
-            for each in containers
-            for item in (each.values() if isinstance(each, dict) else each)
-        ]
-    return depth

@@ -1,12 +1,13 @@
 """Charges, in advance, for the operations whose result or work can far exceed their input."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import jinja2.sandbox
 
 from surefoot.chat.templates.sandbox.budget import ITEM, Budget, check_bits, current
+from surefoot.util.nesting import levels_of
 
 # By the name of a filter, a test, a method or a function.
 _PADDING = frozenset(["center", "ljust", "rjust", "zfill", "to_bytes"])
@@ -135,15 +136,4 @@ def _insertions(name: str, subject: Any, others: Sequence[Any]) -> int:
 
 def _indentations(value: object) -> int:
     """Each item counts for as deep as it lies, and its closing bracket again."""
-    level, depth, count = [value], 0, 0
-    while level:
-        depth += 1
-        count += 2 * depth * len(level)
-        level = [item for each in level for item in _items(each)]
-    return count
-
-
-def _items(value: object) -> Iterable[object]:
-    if isinstance(value, Mapping):
-        return value.values()
-    return value if isinstance(value, list | tuple) else ()
+    return sum(2 * depth * len(level) for depth, level in enumerate(levels_of(value), 1))
