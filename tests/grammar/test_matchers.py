@@ -60,7 +60,9 @@ def test_a_token_outside_the_grammar_raises(walker):
 
 
 def test_hitting_a_limit_raises_instead_of_ending(walker, monkeypatch):
-    monkeypatch.setattr(constraints, "limits", lambda: llguidance.LLParserLimits(step_max_items=30))
+    monkeypatch.setattr(
+        constraints, "limits", lambda _: llguidance.LLParserLimits(step_max_items=30)
+    )
     grammar = Grammar.from_gbnf('root ::= root root | [a-z] | "(" root ")"')
     with pytest.raises(GrammarError, match="cannot be held"):
         walker.accepts(grammar, "a" * 100)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 from surefoot.errors import GrammarError
 from surefoot.grammar.abandonment import stop_if_abandoned
 from surefoot.grammar.exiting import delays_exit
-from surefoot.util.interrupts import reraise_interrupt
+from surefoot.util.interrupts import on_passing_thread, reraise_interrupt
 
 if TYPE_CHECKING:
     from llguidance import LLParserLimits
@@ -32,30 +32,20 @@ class CompilerPanicError(GrammarError):
     """A fault in llguidance, not in the grammar."""
 
 
-def limits() -> "LLParserLimits":
-    """llguidance's defaults protect a shared server's latency. Here a slow answer beats none."""
+def limits(source: str = "") -> "LLParserLimits":
+    """llguidance's defaults protect a shared server's latency. Here a slow answer beats none.
+
+    A larger `source` has longer rows, so it may have fewer of them for one token.
+    """
     from llguidance import LLParserLimits
 
+    row = min(len(source) // 4, _LONGEST_ROW) or 1
     return LLParserLimits(
         max_items_in_row=_LONGEST_ROW,
         initial_lexer_fuel=20_000_000,
         step_lexer_fuel=10_000_000,
-        step_max_items=20_000_000,
+        step_max_items=min(20_000_000, _MOST_COMPARISONS // row),
         verbose_errors=False,
-    )
-
-
-def narrowed(usual: "LLParserLimits", source: str) -> "LLParserLimits":
-    """A larger grammar has longer rows, so it may have fewer of them for one token."""
-    from llguidance import LLParserLimits
-
-    row = min(len(source) // 4, _LONGEST_ROW)
-    return LLParserLimits(
-        max_items_in_row=usual.max_items_in_row,
-        initial_lexer_fuel=usual.initial_lexer_fuel,
-        step_lexer_fuel=usual.step_lexer_fuel,
-        step_max_items=min(usual.step_max_items, _MOST_COMPARISONS // row),
-        verbose_errors=usual.verbose_errors,
     )
 
 
@@ -78,32 +68,22 @@ def fault_in(source: str) -> str:
 def run_compiler(compiler: Callable[[str], _T], source: str) -> _T:
     """Calls it on a thread whose stack is deep enough for the source."""
     stop_if_abandoned()
-    # No Thread or Future: Ctrl-C can land in the middle of their waits, and break their locks.
-    outcome: list[_T | BaseException] = []
-    (unfinished := threading.Lock()).acquire()
     compiler = delays_exit(compiler, caller=threading.get_ident())
 
-    def run() -> None:
+    def run() -> _T:
         try:
-            outcome.append(compiler(source))
-        except (Exception, SystemExit) as error:
-            reraise_interrupt()
-            outcome.append(error)
+            return compiler(source)
+        except (Exception, SystemExit):
+            raise
         except BaseException as panic:  # Rust's are not an Exception.
-            outcome.append(CompilerPanicError(f"llguidance failed on the grammar: {panic}"))
-        finally:
-            unfinished.release()
+            raise CompilerPanicError(f"llguidance failed on the grammar: {panic}") from None
 
     levels = sum(map(source.count, ("{", "(", "\\n")))
     size = (8 + levels * _STACK_PER_LEVEL // _MEBIBYTE) * _MEBIBYTE
-    _start(run, min(size, _LARGEST_STACK))
-    unfinished.acquire()
-    if isinstance(result := outcome.pop(), BaseException):
-        raise result
-    return result
+    return on_passing_thread(run, functools.partial(_start, stack_size=min(size, _LARGEST_STACK)))
 
 
-def _start(run: Callable[[], None], stack_size: int) -> None:
+def _start(run: Callable[[], None], stack_size: int) -> bool:
     # The size is a setting of the whole process.
     with _starting:
         usual = threading.stack_size(stack_size)
@@ -114,6 +94,7 @@ def _start(run: Callable[[], None], stack_size: int) -> None:
             raise GrammarError(f"The grammar is too large to compile: {error}") from None
         finally:
             threading.stack_size(usual)
+    return True
 
 
 def _new_lock() -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surefoot.errors import GrammarError
-from surefoot.grammar.compiling import limits, narrowed, run_compiler
+from surefoot.grammar.compiling import limits, run_compiler
 from surefoot.grammar.exiting import delays_exit
 from surefoot.grammar.grammar import Grammar
 from surefoot.grammar.repeated_keys import KeyEndings, Place
@@ -50,10 +50,8 @@ class Constraints:
         trie, key_endings = self._shared_index()
         if (latest := self._latest) is None or latest[0] != grammar:
             source = grammar.compiled(self._find_token)
-            own = narrowed(limits(), source)
-            parser = run_compiler(
-                functools.partial(LLMatcher, trie, log_level=0, limits=own), source
-            )
+            make = functools.partial(LLMatcher, trie, log_level=0, limits=limits(source))
+            parser = run_compiler(make, source)
             if parser.is_error():
                 raise grammar.refusal(parser.get_error())
             latest = self._latest = grammar, parser

@@ -56,8 +56,12 @@ class suppress(contextlib.suppress):
 def shielded(action: Callable[[], T]) -> T:
     """For others' code, which an interrupt would leave in disorder, or which would swallow it. The
     main thread has it run on a passing one, and an interrupt ends only the wait for that."""
-    if not _is_main_thread():
-        return action()
+    return on_passing_thread(action, start_thread) if _is_main_thread() else action()
+
+
+def on_passing_thread(action: Callable[[], T], start: Callable[[Callable[[], None]], bool]) -> T:
+    """Waits for it, or runs it here if `start` has no thread for it."""
+    # No Thread or Future: Ctrl-C can land in the middle of their waits, and break their locks.
     results: list[T] = []
     errors: list[BaseException] = []
     (unfinished := threading.Lock()).acquire()
@@ -69,7 +73,7 @@ def shielded(action: Callable[[], T]) -> T:
             errors.append(error)
         unfinished.release()
 
-    if not start_thread(run):
+    if not start(run):
         return action()
     while not unfinished.acquire(timeout=WAIT_SECONDS):
         pass
