@@ -88,11 +88,8 @@ class Grammar:
     def _lark(self, find_token: TokenFinder) -> str:
         if self.notation == "gbnf":
             return to_lark(self.text, find_token, self.choices_in_lexemes)
-        rules = (f"{name}: {inner._inline(find_token)}" for name, inner in self.nested)
+        rules = (f"{name}: %lark {{\n{inner._lark(find_token)}\n}}" for name, inner in self.nested)
         return "\n".join([self.text, *rules])
-
-    def _inline(self, find_token: TokenFinder) -> str:
-        return f"%lark {{\n{self._lark(find_token)}\n}}"
 
     def _checked(self) -> "Grammar":
         if fault := fault_in(self.compiled(lambda _: 0)):

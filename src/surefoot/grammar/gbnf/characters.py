@@ -1,6 +1,6 @@
 """Sets of characters, as sorted and inclusive ranges of code points."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 Ranges = tuple[tuple[int, int], ...]
 
@@ -21,3 +21,10 @@ def complement(ranges: Iterable[tuple[int, int]]) -> Ranges:
 
 def each_of(characters: Iterable[str]) -> Ranges:
     return tuple((code, code) for code in sorted(map(ord, characters)))
+
+
+def spans(ranges: Ranges, escaped: Callable[[int], str]) -> str:
+    """The inside of a character class."""
+    return "".join(
+        escaped(low) if low == high else f"{escaped(low)}-{escaped(high)}" for low, high in ranges
+    )

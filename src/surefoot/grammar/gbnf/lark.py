@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from surefoot.errors import GrammarError
 from surefoot.grammar.budget import Budget
+from surefoot.grammar.gbnf.characters import spans
 from surefoot.grammar.gbnf.lexemes import choose_lexemes
 from surefoot.grammar.gbnf.loops import with_loops
 from surefoot.grammar.gbnf.nodes import (
@@ -111,11 +112,8 @@ class _Writer:
 
 
 def _pattern(characters: Characters) -> str:
-    spans = [
-        _escaped(low) if low == high else f"{_escaped(low)}-{_escaped(high)}"
-        for low, high in characters.ranges
-    ]
-    return spans[0] if len(spans) == 1 and "-" not in spans[0] else f"[{''.join(spans)}]"
+    inside = spans(characters.ranges, _escaped)
+    return inside if len(characters.ranges) == 1 and "-" not in inside else f"[{inside}]"
 
 
 def _escaped(code: int) -> str:

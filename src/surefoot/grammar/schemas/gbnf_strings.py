@@ -10,7 +10,8 @@ import numpy as np
 
 from surefoot.errors import GrammarError
 from surefoot.grammar.budget import Budget
-from surefoot.grammar.gbnf.characters import LAST_CODE_POINT, Ranges, complement, each_of
+from surefoot.grammar.gbnf.characters import LAST_CODE_POINT, Ranges, complement, each_of, spans
+from surefoot.grammar.rules import either
 from surefoot.grammar.schemas.patterns import involves_negation
 
 _NEEDS_ESCAPE: Ranges = ((0, 0x1F), *each_of('"\\\x7f'))
@@ -44,7 +45,7 @@ def literal(text: str) -> str:
 
 def plain_character(but: Collection[str] = ()) -> str:
     """One that JSON writes as it is."""
-    return f"[^{_spans((*_NEEDS_ESCAPE, *each_of(but)))}]"
+    return f"[^{spans((*_NEEDS_ESCAPE, *each_of(but)), _escaped)}]"
 
 
 def any_text_but(texts: Collection[str], budget: Budget) -> str:
@@ -57,7 +58,7 @@ def any_text_but(texts: Collection[str], budget: Budget) -> str:
     for first in sorted(rests):
         if first >= " " and first not in '"\\':
             options.append(f"{literal(first)} {any_text_but(rests[first], budget)}")
-    return f"({' | '.join(options)}){'' if '' in texts else '?'}"
+    return either(options) + ("" if "" in texts else "?")
 
 
 def matching(pattern: str) -> str:
@@ -120,19 +121,12 @@ def _wide_class(letter: str) -> Ranges:
 
 def _in_json(ranges: Ranges) -> str:
     plain = complement([*complement(ranges), *_NEEDS_ESCAPE])
-    options = [f"[{_spans(plain)}]"] if plain else []
+    options = [f"[{spans(plain, _escaped)}]"] if plain else []
     for character in '"\\\n\r\t':
         if any(low <= ord(character) <= high for low, high in ranges):
             options.append(literal(json.dumps(character)[1:-1]))
     options = options or [literal(f"\\u{ranges[0][0]:04x}")]
-    return options[0] if len(options) == 1 else f"({' | '.join(options)})"
-
-
-def _spans(ranges: Ranges) -> str:
-    return "".join(
-        _escaped(low) if low == high else f"{_escaped(low)}-{_escaped(high)}"
-        for low, high in ranges
-    )
+    return options[0] if len(options) == 1 else either(options)
 
 
 def _escaped(code: int) -> str:

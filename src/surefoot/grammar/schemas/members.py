@@ -8,7 +8,7 @@ from typing import NamedTuple
 from surefoot.grammar.budget import check_choices
 from surefoot.grammar.rules import Rules, either, repeated
 from surefoot.grammar.schemas.document import refusal
-from surefoot.grammar.schemas.shapes import Object
+from surefoot.grammar.schemas.shapes import Object, Value
 
 # Keeping more optional members than this in order would slow every token.
 _LONGEST_ORDERED_RUN = 500
@@ -26,6 +26,14 @@ class Notation(NamedTuple):
     comma: str
     close: str  # After a member.
     close_empty: str
+
+
+def listed_members(shape: Object, written: Callable[[Value], str]) -> list[Member]:
+    return [
+        Member(key, written(value), key in shape.required)
+        for key, value in shape.listed.items()
+        if value.choices
+    ]
 
 
 def member_rules(

@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 
 from surefoot.grammar.budget import Budget
-from surefoot.grammar.schemas.shapes import Constant, Object, Shape, kind_of
+from surefoot.grammar.schemas.shapes import Object, Shape, is_scalar, kind_of
 
 _DEEPEST = 4  # Tags are not buried, and objects may hold themselves.
 
@@ -25,12 +25,8 @@ def are_exclusive(branches: _Branches, budget: Budget, depth: int = 0) -> bool:
 def _differ(branches: _Branches, budget: Budget, depth: int) -> bool:
     """Branches of one kind."""
     shapes = [shape for branch in branches for shape in branch]
-    if all(
-        isinstance(each, Constant) and not isinstance(each.value, dict | list) for each in shapes
-    ):
-        sets = [
-            {each.value for each in branch if isinstance(each, Constant)} for branch in branches
-        ]
+    if all(map(is_scalar, shapes)):
+        sets = [{each.value for each in filter(is_scalar, branch)} for branch in branches]
         return sum(map(len, sets)) == len(set().union(*sets))
     objects = [[each for each in branch if isinstance(each, Object)] for branch in branches]
     if sum(map(len, objects)) < len(shapes) or depth == _DEEPEST:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeGuard
 
 from surefoot.grammar.schemas.patterns import Pattern
 
@@ -69,3 +69,12 @@ _KINDS: dict[type, str] = {
 def kind_of(shape: Shape) -> str:
     """Its JSON type, in which an integer is a number."""
     return _KINDS[type(shape.value if isinstance(shape, Constant) else shape)]
+
+
+def is_scalar(shape: Shape) -> TypeGuard[Constant]:
+    return isinstance(shape, Constant) and not isinstance(shape.value, dict | list)
+
+
+def exact_object(members: dict[str, Value]) -> Object:
+    """One that has all of these, and no others."""
+    return Object(members, frozenset(members), {}, Value(""), False, 0, None)

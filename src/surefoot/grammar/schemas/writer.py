@@ -9,9 +9,18 @@ from typing import Any, NamedTuple
 from surefoot.grammar.budget import check_choices
 from surefoot.grammar.rules import Rules, either, repeated
 from surefoot.grammar.schemas.document import refusal
-from surefoot.grammar.schemas.members import Member, Notation, member_rules
+from surefoot.grammar.schemas.members import Member, Notation, listed_members, member_rules
 from surefoot.grammar.schemas.patterns import Pattern
-from surefoot.grammar.schemas.shapes import Array, Constant, Number, Object, Shape, Text, Value
+from surefoot.grammar.schemas.shapes import (
+    Array,
+    Constant,
+    Number,
+    Object,
+    Shape,
+    Text,
+    Value,
+    is_scalar,
+)
 
 
 class Brackets(NamedTuple):
@@ -61,11 +70,7 @@ class Writer(ABC):
         """One that is not listed, and matches only this of its patterns. With its colon."""
 
     def _members(self, shape: Object) -> list[Member]:
-        return [
-            Member(key, self._value(value), key in shape.required)
-            for key, value in shape.listed.items()
-            if value.choices
-        ]
+        return listed_members(shape, self._value)
 
     def _value(self, value: Value) -> str:
         if value not in self._known:
@@ -78,10 +83,8 @@ class Writer(ABC):
 
     def _body(self, shapes: list[Shape]) -> str:
         self._rules.budget.spend(2 * len(shapes))
-        scalars = [
-            shape.value for shape in shapes if _is_scalar(shape) and isinstance(shape, Constant)
-        ]
-        others = [shape for shape in shapes if not _is_scalar(shape)]
+        scalars = [shape.value for shape in shapes if is_scalar(shape)]
+        others = [shape for shape in shapes if not is_scalar(shape)]
         check_choices(len(others))
         choices = [*map(self._shape, others), *([self._scalars(scalars)] if scalars else [])]
         return " | ".join(dict.fromkeys(choices))
@@ -146,7 +149,3 @@ def further_members(shape: Object) -> Iterator[tuple[Pattern | None, Value]]:
 def as_json(value: Any) -> str:
     """Half a surrogate pair is not text, so it stays an escape."""
     return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
-
-
-def _is_scalar(shape: Shape) -> bool:
-    return isinstance(shape, Constant) and not isinstance(shape.value, dict | list)

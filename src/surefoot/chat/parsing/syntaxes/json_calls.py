@@ -10,7 +10,7 @@ from surefoot.chat.parsing.syntaxes.base import Expected
 from surefoot.chat.tools.choice import ToolChoice
 from surefoot.grammar.rules import either, quoted
 from surefoot.grammar.schemas.lark import Spacing
-from surefoot.grammar.schemas.shapes import Constant, Object, Value
+from surefoot.grammar.schemas.shapes import Constant, Value, exact_object
 from surefoot.util.interrupts import reraise_interrupt
 
 
@@ -79,7 +79,7 @@ def bare_call_rule(lark: Lark, expected: Expected, key: str) -> str:
     call = Value("call")
     for tool in expected.tools.callable:
         members = {"name": Value("name", [Constant(tool.name)]), key: tool.arguments}
-        call.choices.append(Object(members, frozenset(members), {}, Value(""), False, 0, None))
+        call.choices.append(exact_object(members))
     return lark.json(call, Spacing())
 
 

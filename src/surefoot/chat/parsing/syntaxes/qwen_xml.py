@@ -23,8 +23,8 @@ from surefoot.chat.tools.schemas import Schema, Search
 from surefoot.grammar.budget import check_choices
 from surefoot.grammar.rules import either, quoted
 from surefoot.grammar.schemas.lark import any_of, further_key, text_conditions
-from surefoot.grammar.schemas.members import Member, Notation, member_rules
-from surefoot.grammar.schemas.shapes import Constant, Object, Text, Value, kind_of
+from surefoot.grammar.schemas.members import Notation, listed_members, member_rules
+from surefoot.grammar.schemas.shapes import Constant, Object, Text, Value, exact_object, kind_of
 from surefoot.grammar.schemas.writer import further_members
 
 _END = "</parameter>"
@@ -117,11 +117,7 @@ class _Functions:
         return self._lark.rule(quoted(f"<function={tool.name}>\n") + " " + either(forms))
 
     def _parameters(self, shape: Object) -> str:
-        members = [
-            Member(key, self._value(value), key in shape.required)
-            for key, value in shape.listed.items()
-            if value.choices
-        ]
+        members = listed_members(shape, self._value)
         further = []
         for pattern, value in further_members(shape):
             key = further_key(self._lark, shape, pattern, r"/[^<>\n]+/")
@@ -162,5 +158,4 @@ class _Functions:
 
 
 def _as_object(constant: dict[str, object]) -> Object:
-    listed = {key: Value(key, [Constant(value)]) for key, value in constant.items()}
-    return Object(listed, frozenset(listed), {}, Value(""), False, 0, None)
+    return exact_object({key: Value(key, [Constant(value)]) for key, value in constant.items()})
