@@ -25,8 +25,8 @@ from report import print_report, print_table
 from results import DEFAULT_PATH, MEMORY_ALLOWANCE, Figures, Results, Row
 from surefoot.cli.bandwidth import read_bandwidth
 from surefoot.cli.values import whole_number
-from surefoot.native.cache_reads import cache_bytes_per_token
 from surefoot.native.context import ContextSettings
+from surefoot.native.forecast import cache_bytes_per_token
 from surefoot.native.system import system_info
 from surefoot.store.opening import open_model_file
 from surefoot.store.summary import weight_bytes_per_token

@@ -9,8 +9,8 @@ from support.family_files import family_gguf
 from support.tiny_adapter import TinyAdapter
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot.errors import InvalidArgumentError
-from surefoot.native.cache_reads import cache_bytes_per_token
 from surefoot.native.context import ContextSettings
+from surefoot.native.forecast import cache_bytes_per_token
 from surefoot.store.opening import open_model_file
 
 POSITION = 2 * 2 * 32 * 2  # Keys and values of 2 heads of 32, in F16.

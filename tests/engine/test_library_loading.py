@@ -11,7 +11,8 @@ from support.small_libraries import compile_library
 from support.troubleshooting import assert_documented
 from surefoot import Llama
 from surefoot.errors import InvalidArgumentError, LibraryError
-from surefoot.native import diagnosis, library  # noqa: F401  # Before a test hides its folder.
+from surefoot.native import library
+from surefoot.native.diagnosis import causes  # noqa: F401  # Before a test hides its folder.
 from surefoot.native.system import system_info
 
 load_afresh = library.engine.__wrapped__

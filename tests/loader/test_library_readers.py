@@ -13,7 +13,8 @@ import pytest
 
 from support.small_libraries import calling_source, clang_for, compile_library, elf_library
 from support.troubleshooting import assert_documented
-from surefoot.native import diagnosis, library
+from surefoot.native import library
+from surefoot.native.diagnosis import causes
 from surefoot.native.diagnosis.binary import DamagedFileError
 from surefoot.native.diagnosis.formats import read_binary
 from surefoot.native.diagnosis.host import Host, mapped_files, this_host
@@ -170,15 +171,15 @@ def test_what_a_mac_would_be_told(dylib, tmp_path):
     """With no Mac to refuse these files, this shows only the diagnosis."""
     middle = dylib("lib/middle.dylib", dylib("deep.dylib", folder="/opt/homebrew/lib"))
     path = dylib("top.dylib", middle, dylib("libc++.1.dylib", folder="/usr/lib"))
-    assert diagnosis.static_fault(path, Host("macOS", "arm64", macos=(13, 3))).startswith(
+    assert causes.static_fault(path, Host("macOS", "arm64", macos=(13, 3))).startswith(
         "it needs middle.dylib, which needs /opt/homebrew/lib/deep.dylib, which was not found. "
         "It was sought in /opt/homebrew/lib. Put"
     )
-    assert "under Rosetta" in diagnosis.static_fault(path, Host("macOS", "x86-64", macos=(14,)))
-    too_old = diagnosis.static_fault(path, Host("macOS", "arm64", macos=(12, 7, 1)))
+    assert "under Rosetta" in causes.static_fault(path, Host("macOS", "x86-64", macos=(14,)))
+    too_old = causes.static_fault(path, Host("macOS", "arm64", macos=(12, 7, 1)))
     assert_documented("macOS is too old", too_old)
     assert "needs 13.3, and this is 12.7.1" in too_old
-    assert "built for arm64 macOS, but this Python is for" in diagnosis.static_fault(path)
+    assert "built for arm64 macOS, but this Python is for" in causes.static_fault(path)
 
 
 def test_a_macos_that_hides_its_release_is_not_called_too_old(monkeypatch):

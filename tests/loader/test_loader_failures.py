@@ -17,7 +17,8 @@ from loader_programs import PRINT_FAILURES
 from support.small_libraries import CC, compile_library, elf_library
 from support.troubleshooting import assert_documented
 from surefoot.errors import LibraryError
-from surefoot.native import abi, diagnosis, library
+from surefoot.native import abi, library
+from surefoot.native.diagnosis import causes, search
 from surefoot.native.diagnosis.host import this_host
 
 pytestmark = pytest.mark.skipif(
@@ -95,7 +96,7 @@ def test_another_processor(failure, tmp_path):
 
 def test_a_32_bit_python(monkeypatch):
     monkeypatch.setattr(sys, "maxsize", 2**31 - 1)
-    cause = diagnosis.static_fault(ENGINE)
+    cause = causes.static_fault(ENGINE)
     assert "x86-64 Linux, but this Python is for 32-bit x86 Linux. Install a 64-bit Python" in cause
 
 
@@ -113,7 +114,7 @@ def test_another_c_library(failure, tmp_path, name):
     assert_documented("it is built for the C library", cause)
     assert "musl, but this Python uses glibc" in cause
     alpine = replace(this_host(), libc="musl")
-    assert "glibc, but this Python uses musl" in diagnosis.static_fault(ENGINE, alpine)
+    assert "glibc, but this Python uses musl" in causes.static_fault(ENGINE, alpine)
 
 
 @pytest.mark.parametrize("tags", ["--enable-new-dtags", "--disable-new-dtags"])
@@ -260,17 +261,17 @@ def test_libraries_that_load_are_found_faultless():
 
     modules = sorted(Path(np.__file__).parent.glob("*core/_multiarray_umath*.so"))
     assert modules
-    assert [diagnosis.static_fault(path) for path in (ENGINE, *modules)] == [None, None]
+    assert [causes.static_fault(path) for path in (ENGINE, *modules)] == [None, None]
 
 
 def test_the_linkers_cache_is_read_as_ldconfig_reads_it():
     listing = subprocess.check_output(["/sbin/ldconfig", "-p"], text=True)
     path = Path(re.search(r"libresolv\.so\.2 \(libc6,x86-64.*=> (.*)", listing)[1])
-    assert path in list(diagnosis.search._in_linker_cache(path.name))
+    assert path in list(search._in_linker_cache(path.name))
 
 
 def test_a_refusal_by_windows_policy():
     """The error is made up, since not even Wine has policies or virus scanners."""
     error = OSError("[WinError 4551] An Application Control policy has blocked this file")
     error.winerror = 4551
-    assert_documented("Windows blocks it", str(diagnosis.unloadable_library(ENGINE, error)))
+    assert_documented("Windows blocks it", str(causes.unloadable_library(ENGINE, error)))

@@ -1,6 +1,7 @@
-"""Where a model would run, found without loading its weights."""
+"""Where a model would run, and what it would read, found without loading its weights."""
 
-from dataclasses import dataclass
+from ctypes import c_int64
+from dataclasses import dataclass, fields
 
 from surefoot.native import abi
 from surefoot.native.context import ContextSettings
@@ -45,14 +46,15 @@ def forecast(file: ModelFile, settings: ContextSettings) -> Forecast:
     )
 
 
+def cache_bytes_per_token(
+    file: ModelFile, settings: ContextSettings, prompt_tokens: int, generated_tokens: int
+) -> int:
+    """For the token in the middle of a reply. See `sf_model_cache_reads`."""
+    length = prompt_tokens + (generated_tokens + 1) // 2
+    engine().sf_model_cache_reads(file.handle.pointer, settings.params(), length, size := c_int64())
+    return size.value
+
+
 def _device(found: abi.DeviceForecast) -> DeviceForecast:
-    return DeviceForecast(
-        found.name.decode(),
-        found.first_layer,
-        found.layer_count,
-        found.free_bytes,
-        found.weight_bytes,
-        found.streamed_bytes,
-        found.cache_bytes,
-        found.guest_layer_count,
-    )
+    counts = (getattr(found, each.name) for each in fields(DeviceForecast)[1:])
+    return DeviceForecast(found.name.decode(), *counts)

@@ -48,9 +48,9 @@ def find_library() -> Path:
     for path in paths:
         if os.path.isfile(path):
             return path
-    from surefoot.native import diagnosis
+    from surefoot.native.diagnosis import causes
 
-    raise diagnosis.missing_library(paths)
+    raise causes.missing_library(paths)
 
 
 def _absolute(name: str) -> Path:
@@ -69,26 +69,22 @@ def engine() -> ctypes.CDLL:
             return library
     except (AttributeError, UnicodeDecodeError):  # The latter is ctypes quoting an odd path.
         reraise_interrupt()
-    from surefoot.native import diagnosis
+    from surefoot.native.diagnosis import causes
 
-    raise diagnosis.wrong_library(path, library)
+    raise causes.wrong_library(path, library)
 
 
 def _open(path: Path) -> ctypes.CDLL:
     try:
-        return _system_load(path)
+        if sys.platform == "win32":
+            return load_dll(str(path))
+        _require_whole_file(path)
+        return ctypes.CDLL(str(path))
     except (OSError, UnicodeDecodeError) as error:
         reraise_interrupt()
-        from surefoot.native import diagnosis
+        from surefoot.native.diagnosis import causes
 
-        raise diagnosis.unloadable_library(path, error) from error
-
-
-def _system_load(path: Path) -> ctypes.CDLL:
-    if sys.platform == "win32":
-        return load_dll(str(path))
-    _require_whole_file(path)
-    return ctypes.CDLL(str(path))
+        raise causes.unloadable_library(path, error) from error
 
 
 def _require_whole_file(path: Path) -> None:

@@ -20,7 +20,7 @@ from surefoot.llama import Llama
 from surefoot.model.configuring import context_settings
 from surefoot.model.loading import source_of
 from surefoot.model.options.load import REPLYING, LoadOptions
-from surefoot.native.cache_reads import cache_bytes_per_token
+from surefoot.native.forecast import cache_bytes_per_token
 from surefoot.native.placement import format_bytes
 from surefoot.store.opening import open_source
 from surefoot.store.summary import weight_bytes_per_token

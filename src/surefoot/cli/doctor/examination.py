@@ -11,8 +11,9 @@ from surefoot.cli.doctor.model import examine_model
 from surefoot.cli.doctor.report import Report
 from surefoot.errors import LibraryError
 from surefoot.model.configuring import context_settings
-from surefoot.native import diagnosis, system
+from surefoot.native import system
 from surefoot.native.context import Device
+from surefoot.native.diagnosis.causes import replacement_advice, static_fault
 from surefoot.native.library import find_library
 
 
@@ -40,9 +41,7 @@ def _examine_library(report: Report, child: Child) -> bool:
         report.add("error", "library", error)
         return False
     except BreakdownError as breakdown:
-        cause = (
-            diagnosis.static_fault(path) or f"it may be damaged. {diagnosis.replacement_advice()}"
-        )
+        cause = static_fault(path) or f"it may be damaged. {replacement_advice()}"
         report.add("error", "library", f"Loading the engine {path} {breakdown}: {cause}")
         return False
     return True

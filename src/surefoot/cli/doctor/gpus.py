@@ -6,8 +6,9 @@ from pathlib import Path
 from surefoot.cli.doctor import surroundings
 from surefoot.cli.doctor.child import BreakdownError, Child, HangError, ProbeError
 from surefoot.cli.doctor.report import Facts, Report, Severity
-from surefoot.native import diagnosis, system
+from surefoot.native import system
 from surefoot.native.context import ContextSettings, Device
+from surefoot.native.diagnosis.causes import file_fault
 
 HIDING_ADVICE = ". To do without this GPU, leave it out of CUDA_VISIBLE_DEVICES"
 
@@ -116,7 +117,7 @@ class GpuExamination:
 
 
 def _reason(driver: Path) -> str:
-    fault = diagnosis.file_fault(driver) if driver.is_absolute() else None
+    fault = file_fault(driver) if driver.is_absolute() else None
     return f": {fault}" if fault else ""
 
 

@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict, is_dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -68,17 +68,15 @@ def serve() -> None:
 
 def _answer(name: str, arguments: list[Any]) -> dict[str, Any]:
     try:
-        result = _PROBES[name](*arguments)
+        return {"result": _PROBES[name](*arguments)}
     except SurefootError as error:
         return {"error": str(error)}
     except Exception as error:  # On Windows, ctypes turns an access violation into one.
         return {"crash": f"{type(error).__name__}: {error}"}
-    is_record = is_dataclass(result) and not isinstance(result, type)
-    return {"result": asdict(result) if is_record else result}
 
 
 def _send(answer: object) -> None:
-    print(f"\n{MARK}{json.dumps(answer)}", flush=True)
+    print(f"\n{MARK}{json.dumps(answer, default=asdict)}", flush=True)
 
 
 def _forbid_core_dumps() -> None:

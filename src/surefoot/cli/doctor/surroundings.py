@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from surefoot.cli.doctor.report import Facts, Report
-from surefoot.native import diagnosis
+from surefoot.native.diagnosis.search import system_candidates
 from surefoot.util.version import VERSION
 
 # By name and not by prefix, since reports get pasted in public and a variable may hold a key.
@@ -65,10 +65,10 @@ def cpu_name() -> str:
 def driver_file() -> Path | None:
     """One with the NVIDIA driver's name and place, whether or not it loads."""
     if sys.platform == "win32":
-        paths = diagnosis.system_candidates("nvcuda.dll")
+        paths = system_candidates("nvcuda.dll")
     else:
         paths = [Path(folder, "libcuda.so.1") for folder in _DRIVER_FOLDERS]
-        paths += diagnosis.system_candidates("libcuda.so.1")
+        paths += system_candidates("libcuda.so.1")
     return next(filter(os.path.lexists, paths), None)
 
 
