@@ -62,6 +62,10 @@ class ModelFile:
         """Contexts and vocabularies made from the file live on."""
         self.handle.close()
 
+    def setting(self, key: str) -> MetadataValue | None:
+        """`key` lacks the architecture's prefix."""
+        return self.metadata.get(f"{self.metadata.get('general.architecture')}.{key}")
+
     def integers(self, key: str) -> list[int]:
         """The elements of a metadata array; none if the key is missing."""
         value = self.metadata.get(key)

@@ -48,10 +48,8 @@ def changes_in(
 
 def _has_short_rope(settings: ContextSettings, file: ModelFile) -> bool:
     """LongRoPE has other frequencies for a context within the original length."""
-    metadata, architecture = file.metadata, file.metadata.get("general.architecture")
-    original = metadata.get(f"{architecture}.rope.scaling.original_context_length") or metadata.get(
-        f"{architecture}.context_length"
-    )
+    trained = file.setting("context_length")
+    original = file.setting("rope.scaling.original_context_length") or trained
     is_short = isinstance(original, int) and 0 < settings.context_length <= original
     return is_short and any(each.name == "rope_factors_short.weight" for each in file.tensors())
 

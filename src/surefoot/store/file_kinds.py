@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from surefoot.store.parts import is_part
-from surefoot.util.interrupts import reraise_interrupt
+from surefoot.util.interrupts import suppress
 
 Kind = Literal["model", "companion"]
 
@@ -21,12 +21,9 @@ _MOST_HEAD_TENSORS = 100
 
 
 def kind_of_file(path: Path) -> Kind | None:
-    try:
-        with path.open("rb") as file:
-            return kind_of_stream(iter(lambda: file.read(2**16), b""), path.name)
-    except OSError:
-        reraise_interrupt()
-        return None
+    with suppress(OSError), path.open("rb") as file:
+        return kind_of_stream(iter(lambda: file.read(2**16), b""), path.name)
+    return None
 
 
 def kind_of_stream(chunks: Iterator[bytes], name: str) -> Kind | None:

@@ -1,7 +1,6 @@
 """A repository on the Hugging Face hub: its files, and those of them that are on this disk."""
 
 import os
-import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -104,9 +103,8 @@ class Repository:
 
     @property
     def _cache(self) -> CacheFolder:
-        uses_links = not getattr(
-            constants, "HF_HUB_DISABLE_SYMLINKS", False
-        )  # Not in all versions.
+        # Not all versions have this setting.
+        uses_links = not getattr(constants, "HF_HUB_DISABLE_SYMLINKS", False)
         return CacheFolder.of(self.cache_dir or default_cache(), self.repo_id, uses_links)
 
     @property
@@ -190,7 +188,7 @@ def default_cache() -> Path:
 
 
 def is_commit(revision: str) -> bool:
-    return re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", revision) is not None
+    return transfer.HASH.fullmatch(revision) is not None
 
 
 def _stays_inside(name: str) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from surefoot.errors import StorageError
 from surefoot.util.atomic import atomic_write
-from surefoot.util.interrupts import reraise_interrupt, suppress
+from surefoot.util.interrupts import suppress
 
 _REPOSITORY_PREFIX = "models--"
 
@@ -160,8 +160,6 @@ def keep_download(path: Path, purpose: str) -> None:
 
 
 def _lines(path: Path) -> list[str]:
-    try:
+    with suppress(OSError, ValueError):
         return path.read_text(encoding="utf-8").split()
-    except (OSError, ValueError):
-        reraise_interrupt()
-        return []
+    return []

@@ -5,7 +5,7 @@ import socket
 import ssl
 import time
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from typing import Any, TypeVar
@@ -212,14 +212,10 @@ def _is_from_client(error: Exception, *kinds: str) -> bool:
     )
 
 
-def _caused_by(error: Exception, kind: type) -> bool:
-    return any(isinstance(cause, kind) for cause in _causes(error))
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    while error is not None:
-        yield error
+def _caused_by(error: BaseException | None, kind: type) -> bool:
+    while error is not None and not isinstance(error, kind):
         error = error.__cause__ or error.__context__
+    return error is not None
 
 
 def _url(error: Any) -> str:

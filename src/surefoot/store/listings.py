@@ -30,14 +30,7 @@ class Listing:
 
 def remember(repo_id: str, revision: str, listing: Listing) -> None:
     """Older listings stay, as files downloaded under them must still be found."""
-    record = {
-        "revision": revision,
-        "commit": listing.commit,
-        "files": listing.files,
-        "sizes": listing.sizes,
-        "kinds": listing.kinds,
-        "saved_ns": time.time_ns(),
-    }
+    record = {"revision": revision, **vars(listing), "saved_ns": time.time_ns()}
     name = hashlib.sha256(f"{revision}@{listing.commit}".encode()).hexdigest()[:16]
     try:
         with atomic_write(listings_folder(repo_id) / f"{name}.json") as draft:

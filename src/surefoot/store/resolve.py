@@ -14,8 +14,7 @@ from surefoot.store.folder import check_named_weights, convert_folder, resolve_f
 from surefoot.store.output import check_output
 from surefoot.store.parts import is_part
 from surefoot.util.interrupts import reraise_interrupt
-
-StrPath = str | os.PathLike[str]
+from surefoot.util.text_files import StrPath
 
 _HUB_NAME = re.compile(r"(?P<owner>\w[\w.-]*)/(?P<repo>\w[\w.-]*)(:[\w.-]+)?", re.ASCII)
 _MODEL_SUFFIXES = (".gguf", ".ggml", ".safetensors", ".bin", ".pt", ".pth", ".onnx")

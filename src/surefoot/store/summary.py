@@ -76,8 +76,7 @@ def weight_bytes_per_token(file: ModelFile) -> int:
 
 
 def _setting(file: ModelFile, key: str) -> int | None:
-    value = file.metadata.get(f"{file.metadata.get('general.architecture')}.{key}")
-    return value if isinstance(value, int) else None
+    return value if isinstance(value := file.setting(key), int) else None
 
 
 def _formats(tensors: list[TensorInfo]) -> dict[str, FormatUse]:

@@ -27,7 +27,7 @@ _LARGEST_REQUEST = 2**33
 _READ_BYTES = 2**20
 _LARGEST_GIT_BLOB = 10 * 2**20  # Larger files are in LFS or Xet.
 _ETAG = re.compile(r"[\w-]{1,128}", re.ASCII)  # It becomes a file's name.
-_HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+HASH = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _RANGE_START = re.compile(r"bytes (\d+)-")
 
 
@@ -47,7 +47,7 @@ class RemoteFile:
 
     def equals(self, path: Path) -> bool:
         """Whether a file of unknown origin is this one."""
-        if not _HASH.fullmatch(self.etag) or not os.path.isfile(path):
+        if not HASH.fullmatch(self.etag) or not os.path.isfile(path):
             return False
         with path.open("rb") as file:
             return path.stat().st_size == self.size and _Check(self, file).passes()
@@ -81,7 +81,7 @@ class _Check:
         etag = self._remote.etag
         if self._remote.size not in (None, self.size):
             return False
-        if not _HASH.fullmatch(etag) or self._hash.hexdigest() == etag:
+        if not HASH.fullmatch(etag) or self._hash.hexdigest() == etag:
             return True
         if self._algorithm == "sha256" and self.size > _LARGEST_GIT_BLOB:
             return False

@@ -46,7 +46,7 @@ def fingerprint_of(path: Path, settings: ModelSettings) -> Fingerprint:
     context, source = context_settings(options), source_of(path, options)
     with open_source(source) as (file, _):
         parts = files_of(path, file)
-        trained = file.metadata.get(f"{file.metadata.get('general.architecture')}.context_length")
+        trained = file.setting("context_length")
         changes = [
             changes_in(context, {}, file),
             source.overrides,

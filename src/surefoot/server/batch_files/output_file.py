@@ -5,7 +5,6 @@ It is changed in place and never replaced, so it keeps its owner, permissions an
 
 import errno
 import io
-import logging
 import os
 import re
 import stat
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from surefoot.errors import InvalidArgumentError
+from surefoot.server.log import logger
 
 _STDOUT, _STDERR = 1, 2
 _CHUNK_BYTES = 1 << 20
@@ -23,8 +23,6 @@ _CHUNK_BYTES = 1 << 20
 # as a record does and is never closed, so that any part of it is dropped as half a record is.
 _MOVE = b'{"id": "batch_req_move", "to": %d, "bytes": %d\n'
 _MOVE_AT_END = re.compile(re.escape(_MOVE).replace(b"%d", rb"(\d+)") + rb"\Z")
-
-_logger = logging.getLogger("surefoot.server")
 
 if sys.platform == "win32":
     import msvcrt
@@ -202,7 +200,7 @@ def _locked(file: io.FileIO, path: Path) -> Iterator[None]:
             "end, or name another"
         ) from None
     except OSError as error:  # Some clusters' file systems have no locks.
-        _logger.warning("Cannot lock %s (%s): start no other batch on it", path, error.strerror)
+        logger.warning("Cannot lock %s (%s): start no other batch on it", path, error.strerror)
     try:
         yield
     finally:

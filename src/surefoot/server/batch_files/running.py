@@ -1,7 +1,6 @@
 """Shares a batch's lines among replicas."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Sequence
 
 from surefoot.errors import SurefootError
@@ -9,11 +8,10 @@ from surefoot.scheduler.admission import MOST_RUNNING_JOBS
 from surefoot.server.batch_files.lines import Line
 from surefoot.server.batch_files.replica import Replica
 from surefoot.server.batch_files.results import OtherBatchError, Results
+from surefoot.server.log import logger
 
 # Is told of each line that has ended, with the reason if it failed.
 Watcher = Callable[[Line, str], None]
-
-_logger = logging.getLogger("surefoot.server")
 
 
 class Batch:
@@ -41,7 +39,7 @@ class Batch:
                     working.remove(ended)
                     if not working or not _is_loss(ended.exception()):
                         ended.result()
-                    _logger.warning("The batch goes on without a replica: %s", ended.exception())
+                    logger.warning("The batch goes on without a replica: %s", ended.exception())
         finally:
             await _cancel(finished, *working)
 

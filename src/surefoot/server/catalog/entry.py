@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from surefoot.chat.messages import Message
 from surefoot.chat.templates.formats import FILE_DEFAULT, chat_templates
 from surefoot.errors import UnsupportedFeatureError
 from surefoot.server.catalog.details import read_details, recognised_format
 from surefoot.server.settings import ModelSettings
-
-Message = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
