@@ -17,7 +17,6 @@ from surefoot.convert.checkpoint import (
 from surefoot.convert.documents import Document, read_json
 from surefoot.convert.layout import ModelLayout, tied_sources
 from surefoot.convert.low_rank import plus_product, plus_vector, with_magnitudes
-from surefoot.convert.quantized import as_floats
 from surefoot.convert.safetensors import read_header
 from surefoot.convert.tensors import Tensor, transposed
 from surefoot.errors import ModelFileError, UnsupportedModelError
@@ -113,7 +112,7 @@ class Adapter:
                 raise _unfit(self.checkpoint.origin, stored.name)
             # A vision tower's are left out with it.
             if layout.usual_name(f"{key['module']}.weight") is not None:
-                modules.setdefault(key["module"], {})[key["role"]] = as_floats(stored)
+                modules.setdefault(key["module"], {})[key["role"]] = stored.as_floats()
         return modules
 
     def _merge(

@@ -39,12 +39,7 @@ def row_slices(tensor: Tensor) -> Iterator[tuple[int, int]]:
     return ((start, min(start + step, height)) for start in range(0, height, step))
 
 
-def encoded_slices(tensor: Tensor, kind: GGMLQuantizationType) -> Iterator[bytes]:
-    for start, stop in row_slices(tensor):
-        yield _encode(tensor, start, stop, kind)
-
-
-def _encode(tensor: Tensor, start: int, stop: int, kind: GGMLQuantizationType) -> bytes:
+def encode_slice(tensor: Tensor, start: int, stop: int, kind: GGMLQuantizationType) -> bytes:
     name = tensor.source
     # Overflow is judged here by its result, so NumPy's warnings about it would be noise.
     with np.errstate(all="ignore"):

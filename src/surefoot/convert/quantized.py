@@ -42,18 +42,13 @@ def join_scales(stored: Mapping[str, StoredTensor], config: Document) -> dict[st
         if name.endswith("_blocks") and (key := name.removesuffix("blocks") + "scales") in stored:
             tensors[name] = _mxfp4(tensor, stored[key])
         elif tensor.dtype == "F8_E4M3" and (key := f"{name}_scale_inv") in stored:
-            tensors[name] = _fp8(tensor, as_floats(stored[key]), config)
+            tensors[name] = _fp8(tensor, stored[key].as_floats(), config)
         else:
             continue
         # Activations are not quantized here, so their scale has no use.
         scale_names |= {key, name.removesuffix("weight") + "activation_scale"}
     plain = [name for name in stored if name not in tensors and name not in scale_names]
-    return tensors | {name: as_floats(stored[name]) for name in plain}
-
-
-def as_floats(stored: StoredTensor) -> Tensor:
-    stored.require_floats()
-    return Tensor(stored.name, stored.shape, stored.read_rows)
+    return tensors | {name: stored[name].as_floats() for name in plain}
 
 
 def _fp8(codes: StoredTensor, scales: Tensor, config: Document) -> Tensor:

@@ -14,7 +14,7 @@ import numpy as np
 
 from surefoot.convert.checkpoint import WHOLE_WEIGHTS, Checkpoint, top_level_safetensors
 from surefoot.convert.documents import Document, read_json, reading, refuse_lfs_pointer
-from surefoot.convert.tensors import Floats, Rows, matrix_shape
+from surefoot.convert.tensors import Floats, Rows, Tensor, matrix_shape
 from surefoot.errors import ModelFileError, UnsupportedModelError
 
 _INDEX = "model.safetensors.index.json"
@@ -32,13 +32,14 @@ class StoredTensor:
     path: Path
     offset: int
 
-    def require_floats(self) -> None:
+    def as_floats(self) -> Tensor:
         if self.dtype not in _FLOATS:
             raise UnsupportedModelError(
                 f"Tensor {self.name} in {self.path} is {self.dtype}, and only "
                 f"{', '.join(_FLOATS)} can be converted; use the unquantized model or a GGUF "
                 "file of it"
             )
+        return Tensor(self.name, self.shape, self.read_rows)
 
     def read_rows(self, start: int, stop: int, columns: slice) -> Rows:
         """Gives `matrix[start:stop, columns]`: bytes as they are, and all else as F32."""

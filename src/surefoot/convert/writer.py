@@ -7,7 +7,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from surefoot.convert.encoding import encoded_size, encoded_slices, storage_type
+from surefoot.convert.encoding import encode_slice, encoded_size, row_slices, storage_type
 from surefoot.convert.layout import Metadata, OutputTensor
 from surefoot.convert.sampling import SAMPLING_PREFIX
 from surefoot.util.atomic import atomic_write
@@ -42,8 +42,8 @@ def write_gguf(
         with draft.open("ab") as file:
             writer.write_padding(file, file.tell())
             for tensor, kind in zip(tensors, kinds, strict=True):
-                for data in encoded_slices(tensor.values, kind):
-                    advance(file.write(data))
+                for start, stop in row_slices(tensor.values):
+                    advance(file.write(encode_slice(tensor.values, start, stop, kind)))
                 writer.write_padding(file, file.tell())
 
 
