@@ -89,10 +89,8 @@ class Markers:
         tokens = tokenizer.tokenize(text, add_bos=False, special=True, literal=literal, limit=limit)
         while tokens[:2] == [tokenizer.bos] * 2:
             del tokens[0]
-        has_bos |= tokens[:1] == [tokenizer.bos]
         has_bos |= bool(self.bos) and prompt.lstrip().startswith(self.bos)
-        wants_bos = tokenizer.adds_bos or (not tokens and tokenizer.bos != NO_TOKEN)
-        return [tokenizer.bos, *tokens] if wants_bos and not has_bos else tokens
+        return tokens if has_bos else tokenizer.with_bos(tokens)
 
     @lazy_property
     def _marker(self) -> re.Pattern[str]:

@@ -56,5 +56,5 @@ def cache_bytes_per_token(
 
 
 def _device(found: abi.DeviceForecast) -> DeviceForecast:
-    counts = (getattr(found, each.name) for each in fields(DeviceForecast)[1:])
-    return DeviceForecast(found.name.decode(), *counts)
+    names = [each.name for each in fields(DeviceForecast) if each.name != "device"]
+    return DeviceForecast(found.name.decode(), **{name: getattr(found, name) for name in names})

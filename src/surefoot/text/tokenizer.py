@@ -94,7 +94,9 @@ class Tokenizer:
 
     def tokenize_prompt(self, text: bytes | str, *, limit: int | None = None) -> list[int]:
         """With exactly one BOS where the model expects one, whether or not the text spells it."""
-        tokens = self.tokenize(text, add_bos=False, special=True, limit=limit)
+        return self.with_bos(self.tokenize(text, add_bos=False, special=True, limit=limit))
+
+    def with_bos(self, tokens: list[int]) -> list[int]:
         wants_bos = self.adds_bos or (not tokens and self.bos != NO_TOKEN)
         return [self.bos, *tokens] if wants_bos and tokens[:1] != [self.bos] else tokens
 
