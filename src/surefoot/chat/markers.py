@@ -12,7 +12,7 @@ from typing import Any
 
 from surefoot.errors import InvalidArgumentError
 from surefoot.text.alternatives import any_of
-from surefoot.text.tokenizer import NO_TOKEN, Tokenizer
+from surefoot.text.tokenizer import NO_TOKEN, Tokenizer, to_bytes
 from surefoot.util.lazy import lazy_property
 
 _GUARD = str(secrets.randbelow(9 * 10**29) + 10**29)
@@ -82,17 +82,15 @@ class Markers:
         characters = size = 0
         for part in prompt.split(_GUARD)[:-1]:
             characters += len(part)
-            size += _size(part)
+            size += len(to_bytes(part))
             if part and self._marker.match(text, characters - 1):
-                literal.add(size - _size(part[-1]))
+                literal.add(size - len(to_bytes(part[-1])))
         tokenizer = self._tokenizer
         tokens = tokenizer.tokenize(text, add_bos=False, special=True, literal=literal, limit=limit)
         while tokens[:2] == [tokenizer.bos] * 2:
             del tokens[0]
-        has_bos |= tokens[:1] == [tokenizer.bos]
         has_bos |= bool(self.bos) and prompt.lstrip().startswith(self.bos)
-        wants_bos = tokenizer.adds_bos or (not tokens and tokenizer.bos != NO_TOKEN)
-        return [tokenizer.bos, *tokens] if wants_bos and not has_bos else tokens
+        return tokens if has_bos else tokenizer.with_bos(tokens)
 
     @lazy_property
     def _marker(self) -> re.Pattern[str]:
@@ -114,13 +112,6 @@ def unguarded(text: str) -> str:
 def guarded_length(text: str) -> int:
     """About what it comes to once it is thoroughly guarded."""
     return len(text) + len(_GUARD) * (text.count("<") + text.count("["))
-
-
-def _size(text: str) -> int:
-    try:
-        return len(text.encode(errors="surrogateescape"))
-    except UnicodeEncodeError as error:
-        raise InvalidArgumentError(f"The text is not valid Unicode: {error}") from None
 
 
 def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
