@@ -62,7 +62,7 @@ def parse(pieces: list[str]) -> None:
 
 def chat_prompt(llm: Llama, count: int) -> None:
     messages = [{"role": "user", "content": "Some words. " * 20}] * count
-    llm.core.prompter.plan(messages, chat_format=llm.chat_format)
+    llm.core_model.prompter.plan(messages, chat_format=llm.chat_format)
 
 
 def with_vocabulary(llm: Llama, _: int) -> None:

@@ -59,7 +59,7 @@ def drain(chunks: Iterable[object]) -> None:
 def main(model: str) -> None:
     llm = Llama(model, device="cpu")
     clock, model_for_asyncio = EngineClock(), AsyncLlama(llm)
-    no_end = dict.fromkeys(llm.core.tokenizer.end_tokens, -1e9)
+    no_end = dict.fromkeys(llm.core_model.tokenizer.end_tokens, -1e9)
 
     def chat(**options: Any) -> Any:
         return llm.create_chat_completion(MESSAGES, max_tokens=TOKENS, seed=1, **options)

@@ -33,7 +33,7 @@ PROMPT_TOKENS = 4  # About as many as each client's.
 
 def engine_rate(llm: Llama, tokens: int) -> float:
     """Of decoding alone: no prompt, sampling or text."""
-    context = llm.core.runner.scheduler.context
+    context = llm.core_model.runner.scheduler.context
     sequences = [context.create_sequence() for _ in range(CLIENTS)]
     for position in range(PROMPT_TOKENS + tokens):
         if position == PROMPT_TOKENS:
@@ -103,7 +103,7 @@ def run_case(case: str, options: argparse.Namespace) -> tuple[list[str], bool]:
         serving(sys.executable, "surefoot", path, options.threads) as our_port,
         serving(options.peer_python, "llama_cpp", path, options.threads) as peer_port,
     ):
-        endless = dict.fromkeys(llm.core.tokenizer.end_tokens, -100)
+        endless = dict.fromkeys(llm.core_model.tokenizer.end_tokens, -100)
         body = {"stream": True, "logit_bias": endless, "repeat_penalty": 1.0}
         loads = [(port, clients) for port in (our_port, peer_port) for clients in (1, CLIENTS)]
         for port in (our_port, peer_port):

@@ -35,7 +35,7 @@ class AsyncLlama:
                 f"AsyncLlama wraps a Llama, not {llm!r}: use `await AsyncLlama.load(path)`"
             )
         self.llm = llm
-        self._driver = Driver(llm.core.scheduler)
+        self._driver = Driver(llm.core_model.scheduler)
 
     @classmethod
     async def load(cls, model_path: str | os.PathLike[str], **options: Any) -> "AsyncLlama":
@@ -96,7 +96,9 @@ class AsyncLlama:
         truncate: bool | None = None,
         return_count: bool = False,
     ) -> Any:
-        call = await asyncio.to_thread(self.llm.core.rank, RankRequest(query, documents, truncate))
+        call = await asyncio.to_thread(
+            self.llm.core_model.rank, RankRequest(query, documents, truncate)
+        )
         [measured] = await self._run(call)
         return tuple(measured) if return_count else measured.values
 
@@ -112,7 +114,7 @@ class AsyncLlama:
 
     async def _reply(self, prepare: Callable[[Llama, Json], Any], given: dict[str, Any]) -> Any:
         # Drawn here, so that seeds follow the order of the calls, not of the threads.
-        given["seed"] = self.llm.core.seeds.next(given["seed"])
+        given["seed"] = self.llm.core_model.seeds.next(given["seed"])
         reply = await asyncio.to_thread(prepare, self.llm, given)
         if not isinstance(reply, replies.Reply):
             result = await asyncio.to_thread(reply)

@@ -31,6 +31,7 @@ from surefoot.llama_tokenizer import BaseLlamaTokenizer, LlamaTokenizer
 from surefoot.model import drafting
 from surefoot.model.configuring import context_settings
 from surefoot.model.model import Model
+from surefoot.model.options.declaring import IdleOptionError
 from surefoot.model.options.defaults import sampling_of
 from surefoot.model.options.load import LoadOptions
 from surefoot.model.options.reply import ReplyOptions
@@ -353,7 +354,7 @@ class Llama:
             return replies.completion(self, bound(Llama.create_completion, **keywords))
 
         results = batches.prepare_all(prepare, prompts, options, raises=not return_exceptions)
-        batches.run_all(self.core.scheduler, results, raises=not return_exceptions)
+        batches.run_all(self.core_model.scheduler, results, raises=not return_exceptions)
         return results
 
     def embed(
@@ -389,7 +390,7 @@ class Llama:
 
         A long document gets the score of its best window. `truncate` is as in `embed`.
         """
-        [measured] = self.core.rank(RankRequest(query, documents, truncate)).run()
+        [measured] = self.core_model.rank(RankRequest(query, documents, truncate)).run()
         return tuple(measured) if return_count else measured.values
 
     def generate(
@@ -417,8 +418,8 @@ class Llama:
 
         Without `reset`, `tokens` carry on from those already evaluated.
         """
-        request = requests.sampling_request(self.core, given(locals()))
-        return self.core.generate(tokens, request, self.call_settings(), appends=not reset)
+        request = requests.sampling_request(self.core_model, given(locals()))
+        return self.core_model.generate(tokens, request, self.call_settings(), appends=not reset)
 
     def sample(
         self,
@@ -440,32 +441,32 @@ class Llama:
         idx: int | None = None,
     ) -> int:
         """Chooses a token to follow those evaluated, or to follow the one at `idx`."""
-        request = requests.sampling_request(self.core, given(locals()))
+        request = requests.sampling_request(self.core_model, given(locals()))
         index = None if idx is None else whole_number("idx", idx, -(2**31))
-        return self.core.sample(request, self.call_settings(), index)
+        return self.core_model.sample(request, self.call_settings(), index)
 
     def eval(self, tokens: Iterable[int]) -> None:
         """Evaluates tokens after those already evaluated. Their logits are then in `scores`."""
-        self.core.runner.evaluate(self.core.tokenizer.checked(tokens))
+        self.core_model.runner.evaluate(self.core_model.tokenizer.checked(tokens))
 
     def reset(self) -> None:
         """Forgets the evaluated tokens."""
         self.n_tokens = 0
 
     def set_seed(self, seed: int) -> None:
-        self.core.seeds = self._seeds = Seeds(seed)
+        self.core_model.seeds = self._seeds = Seeds(seed)
 
     def save_state(self) -> LlamaState:
         """The evaluated tokens, their cache and logits, and the place in the series of seeds."""
-        saved = self.core.scheduler.save_default()
-        return state_of(saved, self.core.identity.digest(), self.core.seeds.state)
+        saved = self.core_model.scheduler.save_default()
+        return state_of(saved, self.core_model.identity.digest(), self.core_model.seeds.state)
 
     def load_state(self, state: LlamaState) -> None:
         """A state that is damaged, or another model's, raises and changes nothing."""
-        saved = sequence_of(state, self.core.identity, self.core.tokenizer)
+        saved = sequence_of(state, self.core_model.identity, self.core_model.tokenizer)
         seeds = Seeds(state.seed)
-        self.core.runner.restore(saved)
-        self.core.seeds = self._seeds = seeds
+        self.core_model.runner.restore(saved)
+        self.core_model.seeds = self._seeds = seeds
 
     def set_cache(self, cache: BaseLlamaCache | None) -> None:
         """Completions start from the cached state that shares most, and store their own."""
@@ -478,7 +479,7 @@ class Llama:
     def tokenize(self, text: bytes | str, add_bos: bool = True, special: bool = False) -> list[int]:
         """`add_bos` adds a BOS if the model expects one. `special` reads control tokens' text."""
         if self._has_own_tokenizer:
-            return self.core.tokenizer.tokenize(text, add_bos=add_bos, special=special)
+            return self.core_model.tokenizer.tokenize(text, add_bos=add_bos, special=special)
         data = text.encode() if isinstance(text, str) else text
         return self.tokenizer_.tokenize(data, add_bos, special)
 
@@ -487,7 +488,7 @@ class Llama:
     ) -> bytes:
         """Control tokens are left out unless `special`."""
         if self._has_own_tokenizer:
-            return self.core.tokenizer.detokenize(tokens, special=special)
+            return self.core_model.tokenizer.detokenize(tokens, special=special)
         earlier = None if prev_tokens is None else list(prev_tokens)
         return self.tokenizer_.detokenize(list(tokens), prev_tokens=earlier, special=special)
 
@@ -498,16 +499,16 @@ class Llama:
     @property
     def n_tokens(self) -> int:
         """How many tokens are evaluated. Lower it to rewind."""
-        return len(self.core.scheduler.default.tokens)
+        return len(self.core_model.scheduler.default.tokens)
 
     @n_tokens.setter
     def n_tokens(self, count: int) -> None:
         length = whole_number("n_tokens", count, 0, self.n_tokens if count else 0)
-        self.core.scheduler.truncate_default(length)
+        self.core_model.scheduler.truncate_default(length)
 
     @property
     def eval_tokens(self) -> list[int]:
-        return self.core.scheduler.default.tokens.copy()
+        return self.core_model.scheduler.default.tokens.copy()
 
     @property
     def input_ids(self) -> TokenArray:
@@ -516,7 +517,7 @@ class Llama:
     @property
     def scores(self) -> Floats:
         """Logits, `[n_tokens, n_vocab]`. Without `logits_all`, only the last are kept."""
-        return self.core.scheduler.default.scores()
+        return self.core_model.scheduler.default.scores()
 
     _input_ids = input_ids
     _scores = scores
@@ -524,7 +525,7 @@ class Llama:
     @property
     def eval_logits(self) -> list[list[float]]:
         """Those that are kept: the last token's, or with `logits_all` every token's."""
-        logits: list[list[float]] = self.core.scheduler.default.known_logits().tolist()
+        logits: list[list[float]] = self.core_model.scheduler.default.known_logits().tolist()
         return logits
 
     @property
@@ -538,26 +539,26 @@ class Llama:
     @property
     def placement(self) -> Placement:
         """Each device, with the layers and the memory that it really holds."""
-        return self.core.placement
+        return self.core_model.placement
 
     def n_ctx(self) -> int:
-        return self.core.context.context_length
+        return self.core_model.context.context_length
 
     def n_embd(self) -> int:
-        return self.core.context.width
+        return self.core_model.context.width
 
     def n_vocab(self) -> int:
-        return self.core.tokenizer.size
+        return self.core_model.tokenizer.size
 
     def token_bos(self) -> int:
-        return self.core.tokenizer.bos
+        return self.core_model.tokenizer.bos
 
     def token_eos(self) -> int:
-        return self.core.tokenizer.eos
+        return self.core_model.tokenizer.eos
 
     def token_nl(self) -> int:
         """-1 where a newline is only white space, as in BERT."""
-        return (self.core.tokenizer.tokenize(b"\n", add_bos=False, special=False) or [-1])[-1]
+        return (self.core_model.tokenizer.tokenize(b"\n", add_bos=False, special=False) or [-1])[-1]
 
     def pooling_type(self) -> int:
         return self.context_params.pooling_type
@@ -588,10 +589,16 @@ class Llama:
         return self._keywords | live | {"seed": self._seeds.state}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Llama.__init__(self, **state)
+        try:
+            Llama.__init__(self, **state)
+        except IdleOptionError as error:  # 0.1 let those be, and a pickle cannot be corrected.
+            overrides = (state["kv_overrides"] or {}).items()
+            kept = {"kv_overrides": {key: each for key, each in overrides if key not in error.idle}}
+            rest = {name: value for name, value in state.items() if name not in error.idle}
+            Llama.__setstate__(self, rest | kept)
 
     @property
-    def core(self) -> Model:
+    def core_model(self) -> Model:
         """Internal: the model that does the work."""
         if (core := self._core) is None:
             raise StateError("The model is closed")
@@ -605,14 +612,14 @@ class Llama:
             self.chat_template_kwargs,
             self.last_n_tokens_size,
             suffix_first=self.spm_infill,
-            drafter=None if draft is None else drafting.drafter(draft, self.core),
+            drafter=None if draft is None else drafting.drafter(draft, self.core_model),
             cache=self.cache,
             tokenize=None if self._has_own_tokenizer else self.tokenize,
         )
 
     def _draft(self) -> drafting.Draft | None:
         if isinstance(draft := self.draft_model, Llama):
-            return draft.core
+            return draft.core_model
         if not (draft is None or callable(draft)):
             raise InvalidArgumentError(
                 f"draft_model must be a Llama or a LlamaDraftModel, not {draft!r}"

@@ -32,14 +32,14 @@ class BaseLlamaTokenizer(abc.ABC):
 
 class _Llama(Protocol):
     @property
-    def core(self) -> LoadedModel: ...
+    def core_model(self) -> LoadedModel: ...
 
 
 class LlamaTokenizer(BaseLlamaTokenizer):
     """The tokenizer in a model's file. It does not keep the weights in memory."""
 
     def __init__(self, llama: _Llama | LoadedModel) -> None:
-        model = llama if isinstance(llama, LoadedModel) else llama.core
+        model = llama if isinstance(llama, LoadedModel) else llama.core_model
         self._tokenizer, self._path = model.tokenizer, str(model.path)
 
     def __reduce__(self) -> tuple[Any, ...]:

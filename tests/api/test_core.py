@@ -22,7 +22,7 @@ def test_llama_has_every_load_option():
 def test_a_replys_events(llm, stream):
     options = ReplyOptions(max_tokens=9, seed=1)
     request = CompletionRequest([5, 6], options=options, logit_bias=VISIBLE, stream=stream)
-    start, *deltas, finish = llm.core.reply(request).run()
+    start, *deltas, finish = llm.core_model.reply(request).run()
     assert (start, finish) == (Start(has_logprobs=False), Finish("length", 2, 9))
     assert {type(each) for each in deltas} == {Content}
     expected = text_of(llm([5, 6], max_tokens=9, seed=1, logit_bias=VISIBLE))

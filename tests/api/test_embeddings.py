@@ -231,7 +231,7 @@ def test_an_interrupt_costs_another_caller_nothing(path, monkeypatch):
         decode(context, rows)
         raise KeyboardInterrupt
 
-    other = llm.core.embed(EmbedRequest([TEXTS[2]]))
+    other = llm.core_model.embed(EmbedRequest([TEXTS[2]]))
     other.poll()
     with monkeypatch.context() as patch:
         patch.setattr(Context, "decode", interrupted)

@@ -80,7 +80,7 @@ def load(folder, template, control="", user_defined="", metadata=None, *, chatml
 
 
 def plan_of(llm, messages, **options):
-    return llm.core.prompter.plan(messages, chat_format=llm.chat_format, **options)
+    return llm.core_model.prompter.plan(messages, chat_format=llm.chat_format, **options)
 
 
 def text_of(llm, tokens):

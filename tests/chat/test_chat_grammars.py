@@ -67,7 +67,7 @@ def reply_in_template(family, turn):
 
 def spoken(llm, plan, text):
     """The reply that a model would give by writing the text, or None if the grammar forbids it."""
-    tokenizer = llm.core.tokenizer
+    tokenizer = llm.core_model.tokenizer
     tokens = llm.tokenize(text, special=True)
     matcher = plan.grammar and Constraints(tokenizer).matcher(plan.grammar, plan.end_tokens)
     pieces = []
@@ -86,7 +86,7 @@ def spoken(llm, plan, text):
 
 def babble(llm, plan, seed):
     """A random reply under the grammar, with a liking for whatever closes something."""
-    tokenizer = llm.core.tokenizer
+    tokenizer = llm.core_model.tokenizer
     matcher = Constraints(tokenizer).matcher(plan.grammar, plan.end_tokens)
     liking = np.zeros(tokenizer.size, np.float32)
     liking[list(b'"]},\n')] = liking[list(tokenizer.special_tokens.values())] = 3

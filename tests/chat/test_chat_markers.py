@@ -29,7 +29,7 @@ JOINED = "{% for m in messages %}{{ m.content }}{% endfor %}"
 
 
 def special_tokens(llm, tokens):
-    special = set(llm.core.tokenizer.special_tokens.values())
+    special = set(llm.core_model.tokenizer.special_tokens.values())
     return [token for token in tokens if token in special]
 
 

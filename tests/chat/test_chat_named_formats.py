@@ -30,7 +30,7 @@ PEER_DROPS_SYSTEM = {"mistral-instruct", "gemma", "vicuna", "openbuddy", "phind"
 
 
 def planned(llm, name, messages, **options):
-    plan = llm.core.prompter.plan(messages, chat_format=name, **options)
+    plan = llm.core_model.prompter.plan(messages, chat_format=name, **options)
     return text_of(llm, plan.prompt), list(plan.stop)
 
 

@@ -31,6 +31,8 @@ MODEL = TinyModel("F32", SMALL)
             {"type_k": 8, "n_gpu_layers": 2, "use_mmap": False},
         ),
         ("-ts 3,1 -sm none -t 2", {"tensor_split": [3, 1], "split_mode": 0, "n_threads": 2}),
+        ("--use_mmap False --swa_full True", {"use_mmap": False, "swa_full": True}),
+        ("--tensor_split 3 1", {"tensor_split": [3, 1]}),
         ("--cpu-moe", {"n_cpu_moe": -1}),
         ("-ncmoe 3", {"n_cpu_moe": 3}),
         ("--rope-scaling yarn --rope-scale 4", {"rope_scaling_type": 2, "rope_freq_scale": 0.25}),
@@ -49,6 +51,19 @@ MODEL = TinyModel("F32", SMALL)
 def test_flags_become_keywords(command, flags, options):
     arguments = parse_arguments([*command.split(), "model", *flags.split()])
     assert option_flags.load_options(arguments) == LoadOptions(**options)
+    name, *operands = command.split()
+    assert parse_arguments([name, *flags.split(), *operands, "model"]) == arguments
+
+
+def test_a_switch_takes_no_word_of_the_prompt():
+    assert parse_arguments(["run", "model", "--swa-full", "no", "way"]).prompt == ["no", "way"]
+    assert parse_arguments(["serve", "--use_mmap", "no", "--", "1"]).models == ["1"]
+
+
+@pytest.mark.parametrize("flag", ["-s", "-c"])
+def test_a_flag_of_another_command_is_not_taken_for_a_longer_one(flag):
+    with pytest.raises(UsageError, match="cannot affect this command"):
+        parse_arguments(["bench", "model", flag, "1"])
 
 
 @pytest.mark.parametrize(

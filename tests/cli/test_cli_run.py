@@ -127,6 +127,6 @@ def test_a_top_k_of_minus_one_keeps_all(cli_model):
 
 def test_reasoning_goes_to_stderr(llm, capsys):
     events = [Reasoning("Hm"), Reasoning("m."), Content("Yes"), Finish("stop", 1, 3)]
-    reply = Reply(llm.core)
+    reply = Reply(llm.core_model)
     reply.stream(event for event in events)
     assert (reply.text, *capsys.readouterr()) == ("Yes", "Yes\n", "Hmm.\n")

@@ -153,7 +153,7 @@ def test_a_retry_finds_less_free_memory(machine, write, taken, layers):
         with driver.holding(taken * MIB), warns if layers == 1 else nullcontext():
             llm.eval([2])
         assert len(layers_by_device(llm)["cuda:0"]) == layers
-        assert llm.core.runner.scheduler.context._info().context_length == length
+        assert llm.core_model.runner.scheduler.context._info().context_length == length
 
 
 def test_layers_that_do_not_fit_are_not_skipped_in_silence(machine, large_model):

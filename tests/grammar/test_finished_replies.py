@@ -67,7 +67,7 @@ def test_a_format_that_no_pattern_can_ensure(random_llm):
 
 def test_a_reply_that_is_taken_over_is_judged_whole(random_llm):
     def taken_over(text):
-        job = random_llm.core.runner.reply_job(
+        job = random_llm.core_model.runner.reply_job(
             Request([1], 99, grammar=Grammar.from_json_schema(NETWORK))
         )
         job.request.delivered = list(text.encode())

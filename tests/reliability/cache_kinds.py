@@ -18,7 +18,7 @@ def write_kind(kind, folder):
 def assert_holds_nothing(llm):
     """Of a model that has no request left."""
     llm.reset()
-    scheduler = llm.core.runner.scheduler
+    scheduler = llm.core_model.runner.scheduler
     scheduler.between_steps(scheduler._pool.recents.clear)
     assert scheduler._jobs == []
     assert scheduler.between_steps(scheduler.context.cached_positions) == 0

@@ -197,7 +197,7 @@ class User:
             llm.load_state(self._random.choice(self._shared.states))
 
     def rewind_and_eval(self, llm):
-        llm.core.runner.scheduler.truncate_default(self._random.choice([0, 10, 75, 256]))
+        llm.core_model.runner.scheduler.truncate_default(self._random.choice([0, 10, 75, 256]))
         with suppress(ContextOverflowError):
             llm.eval(random_tokens(self._random.randrange(1, 20)))
 

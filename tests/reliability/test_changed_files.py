@@ -172,7 +172,7 @@ def test_without_mmap_no_family_reads_it_again(tmp_path):
     from support.hf_families import FAMILIES
 
     def run(llm):
-        if llm.core.runner.scheduler.context.has_logits:
+        if llm.core_model.runner.scheduler.context.has_logits:
             llm.eval(range(3, 30))
             return llm.scores.copy()
         return np.array(llm.embed("Hello there"), np.float32)

@@ -35,7 +35,7 @@ def llm(tiny_path, monkeypatch):
 def test_a_step_costs_no_more_for_a_long_queue(llm, shared):
     def run(count):
         llm.reset()
-        runner, start = llm.core.runner, random_tokens(shared)
+        runner, start = llm.core_model.runner, random_tokens(shared)
         jobs = [runner.reply_job(Request([*start, n], max_tokens=4)) for n in range(count)]
         for job in jobs:
             runner.scheduler.submit(job)
@@ -48,7 +48,9 @@ def test_a_step_costs_no_more_for_a_long_queue(llm, shared):
 def test_nor_for_many_tasks_that_wait(llm):
     async def gather(count):
         model = AsyncLlama(llm)
-        jobs = [llm.core.runner.reply_job(Request([n % 200], max_tokens=4)) for n in range(count)]
+        jobs = [
+            llm.core_model.runner.reply_job(Request([n % 200], max_tokens=4)) for n in range(count)
+        ]
 
         async def run(job):
             model._driver.submit(job)
@@ -86,7 +88,7 @@ def test_python_does_work_in_proportion(llm, what):
             llm.batch([[n + 1] for n in range(size * 2)], max_tokens=2)
         else:
             messages = [{"role": "user", "content": "Hi"}] * size * 5
-            llm.core.prompter.plan(messages, chat_format=llm.chat_format)
+            llm.core_model.prompter.plan(messages, chat_format=llm.chat_format)
 
     assert_linear(run, 4)
 

@@ -72,7 +72,7 @@ def load_on_cpu(path, seed):
         llm = load_with_least_cache(path, **options)
     else:
         llm = Llama(path, device="cpu", n_ctx=256, **options)
-    llm.core.runner.scheduler.keep_conversations(2 if seed % 3 == 2 else 0)
+    llm.core_model.runner.scheduler.keep_conversations(2 if seed % 3 == 2 else 0)
     return llm
 
 

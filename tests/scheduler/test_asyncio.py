@@ -54,7 +54,7 @@ def test_tasks_and_threads_are_batched_and_answer_as_alone(llm, monkeypatch):
             *(streamed(model(**request, stream=True)) for request in requests[3:5]),
             asyncio.to_thread(llm, **requests[5]),
         )
-        while len(llm.core.runner.scheduler._arrivals) < 5:
+        while len(llm.core_model.runner.scheduler._arrivals) < 5:
             await asyncio.sleep(0.001)
         gate.opened.set()
         return [await first, *await rest]
@@ -151,7 +151,7 @@ def test_closing_fails_the_calls_in_flight(llm):
     async def main():
         task = asyncio.create_task(model("Hi", logit_bias=VISIBLE, logits_processor=gate))
         await gate.wait()
-        scheduler, closing = llm.core.runner.scheduler, asyncio.create_task(model.close())
+        scheduler, closing = llm.core_model.runner.scheduler, asyncio.create_task(model.close())
         while not scheduler._closed:
             await asyncio.sleep(0.001)
         gate.opened.set()

@@ -25,7 +25,7 @@ def load(path, **options):
 
 
 def request(llm, prompt, length=120):
-    bias = dict.fromkeys(llm.core.tokenizer.end_tokens, -np.inf)
+    bias = dict.fromkeys(llm.core_model.tokenizer.end_tokens, -np.inf)
     return {"prompt": prompt, "max_tokens": length, "seed": 1, "logit_bias": bias}
 
 
@@ -124,7 +124,7 @@ def test_guessing_changes_no_reply(path):
     with load(family_gguf("qwen35")) as recurrent:
         drafts = [
             LlamaPromptLookupDecoding(),
-            lambda ids: recurrent.core.runner.draft([*map(int, ids)], 3),
+            lambda ids: recurrent.core_model.runner.draft([*map(int, ids)], 3),
         ]
         for draft in drafts:
             with load(path, draft_model=draft) as llm:

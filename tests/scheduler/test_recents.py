@@ -28,17 +28,17 @@ def load(path, **options):
 
 
 def keeping(llm, count=8):
-    llm.core.runner.scheduler.keep_conversations(count)
+    llm.core_model.runner.scheduler.keep_conversations(count)
     return llm
 
 
 def request(llm, prompt, length=20):
-    bias = dict.fromkeys(llm.core.tokenizer.end_tokens, -np.inf)
+    bias = dict.fromkeys(llm.core_model.tokenizer.end_tokens, -np.inf)
     return {"prompt": prompt, "max_tokens": length, "seed": 1, "logit_bias": bias}
 
 
 def kept(llm):
-    return llm.core.runner.scheduler._pool.recents.sequences
+    return llm.core_model.runner.scheduler._pool.recents.sequences
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def test_the_library_keeps_none(tiny_path, cost):
     with load(tiny_path) as llm:
         assert [cost(llm, random_tokens(100, seed)) for seed in (1, 2, 1)] == [100] * 3
         llm.batch([request(llm, random_tokens(100, seed)) for seed in range(4)])
-        assert llm.core.runner.scheduler.context.cached_positions() == 128
+        assert llm.core_model.runner.scheduler.context.cached_positions() == 128
 
 
 @pytest.mark.parametrize(("count", "n_ctx"), [(2, 1024), (8, 256)])
@@ -88,7 +88,7 @@ def test_the_oldest_goes_beyond_either_bound(tiny_path, cost, count, n_ctx):
     with keeping(load(tiny_path, n_ctx=n_ctx), count) as llm:
         costs = [cost(llm, random_tokens(100, seed)) for seed in (1, 2, 1, 3, 1, 2)]
         assert costs == [100, 100, 1, 100, 1, 100]
-        assert llm.core.runner.scheduler.context.cached_positions() == 2 * 128
+        assert llm.core_model.runner.scheduler.context.cached_positions() == 2 * 128
 
 
 def test_probes_and_embeddings_push_none_out(tiny_path, cost):
@@ -116,7 +116,7 @@ def test_they_give_way_to_a_saved_state(tiny_path, cost):
 def test_a_move_empties_them(path, cost, monkeypatch):
     with keeping(load(path)) as llm:
         cost(llm, random_tokens(100))
-        scheduler = llm.core.runner.scheduler
+        scheduler = llm.core_model.runner.scheduler
         with pytest.warns(DeviceWarning):
             scheduler._move(lambda: scheduler._failover.leave_gpu(DeviceError("It failed")))
         monkeypatch.setattr(Failover, "is_retry_due", lambda *_, **__: False)

@@ -150,7 +150,7 @@ def test_a_stream_closed_during_another_threads_turn_frees_its_sequence(llm):
     llm.reset()
     assert llm.placement[0].cache_bytes > 0
     with ThreadPoolExecutor(1) as other:
-        llm.core.runner.scheduler.between_steps(lambda: other.submit(stream.close).result())
+        llm.core_model.runner.scheduler.between_steps(lambda: other.submit(stream.close).result())
     assert llm.placement[0].cache_bytes == 0
 
 

@@ -185,14 +185,18 @@ def test_an_exception_within_a_disk_cache_leaves_it_unlocked(llm, tmp_path, monk
 
 def test_an_exception_anywhere_loses_no_job_that_waits(llm, chances):
     """Two of them wait for the other's prefix."""
-    prompts, scheduler = [[*random_tokens(100), n] for n in range(3)], llm.core.runner.scheduler
+    prompts, scheduler = (
+        [[*random_tokens(100), n] for n in range(3)],
+        llm.core_model.runner.scheduler,
+    )
     expected = [next(llm.generate(prompt, temp=0)) for prompt in prompts]
     signal.signal(signal.SIGALRM, raising(TimeoutError))
     watched = ("surefoot.scheduler.waiting", "surefoot.scheduler.scheduler")
     for chance in chances:
         llm.reset()
         jobs = [
-            llm.core.runner.reply_job(Request(p, 1, Sampling(0, temperature=0))) for p in prompts
+            llm.core_model.runner.reply_job(Request(p, 1, Sampling(0, temperature=0)))
+            for p in prompts
         ]
         for job in jobs:
             scheduler.submit(job)
@@ -224,7 +228,7 @@ def test_closing_anywhere(tiny_path, chances, monkeypatch, long_call):
     monkeypatch.setattr(interruptible, "LONG_CALL_SECONDS", long_call)
     for chance in chances:
         llm, closed = Llama(tiny_path, device="cpu", n_threads=1), []
-        context = llm.core.runner.scheduler.context
+        context = llm.core_model.runner.scheduler.context
         signal.signal(signal.SIGALRM, lambda *_, llm=llm, closed=closed: closed.append(llm.close()))
         try:
             with at_chance(
@@ -241,8 +245,12 @@ def test_closing_anywhere(tiny_path, chances, monkeypatch, long_call):
 
 
 def test_closing_while_another_thread_has_the_turn(llm):
-    context, main = llm.core.runner.scheduler.context, threading.get_ident()
-    turns, inside, closed = llm.core.runner.scheduler._turns, threading.Event(), threading.Event()
+    context, main = llm.core_model.runner.scheduler.context, threading.get_ident()
+    turns, inside, closed = (
+        llm.core_model.runner.scheduler._turns,
+        threading.Event(),
+        threading.Event(),
+    )
 
     def process(_, scores):
         inside.set()

@@ -119,7 +119,7 @@ def test_a_llama_drafts(tmp_path, tiny_path, llm, monkeypatch, seed, shape):
     options = {"temperature": 0, "max_tokens": 100}
     expected = llm(PROMPT, **options)
     guessing = Llama(tiny_path, device="cpu", draft_model=Llama(path, device="cpu"))
-    context, calls = guessing.core.runner.scheduler.context, []
+    context, calls = guessing.core_model.runner.scheduler.context, []
     decode = context.decode
     monkeypatch.setattr(context, "decode", lambda rows: calls.append(rows) or decode(rows))
     assert guessing(PROMPT, **options)["choices"] == expected["choices"]

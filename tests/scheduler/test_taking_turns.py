@@ -43,21 +43,21 @@ def llm(long_path):
 
 
 def submit(llm, prompt, max_tokens=1, group=None, **options):
-    job = llm.core.runner.reply_job(Request(prompt, max_tokens, **options))
+    job = llm.core_model.runner.reply_job(Request(prompt, max_tokens, **options))
     job.group = group or job.group
-    llm.core.runner.scheduler.submit(job)
+    llm.core_model.runner.scheduler.submit(job)
     return job
 
 
 def step(llm, count=1):
-    scheduler = llm.core.runner.scheduler
+    scheduler = llm.core_model.runner.scheduler
     for _ in range(count):
         scheduler.between_steps(scheduler._step)
 
 
 def steps_until_done(llm, job, batches):
     before = len(batches)
-    llm.core.runner.scheduler.wait(job)
+    llm.core_model.runner.scheduler.wait(job)
     return len(batches) - before
 
 
@@ -67,7 +67,7 @@ def rows_of(batches):
 
 def steps_of_a_newcomer(llm, batches, monkeypatch, busy, newcomer):
     """It comes on another thread, during the fourth step of the busy call."""
-    scheduler, decode, started = llm.core.runner.scheduler, Context.decode, threading.Event()
+    scheduler, decode, started = llm.core_model.runner.scheduler, Context.decode, threading.Event()
     submitted, submit, ours = threading.Event(), scheduler.submit, []
 
     def noting(job):
@@ -125,7 +125,7 @@ def test_it_passes_any_number_of_long_prompts(llm, batches, count):
 
 def test_encoders_take_turns_too(tmp_path, batches):
     llm = Llama(TinyBert().write(tmp_path / "bert.gguf"), device="cpu", embedding=True)
-    scheduler, group = llm.core.runner.scheduler, Group()
+    scheduler, group = llm.core_model.runner.scheduler, Group()
     lengths = [30] * PLACES + [40]
     jobs = [EmbeddingJob([5] * n, Pooling.MEAN, [].append, is_indivisible=True) for n in lengths]
     for job in jobs[:-1]:
@@ -160,7 +160,7 @@ def test_turns_change_no_bit_and_repeat_no_row(llm, long_path, batches):
     for prompt in prompts:
         jobs.append(submit(llm, prompt, logits_processor=keep))
         step(llm)
-    llm.core.runner.scheduler.wait(jobs[0])
+    llm.core_model.runner.scheduler.wait(jobs[0])
     assert list(logits) == [5, 90, 300, 700]
     assert rows_of(batches) == sum(logits)
     for prompt in prompts:
@@ -171,7 +171,7 @@ def test_a_full_cache_costs_the_prompt_that_went_ahead_once(tiny_path, batches):
     llm = load_with_least_cache(tiny_path)
     jobs = [submit(llm, random_tokens(length, seed=length)) for length in (250, 200)]
     for job in jobs:
-        llm.core.runner.scheduler.wait(job)
+        llm.core_model.runner.scheduler.wait(job)
     assert sum(row[0] == jobs[0].sequence.id for rows in batches for row in rows) == 250
     assert rows_of(batches) < 250 + 2 * 200
 
@@ -210,7 +210,7 @@ def test_jobs_that_wait_for_a_prefix_hold_no_places(llm, batches, followers):
     step(llm, 2)
     assert steps_until_done(llm, submit(llm, SHORT), batches) == 1
     for job in jobs:
-        llm.core.runner.scheduler.wait(job)
+        llm.core_model.runner.scheduler.wait(job)
     assert rows_of(batches) == len(prefix) + len(jobs) + len(SHORT)
 
 
@@ -223,7 +223,7 @@ def test_they_keep_the_prefix_although_others_took_the_places(llm, batches):
     for _ in range(2 * PLACES):
         submit(llm, [9], 99, group)
     for job in jobs:
-        llm.core.runner.scheduler.wait(job)
+        llm.core_model.runner.scheduler.wait(job)
     assert sum(row[2] == 150 for rows in batches for row in rows) == 1
 
 
@@ -239,7 +239,7 @@ def test_followers_outlive_their_leader(llm):
     leader, follower = (submit(llm, [*random_tokens(300), token]) for token in range(2))
     step(llm, 2)
     leader.abandoned = True
-    llm.core.runner.scheduler.wait(follower)
+    llm.core_model.runner.scheduler.wait(follower)
     assert follower.finish_reason == "length"
 
 
@@ -264,7 +264,7 @@ def test_a_call_holds_few_jobs(llm):
         for _ in range(5 * PLACES):
             assert len(made) - len(ended) < PLACES
             made.append(None)
-            yield llm.core.runner.reply_job(Request([9], 1))
+            yield llm.core_model.runner.reply_job(Request([9], 1))
 
-    Call(llm.core.scheduler, jobs(), list, ended.append).run()
+    Call(llm.core_model.scheduler, jobs(), list, ended.append).run()
     assert len(ended) == 5 * PLACES

@@ -165,7 +165,7 @@ def test_one_with_words_of_its_own_is_run(root, weights, has_template, before, a
     assert entry == find("a")
     assert shown(entry)["template"] == before + CHATML + after
     with Llama(entry.path, vocab_only=True, kv_overrides=entry.settings.kv_overrides) as llm:
-        plan = llm.core.prompter.plan([{"role": "user", "content": "Hi"}], chat_format=None)
+        plan = llm.core_model.prompter.plan([{"role": "user", "content": "Hi"}], chat_format=None)
         assert llm.detokenize(plan.prompt, special=True).decode() == (
             f"{before}<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n{after}"
         )

@@ -27,7 +27,7 @@ DECODERS = [
 def test_a_decoder_answers_as_the_library_does_and_outlives_its_worker(name):
     path = family_gguf(name)
     with serving(path) as server, Llama(path, device="cpu", n_threads=1) as llm:
-        bias = dict.fromkeys(map(str, llm.core.tokenizer.end_tokens), -1000)
+        bias = dict.fromkeys(map(str, llm.core_model.tokenizer.end_tokens), -1000)
         options = {"max_tokens": 30, "logit_bias": bias}
 
         def expected(prompt, seed):

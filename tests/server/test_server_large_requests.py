@@ -96,3 +96,7 @@ def test_a_message_near_the_largest_body(server, path):
     response = server.post(path, messages=[{"role": "user", "content": "word " * 3_000_000}])
     assert response.status_code == 400
     assert "context window" in response.text
+
+
+def test_counting_a_long_texts_tokens(server):
+    assert server.answer("/extras/tokenize/count", input="ab " * 3_000_000)["count"] > 3_000_000

@@ -72,7 +72,7 @@ def test_context_carries_a_conversation_on(server, library):
     second = server.ollama.generate("chat", "And?", context=first.context, options=OPTIONS)
     prompt = second.context[: second.prompt_eval_count]
     assert library.detokenize(prompt, special=True).decode() == (
-        "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nYes<|im_end|>"
+        "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nYes<|im_end|>\n"
         "<|im_start|>user\nAnd?<|im_end|>\n<|im_start|>assistant\n"
     )
     assert second.response == text_of(library(prompt, **SAME))

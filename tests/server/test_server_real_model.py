@@ -46,6 +46,14 @@ def test_the_ollama_client(server):
     assert server.ollama.show("llama3:8b").details.parameter_size == "134.52M"
 
 
+def test_a_context_keeps_a_bos_that_opens_every_turn(server):
+    options = {"temperature": 0, "num_predict": 4}
+    first = server.ollama.generate("llama3:8b", "Hi", options=options).context
+    second = server.ollama.generate("llama3:8b", "And?", context=first, options=options).context
+    joint = server.answer("/extras/tokenize", input="<|im_end|>\n<|im_start|>")["tokens"]
+    assert second[len(first) :][:3] == joint
+
+
 def test_the_examples_in_the_manual(server, capsys):
     text = (REPOSITORY / "docs" / "server.md").read_text(encoding="utf-8")
     for example in re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL):

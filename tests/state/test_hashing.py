@@ -119,7 +119,7 @@ def test_one_edited_weight_makes_another_model(tmp_path, edited, monkeypatch):
     after = load(files[0], lora_path=files[2])
     with pytest.raises(SavedStateError, match="another model"):
         after.load_state(state)
-    assert after.core.identity.sketch() != before.core.identity.sketch()
+    assert after.core_model.identity.sketch() != before.core_model.identity.sketch()
 
 
 def test_a_file_edited_after_the_load_is_not_taken_for_the_model(path):
@@ -168,7 +168,7 @@ def test_without_a_writable_cache_folder(path, tmp_path, reads, monkeypatch):
 
 def test_a_plain_reply_hashes_nothing(path, reads):
     llm = load(path)
-    llm.core.identity.sketch()
+    llm.core_model.identity.sketch()
     llm(PROMPT, max_tokens=1)
     assert reads.passes == 0
 

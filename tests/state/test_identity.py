@@ -47,7 +47,7 @@ def test_each_option_makes_another_model(tmp_path):
         *(yarn | {f"yarn_{name}": 64} for name in ("beta_fast", "orig_ctx")),
     ]
     models = [Llama(path, device="cpu", **options) for options in choices]
-    assert len({llm.core.identity.digest() for llm in models}) == len(choices)
+    assert len({llm.core_model.identity.digest() for llm in models}) == len(choices)
     for options in choices[1:8]:
         state = state_of(path, **options)
         assert fits(state, path, **options)

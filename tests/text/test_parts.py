@@ -28,7 +28,7 @@ _FRAGMENTS = [*map(str.encode, [*VARIED, *PROSE.split(" "), *" " * 200]), *_ODD 
 
 def tokenizer_of(path, **overrides):
     overrides = {f"tokenizer.ggml.{key}": value for key, value in overrides.items()}
-    return Llama(path, vocab_only=True, kv_overrides=overrides).core.tokenizer
+    return Llama(path, vocab_only=True, kv_overrides=overrides).core_model.tokenizer
 
 
 def small_vocabulary(path, model, extra=(), **settings):
@@ -111,7 +111,11 @@ def encoded_bytes(monkeypatch):
 @pytest.mark.parametrize("unit", ["the cat ", "a", " ", "a,", "中", "<unk>"])
 @pytest.mark.parametrize("model", ["gpt2", "llama"])
 def test_a_huge_text_is_refused_after_a_little_of_it(tmp_path, llm, encoded_bytes, model, unit):
-    ours = llm.core.tokenizer if model == "gpt2" else small_vocabulary(tmp_path / "v.gguf", model)
+    ours = (
+        llm.core_model.tokenizer
+        if model == "gpt2"
+        else small_vocabulary(tmp_path / "v.gguf", model)
+    )
     text = (unit + "a" * (unit == "中")) * (HUGE // len(unit.encode()))
     with pytest.raises(
         ContextOverflowError, match=r"\(at least \d+\) exceed context window of 512"
@@ -128,7 +132,7 @@ def test_a_huge_text_that_has_few_tokens_is_not_refused(tmp_path):
 
 
 def test_a_part_of_a_prompt_is_refused_only_if_it_is_far_too_long(llm):
-    ours, text = llm.core.tokenizer, "1" * 100_000
+    ours, text = llm.core_model.tokenizer, "1" * 100_000
     ours.check_fits(text, 50_000)
     ours.check_fits(" " * 100_000 + "1", 512)  # Templates strip it.
     with pytest.raises(ContextOverflowError, match="context window of 40000"):
@@ -138,7 +142,11 @@ def test_a_part_of_a_prompt_is_refused_only_if_it_is_far_too_long(llm):
 @pytest.mark.parametrize("unit", ["the cat ", "a,", "a"])
 @pytest.mark.parametrize("model", ["gpt2", "llama", "bert", "t5"])
 def test_a_stream_does_not_hold_a_texts_tokens(tmp_path, llm, model, unit):
-    ours = llm.core.tokenizer if model == "gpt2" else small_vocabulary(tmp_path / "v.gguf", model)
+    ours = (
+        llm.core_model.tokenizer
+        if model == "gpt2"
+        else small_vocabulary(tmp_path / "v.gguf", model)
+    )
     text = unit.encode() * (2_000_000 // len(unit))
     tracemalloc.start()
     try:

@@ -46,7 +46,7 @@ def test_special_text_at_a_literal_offset_stays_text(tmp_path):
     model.metadata["tokenizer.ggml.tokens"][-1] = "<|>"
     model.metadata["tokenizer.ggml.token_type"][-1] = int(gguf.TokenType.USER_DEFINED)
     # This pre-tokenizer takes a word that is a token as a whole.
-    tokenizer = load(tmp_path, model, pre="llama-bpe").core.tokenizer
+    tokenizer = load(tmp_path, model, pre="llama-bpe").core_model.tokenizer
     tokens = tokenizer.tokenize("<|>1<|>1<|im_end|>", add_bos=False, special=True, literal={4})
     assert tokens == [SMALL.vocab_size - 1, *b"1<|>1", TURN_END]
 

@@ -125,7 +125,7 @@ def assert_frames_alike(ours, theirs):
     for text in ["", PROSE, "a <mask> b</s>c [MASK]d"]:
         assert ours.tokenize(text, special=True) == theirs.encode(text).ids
     first, second = (ours.tokenize(text, add_bos=False) for text in ("Why?", "Because."))
-    pair = [ours.token_bos(), *first, *ours.core.tokenizer.pair_separator, *second]
+    pair = [ours.token_bos(), *first, *ours.core_model.tokenizer.pair_separator, *second]
     assert [*pair, ours.token_eos()] == theirs.encode("Why?", "Because.").ids
     assert ours.detokenize(ours.tokenize("two  words")) == b"two words"
 

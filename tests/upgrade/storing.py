@@ -3,6 +3,7 @@
 import json
 import pickle
 import sys
+import warnings
 from pathlib import Path
 
 import surefoot
@@ -13,6 +14,8 @@ PROMPT = list(range(40, 80))
 HI = [{"role": "user", "content": "Hi"}]
 SAMPLED = {"max_tokens": 12, "temperature": 0.8, "seed": 1}
 SCHEMA = {"properties": {"a": {"enum": ["x", "y"]}}, "required": ["a"], "type": "object"}
+# They did nothing, and are refused now.
+IDLE_OPTIONS = [{"rope_scaling_type": 2}, {"yarn_orig_ctx": 64, "kv_overrides": {"a.b": 1}}]
 TEMPLATE = "{% for m in messages %}[{{ m.content }}]{% endfor %}"
 
 
@@ -42,6 +45,10 @@ def public_objects(model):
 def main(folder):
     model = folder / "model.gguf"
     (folder / "objects.pickle").write_bytes(pickle.dumps(public_objects(model)))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        idle = [Llama(model, **options) for options in IDLE_OPTIONS]
+    (folder / "idle.pickle").write_bytes(pickle.dumps(idle))
     for name, options in (("f16", {}), ("q8_0", {"type_k": 8, "type_v": 8})):
         with Llama(model, **options) as llm:
             llm.set_cache(surefoot.LlamaDiskCache(folder / name))

@@ -95,6 +95,12 @@ def test_pickles_behave_as_new_objects_do(folder):
     assert behaviour(stored) == behaviour(again) == behaviour(fresh)
 
 
+def test_pickles_with_options_that_are_refused_now(folder):
+    models = [*pickle.loads((folder / "idle.pickle").read_bytes()), Llama(folder / "model.gguf")]
+    assert len(models) == 3
+    assert len({text_of(llm(PROMPT, **SAMPLED)) for llm in models}) == 1
+
+
 def test_a_batch_resumes(folder):
     before = (output := folder / "out.jsonl").read_text()
     write_requests(folder / "in.jsonl", 3)

@@ -3,6 +3,7 @@
 import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from surefoot import store
@@ -41,9 +42,9 @@ def add_source_arguments(
     )
 
 
-def find_model(arguments: Namespace, resolve: Callable[..., Path] = store.resolve_model) -> Path:
+def find_model(arguments: Namespace, *, offline: bool = False) -> Path:
     """Downloads and converts as needed."""
-    return _from_store(resolve, arguments, arguments.file)
+    return _from_store(partial(store.resolve_model, offline=offline), arguments, arguments.file)
 
 
 def convert_model(arguments: Namespace) -> Path:

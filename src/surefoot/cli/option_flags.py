@@ -1,6 +1,6 @@
 """The flags of the declared options, which every command spells alike."""
 
-from argparse import SUPPRESS, Action, ArgumentError, ArgumentParser, Namespace
+from argparse import SUPPRESS, Action, ArgumentError, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -30,29 +30,33 @@ class _Items(Action):
     """Reads the items of every use of the flag together. `const` is their kind."""
 
     def __call__(self, _: ArgumentParser, given: Namespace, new: Any, flag: Any = None) -> None:
-        texts = vars(given).setdefault(f"_{self.dest}", [])
-        texts += new if isinstance(new, list) else [new]
+        (texts := vars(given).setdefault(f"_{self.dest}", [])).append(new)
         try:
             setattr(given, self.dest, self.const.read(texts))
         except InvalidArgumentError as error:
             raise ArgumentError(self, str(error)) from None
 
 
+def _refuse(_: str) -> None:
+    raise ArgumentTypeError("it cannot affect this command: leave it out")
+
+
 def add_load_flags(
-    parser: ArgumentParser, *, without: Collection[str] = (), is_greedy: bool = False
+    parser: ArgumentParser, *, without: Collection[str] = (), **own_groups: Any
 ) -> None:
-    """`without` names options or groups. With `is_greedy`, a switch takes a value that follows it
-    and a list takes all, as in llama-cpp-python's server."""
+    """`without` names options or their groups. `own_groups` gives options another place."""
     groups: dict[str, Any] = {}
     for name, option in LoadOptions.declared().items():
         if name in without or option.group in without:
+            # Or argparse would take -s for the start of -sm.
+            parser.add_argument(*flags_of(name, option), dest=name, type=_refuse, help=SUPPRESS)
             continue
         if option.group not in groups:
             groups[option.group] = parser.add_argument_group(option.group)
-        group = groups[option.group]
+        group = own_groups.get(name, groups[option.group])
         if name in (*_SHORTHANDS, "rope_freq_scale"):
             group = group.add_mutually_exclusive_group()
-        add_flag(group, name, option, is_greedy=is_greedy)
+        add_flag(group, name, option)
         if name in _SHORTHANDS:
             flags, value, help = _SHORTHANDS[name]
             group.add_argument(
@@ -68,23 +72,47 @@ def add_load_flags(
             )
 
 
-def add_flag(group: Any, name: str, option: Option, *, is_greedy: bool = False) -> None:
+def add_flag(group: Any, name: str, option: Option) -> None:
     kind = option.kind
     reading: dict[str, Any] = {"type": values.of(kind), "metavar": kind.metavar}
     if kind.is_list:
-        reading |= {
-            "type": str,
-            "action": _Items,
-            "const": kind,
-            "nargs": "+" if is_greedy else None,
-        }
-    elif kind is kinds.SWITCH and is_greedy:
-        reading |= {"nargs": "?", "const": True}
-    elif kind is kinds.SWITCH:
-        reading = {"action": "store_const", "const": True}
+        reading |= {"type": str, "action": _Items, "const": kind}
     elif name == "lora_path":
         reading["action"] = _Adapter
     group.add_argument(*flags_of(name, option), dest=name, help=option.help or SUPPRESS, **reading)
+
+
+def with_values_attached(words: list[str], *, has_prompt: bool) -> list[str]:
+    """A switch may have a value after it, and a list several. argparse would give those flags
+    either no word or every word, and so confuse values with operands."""
+    kinds_by_flag = {
+        flag: option.kind
+        for name, option in LoadOptions.declared().items()
+        for flag in flags_of(name, option)
+    }
+    attached, rest = [], words.copy()
+    while rest:
+        kind = kinds_by_flag.get(flag := rest.pop(0))
+        if kind is kinds.SWITCH:
+            # A prompt may well begin with "no" or "on".
+            has_value = rest and _reads(kind, rest[0])
+            has_value = has_value and (not has_prompt or rest[0].lower() in ("true", "false"))
+            attached.append(f"{flag}={rest.pop(0) if has_value else 'true'}")
+        elif kind and kind.is_list and rest:
+            attached += [flag, first := rest.pop(0)]
+            while rest and not (has_prompt and "," in first) and _reads(kind, [rest[0]]):
+                attached += [flag, rest.pop(0)]
+        else:
+            attached.append(flag)
+    return attached
+
+
+def _reads(kind: kinds.Kind, text: str | list[str]) -> bool:
+    try:
+        kind.read(text)
+    except InvalidArgumentError:
+        return False
+    return True
 
 
 def flags_of(name: str, option: Option | None = None) -> list[str]:

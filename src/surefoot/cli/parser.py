@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from surefoot.cli.commands import COMMANDS
+from surefoot.cli.option_flags import with_values_attached
 from surefoot.util.version import VERSION
 
 _EPILOG = """\
@@ -37,6 +38,7 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, formatter_class=_HelpFormatter, **options)
 
     def error(self, message: str) -> NoReturn:
+        message = message.replace(_LITERAL, "").replace(repr(_LITERAL)[1:-1], "")
         raise UsageError(f"{message} (see `{self.prog} --help`)")
 
 
@@ -56,18 +58,20 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
         if words and words[0] == name:
             module.add_arguments(command)
             command.set_defaults(execute=module.execute)
-            return _parse_intermixed(command, list(words[1:]))
+            return _parse_intermixed(command, list(words[1:]), "PROMPT" in module.OPERANDS)
     return parser.parse_args(words or ["--help"])
 
 
-def _parse_intermixed(command: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
+def _parse_intermixed(
+    command: argparse.ArgumentParser, words: list[str], has_prompt: bool
+) -> argparse.Namespace:
     """argparse mixes flags and operands only without subparsers, and may then lose `--`."""
     if "--" in words:
         at = words.index("--")
         words = words[:at] + [_LITERAL + word for word in words[at + 1 :]]
     # llama-cpp-python's flags have underscores.
     words = [_FLAG.sub(lambda flag: flag[0].replace("_", "-"), word) for word in words]
-    arguments = command.parse_intermixed_args(words)
+    arguments = command.parse_intermixed_args(with_values_attached(words, has_prompt=has_prompt))
     given = vars(arguments).items()  # An action's own notes begin with an underscore.
     return argparse.Namespace(**{name: _plain(value) for name, value in given if name[0] != "_"})
 

@@ -21,7 +21,7 @@ def forwarded_to(method: _MethodT) -> _MethodT:
 
     @functools.wraps(method)
     def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        options = with_defaults(self.core, bound(method, *args, **kwargs))
+        options = with_defaults(self.core_model, bound(method, *args, **kwargs))
         return getattr(self, method.__name__)(**options)
 
     return cast(_MethodT, forward)

@@ -57,11 +57,11 @@ def llama_decode(ctx: ContextHandle, batch: llama_batch, /) -> int:
             f"The batch's positions must count up from {start}, where the sequence ends"
         )
     wanted = np.flatnonzero(batch.logits[:count])
-    if llm.core.scheduler.default.keeps_all_logits:
+    if llm.core_model.scheduler.default.keeps_all_logits:
         llm.eval(tokens)
         logits = llm.scores[start + wanted]
     else:
-        logits = np.empty((len(wanted), llm.core.tokenizer.size), np.float32)
+        logits = np.empty((len(wanted), llm.core_model.tokenizer.size), np.float32)
         for row, index in enumerate(wanted):
             llm.eval(tokens[llm.n_tokens - start : index + 1])
             logits[row] = llm.scores[-1]

@@ -53,7 +53,9 @@ class FormatterHandler:
 
 def completion(llm: Facade, given: Keywords) -> Reply:
     """`given` has every argument of `create_completion`."""
-    call = llm.core.reply(requests.completion_request(llm.core, given), llm.call_settings())
+    call = llm.core_model.reply(
+        requests.completion_request(llm.core_model, given), llm.call_settings()
+    )
     return Reply(call, Responder(given["model"] or llm.model_path, is_chat=False))
 
 
@@ -66,7 +68,7 @@ def chat(llm: Facade, given: Keywords) -> Reply | Callable[[], Any]:
         return _chat(llm, given, handler.formatter if handler else None)
     if not callable(handler):
         raise InvalidArgumentError(f"chat_handler must be a function, not {handler!r}")
-    keywords = requests.with_defaults(llm.core, given, requests.USUAL_IN_CHAT)
+    keywords = requests.with_defaults(llm.core_model, given, requests.USUAL_IN_CHAT)
     # Handlers written for llama-cpp-python do not know these.
     if not keywords["chat_template_kwargs"]:
         del keywords["chat_template_kwargs"]
@@ -78,5 +80,5 @@ def chat(llm: Facade, given: Keywords) -> Reply | Callable[[], Any]:
 def _chat(llm: Facade, given: Keywords, formatter: ChatFormatter | None) -> Reply:
     settings = llm.call_settings()
     settings.formatter = formatter
-    call = llm.core.reply(requests.chat_request(llm.core, given), settings)
+    call = llm.core_model.reply(requests.chat_request(llm.core_model, given), settings)
     return Reply(call, Responder(given.get("model") or llm.model_path, is_chat=True))

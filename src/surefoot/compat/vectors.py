@@ -18,7 +18,7 @@ def call(llm: Facade, input: Any, truncate: bool | None = None, normalize: bool 
     if not isinstance(input, Iterable):
         raise InvalidArgumentError(f"input must be a string or a list of them, not {input!r}")
     inputs = [input] if isinstance(input, str | bytes) else input
-    return llm.core.embed(EmbedRequest(inputs, truncate, normalize), llm.call_settings())
+    return llm.core_model.embed(EmbedRequest(inputs, truncate, normalize), llm.call_settings())
 
 
 def as_lists(measured: Measured, input: object, return_count: bool) -> Any:

@@ -44,7 +44,7 @@ _tokenizers: weakref.WeakValueDictionary[int, Tokenizer] = weakref.WeakValueDict
 
 
 def llama_model_get_vocab(model: ModelHandle, /) -> llama_vocab_p:
-    tokenizer = owner(model, ModelHandle).core.tokenizer
+    tokenizer = owner(model, ModelHandle).core_model.tokenizer
     number = _numbers.setdefault(tokenizer, next(_fresh_numbers))
     _tokenizers[number] = tokenizer
     return llama_vocab_p(number)

@@ -18,7 +18,7 @@ from surefoot.model.calls import Call
 from surefoot.model.events import Event, Measured
 from surefoot.model.loading import LoadedModel
 from surefoot.model.requests import CallSettings, EmbedRequest
-from surefoot.model.sampling import tokenize
+from surefoot.model.sampling import token_array
 from surefoot.model.windows import adjacent_windows
 from surefoot.native.context import Context
 from surefoot.native.handles import Floats
@@ -133,17 +133,10 @@ def refuse_long_inputs(lengths: Iterable[int], context: Context, cures: str) -> 
 
 
 def _tokens(model: LoadedModel, settings: CallSettings, input: Any) -> TokenArray:
-    """In an array, which takes a ninth of a list's memory."""
-    own = model.tokenizer
-    tokens: Iterable[int]
     if not isinstance(input, str | bytes):
-        tokens = own.checked(input)
-    elif settings.tokenize is None:
-        tokens = own.stream(input, add_bos=True, special=False)
-    else:
-        tokens = tokenize(model, settings, input, add_bos=True, special=False)
-    if not len(array := np.fromiter(tokens, np.intc)) and isinstance(input, str | bytes):
-        array = np.array(own.tokenize_prompt(""), np.intc)
+        array = np.array(model.tokenizer.checked(input), np.intc)
+    elif not len(array := token_array(model, settings, input, special=False)):
+        array = np.array(model.tokenizer.tokenize_prompt(""), np.intc)
     if not len(array):
         raise InvalidArgumentError("An input has no tokens")
     return array

@@ -48,8 +48,9 @@ class Model(LoadedModel):
             return replies.completion_call(self, settings, request, progress)
         try:
             return replies.chat_call(self, settings, request, progress)
-        except ContextOverflowError:
+        except ContextOverflowError as error:
             if not request.truncate:
+                error.args = (f"{error}{request.overflow_advice}",)
                 raise
         return self._shortened_chat(request, settings, progress)
 

@@ -1,6 +1,7 @@
 """Checks a completion or a chat, and makes its call."""
 
 from collections.abc import Sequence
+from itertools import dropwhile, takewhile
 
 from surefoot.chat.prompter import ChatPlan
 from surefoot.chat.response_format import answer_grammar
@@ -17,6 +18,7 @@ from surefoot.model.requests import (
     ReplyRequest,
 )
 from surefoot.model.sampling import grammar_of, scheduler_request, tokenize
+from surefoot.scheduler.cache.sequence import common_prefix
 from surefoot.scheduler.reply_job import ReplyJob
 from surefoot.scheduler.request import (
     LogitsProcessorList,
@@ -61,7 +63,7 @@ def chat_call(
     plan = chat_plan(model, settings, asked)
     earlier = list(asked.earlier_tokens)
     if earlier and earlier[-1] not in plan.end_tokens:
-        earlier.append(model.tokenizer.eos)  # The token that ends a reply is no part of it.
+        earlier += _turn_ending(model, settings)  # It is no part of a reply.
     tokens = progress.prompt or _after(model, earlier, plan.prompt)
     request, options = scheduler_request(model, settings, asked, tokens, plan.grammar)
     request.stop = () if plan.is_structured else request.stop + plan.stop
@@ -114,7 +116,18 @@ def _infill(model: LoadedModel, suffix: object) -> Infill | None:
 def _after(model: LoadedModel, earlier: Sequence[int], prompt: list[int]) -> list[int]:
     if not earlier:
         return prompt
-    return model.tokenizer.checked(earlier) + prompt[prompt[:1] == [model.tokenizer.bos] :]
+    tokenizer = model.tokenizer  # Where it adds no BOS, that token may open every turn.
+    has_bos = tokenizer.adds_bos and prompt[:1] == [tokenizer.bos]
+    return tokenizer.checked(earlier) + prompt[has_bos:]
+
+
+def _turn_ending(model: LoadedModel, settings: CallSettings) -> list[int]:
+    """The token with which the template ends a reply, and any white space that it puts next."""
+    turns = [{"role": role, "content": "Hi"} for role in ("user", "assistant", "user")]
+    first, both = (chat_plan(model, settings, ChatRequest(turns[:count])) for count in (1, 3))
+    after = both.prompt[common_prefix(first.prompt, both.prompt) :]
+    end, *rest = [*dropwhile(lambda t: t not in both.end_tokens, after)] or [model.tokenizer.eos]
+    return [end, *takewhile(lambda token: model.tokenizer.piece(token).isspace(), rest)]
 
 
 def _job(

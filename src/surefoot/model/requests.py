@@ -56,6 +56,7 @@ class ChatRequest(ReplyRequest):
     parallel_tool_calls: bool = True
     template_kwargs: Json = field(default_factory=dict)
     truncate: bool = False  # A conversation that outgrows the context loses its oldest turns.
+    overflow_advice: str = ""  # How the interface's user can ask for that.
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from surefoot.errors import InvalidArgumentError, ModelWarning
+from surefoot.model.options.declaring import IdleOptionError
 from surefoot.model.options.load import LoadOptions
 from surefoot.native.context import ContextSettings, Rope
 from surefoot.native.model_file import MetadataValue
@@ -56,9 +57,10 @@ def check_against_model(settings: ContextSettings, metadata: Metadata) -> None:
     _check_yarn(settings, metadata)
     needs_factor = settings.rope_scaling in (Rope.LINEAR, Rope.YARN)
     if needs_factor and not (settings.rope_freq_scale or own_factor):
-        raise InvalidArgumentError(
+        raise IdleOptionError(
             "rope_scaling_type stretches nothing, since the model names no factor: also pass "
-            "rope_freq_scale, such as 0.25 for four times the context"
+            "rope_freq_scale, such as 0.25 for four times the context",
+            "rope_scaling_type",
         )
 
 
@@ -70,9 +72,10 @@ def _check_yarn(settings: ContextSettings, metadata: Metadata) -> None:
     if may_be_yarn or settings.yarn_ext_factor or settings.rope_scaling == Rope.LONGROPE:
         return
     if settings.yarn_beta_fast or settings.yarn_beta_slow or settings.yarn_original_context:
-        raise InvalidArgumentError(
+        raise IdleOptionError(
             "yarn_orig_ctx, yarn_beta_fast and yarn_beta_slow do nothing without YaRN: also pass "
-            "rope_scaling_type=2 and rope_freq_scale"
+            "rope_scaling_type=2 and rope_freq_scale",
+            *("yarn_orig_ctx", "yarn_beta_fast", "yarn_beta_slow"),
         )
 
 

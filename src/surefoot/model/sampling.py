@@ -6,6 +6,8 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from surefoot.errors import InvalidArgumentError
 from surefoot.grammar.grammar import Grammar
 from surefoot.model.loading import LoadedModel
@@ -17,6 +19,7 @@ from surefoot.scheduler.request import (
     MinTokensLogitsProcessor,
     Request,
     StoppingCriteriaList,
+    TokenArray,
 )
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.util.interrupts import reraise_interrupt
@@ -29,6 +32,15 @@ def tokenize(
         return model.tokenizer.tokenize(text, add_bos=add_bos, special=special)
     data = text.encode() if isinstance(text, str) else text
     return model.tokenizer.checked(settings.tokenize(data, add_bos, special))
+
+
+def token_array(
+    model: LoadedModel, settings: CallSettings, text: str | bytes, *, special: bool
+) -> TokenArray:
+    """With any BOS. It takes a ninth of a list's memory."""
+    if settings.tokenize is None:
+        return np.fromiter(model.tokenizer.stream(text, add_bos=True, special=special), np.intc)
+    return np.array(tokenize(model, settings, text, add_bos=True, special=special), np.intc)
 
 
 def grammar_of(asked: SamplingRequest) -> Grammar | None:

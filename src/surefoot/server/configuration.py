@@ -62,9 +62,12 @@ def configure(flags: Mapping[str, Any], models: Sequence[Mapping[str, Any]] = ()
         raise InvalidArgumentError(
             f"{particular[0]} is a setting of one model, but none is named: name the model too"
         )
+    checked = [_checked(ModelSettings, {**each, **model_flags}) for each in models]
+    if flags.get("lora_scale") not in (None, 1) and not any(each.lora_path for each in checked):
+        raise InvalidArgumentError("lora_scale has no adapter to scale: also give lora_path")
     return Configuration(
         _server_settings(file, server_flags),
-        [_checked(ModelSettings, {**each, **model_flags}) for each in models],
+        checked,
         _found_model_settings(model_flags),
     )
 

@@ -10,6 +10,7 @@ PROMPT_LOOKUP = "prompt-lookup-decoding"  # The `draft_model` that is no model.
 @dataclass(frozen=True)
 class Tokenize:
     text: str
+    only_counts: bool = False
 
 
 @dataclass(frozen=True)

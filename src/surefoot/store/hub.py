@@ -36,11 +36,14 @@ class Repository:
     cache_dir: Path | None = None
     on_download: Watcher | None = None
     pause: Callable[[float], None] | None = None  # Waits before a retry. Raising ends that.
+    offline: bool = False  # Only what has been downloaded is found.
 
     def __post_init__(self) -> None:
         self._retries().run(lambda: validate_repo_id(self.repo_id))
 
     def list_files(self, revision: str) -> Listing:
+        if self.offline:
+            raise DownloadError(f"{self.repo_id} has not been downloaded")
         _start_client()
         return self._retries(connected=False).run(lambda: self._listing(revision))
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from surefoot.convert.checkpoint import is_safetensors
 from surefoot.convert.formats import DEFAULT_FORMAT, checked_format
@@ -27,6 +28,7 @@ def resolve_model(
     weight_format: str = DEFAULT_FORMAT,
     revision: str | None = None,
     progress: bool = True,
+    offline: bool = False,
 ) -> Path:
     """Return the GGUF file for a file, a folder, `owner/name` or `owner/name:TAG`.
 
@@ -37,9 +39,8 @@ def resolve_model(
     path = _local_model(name)
     if path is None:
         with as_hub_name(name) as repo_id:
-            return fetch_model(
-                repo_id, filename, weight_format=weight_format, revision=revision, progress=progress
-            )
+            options: Any = {"revision": revision, "progress": progress, "offline": offline}
+            return fetch_model(repo_id, filename, weight_format=weight_format, **options)
     if path.is_dir():
         path = resolve_folder(path, filename, weight_format, progress)
     return _linked_part(path) or path
@@ -55,6 +56,7 @@ def fetch_model(
     weight_format: str = DEFAULT_FORMAT,
     revision: str | None = None,
     progress: bool = True,
+    offline: bool = False,
     on_download: Callable[[str, int, int], None] | None = None,
     pause: Callable[[float], None] | None = None,
 ) -> Path:
@@ -76,6 +78,7 @@ def fetch_model(
         cache_dir=None if cache_dir is None else _expanded(cache_dir).resolve(),
         on_download=on_download,
         pause=pause,
+        offline=offline,
     )
     return fetch(
         Request(

@@ -16,7 +16,6 @@ from surefoot.errors import InvalidArgumentError
 from surefoot.model.configuring import context_settings
 from surefoot.model.model import Model
 from surefoot.model.options.defaults import USUAL
-from surefoot.model.options.load import LoadOptions
 from surefoot.model.options.reply import ReplyOptions
 
 SUMMARY = "answer a prompt, or chat"
@@ -34,7 +33,6 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="follows any text piped to stdin",
     )
     parser.add_argument("-v", "--verbose", action="store_true", help="print where the model runs")
-    option_flags.add_load_flags(parser, without=["chat_format", "pooling_type"])
     _add_prompt_arguments(parser)
     _add_reply_arguments(parser)
 
@@ -53,7 +51,7 @@ def _add_prompt_arguments(parser: ArgumentParser) -> None:
     template.add_argument(
         "--raw", action="store_true", help="continue the prompt as plain text, with no template"
     )
-    option_flags.add_flag(template, "chat_format", LoadOptions.declared()["chat_format"])
+    option_flags.add_load_flags(parser, without=["pooling_type"], chat_format=template)
     group.add_argument(
         "--stdin",
         action=BooleanOptionalAction,

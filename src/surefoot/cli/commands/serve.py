@@ -53,7 +53,7 @@ def add_arguments(parser: ArgumentParser) -> None:
                 help = _help(field.description, field.default)
                 options = _flag_options(key, field.annotation)
                 group.add_argument(*option_flags.flags_of(key), help=help, **options)
-    option_flags.add_load_flags(parser, is_greedy=True)
+    option_flags.add_load_flags(parser)
 
 
 def execute(arguments: Namespace) -> None:

@@ -1,6 +1,5 @@
 """Whether a model fits, and how."""
 
-import os
 from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
@@ -44,11 +43,7 @@ def examine_model(
 
 def _find(report: Report, arguments: Namespace) -> Path | None:
     try:
-        if arguments.download or os.path.exists(os.path.expanduser(arguments.model)):
-            return model_source.find_model(arguments)
-        from surefoot.store.downloaded import resolve_downloaded
-
-        return model_source.find_model(arguments, resolve_downloaded)
+        return model_source.find_model(arguments, offline=not arguments.download)
     except (SurefootError, OSError) as error:
         is_uncached = isinstance(error, DownloadError) and not arguments.download
         cure = ". Pass --download to fetch it, or name a file" if is_uncached else ""

@@ -5,9 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
+from surefoot.errors import InvalidArgumentError
 from surefoot.model.options.kinds import Kind
 
 _OptionsT = TypeVar("_OptionsT", bound="Options")
+
+
+class IdleOptionError(InvalidArgumentError):
+    """An option would do nothing. `idle` has its names, or its key in `kv_overrides`."""
+
+    def __init__(self, message: str, *idle: str) -> None:
+        super().__init__(message)
+        self.idle = idle
 
 
 @dataclass(frozen=True)

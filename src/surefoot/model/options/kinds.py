@@ -55,7 +55,8 @@ def real(expected: str, accepts: Callable[[float], bool]) -> Kind:
 def named(numbers: Mapping[str, int], check: Check, metavar: str) -> Kind:
     """One of llama.cpp's enumerations. Text may give the name or the number."""
     spelled = {**numbers, **{str(number): number for number in numbers.values()}}
-    return Kind(", ".join(numbers), check, lambda text: spelled[text.lower()], metavar=metavar)
+    expected = " or ".join(f"{name} ({number})" for name, number in numbers.items())
+    return Kind(expected, check, lambda text: spelled[text.lower()], metavar=metavar)
 
 
 def items(value: Any) -> Any:
@@ -86,7 +87,10 @@ NUMBERS = Kind(
     "numbers", _numbers, lambda text: list(map(float, words(text))), metavar="N,N", is_list=True
 )
 SWITCH = Kind(
-    "true or false", lambda _, value: bool(value), lambda text: _BOOLS[text.lower()], metavar="BOOL"
+    "true or false",
+    lambda _, value: bool(value),
+    lambda text: _BOOLS[text.lower()],
+    metavar="[BOOL]",
 )
 NAME = Kind("a name", checks.path_or_name, str, metavar="NAME")
 OBJECT = Kind(

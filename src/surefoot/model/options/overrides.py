@@ -9,6 +9,7 @@ import numpy as np
 
 from surefoot.errors import InvalidArgumentError
 from surefoot.model.options import kinds
+from surefoot.model.options.declaring import IdleOptionError
 from surefoot.model.options.defaults import FILE_KEYS, FILE_PREFIX
 from surefoot.native.model_file import ModelFile, Override
 
@@ -59,8 +60,8 @@ def refuse_unread(file: ModelFile, *, vocab_only: bool) -> None:
         known = [each for each in file.metadata if each not in unread]
         nearest = difflib.get_close_matches(key, known, n=1, cutoff=0.75)
         hint = f"; did you mean {nearest[0]!r}?" if nearest else ""
-        raise InvalidArgumentError(
-            f"kv_overrides has the key {key!r}, which this model neither has nor uses{hint}"
+        raise IdleOptionError(
+            f"kv_overrides has the key {key!r}, which this model neither has nor uses{hint}", key
         )
 
 

@@ -49,7 +49,7 @@ SAMPLING_REFUSALS: Refusals = {
     **_refused("min_keep", _at_most(1)),
     **_refused("tfs_z", _among(0, 1, 2)),
     **_refused("length_penalty cfg_scale guidance_scale", _among(1)),
-    **_refused("skip_special_tokens penalize_newline penalize_nl", _among(True)),
+    **_refused("skip_special_tokens", _among(True)),
     **_refused(
         "reasoning_budget_tokens thinking_budget_tokens thinking_budget",
         _at_most(-1),

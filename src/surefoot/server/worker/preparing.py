@@ -6,7 +6,7 @@ from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
 from surefoot.model.calls import Call
 from surefoot.model.model import Model
 from surefoot.model.requests import EmbedRequest, RankRequest
-from surefoot.model.sampling import tokenize
+from surefoot.model.sampling import token_array
 from surefoot.scheduler.embedding_job import Pooling
 from surefoot.server.tasks import Generate, Task, Tokenize
 from surefoot.server.worker.activities import Activity, Replying
@@ -27,7 +27,8 @@ def prepare(model: Model, order: Start) -> Activity:
         return Activity(order.id, model.rank(task))
     result: Any
     if isinstance(task, Tokenize):
-        result = tokenize(model, model.settings, task.text, add_bos=True, special=True)
+        tokens = token_array(model, model.settings, task.text, special=True)
+        result = len(tokens) if task.only_counts else tokens
     else:
         detokenize = model.settings.detokenize or model.tokenizer.detokenize
         result = detokenize(task.tokens).decode(errors="replace")

@@ -70,12 +70,14 @@ async def rerank(service: CurrentService, body: RerankBody) -> Response:
 
 @router.post("/extras/tokenize")
 async def tokenize(service: CurrentService, body: TokenizeBody) -> Response:
-    return json_response({"tokens": await _tokens(service, body)})
+    tokens = await service.pool.answer(await service.find(body.model), Tokenize(body.input))
+    return json_response({"tokens": tokens.tolist()})
 
 
 @router.post("/extras/tokenize/count")
 async def count_tokens(service: CurrentService, body: TokenizeBody) -> Response:
-    return json_response({"count": len(await _tokens(service, body))})
+    task = Tokenize(body.input, only_counts=True)
+    return json_response({"count": await service.pool.answer(await service.find(body.model), task)})
 
 
 @router.post("/extras/detokenize")
@@ -90,11 +92,6 @@ async def _generate(service: Service, body: ChatBody | CompletionBody) -> Respon
         return json_response(await generation.whole(service.pool, entry, body))
     framing = replace(_EVENTS, ping="") if service.settings.disable_ping_events else _EVENTS
     return Streamed(generation.chunks(service.pool, entry, body), framing)
-
-
-async def _tokens(service: Service, body: TokenizeBody) -> list[int]:
-    entry = await service.find(body.model)
-    return list(await service.pool.answer(entry, Tokenize(body.input)))
 
 
 def _described(entry: Entry) -> Json:
