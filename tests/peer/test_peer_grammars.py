@@ -46,6 +46,7 @@ def test_the_peer_follows_our_conversions_of_schemas(tiny_path):
     grammars = [llama_grammar.json_schema_to_gbnf(json.dumps(schema)) for schema in schemas]
     # A random model needs a push to finish, and the peer lets it write bytes that are not UTF-8.
     bias = dict.fromkeys(b'"]}', 8.0) | dict.fromkeys([*range(128, 256), 257], -100.0)
+    bias |= {ord("@"): 6.0, ord("."): 4.0}  # An address cannot end without them.
     options = {"max_tokens": 300, "logit_bias": bias}
     choices = in_peer(greedy_replies, str(tiny_path), grammars, "Hi", options)
     for schema, choice in zip(schemas, choices, strict=True):

@@ -7,6 +7,7 @@ from support.numpy_llama import mean_kl
 from support.peer import in_peer
 from support.texts import PROSE, VARIED
 from surefoot import Llama
+from surefoot.model.options.defaults import USUAL
 from surefoot.store import convert_model
 
 pytestmark = pytest.mark.full
@@ -25,12 +26,14 @@ OUR_OWN_KEYWORDS = {
     "create_chat_completion": {"chat_template_kwargs", "parallel_tool_calls"},
     "from_pretrained": {"revision", "weight_format"},
 }
+# None leaves each of these to the model's file.
+SAMPLING = dict.fromkeys([*USUAL, "temp", "max_tokens", "stop"])
 OUR_OWN_DEFAULTS = {
-    "__init__": {"n_gpu_layers": None, "n_ctx": 0, "verbose": False},
-    "__call__": {"max_tokens": None, "stop": None},
-    "create_completion": {"max_tokens": None, "stop": None},
-    "create_chat_completion": {"stop": None},
+    "__init__": {"n_gpu_layers": None, "n_ctx": 0, "verbose": False, "last_n_tokens_size": None},
+    **dict.fromkeys(["__call__", "create_completion", "create_chat_completion"], SAMPLING),
+    **dict.fromkeys(["generate", "sample"], SAMPLING),
     "from_pretrained": {"filename": None},
+    "embed": {"truncate": None},
 }
 
 
