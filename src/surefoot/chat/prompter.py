@@ -15,18 +15,13 @@ from surefoot.chat.parsing.syntaxes.harmony import PROMPT_END, Harmony
 from surefoot.chat.parsing.thinking import find_thinking
 from surefoot.chat.response_format import answer_grammar
 from surefoot.chat.sizing import check_size
+from surefoot.chat.templates import formatters
 from surefoot.chat.templates.formats import (
     FILE_DEFAULT,
     FILE_TOOL_USE,
     built_in_formatter,
     chat_templates,
     find_formatter,
-)
-from surefoot.chat.templates.formatters import (
-    ChatFormatter,
-    ChatFormatterResponse,
-    StopsAtTokens,
-    TemplateFormatter,
 )
 from surefoot.chat.templates.long_chats import quickest_formatter
 from surefoot.chat.templates.recognition import Recognised, recognise
@@ -71,7 +66,7 @@ class ChatPrompter:
         messages: Sequence[Message],
         *,
         chat_format: str | None,
-        formatter: ChatFormatter | None = None,
+        formatter: formatters.ChatFormatter | None = None,
         tools: object = None,
         tool_choice: object = None,
         functions: object = None,
@@ -122,7 +117,7 @@ class ChatPrompter:
         shown_tokens = markers.control_tokens(syntax.needed_markers(expected))
         end_tokens = self._tokenizer.end_tokens - shown_tokens | markers.tokens(syntax.ends)
         criteria = rendered.stopping_criteria
-        if isinstance(criteria, StopsAtTokens):
+        if isinstance(criteria, formatters.StopsAtTokens):
             end_tokens, criteria = end_tokens | criteria.tokens, None
         # A model may spell the end of its turn in pieces, and must if it has no token for it.
         stop = filter(None, (*(_stop_strings(rendered) or [markers.eos]), *syntax.ends))
@@ -138,14 +133,14 @@ class ChatPrompter:
             parser=ReplyParser(syntax, expected),
         )
 
-    def _formatter(self, chat_format: str | None, has_tools: bool) -> ChatFormatter:
+    def _formatter(self, chat_format: str | None, has_tools: bool) -> formatters.ChatFormatter:
         is_unchosen = chat_format in (None, "", FILE_DEFAULT, self.default_format)
         if has_tools and is_unchosen and FILE_TOOL_USE in self._templates:
             chat_format = FILE_TOOL_USE
         return find_formatter(self._templates, chat_format or self._format, self._markers)
 
     @lazy_property
-    def _family_formatter(self) -> ChatFormatter | None:
+    def _family_formatter(self) -> formatters.ChatFormatter | None:
         name = recognise(self._metadata, self._tokenizer).chat_format
         return built_in_formatter(name, self._markers.bos, self._markers.eos) if name else None
 
@@ -155,11 +150,11 @@ class ChatPrompter:
 
     def _render(
         self, dialect: Dialect, fitted: Fitted, variables: Mapping[str, Any]
-    ) -> ChatFormatterResponse:
+    ) -> formatters.ChatFormatterResponse:
         """With the markers that the conversation spells still guarded."""
         arguments = self._guarded(fitted, variables, thorough=False)
         formatter = dialect.formatter
-        if isinstance(formatter, TemplateFormatter):
+        if isinstance(formatter, formatters.TemplateFormatter):
             formatter = quickest_formatter(formatter, self._family_formatter, arguments)
         try:
             rendered = formatter(**arguments)
@@ -200,5 +195,5 @@ def _checked_variables(given: object) -> dict[str, Any]:
     return variables
 
 
-def _stop_strings(rendered: ChatFormatterResponse) -> list[str]:
+def _stop_strings(rendered: formatters.ChatFormatterResponse) -> list[str]:
     return [rendered.stop] if isinstance(rendered.stop, str) else list(rendered.stop or ())

@@ -7,13 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from surefoot.errors import (
-    ContextOverflowError,
-    InvalidArgumentError,
-    TruncationWarning,
-    UnsupportedFeatureError,
-    UnsupportedModelError,
-)
+from surefoot import errors
 from surefoot.model.calls import Call
 from surefoot.model.events import Event, Measured
 from surefoot.model.loading import LoadedModel
@@ -96,12 +90,12 @@ class _Text:
 
 def classifier_of(model: LoadedModel) -> Classifier:
     if (classifier := model.classifier) is None:
-        raise UnsupportedFeatureError(
+        raise errors.UnsupportedFeatureError(
             "The model has no classifier (cls.output), so it is no reranker: choose one such as "
             "cross-encoder/ms-marco-MiniLM-L6-v2, or compare this model's embeddings"
         )
     if not (classifier.pooler or classifier.is_language_model):
-        raise UnsupportedModelError(
+        raise errors.UnsupportedModelError(
             "The file lacks the pooler that its classifier was trained with, as llama.cpp's "
             "converter drops it, so its scores would be wrong: load the original safetensors"
         )
@@ -118,7 +112,7 @@ def check_long_inputs(lengths: list[int], context: Context, *, truncate: bool | 
         warn(
             f"{len(long)} of {len(lengths)} inputs, of up to {max(long)} tokens, are cut to the "
             f"context of {context.context_length}: leave truncate out to read them whole",
-            TruncationWarning,
+            errors.TruncationWarning,
         )
 
 
@@ -127,7 +121,7 @@ def refuse_long_inputs(lengths: Iterable[int], context: Context, cures: str) -> 
     if (longest := max(lengths, default=0)) > limit:
         if limit < context.trained_context_length:
             cures += ", or load the model with a larger n_ctx"
-        raise ContextOverflowError(
+        raise errors.ContextOverflowError(
             f"Requested tokens ({longest}) exceed context window of {limit}: {cures}"
         )
 
@@ -138,5 +132,5 @@ def _tokens(model: LoadedModel, settings: CallSettings, input: Any) -> TokenArra
     elif not len(array := token_array(model, settings, input, special=False)):
         array = np.array(model.tokenizer.tokenize_prompt(""), np.intc)
     if not len(array):
-        raise InvalidArgumentError("An input has no tokens")
+        raise errors.InvalidArgumentError("An input has no tokens")
     return array

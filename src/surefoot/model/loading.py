@@ -4,14 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from surefoot import errors
 from surefoot.chat.prompter import ChatPrompter
-from surefoot.errors import (
-    DeviceWarning,
-    ModelFileError,
-    ModelWarning,
-    StateError,
-    UnsupportedFeatureError,
-)
 from surefoot.model import rope_scaling
 from surefoot.model.configuring import context_settings
 from surefoot.model.options.defaults import ReplyDefaults
@@ -81,7 +75,7 @@ class LoadedModel:
                     self._runner = Runner(scheduler, self.tokenizer)
                     self.classifier = read_classifier(file, context)
                     if options.pooling_type == Pooling.RANK and not self.classifier:
-                        raise UnsupportedFeatureError(
+                        raise errors.UnsupportedFeatureError(
                             "pooling_type=4 asks for a reranker's score, but the model has no "
                             "classifier"
                         )
@@ -95,7 +89,9 @@ class LoadedModel:
     @property
     def runner(self) -> Runner:
         if self._runner is None:
-            raise StateError("The model was loaded with vocab_only=True, so it can only tokenize")
+            raise errors.StateError(
+                "The model was loaded with vocab_only=True, so it can only tokenize"
+            )
         return self._runner
 
     @property
@@ -147,12 +143,12 @@ def _check_context(
     metadata: Mapping[str, MetadataValue],
 ) -> None:
     if tokenizer.size != context.vocab_size:
-        raise ModelFileError(
+        raise errors.ModelFileError(
             f"the vocabulary has {tokenizer.size} tokens, but the weights are for "
             f"{context.vocab_size}"
         )
     if notice := context.notice():
-        warn(describe_notice(notice, context), DeviceWarning)
+        warn(describe_notice(notice, context), errors.DeviceWarning)
     rope_scaling.check_against_model(settings, metadata)
 
 
@@ -166,7 +162,7 @@ def _check_reach(
             f"n_ctx={n_ctx} is more than the {reach} tokens that the model "
             f"{'was trained on' if is_own else 'reaches with this RoPE scaling'}; its answers "
             "will degrade beyond that",
-            ModelWarning,
+            errors.ModelWarning,
         )
 
 

@@ -8,12 +8,7 @@ from itertools import chain, product
 
 import numpy as np
 
-from surefoot.errors import (
-    ContextOverflowError,
-    InvalidArgumentError,
-    ModelFileError,
-    UnsupportedFeatureError,
-)
+from surefoot import errors
 from surefoot.model.calls import Call
 from surefoot.model.embeddings import check_long_inputs, classifier_of
 from surefoot.model.events import Measured
@@ -41,7 +36,7 @@ _Windows = tuple[list[slice], list[slice]]  # The query's, and a document's.
 def ranking_call(model: LoadedModel, request: RankRequest) -> Call:
     context, classifier = model.context, classifier_of(model)
     if (labels := classifier.label_count) > 2:
-        raise UnsupportedFeatureError(
+        raise errors.UnsupportedFeatureError(
             f"The model is a classifier with {labels} labels, so it has no one score: load it "
             "with embedding=True and pooling_type=4, and call embed()"
         )
@@ -74,14 +69,14 @@ def ranking_call(model: LoadedModel, request: RankRequest) -> Call:
 def _checked_documents(request: RankRequest) -> list[str | bytes]:
     documents: object = request.documents
     if not isinstance(request.query, str | bytes):
-        raise InvalidArgumentError(f"query must be a string, not {request.query!r}")
+        raise errors.InvalidArgumentError(f"query must be a string, not {request.query!r}")
     if isinstance(documents, str | bytes) or not isinstance(documents, Iterable):
-        raise InvalidArgumentError(
+        raise errors.InvalidArgumentError(
             f"documents must be a list of strings, not a {type(documents).__name__}"
         )
     texts = list(documents)
     if wrong := [text for text in texts if not isinstance(text, str | bytes)]:
-        raise InvalidArgumentError(f"Each of documents must be a string, not {wrong[0]!r}")
+        raise errors.InvalidArgumentError(f"Each of documents must be a string, not {wrong[0]!r}")
     return texts
 
 
@@ -90,7 +85,7 @@ def _check_work(documents: Iterable[_Windows], pairs: "_Pairs") -> None:
     for of_query, of_document in documents:
         count += len(of_query) * len(of_document) * (len(of_query) > 1)
         if count > _MOST_PAIRS_OF_A_DIVIDED_QUERY:
-            raise ContextOverflowError(
+            raise errors.ContextOverflowError(
                 f"The query has {len(pairs.query_tokens)} tokens, so a context window of "
                 f"{pairs.limit} would read it in over {_MOST_PAIRS_OF_A_DIVIDED_QUERY} pairs of "
                 "windows: shorten the query, rank fewer documents, or set truncate to cut it"
@@ -120,12 +115,12 @@ class _Pairs:
             start, end = [tokenizer.bos] * tokenizer.adds_bos, [tokenizer.eos] * tokenizer.adds_eos
             self._slots, self._frame = ["query", "document"], [start, tokenizer.pair_separator, end]
         if sorted(self._slots) != ["document", "query"]:
-            raise ModelFileError(
+            raise errors.ModelFileError(
                 f"'{_TEMPLATE_KEY}' must hold {{query}} and {{document}} once each"
             )
         self._room = limit - sum(map(len, self._frame))  # For the two texts.
         if self._room < 2:
-            raise ContextOverflowError(
+            raise errors.ContextOverflowError(
                 f"The model's template leaves no room in a context of {limit}: raise n_ctx"
             )
 
@@ -134,7 +129,7 @@ class _Pairs:
 
     def length(self, document: TokenArray) -> int:
         if not (length := self.limit - self._room + len(self.query_tokens) + len(document)):
-            raise InvalidArgumentError("The query and a document have no tokens")
+            raise errors.InvalidArgumentError("The query and a document have no tokens")
         return length
 
     def windows(self, document: int) -> _Windows:

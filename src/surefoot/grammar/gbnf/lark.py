@@ -5,22 +5,10 @@ from collections.abc import Callable
 
 from surefoot.errors import GrammarError
 from surefoot.grammar.budget import Budget
+from surefoot.grammar.gbnf import nodes
 from surefoot.grammar.gbnf.characters import spans
 from surefoot.grammar.gbnf.lexemes import choose_lexemes
 from surefoot.grammar.gbnf.loops import with_loops
-from surefoot.grammar.gbnf.nodes import (
-    ROOT,
-    Characters,
-    Choice,
-    Node,
-    Reference,
-    Repeat,
-    Rules,
-    Series,
-    Token,
-    children,
-    descendants,
-)
 from surefoot.grammar.gbnf.parser import parse
 
 TokenFinder = Callable[[str], int]
@@ -34,7 +22,7 @@ def to_lark(gbnf: str, find_token: TokenFinder, choices_in_lexemes: bool) -> str
 
 
 @functools.lru_cache(maxsize=2)
-def _analysed(gbnf: str, choices_in_lexemes: bool) -> tuple[Rules, set[Node]]:
+def _analysed(gbnf: str, choices_in_lexemes: bool) -> tuple[nodes.Rules, set[nodes.Node]]:
     budget = Budget()
     rules = with_loops(parse(gbnf, budget))
     lexemes = choose_lexemes(rules, with_choices=choices_in_lexemes)
@@ -42,22 +30,22 @@ def _analysed(gbnf: str, choices_in_lexemes: bool) -> tuple[Rules, set[Node]]:
     return rules, lexemes
 
 
-def _charge_for_copies(rules: Rules, lexemes: set[Node], budget: Budget) -> None:
+def _charge_for_copies(rules: nodes.Rules, lexemes: set[nodes.Node], budget: Budget) -> None:
     """To join two lexemes llguidance copies the first, so each rule can double another's size."""
 
     @functools.cache
-    def length(node: Node) -> int:
-        if isinstance(node, Reference):
+    def length(node: nodes.Node) -> int:
+        if isinstance(node, nodes.Reference):
             return length(rules[node.rule])
-        lengths = [length(child) for child in children(node)]
-        if not isinstance(node, Series):
+        lengths = [length(child) for child in nodes.children(node)]
+        if not isinstance(node, nodes.Series):
             return max(lengths, default=1)
         budget.spend(sum(lengths[:-1]) // 16)
         return sum(lengths)
 
     # Innermost first, which keeps the recursion shallow.
     for body in rules.values():
-        for node in reversed(list(descendants(body))):
+        for node in reversed(list(nodes.descendants(body))):
             if node in lexemes:
                 length(node)
 
@@ -65,27 +53,29 @@ def _charge_for_copies(rules: Rules, lexemes: set[Node], budget: Budget) -> None
 class _Writer:
     """Gives every group a line of its own, since llguidance limits the depth of brackets."""
 
-    def __init__(self, rules: Rules, lexemes: set[Node], find_token: TokenFinder) -> None:
+    def __init__(
+        self, rules: nodes.Rules, lexemes: set[nodes.Node], find_token: TokenFinder
+    ) -> None:
         self._rules = rules
         self._lexemes = lexemes
         self._find_token = find_token
-        self._names: dict[tuple[Node, bool], str] = {}
-        self._unwritten: list[tuple[Node, bool]] = []
+        self._names: dict[tuple[nodes.Node, bool], str] = {}
+        self._unwritten: list[tuple[nodes.Node, bool]] = []
 
     def text(self) -> str:
-        lines = [f"start: {self._symbol(self._rules[ROOT], False)}"]
+        lines = [f"start: {self._symbol(self._rules[nodes.ROOT], False)}"]
         while self._unwritten:
             entry = self._unwritten.pop()
             lines.append(f"{self._names[entry]}: {self._definition(*entry)}")
         return "\n".join(lines)
 
-    def _symbol(self, node: Node, in_lexeme: bool) -> str:
+    def _symbol(self, node: nodes.Node, in_lexeme: bool) -> str:
         """Lark tells lexemes from rules by their capitals."""
-        if isinstance(node, Characters):
+        if isinstance(node, nodes.Characters):
             return f"/{_pattern(node)}/"
         entry = (node, in_lexeme or node in self._lexemes)
-        if entry[1] and isinstance(node, Series):
-            text = [item for item in node.items if isinstance(item, Characters)]
+        if entry[1] and isinstance(node, nodes.Series):
+            text = [item for item in node.items if isinstance(item, nodes.Characters)]
             if text and len(text) == len(node.items):
                 return f"/{''.join(map(_pattern, text))}/"
         if entry not in self._names:
@@ -93,25 +83,25 @@ class _Writer:
             self._unwritten.append(entry)
         return self._names[entry]
 
-    def _definition(self, node: Node, in_lexeme: bool) -> str:
+    def _definition(self, node: nodes.Node, in_lexeme: bool) -> str:
         match node:
-            case Token(name, negated):
+            case nodes.Token(name, negated):
                 token = name if isinstance(name, int) else self._find_token(name)
                 return f"<[{'^' * negated}{token}]>"
-            case Reference(rule):
+            case nodes.Reference(rule):
                 return self._symbol(self._rules[rule], in_lexeme)
-            case Series(()) | Repeat(most=0):
+            case nodes.Series(()) | nodes.Repeat(most=0):
                 return '""'
-            case Series(items):
+            case nodes.Series(items):
                 return " ".join(self._symbol(item, in_lexeme) for item in items)
-            case Choice(items):
+            case nodes.Choice(items):
                 return " | ".join(self._symbol(item, in_lexeme) for item in items)
-            case Repeat(item, least, most):
+            case nodes.Repeat(item, least, most):
                 return f"{self._symbol(item, in_lexeme)}{{{least},{most or ''}}}"
         return self._symbol(node, in_lexeme)
 
 
-def _pattern(characters: Characters) -> str:
+def _pattern(characters: nodes.Characters) -> str:
     inside = spans(characters.ranges, _escaped)
     return inside if len(characters.ranges) == 1 and "-" not in inside else f"[{inside}]"
 

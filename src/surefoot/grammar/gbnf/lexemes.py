@@ -13,19 +13,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from surefoot.grammar.abandonment import stop_if_abandoned
-from surefoot.grammar.gbnf.nodes import (
-    ROOT,
-    Characters,
-    Choice,
-    Node,
-    Reference,
-    Repeat,
-    Rules,
-    Series,
-    Token,
-    children,
-    descendants,
-)
+from surefoot.grammar.gbnf import nodes
 
 # About two seconds' work. Beyond it every character is a lexeme, which is slow but still right.
 _MOST_STEPS = 2_000_000
@@ -38,40 +26,40 @@ class _TooComplexError(Exception):
     pass
 
 
-def choose_lexemes(rules: Rules, *, with_choices: bool) -> set[Node]:
+def choose_lexemes(rules: nodes.Rules, *, with_choices: bool) -> set[nodes.Node]:
     """The nodes that may be matched as one lexeme, wherever no larger one holds them."""
-    regular = _free_of(rules, Token)
-    lexemes = regular.copy() if with_choices else _free_of(rules, Token, Choice)
+    regular = _free_of(rules, nodes.Token)
+    lexemes = regular.copy() if with_choices else _free_of(rules, nodes.Token, nodes.Choice)
     steps = 0
     try:
-        while rules[ROOT] not in lexemes:
+        while rules[nodes.ROOT] not in lexemes:
             automaton = _Automaton(rules, regular, lexemes, steps)
             if not (greedy := automaton.greedy_lexemes()):
                 break
             lexemes -= greedy
             steps = automaton.steps
     except _TooComplexError:
-        return {node for node in lexemes if isinstance(node, Characters)}
+        return {node for node in lexemes if isinstance(node, nodes.Characters)}
     return lexemes
 
 
-def _free_of(rules: Rules, *kinds: type) -> set[Node]:
+def _free_of(rules: nodes.Rules, *kinds: type) -> set[nodes.Node]:
     """The nodes that reach neither recursion nor a node of these kinds."""
-    regular: set[Node] = set()
+    regular: set[nodes.Node] = set()
     visited: set[str] = set()
 
     def visit(rule: str) -> bool:
         if rule not in visited:
             visited.add(rule)
-            for node in reversed(list(descendants(rules[rule]))):
-                if isinstance(node, Reference):
+            for node in reversed(list(nodes.descendants(rules[rule]))):
+                if isinstance(node, nodes.Reference):
                     if visit(node.rule):
                         regular.add(node)
-                elif not isinstance(node, kinds) and regular.issuperset(children(node)):
+                elif not isinstance(node, kinds) and regular.issuperset(nodes.children(node)):
                     regular.add(node)
         return rules[rule] in regular
 
-    visit(ROOT)
+    visit(nodes.ROOT)
     return regular
 
 
@@ -79,26 +67,28 @@ class _Automaton:
     """Accepts all that the grammar does, and more: it counts no repeats, lets a recursive rule
     return to any caller, and sees only a character's first byte. So it misses no conflict."""
 
-    def __init__(self, rules: Rules, regular: set[Node], lexemes: set[Node], steps: int) -> None:
+    def __init__(
+        self, rules: nodes.Rules, regular: set[nodes.Node], lexemes: set[nodes.Node], steps: int
+    ) -> None:
         self.steps = steps
         self._rules = rules
         self._regular = regular
         self._lexemes = lexemes
         self._jumps: list[list[int]] = []
         # For the states that read: the bytes, the next state, and the lexeme that they are in.
-        self._reads: dict[int, tuple[int, int, Node]] = {}
+        self._reads: dict[int, tuple[int, int, nodes.Node]] = {}
         self._lexeme_ends: set[int] = set()
         self._rule_states: dict[str, tuple[int, int]] = {}
         self._unbuilt: list[str] = []
-        self._start, _ = self._shared_rule(ROOT)
+        self._start, _ = self._shared_rule(nodes.ROOT)
         while self._unbuilt:
             start, end = self._rule_states[rule := self._unbuilt.pop()]
             self._jumps[self._add(rules[rule], start, None)].append(end)
 
-    def greedy_lexemes(self) -> set[Node]:
+    def greedy_lexemes(self) -> set[nodes.Node]:
         """Follows all readings of every text at once, looking for a byte that both goes on with
         one lexeme and starts another."""
-        greedy: set[Node] = set()
+        greedy: set[nodes.Node] = set()
         pending = list(self._successors(self._reachable([self._start])))
         seen = set(pending)
         while pending:
@@ -115,7 +105,7 @@ class _Automaton:
             pending += unseen
         return greedy
 
-    def _add(self, node: Node, before: int, lexeme: Node | None) -> int:
+    def _add(self, node: nodes.Node, before: int, lexeme: nodes.Node | None) -> int:
         """Adds the states that match `node` after the state `before`, and gives the last."""
         start, end = self._new_state(), self._new_state()
         self._jumps[before].append(start)
@@ -124,23 +114,23 @@ class _Automaton:
             lexeme = node
         lasts = []
         match node:
-            case Characters(ranges):
+            case nodes.Characters(ranges):
                 self._reads[start] = (_first_bytes(ranges), end, lexeme or node)
-            case Token():
+            case nodes.Token():
                 self._reads[start] = (_TOKEN_BYTE, end, node)
                 self._lexeme_ends.add(end)
-            case Reference(rule) if node in self._regular:
+            case nodes.Reference(rule) if node in self._regular:
                 lasts = [self._add(self._rules[rule], start, lexeme)]
-            case Reference(rule):
+            case nodes.Reference(rule):
                 first, *lasts = self._shared_rule(rule)
                 self._jumps[start].append(first)
-            case Series(items):
+            case nodes.Series(items):
                 for item in items:
                     start = self._add(item, start, lexeme)
                 lasts = [start]
-            case Choice(items):
+            case nodes.Choice(items):
                 lasts = [self._add(item, start, lexeme) for item in items]
-            case Repeat(item, least, most):
+            case nodes.Repeat(item, least, most):
                 lasts = [self._add(item, start, lexeme)]
                 if most is None or most > 1:
                     self._jumps[lasts[0]].append(start)

@@ -5,18 +5,8 @@ from typing import NoReturn
 
 from surefoot.errors import GrammarError
 from surefoot.grammar.budget import Budget
+from surefoot.grammar.gbnf import nodes
 from surefoot.grammar.gbnf.characters import LAST_CODE_POINT, SURROGATES, complement
-from surefoot.grammar.gbnf.nodes import (
-    ROOT,
-    Characters,
-    Node,
-    Reference,
-    Repeat,
-    Rules,
-    Token,
-    choice,
-    series,
-)
 
 _BLANK = re.compile(r"(?:\s|#[^\r\n]*)*")
 _NAME = re.compile(r"[A-Za-z0-9_-]+")
@@ -28,7 +18,7 @@ _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"} | {mark: mark for mark in "\\\"[]-^
 _OPERATORS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 
 
-def parse(text: str, budget: Budget) -> Rules:
+def parse(text: str, budget: Budget) -> nodes.Rules:
     return _Parser(text, budget).rules()
 
 
@@ -37,13 +27,13 @@ class _Parser:
 
     def __init__(self, text: str, budget: Budget) -> None:
         self._spend = budget.spend
-        self._single: dict[int, Characters] = {}
+        self._single: dict[int, nodes.Characters] = {}
         self._text = text
         self._at = 0
         self._first_uses: dict[str, int] = {}
 
-    def rules(self) -> Rules:
-        rules: Rules = {}
+    def rules(self) -> nodes.Rules:
+        rules: nodes.Rules = {}
         while self._peek():
             head = self._take(_RULE_HEAD) or self._fail("expected a rule, as in `name ::= ...`")
             # As in llama.cpp, a later definition replaces an earlier one.
@@ -51,36 +41,38 @@ class _Parser:
         for name, at in self._first_uses.items():
             if name not in rules:
                 self._fail(f"the rule '{name}' is not defined", at)
-        if ROOT not in rules:
-            raise GrammarError(f"The grammar has no rule named '{ROOT}', where it would start")
+        if nodes.ROOT not in rules:
+            raise GrammarError(
+                f"The grammar has no rule named '{nodes.ROOT}', where it would start"
+            )
         return rules
 
-    def _alternatives(self) -> Node:
+    def _alternatives(self) -> nodes.Node:
         options = [self._series()]
         while self._peek() == "|":
             self._at += 1
             options.append(self._series())
-        return choice(*options)
+        return nodes.choice(*options)
 
-    def _series(self) -> Node:
+    def _series(self) -> nodes.Node:
         self._spend(1)
         items = []
         while self._peek() not in ("", "|", ")") and not _RULE_HEAD.match(self._text, self._at):
             item = self._item()
             while bounds := self._bounds():
                 self._spend(4)
-                item = Repeat(item, *bounds)
+                item = nodes.Repeat(item, *bounds)
             items.append(item)
-        return series(*items)
+        return nodes.series(*items)
 
-    def _item(self) -> Node:
+    def _item(self) -> nodes.Node:
         self._spend(4)
         start = self._at
         if name := self._take(_NAME):
             self._first_uses.setdefault(name[0], start)
-            return Reference(name[0])
+            return nodes.Reference(name[0])
         if token := self._take(_TOKEN):
-            return Token(token[3] or int(token[2]), negated=bool(token[1]))
+            return nodes.Token(token[3] or int(token[2]), negated=bool(token[1]))
         self._at += 1
         match self._text[start]:
             case '"':
@@ -88,7 +80,7 @@ class _Parser:
             case "[":
                 return self._character_class(start)
             case ".":
-                return Characters(complement([]))
+                return nodes.Characters(complement([]))
             case "(":
                 group = self._alternatives()
                 if self._peek() != ")":
@@ -114,16 +106,16 @@ class _Parser:
             self._fail("the largest count is below the smallest", start)
         return least, most
 
-    def _literal(self, start: int) -> Node:
+    def _literal(self, start: int) -> nodes.Node:
         characters = []
         while not self._closes('"', start):
             code = self._character()
             if SURROGATES[0] <= code <= SURROGATES[1]:
                 self._fail("a surrogate is not a character: write \\U and eight digits", start)
-            characters.append(self._single.setdefault(code, Characters(((code, code),))))
-        return series(*characters)
+            characters.append(self._single.setdefault(code, nodes.Characters(((code, code),))))
+        return nodes.series(*characters)
 
-    def _character_class(self, start: int) -> Node:
+    def _character_class(self, start: int) -> nodes.Node:
         negated = self._text.startswith("^", self._at)
         self._at += negated
         ranges = []
@@ -137,7 +129,7 @@ class _Parser:
                 self._fail(f"the range {chr(low)!r} to {chr(high)!r} runs backwards", start)
             ranges.append((low, high))
         others = complement(ranges)
-        return Characters(
+        return nodes.Characters(
             (others if negated else complement(others))
             or self._fail("this class matches no character", start)
         )

@@ -15,23 +15,17 @@ from pydantic import ValidationError
 from surefoot.server.batch_files.fingerprint import Fingerprint, fingerprint_of
 from surefoot.server.catalog.entry import Entry
 from surefoot.server.protocols.bodies import Body, Json, refusal_of
-from surefoot.server.protocols.openai import generation, retrieval
-from surefoot.server.protocols.openai.bodies import (
-    ChatBody,
-    CompletionBody,
-    EmbeddingBody,
-    RerankBody,
-)
+from surefoot.server.protocols.openai import bodies, generation, retrieval
 from surefoot.server.protocols.openai.errors import error_body
 from surefoot.server.refusals import RefusalError
 from surefoot.server.settings import ModelSettings, ServerSettings
 from surefoot.server.supervision.pool import Pool
 
 _ENDPOINTS: dict[str, tuple[type[Body], Callable[[Pool, Entry, Any], Awaitable[Json]]]] = {
-    "/v1/chat/completions": (ChatBody, generation.whole),
-    "/v1/completions": (CompletionBody, generation.whole),
-    "/v1/embeddings": (EmbeddingBody, retrieval.embeddings),
-    "/v1/rerank": (RerankBody, retrieval.rerank),
+    "/v1/chat/completions": (bodies.ChatBody, generation.whole),
+    "/v1/completions": (bodies.CompletionBody, generation.whole),
+    "/v1/embeddings": (bodies.EmbeddingBody, retrieval.embeddings),
+    "/v1/rerank": (bodies.RerankBody, retrieval.rerank),
 }
 
 

@@ -6,15 +6,7 @@ from contextlib import aclosing
 from fastapi import APIRouter, Request, Response
 
 from surefoot.model.requests import EmbedRequest
-from surefoot.server.protocols.ollama import descriptions, pulling, replies
-from surefoot.server.protocols.ollama.bodies import (
-    ChatBody,
-    EmbedBody,
-    EmbeddingsBody,
-    GenerateBody,
-    NamingBody,
-    PullBody,
-)
+from surefoot.server.protocols.ollama import bodies, descriptions, pulling, replies
 from surefoot.server.protocols.ollama.errors import error_body
 from surefoot.server.protocols.responses import CurrentService, Framing, Streamed, json_response
 from surefoot.server.protocols.vectors import shaped
@@ -29,19 +21,19 @@ router = APIRouter(prefix="/api", tags=["Ollama"])
 
 
 @router.post("/chat")
-async def chat(service: CurrentService, body: ChatBody) -> Response:
+async def chat(service: CurrentService, body: bodies.ChatBody) -> Response:
     if body.truncate is None:
         body.truncate = service.settings.truncate
     return await _generate(service, body)
 
 
 @router.post("/generate")
-async def generate(service: CurrentService, body: GenerateBody) -> Response:
+async def generate(service: CurrentService, body: bodies.GenerateBody) -> Response:
     return await _generate(service, body)
 
 
 @router.post("/embed")
-async def embed(service: CurrentService, body: EmbedBody) -> Response:
+async def embed(service: CurrentService, body: bodies.EmbedBody) -> Response:
     entry = await service.find(body.model)
     tasks = [] if body.input in ([], [""]) else [EmbedRequest(body.input, body.truncate)]
     answer = {"model": body.model or entry.name, "embeddings": []}
@@ -53,7 +45,7 @@ async def embed(service: CurrentService, body: EmbedBody) -> Response:
 
 
 @router.post("/embeddings")
-async def embeddings(service: CurrentService, body: EmbeddingsBody) -> Response:
+async def embeddings(service: CurrentService, body: bodies.EmbeddingsBody) -> Response:
     entry = await service.find(body.model)
     tasks = [EmbedRequest([body.prompt], body.truncate)] if body.prompt else []
     async with service.pool.running(entry, tasks, body.keep_alive) as run:
@@ -80,7 +72,7 @@ async def loaded_models(service: CurrentService) -> Response:
 
 
 @router.post("/show")
-async def show(service: CurrentService, body: NamingBody) -> Response:
+async def show(service: CurrentService, body: bodies.NamingBody) -> Response:
     entry = await service.find(body.model)
     return json_response(await asyncio.to_thread(descriptions.shown, entry))
 
@@ -92,7 +84,7 @@ async def version() -> Response:
 
 
 @router.post("/pull")
-async def pull(service: CurrentService, body: PullBody) -> Response:
+async def pull(service: CurrentService, body: bodies.PullBody) -> Response:
     batches = pulling.pull(service.catalog, body.model)
     if body.stream:
         return Streamed(batches, _LINES)
@@ -111,7 +103,7 @@ for _path in ("/push", "/create", "/copy", "/delete", "/blobs/{digest}"):
     router.add_api_route(_path, _unsupported, methods=_methods, include_in_schema=False)
 
 
-async def _generate(service: Service, body: ChatBody | GenerateBody) -> Response:
+async def _generate(service: Service, body: bodies.ChatBody | bodies.GenerateBody) -> Response:
     entry = await service.find(body.model)
     if body.stream:
         return Streamed(replies.lines(service.pool, entry, body), _LINES)

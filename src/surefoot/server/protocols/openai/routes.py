@@ -8,15 +8,7 @@ from fastapi import APIRouter, Response
 
 from surefoot.server.catalog.entry import Entry
 from surefoot.server.protocols.bodies import Json
-from surefoot.server.protocols.openai import generation, retrieval
-from surefoot.server.protocols.openai.bodies import (
-    ChatBody,
-    CompletionBody,
-    DetokenizeBody,
-    EmbeddingBody,
-    RerankBody,
-    TokenizeBody,
-)
+from surefoot.server.protocols.openai import bodies, generation, retrieval
 from surefoot.server.protocols.openai.errors import error_body
 from surefoot.server.protocols.responses import CurrentService, Framing, Streamed, json_response
 from surefoot.server.service import Service
@@ -41,52 +33,52 @@ async def get_model(service: CurrentService, name: str) -> Response:
 
 
 @router.post("/v1/chat/completions")
-async def chat(service: CurrentService, body: ChatBody) -> Response:
+async def chat(service: CurrentService, body: bodies.ChatBody) -> Response:
     return await _generate(service, body)
 
 
 @router.post("/v1/completions")
-async def complete(service: CurrentService, body: CompletionBody) -> Response:
+async def complete(service: CurrentService, body: bodies.CompletionBody) -> Response:
     return await _generate(service, body)
 
 
 @router.post(f"/v1/engines/{_COPILOT}/completions", include_in_schema=False)
-async def complete_for_copilot(service: CurrentService, body: CompletionBody) -> Response:
+async def complete_for_copilot(service: CurrentService, body: bodies.CompletionBody) -> Response:
     body.model = _COPILOT if await asyncio.to_thread(service.catalog.lookup, _COPILOT) else None
     return await _generate(service, body)
 
 
 @router.post("/v1/embeddings")
-async def embeddings(service: CurrentService, body: EmbeddingBody) -> Response:
+async def embeddings(service: CurrentService, body: bodies.EmbeddingBody) -> Response:
     entry = await service.find(body.model)
     return json_response(await retrieval.embeddings(service.pool, entry, body))
 
 
 @router.post("/v1/rerank")
-async def rerank(service: CurrentService, body: RerankBody) -> Response:
+async def rerank(service: CurrentService, body: bodies.RerankBody) -> Response:
     entry = await service.find(body.model)
     return json_response(await retrieval.rerank(service.pool, entry, body))
 
 
 @router.post("/extras/tokenize")
-async def tokenize(service: CurrentService, body: TokenizeBody) -> Response:
+async def tokenize(service: CurrentService, body: bodies.TokenizeBody) -> Response:
     tokens = await service.pool.answer(await service.find(body.model), Tokenize(body.input))
     return json_response({"tokens": tokens.tolist()})
 
 
 @router.post("/extras/tokenize/count")
-async def count_tokens(service: CurrentService, body: TokenizeBody) -> Response:
+async def count_tokens(service: CurrentService, body: bodies.TokenizeBody) -> Response:
     task = Tokenize(body.input, only_counts=True)
     return json_response({"count": await service.pool.answer(await service.find(body.model), task)})
 
 
 @router.post("/extras/detokenize")
-async def detokenize(service: CurrentService, body: DetokenizeBody) -> Response:
+async def detokenize(service: CurrentService, body: bodies.DetokenizeBody) -> Response:
     text = await service.pool.answer(await service.find(body.model), Detokenize(body.tokens))
     return json_response({"text": text})
 
 
-async def _generate(service: Service, body: ChatBody | CompletionBody) -> Response:
+async def _generate(service: Service, body: bodies.ChatBody | bodies.CompletionBody) -> Response:
     entry = await service.find(body.model)
     if not body.stream:
         return json_response(await generation.whole(service.pool, entry, body))
