@@ -1,75 +1,11 @@
 """The shapes of requests and replies, which are OpenAI's, under llama-cpp-python's names."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 # Pydantic accepts only this TypedDict before Python 3.12.
 from typing_extensions import NotRequired, TypedDict
 
-__all__ = [
-    "ChatCompletion",
-    "ChatCompletionChoice",
-    "ChatCompletionChunk",
-    "ChatCompletionChunkChoice",
-    "ChatCompletionChunkDelta",
-    "ChatCompletionChunkDeltaEmpty",
-    "ChatCompletionFunction",
-    "ChatCompletionFunctionCall",
-    "ChatCompletionFunctionCallOption",
-    "ChatCompletionFunctionParameters",
-    "ChatCompletionFunctions",
-    "ChatCompletionLogprobToken",
-    "ChatCompletionLogprobs",
-    "ChatCompletionMessage",
-    "ChatCompletionMessageToolCall",
-    "ChatCompletionMessageToolCallChunk",
-    "ChatCompletionMessageToolCallChunkFunction",
-    "ChatCompletionMessageToolCallFunction",
-    "ChatCompletionMessageToolCalls",
-    "ChatCompletionNamedToolChoice",
-    "ChatCompletionNamedToolChoiceFunction",
-    "ChatCompletionRequestAssistantMessage",
-    "ChatCompletionRequestAssistantMessageFunctionCall",
-    "ChatCompletionRequestFunctionCall",
-    "ChatCompletionRequestFunctionCallOption",
-    "ChatCompletionRequestFunctionMessage",
-    "ChatCompletionRequestJsonSchema",
-    "ChatCompletionRequestMessage",
-    "ChatCompletionRequestMessageContentPart",
-    "ChatCompletionRequestMessageContentPartImage",
-    "ChatCompletionRequestMessageContentPartImageImageUrl",
-    "ChatCompletionRequestMessageContentPartText",
-    "ChatCompletionRequestResponseFormat",
-    "ChatCompletionRequestSystemMessage",
-    "ChatCompletionRequestToolMessage",
-    "ChatCompletionRequestUserMessage",
-    "ChatCompletionResponseChoice",
-    "ChatCompletionResponseFunction",
-    "ChatCompletionResponseFunctionCall",
-    "ChatCompletionResponseMessage",
-    "ChatCompletionStreamResponse",
-    "ChatCompletionStreamResponseChoice",
-    "ChatCompletionStreamResponseDelta",
-    "ChatCompletionStreamResponseDeltaEmpty",
-    "ChatCompletionStreamResponseDeltaFunctionCall",
-    "ChatCompletionTool",
-    "ChatCompletionToolChoiceOption",
-    "ChatCompletionToolFunction",
-    "ChatCompletionTopLogprobToken",
-    "Completion",
-    "CompletionChoice",
-    "CompletionChunk",
-    "CompletionLogprobs",
-    "CompletionUsage",
-    "CreateChatCompletionResponse",
-    "CreateChatCompletionStreamResponse",
-    "CreateCompletionResponse",
-    "CreateCompletionStreamResponse",
-    "CreateEmbeddingResponse",
-    "Embedding",
-    "EmbeddingData",
-    "EmbeddingUsage",
-    "JsonType",
-]
+_IMPORTED = set(globals())
 
 JsonType = int | float | str | bool | list[Any] | dict[str, Any] | None
 
@@ -353,3 +289,7 @@ Completion = CreateCompletionResponse
 CompletionChunk = CreateCompletionResponse
 CreateCompletionStreamResponse = CreateCompletionResponse
 EmbeddingData = Embedding
+
+# Type checkers export all that is defined above only if they do not see this.
+if not TYPE_CHECKING:
+    __all__ = sorted(name for name in globals().keys() - _IMPORTED if not name.startswith("_"))

@@ -10,6 +10,18 @@ from surefoot.chat.templates.tokenizer_configs import pretrained_config, templat
 from surefoot.compat.replies import ChatHandler, FormatterHandler, registered_handlers
 from surefoot.errors import UnsupportedFeatureError
 
+__all__ = [
+    "Jinja2ChatFormatter",
+    "chat_formatter_to_chat_completion_handler",
+    "get_chat_completion_handler",
+    "hf_autotokenizer_to_chat_completion_handler",
+    "hf_autotokenizer_to_chat_formatter",
+    "hf_tokenizer_config_to_chat_completion_handler",
+    "hf_tokenizer_config_to_chat_formatter",
+    "register_chat_completion_handler",
+    "register_chat_format",
+]
+
 _FormatterT = TypeVar("_FormatterT", bound=ChatFormatter)
 _HandlerT = TypeVar("_HandlerT", bound=ChatHandler)
 

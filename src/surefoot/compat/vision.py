@@ -4,6 +4,19 @@ from typing import Any, NoReturn
 
 from surefoot.errors import UnsupportedFeatureError
 
+__all__ = [
+    "Gemma4ChatHandler",
+    "Llama3VisionAlphaChatHandler",
+    "Llava15ChatHandler",
+    "Llava16ChatHandler",
+    "MTMDChatHandler",
+    "MiniCPMv26ChatHandler",
+    "MoondreamChatHandler",
+    "NanoLlavaChatHandler",
+    "ObsidianChatHandler",
+    "Qwen25VLChatHandler",
+]
+
 
 class _VisionHandler:
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
