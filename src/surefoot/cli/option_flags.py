@@ -17,13 +17,13 @@ _SHORTHANDS: dict[str, tuple[str, object, str]] = {
 }
 
 
-class _Adapter(Action):
-    """llama.cpp applies each that is named, so the last must not win in silence."""
+class Once(Action):
+    """For a flag whose first value must not be lost in silence. `const` is any other complaint."""
 
-    def __call__(self, _: ArgumentParser, given: Namespace, path: Any, flag: Any = None) -> None:
-        if given.lora_path not in (None, path):
-            raise ArgumentError(self, "only one adapter can be applied")
-        given.lora_path = path
+    def __call__(self, _: ArgumentParser, given: Namespace, value: Any, flag: Any = None) -> None:
+        if getattr(given, self.dest) not in (None, value):
+            raise ArgumentError(self, self.const or "it is given twice: keep one")
+        setattr(given, self.dest, value)
 
 
 class _Items(Action):
@@ -77,8 +77,8 @@ def add_flag(group: Any, name: str, option: Option) -> None:
     reading: dict[str, Any] = {"type": values.of(kind), "metavar": kind.metavar}
     if kind.is_list:
         reading |= {"type": str, "action": _Items, "const": kind}
-    elif name == "lora_path":
-        reading["action"] = _Adapter
+    elif name == "lora_path":  # llama.cpp applies each that is named.
+        reading |= {"action": Once, "const": "only one adapter can be applied"}
     group.add_argument(*flags_of(name, option), dest=name, help=option.help or SUPPRESS, **reading)
 
 

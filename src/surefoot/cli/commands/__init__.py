@@ -5,16 +5,7 @@ Each has a docstring for its `--help`, a `SUMMARY`, its `OPERANDS`, `add_argumen
 those is called.
 """
 
-from types import ModuleType
-
 from surefoot.cli.commands import batch, bench, convert, doctor, inspect, run, serve
 
-COMMANDS: dict[str, ModuleType] = {
-    "run": run,
-    "serve": serve,
-    "batch": batch,
-    "convert": convert,
-    "inspect": inspect,
-    "bench": bench,
-    "doctor": doctor,
-}
+_IN_ORDER = (run, serve, batch, convert, inspect, bench, doctor)
+COMMANDS = {module.__name__.rpartition(".")[2]: module for module in _IN_ORDER}

@@ -68,12 +68,8 @@ def execute(arguments: Namespace) -> None:
         _replicas(arguments) as replicas,
     ):
         tally = _Tally(len(lines), len(results.answered), is_quiet=arguments.quiet)
-
-        async def run() -> None:
-            await Batch(arguments.model, lines, results, tally.note).run(replicas)
-
         try:
-            asyncio.run(run())
+            asyncio.run(Batch(arguments.model, lines, results, tally.note).run(replicas))
         finally:
             tally.end_line()
     if tally.failed:

@@ -8,13 +8,13 @@ import json
 import math
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from surefoot.cli import console, model_source
-
-if TYPE_CHECKING:
-    from surefoot.native.model_file import MetadataValue, TensorInfo
-    from surefoot.store.summary import ModelSummary
+from surefoot.native.model_file import MetadataValue, TensorInfo
+from surefoot.native.placement import format_bytes
+from surefoot.store.opening import open_model_file
+from surefoot.store.summary import ModelSummary, summarize
 
 SUMMARY = "describe a model's file"
 OPERANDS = "MODEL"
@@ -30,9 +30,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from surefoot.store.opening import open_model_file
-    from surefoot.store.summary import summarize
-
     path = model_source.find_model(arguments)
     with open_model_file(path) as file:
         summary, metadata, tensors = summarize(path, file), file.metadata, file.tensors()
@@ -56,9 +53,7 @@ def execute(arguments: Namespace) -> None:
     print("\n\n".join(map(console.table, sections)))
 
 
-def _summary_rows(summary: "ModelSummary") -> list[tuple[str, ...]]:
-    from surefoot.native.placement import format_bytes
-
+def _summary_rows(summary: ModelSummary) -> list[tuple[str, ...]]:
     size = format_bytes(summary.file_bytes)
     if summary.parameters:
         bits = 8 * sum(use.bytes for use in summary.formats.values()) / summary.parameters
@@ -88,7 +83,7 @@ def _summary_rows(summary: "ModelSummary") -> list[tuple[str, ...]]:
     return [(label, str(value)) for label, value in rows.items() if value]
 
 
-def _tensor_row(tensor: "TensorInfo") -> tuple[str, ...]:
+def _tensor_row(tensor: TensorInfo) -> tuple[str, ...]:
     return tensor.name, tensor.format, " x ".join(map(str, tensor.shape)), f"{tensor.bytes:,}"
 
 
@@ -103,7 +98,7 @@ def _percent(share: float) -> str:
     return f"{share:.1%}" if share >= 0.001 else "<0.1%"
 
 
-def _text(value: "MetadataValue") -> str:
+def _text(value: MetadataValue) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     # Most floats in a file are F32, whose later digits are noise.
@@ -113,7 +108,7 @@ def _text(value: "MetadataValue") -> str:
     return text
 
 
-def _json_value(value: "MetadataValue") -> Any:
+def _json_value(value: MetadataValue) -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)  # JSON has no such numbers.
     return value if isinstance(value, int | float | str) else asdict(value)

@@ -12,6 +12,8 @@ from contextlib import closing
 from dataclasses import replace
 
 from surefoot.cli import console, model_source, option_flags, piped_text, values
+from surefoot.cli.chat import chat
+from surefoot.cli.conversation import Conversation
 from surefoot.errors import InvalidArgumentError
 from surefoot.model.configuring import context_settings
 from surefoot.model.model import Model
@@ -75,9 +77,6 @@ def _add_reply_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from surefoot.cli.chat import chat
-    from surefoot.cli.conversation import Conversation
-
     is_chat = not arguments.prompt and arguments.stdin is None and console.is_terminal(sys.stdin)
     prompt = None if is_chat else _read_prompt(arguments)  # First, since loading may take long.
     options = option_flags.load_options(arguments)

@@ -7,7 +7,7 @@ examples:
   surefoot serve model.gguf --model-alias llama3:8b --port 11434
 """
 
-from argparse import SUPPRESS, Action, ArgumentError, ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from typing import Any
 
 from surefoot.cli import option_flags
@@ -19,15 +19,6 @@ SUMMARY = "serve OpenAI's and Ollama's APIs"
 OPERANDS = "[MODEL ...]"
 
 _LISTS = ("allowed_hosts", "cors_origins", "trusted_proxies")
-
-
-class _Once(Action):
-    """For a flag whose first value, which may be all that guards the server, must not be lost."""
-
-    def __call__(self, parser: Any, arguments: Namespace, value: Any, flag: Any = None) -> None:
-        if getattr(arguments, self.dest, None) not in (None, value):
-            raise ArgumentError(self, "it is given twice: keep one")
-        setattr(arguments, self.dest, value)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -42,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--config-file",
-        action=_Once,
+        action=option_flags.Once,  # It may hold all that guards the server, as api_key does.
         metavar="FILE",
         help="JSON or YAML: the server's keys, and a list of `models` with theirs",
     )
@@ -80,7 +71,8 @@ def _flag_options(key: str, annotation: Any) -> dict[str, Any]:
         return {"dest": key, "metavar": "BOOL", "nargs": "?", "const": "true"}
     if key in _LISTS:
         return {"dest": key, "metavar": "ITEM ...", "nargs": "+", "action": "extend"}
-    return {"dest": key, "metavar": "VALUE", "action": _Once if key == "api_key" else "store"}
+    action = option_flags.Once if key == "api_key" else "store"
+    return {"dest": key, "metavar": "VALUE", "action": action}
 
 
 def _help(description: str | None, default: object) -> str:
