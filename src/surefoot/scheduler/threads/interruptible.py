@@ -8,7 +8,7 @@ import threading
 import time
 
 from surefoot.native.context import Context, Outputs, Row
-from surefoot.util.interrupts import WAIT_SECONDS, start_thread
+from surefoot.util.interrupts import on_passing_thread, start_thread
 
 # Calls are sized to less than half of this, unless the model or an encoder's input is too large.
 LONG_CALL_SECONDS = 0.5
@@ -37,33 +37,28 @@ class _Errand:
     def __init__(self, context: Context, rows: list[Row]) -> None:
         self._context = context
         self._rows = rows
-        self._outcome: list[Outputs | BaseException] = []
         self._is_called_off = False
         self._in_engine = threading.Lock()
-        self._unfinished = threading.Lock()
 
     def result(self) -> Outputs:
-        self._unfinished.acquire()
         try:
-            if not start_thread(self._run):
-                return self._context.decode(self._rows)
-            while not self._unfinished.acquire(timeout=WAIT_SECONDS):
-                pass
+            outcome = on_passing_thread(self._run, start_thread)
         except BaseException:
             self._call_off()
             raise
-        if isinstance(outcome := self._outcome.pop(), BaseException):
+        if isinstance(outcome, BaseException):
             raise outcome
         return outcome
 
-    def _run(self) -> None:
+    def _run(self) -> Outputs | BaseException:
+        """It returns a failure, so that only an interrupt is raised in the wait."""
         with self._in_engine:
             try:
-                if not self._is_called_off:
-                    self._outcome.append(self._context.decode(self._rows))
+                return (
+                    InterruptedError() if self._is_called_off else self._context.decode(self._rows)
+                )
             except BaseException as error:
-                self._outcome.append(error)
-        self._unfinished.release()
+                return error
 
     def _call_off(self) -> None:
         """The engine stops at its next layer. Another interrupt meanwhile changes nothing."""
