@@ -23,7 +23,6 @@ from surefoot.compat.keywords import (
     Processors,
     Stop,
 )
-from surefoot.compat.openai_objects import as_openai_objects
 from surefoot.compat.unknown_keywords import check_unknown
 from surefoot.errors import InvalidArgumentError, StateError
 from surefoot.llama_grammar import LlamaGrammar
@@ -331,7 +330,7 @@ class Llama:
 
     def create_chat_completion_openai_v1(self, *args: Any, **kwargs: Any) -> Any:
         """As `create_chat_completion`, but gives objects of the `openai` package."""
-        convert = as_openai_objects()
+        convert = replies.as_openai_objects()
         return convert(self.create_chat_completion(*args, **kwargs))
 
     def batch(

@@ -1,7 +1,8 @@
 """Completions and chats as llama-cpp-python gives them, with its chat handlers."""
 
 import functools
-from collections.abc import Callable, Iterator
+import importlib
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,6 +76,21 @@ def chat(llm: Facade, given: Keywords) -> Reply | Callable[[], Any]:
     if keywords["parallel_tool_calls"] is not False:
         del keywords["parallel_tool_calls"]
     return functools.partial(handler, llama=llm, **keywords)
+
+
+def as_openai_objects() -> Callable[[Any], Any]:
+    """A converter for a reply or a stream. A missing package is found before any work is done."""
+    try:
+        chat = importlib.import_module("openai.types.chat")
+    except ImportError as error:
+        raise ImportError("create_chat_completion_openai_v1 needs `pip install openai`") from error
+
+    def convert(reply: Any) -> Any:
+        if isinstance(reply, Mapping):
+            return chat.ChatCompletion(**reply)
+        return (chat.ChatCompletionChunk(**chunk) for chunk in reply)
+
+    return convert
 
 
 def _chat(llm: Facade, given: Keywords, formatter: ChatFormatter | None) -> Reply:

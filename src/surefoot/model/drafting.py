@@ -3,18 +3,20 @@
 import itertools
 from collections.abc import Callable, Iterable
 
+import numpy as np
+
 from surefoot.errors import ArgumentWarning, InvalidArgumentError
 from surefoot.model.loading import LoadedModel
 from surefoot.scheduler.request import TokenArray
-from surefoot.scheduler.speculation import Drafter, drafter_from_function
+from surefoot.scheduler.speculation import Drafter
 from surefoot.util.warn import warn
 
 Draft = LoadedModel | Callable[[TokenArray], Iterable[int]]
 
 
 def drafter(draft: Draft, model: LoadedModel) -> Drafter:
-    if not isinstance(draft, LoadedModel):
-        return drafter_from_function(draft)
+    if not isinstance(draft, LoadedModel):  # llama-cpp-python's kind decides how far to guess.
+        return lambda tokens, _: draft(np.array(tokens, np.intc))
     guess, size = draft.runner.draft, model.tokenizer.size
     return lambda tokens, count: itertools.takewhile(size.__gt__, guess(tokens, count))
 

@@ -65,7 +65,8 @@ class LoadedModel:
                 self.pooling = _pooling(options.pooling_type, self.metadata)
                 self.settings = self._call_settings(options)
                 if context:
-                    _check_context(context, settings, self.tokenizer, file.metadata)
+                    _check_context(context, self.tokenizer)
+                    rope_scaling.check_against_model(settings, file.metadata)
                     _check_reach(options.n_ctx or 0, context, settings, file.metadata)
                     failover = Failover(context, settings, recovers=recovers)
                     scheduler = Scheduler(context, failover, logits_all=logits_all)
@@ -136,12 +137,7 @@ def _identity(source: ModelSource, settings: ContextSettings, file: ModelFile) -
     )
 
 
-def _check_context(
-    context: Context,
-    settings: ContextSettings,
-    tokenizer: Tokenizer,
-    metadata: Mapping[str, MetadataValue],
-) -> None:
+def _check_context(context: Context, tokenizer: Tokenizer) -> None:
     if tokenizer.size != context.vocab_size:
         raise errors.ModelFileError(
             f"the vocabulary has {tokenizer.size} tokens, but the weights are for "
@@ -149,7 +145,6 @@ def _check_context(
         )
     if notice := context.notice():
         warn(describe_notice(notice, context), errors.DeviceWarning)
-    rope_scaling.check_against_model(settings, metadata)
 
 
 def _check_reach(

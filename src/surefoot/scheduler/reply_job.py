@@ -46,9 +46,8 @@ class ReplyJob(Job):
         self._tokenizer = tokenizer
         self._constraints = constraints
         self._speculation = drafter and Speculation(drafter, tokenizer)
-        self._built_sampler: TokenSampler | None = TokenSampler(
-            request, constraints
-        )  # Checks the grammar.
+        # Building it checks the grammar.
+        self._built_sampler: TokenSampler | None = TokenSampler(request, constraints)
         self._reply = ReplyText(request.stop)
         self._read_chunks = self._read_characters = self._read_tokens = 0
 

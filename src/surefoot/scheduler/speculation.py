@@ -6,8 +6,6 @@ depends only on the seed and its place; a right guess only means that the next l
 
 from collections.abc import Callable, Iterable
 
-import numpy as np
-
 from surefoot.errors import InvalidArgumentError
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.util.interrupts import reraise_interrupt
@@ -42,8 +40,3 @@ class Speculation:
 
     def note_right_guess(self) -> None:
         self._right += 1
-
-
-def drafter_from_function(function: Callable[..., Iterable[int]]) -> Drafter:
-    """For llama-cpp-python's kind, which takes an array and decides how far to guess."""
-    return lambda tokens, _: function(np.array(tokens, np.intc))

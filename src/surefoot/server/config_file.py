@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,12 @@ from surefoot.util.text_files import cause_of, read_text
 
 def read_config_file(name: str) -> dict[str, Any]:
     path = Path(name)
-    read = _read_yaml if path.suffix.lower() in (".yaml", ".yml") else _read_json
     try:
-        contents = read(read_text(path))
+        text = read_text(path)
+        if path.suffix.lower() in (".yaml", ".yml"):
+            contents = yaml.load(text, _StrictLoader)
+        else:
+            contents = json.loads(text, object_pairs_hook=_unique)
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise InvalidArgumentError(f"Cannot read the config file {path}: {_cause(error)}") from None
     models = contents.get("models", []) if isinstance(contents, dict) else None
@@ -29,25 +31,12 @@ def read_config_file(name: str) -> dict[str, Any]:
     return dict(contents)
 
 
-def _read_json(text: str) -> Any:
-    def checked(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        _check_unique(key for key, _ in pairs)
-        return dict(pairs)
-
-    return json.loads(text, object_pairs_hook=checked)
-
-
-def _read_yaml(text: str) -> Any:
-    return yaml.load(text, _StrictLoader)
-
-
 class _StrictLoader(yaml.SafeLoader):
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         """Sees the keys as they are written, before `<<` brings in others that they may replace."""
         node = super().compose_mapping_node(anchor)
         pairs = [(k.value, v) for k, v in node.value if isinstance(k, yaml.ScalarNode)]
-        _check_unique(key for key, _ in pairs)
-        for key, value in pairs:
+        for key, value in _unique(pairs).items():
             if key in SECURING_KEYS and value.value == "":
                 raise ValueError(
                     f"{key} has no value. Give it one, in quotes if it begins with #, or remove it"
@@ -55,12 +44,13 @@ class _StrictLoader(yaml.SafeLoader):
         return node
 
 
-def _check_unique(keys: Iterable[str]) -> None:
-    seen = set()
-    for key in keys:
-        if key in seen:
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = {}
+    for key, value in pairs:
+        if key in found:
             raise ValueError(f"the key {key} is repeated: keep one")
-        seen.add(key)
+        found[key] = value
+    return found
 
 
 def _cause(error: Exception) -> str:

@@ -9,9 +9,8 @@ from surefoot.model.model import Model
 from surefoot.server.log import start_logging
 from surefoot.server.worker import loading
 from surefoot.server.worker.channel import Channel
-from surefoot.server.worker.failures import portable
 from surefoot.server.worker.loop import Loop
-from surefoot.server.worker.messages import Load, NoRoom
+from surefoot.server.worker.messages import Load, NoRoom, portable
 
 # A step gives up the GIL for each native call, and waits this long for it while a prompt is made.
 _SWITCH_SECONDS = 0.0005

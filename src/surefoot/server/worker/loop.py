@@ -12,7 +12,6 @@ from surefoot.errors import DeviceError, ModelFileError, SurefootError
 from surefoot.model.model import Model
 from surefoot.server.worker.activities import Activity, Client
 from surefoot.server.worker.channel import Channel
-from surefoot.server.worker.failures import portable
 from surefoot.server.worker.messages import (
     HEARTBEAT_SECONDS,
     Begin,
@@ -21,6 +20,7 @@ from surefoot.server.worker.messages import (
     Report,
     Status,
     Update,
+    portable,
 )
 from surefoot.server.worker.preparations import Preparations, Prepared
 from surefoot.server.worker.preparing import prepare

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from surefoot.errors import SurefootError
+from surefoot.errors import InternalError, OutOfMemoryError, SurefootError
 from surefoot.model.requests import ChatRequest, Progress
 from surefoot.native.placement import Placement
 from surefoot.scheduler.logprobs import ScoredToken
+from surefoot.server.log import logger
 from surefoot.server.tasks import Generate, Task
 
 # Whatever precedes this was printed while Python started.
@@ -120,6 +121,16 @@ class Update:
 def forget_scores(scores: list[ScoredToken], start: int, end: int) -> None:
     """Of those that a stream has sent, so that a long one does not pile them up."""
     scores[start:end] = [_SENT_SCORE] * (end - start)
+
+
+def portable(error: BaseException) -> SurefootError:
+    """In a form that can cross to the server."""
+    if isinstance(error, SurefootError):
+        return type(error)(str(error))
+    if isinstance(error, MemoryError):
+        return OutOfMemoryError("Memory ran out")
+    logger.error("An unexpected failure", exc_info=error)
+    return InternalError(f"{type(error).__name__}: {error}")
 
 
 def framed(message: object) -> bytes:

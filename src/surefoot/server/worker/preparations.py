@@ -11,8 +11,7 @@ from typing import NamedTuple
 from surefoot.errors import SurefootError
 from surefoot.grammar.abandonment import Abandoned, abandoned_when
 from surefoot.server.worker.activities import Activity, Client
-from surefoot.server.worker.failures import portable
-from surefoot.server.worker.messages import Begin, Delay, Start
+from surefoot.server.worker.messages import Begin, Delay, Start, portable
 
 _LARGE_BYTES = 32 << 10
 # By whether a request is large, and whether it has a grammar. Each kind has threads of its own.
