@@ -21,7 +21,6 @@ from surefoot.model.requests import (
     SamplingRequest,
 )
 from surefoot.model.sampling import grammar_of, scheduler_request
-from surefoot.scheduler.request import Request
 from surefoot.scheduler.runner import TokenStream
 
 # What a conversation that had to be shortened may fill. The rest is for the reply.
@@ -80,17 +79,14 @@ class Model(LoadedModel):
         appends: bool,
     ) -> TokenStream:
         """On the default sequence. With `appends`, `tokens` follow those that it holds."""
-        running = self._request(self.tokenizer.checked(tokens), request, settings)
+        prompt = self.tokenizer.checked(tokens)
+        running = scheduler_request(self, settings, request, prompt, grammar_of(request))
         running.appends = appends
         return self.runner.stream_tokens(running, settings.drafter)
 
     def sample(self, request: SamplingRequest, settings: CallSettings, index: int | None) -> int:
-        return self.runner.sample(self._request([], request, settings), index)
-
-    def _request(
-        self, prompt: list[int], asked: SamplingRequest, settings: CallSettings
-    ) -> Request:
-        return scheduler_request(self, settings, asked, prompt, grammar_of(asked))[0]
+        running = scheduler_request(self, settings, request, [], grammar_of(request))
+        return self.runner.sample(running, index)
 
     def _shortened_chat(
         self, request: ChatRequest, settings: CallSettings, progress: Progress

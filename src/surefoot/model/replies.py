@@ -8,7 +8,6 @@ from surefoot.chat.response_format import answer_grammar
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
 from surefoot.model.calls import ReplyCall
 from surefoot.model.loading import LoadedModel
-from surefoot.model.options.reply import ReplyOptions
 from surefoot.model.reply_events import ReplyEvents
 from surefoot.model.requests import (
     CallSettings,
@@ -46,13 +45,13 @@ def completion_call(
         tokens = prompt if isinstance(prompt, list) else text_prompt(model, settings, prompt)
     tokens = progress.prompt or _after(model, asked.earlier_tokens, tokens)
     grammar = answer_grammar(asked.response_format, grammar_of(asked))
-    request, options = scheduler_request(model, settings, asked, tokens, grammar)
+    request = scheduler_request(model, settings, asked, tokens, grammar)
     if infill:
         request.end_tokens = infill.end_tokens
     if asked.only_echoes:
         request.stopping_criteria = lambda *_: True
     request.scores_prompt = asked.echo and asked.top_logprobs is not None
-    job = _job(model, settings, asked, request, options, progress)
+    job = _job(model, settings, asked, request, progress)
     events = ReplyEvents(job, model.tokenizer, prompt=prompt, echo=asked.echo)
     return ReplyCall(model.scheduler, job, events, _cache(model, settings), stream=asked.stream)
 
@@ -65,12 +64,12 @@ def chat_call(
     if earlier and earlier[-1] not in plan.end_tokens:
         earlier += _turn_ending(model, settings)  # It is no part of a reply.
     tokens = progress.prompt or _after(model, earlier, plan.prompt)
-    request, options = scheduler_request(model, settings, asked, tokens, plan.grammar)
+    request = scheduler_request(model, settings, asked, tokens, plan.grammar)
     request.stop = () if plan.is_structured else request.stop + plan.stop
     request.end_tokens, request.shown_tokens = plan.end_tokens, plan.shown_tokens
     if plan.stopping_criteria:
         request.stopping_criteria = StoppingCriteriaList([*asked.criteria, plan.stopping_criteria])
-    job = _job(model, settings, asked, request, options, progress)
+    job = _job(model, settings, asked, request, progress)
     events = ReplyEvents(job, model.tokenizer, parser=plan.parser)
     return ReplyCall(model.scheduler, job, events, _cache(model, settings), stream=asked.stream)
 
@@ -135,7 +134,6 @@ def _job(
     settings: CallSettings,
     asked: ReplyRequest,
     request: Request,
-    options: ReplyOptions,
     progress: Progress,
 ) -> ReplyJob:
     request.top_logprobs = asked.top_logprobs
@@ -143,7 +141,7 @@ def _job(
     if asked.top_logprobs is not None and asked.logprobs_share is not None:
         most = _MOST_LOGPROBS * asked.logprobs_share / (_TOKENS_OWN_COST + asked.top_logprobs)
         _bound_logprobs(request, most, stream=asked.stream)
-    if least := request.max_tokens if options.ignore_eos else options.min_tokens:
+    if least := request.max_tokens if asked.options.ignore_eos else asked.options.min_tokens:
         ban = MinTokensLogitsProcessor(least, list(request.end_tokens), len(request.prompt))
         others = filter(None, [request.logits_processor])
         request.logits_processor = LogitsProcessorList([*others, ban])

@@ -12,7 +12,6 @@ from surefoot.errors import InvalidArgumentError
 from surefoot.grammar.grammar import Grammar
 from surefoot.model.loading import LoadedModel
 from surefoot.model.options.defaults import sampling_of
-from surefoot.model.options.reply import ReplyOptions
 from surefoot.model.requests import CallSettings, SamplingRequest
 from surefoot.scheduler.request import (
     LogitsProcessorList,
@@ -53,15 +52,14 @@ def scheduler_request(
     asked: SamplingRequest,
     prompt: list[int],
     grammar: Grammar | None,
-) -> tuple[Request, ReplyOptions]:
-    """Also gives the options that it was made with, the defaults included."""
+) -> Request:
     options = model.defaults.filled(asked.options, asked.fallbacks)
     biases = _logit_bias(asked.logit_bias, model.tokenizer)
     for text, bias in asked.text_bias.items():
         tokens = tokenize(model, settings, text, add_bos=False, special=True)
         biases |= _logit_bias(dict.fromkeys(tokens, bias), model.tokenizer)
     window = settings.penalty_window if options.repeat_last_n is None else options.repeat_last_n
-    request = Request(
+    return Request(
         prompt,
         max_tokens=options.max_tokens or 0,
         sampling=sampling_of(options, model.seeds.next(options.seed)),
@@ -74,7 +72,6 @@ def scheduler_request(
         stopping_criteria=StoppingCriteriaList(asked.criteria) or None,
         grammar=grammar,
     )
-    return request, options
 
 
 def _unshared(processor: Any) -> Any:

@@ -53,9 +53,7 @@ def fingerprint_of(path: Path, settings: ModelSettings) -> Fingerprint:
             [context.rope_freq_base, context.rope_freq_scale],
             source.adapter and [file_digest(source.adapter).hex(), context.adapter_scale],
         ]
-    if others := {
-        name: vars(options)[name] for name in _ALSO_CHANGING if vars(options)[name] is not None
-    }:
+    if others := {name: value for name, value in options.given().items() if name in _ALSO_CHANGING}:
         changes.append(others)
     return Fingerprint(
         _short_digest(b"".join(map(file_digest, parts))),
