@@ -6,9 +6,10 @@ import pytest
 
 from support.replies import VISIBLE, text_of
 from surefoot import Llama
+from surefoot.chat.parsing.deltas import Content
 from surefoot.errors import ArgumentWarning, StateError
 from surefoot.model import drafting
-from surefoot.model.events import Content, Finish, Start
+from surefoot.model.events import Finish, Start
 from surefoot.model.options.load import LoadOptions
 from surefoot.model.options.reply import ReplyOptions
 from surefoot.model.requests import CompletionRequest

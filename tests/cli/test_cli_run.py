@@ -8,8 +8,9 @@ from cli_process import surefoot
 from support.commands import run_command
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
+from surefoot.chat.parsing.deltas import Content, Reasoning
 from surefoot.cli.reply import Reply
-from surefoot.model.events import Content, Finish, Reasoning
+from surefoot.model.events import Finish
 
 
 def test_only_the_reply_goes_to_stdout(cli_model, cli_llm):

@@ -5,8 +5,9 @@ import time
 from collections.abc import Generator
 from contextlib import closing
 
+from surefoot.chat.parsing.deltas import Content, Reasoning
 from surefoot.cli import console
-from surefoot.model.events import Content, Event, Finish, Reasoning
+from surefoot.model.events import Event, Finish
 from surefoot.model.model import Model
 from surefoot.native.handles import Floats
 from surefoot.scheduler.cache.sequence import common_prefix

@@ -6,11 +6,7 @@ A reply is a `Start`, any number of deltas and `Logprobs`, and a `Finish`.
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from surefoot.chat.parsing.deltas import CallArguments as CallArguments
-from surefoot.chat.parsing.deltas import CallStart as CallStart
-from surefoot.chat.parsing.deltas import Content as Content
-from surefoot.chat.parsing.deltas import Delta as Delta
-from surefoot.chat.parsing.deltas import Reasoning as Reasoning
+from surefoot.chat.parsing.deltas import Delta
 
 
 @dataclass(frozen=True)

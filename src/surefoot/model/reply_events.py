@@ -1,7 +1,8 @@
 """From a job's text and scores to events. They depend only on its tokens."""
 
+from surefoot.chat.parsing.deltas import Content
 from surefoot.chat.parsing.parser import ReplyParser
-from surefoot.model.events import Content, Event, Finish, Logprobs, Start, TokenLogprob
+from surefoot.model.events import Event, Finish, Logprobs, Start, TokenLogprob
 from surefoot.scheduler.logprobs import ScoredToken
 from surefoot.scheduler.reply_job import Piece, ReplyJob
 from surefoot.text.reply import ReplyText

@@ -1,22 +1,11 @@
 """One reply's events as a choice of OpenAI's: whole, or in chunks."""
 
 import abc
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from surefoot.model.events import (
-    CallArguments,
-    CallStart,
-    Content,
-    Delta,
-    Event,
-    Finish,
-    Logprobs,
-    Reasoning,
-    Start,
-    TokenLogprob,
-)
+from surefoot.chat.parsing.deltas import CallStart, Content, Delta, Reasoning, calls_in, text_of
+from surefoot.model.events import Event, Finish, Logprobs, Start, TokenLogprob
 
 Json = dict[str, Any]
 
@@ -128,19 +117,6 @@ class ChatChoice(Choice):
 
     def _logprobs(self, tokens: list[TokenLogprob]) -> Json:
         return {"content": logprob_entries(tokens), "refusal": None}
-
-
-def text_of(events: Sequence[Event], kind: type[Content | Reasoning]) -> str:
-    return "".join(each.text for each in events if isinstance(each, kind))
-
-
-def calls_in(events: Sequence[Event]) -> list[tuple[CallStart, str]]:
-    """Each with the text of its arguments."""
-    arguments = defaultdict(list)
-    for each in events:
-        if isinstance(each, CallArguments):
-            arguments[each.index].append(each.text)
-    return [(e, "".join(arguments[e.index])) for e in events if isinstance(e, CallStart)]
 
 
 def logprob_entries(tokens: Iterable[TokenLogprob]) -> list[Json]:

@@ -1,5 +1,7 @@
 """The pieces of a chat reply, as they become known."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 
@@ -29,3 +31,16 @@ class CallArguments:
 
 
 Delta = Content | Reasoning | CallStart | CallArguments
+
+
+def text_of(events: Sequence[object], kind: type[Content | Reasoning]) -> str:
+    return "".join(each.text for each in events if isinstance(each, kind))
+
+
+def calls_in(events: Sequence[object]) -> list[tuple[CallStart, str]]:
+    """Each with the text of its arguments."""
+    arguments = defaultdict(list)
+    for each in events:
+        if isinstance(each, CallArguments):
+            arguments[each.index].append(each.text)
+    return [(e, "".join(arguments[e.index])) for e in events if isinstance(e, CallStart)]

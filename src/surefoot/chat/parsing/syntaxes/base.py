@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 
 from surefoot.chat.messages import Message
-from surefoot.chat.parsing.deltas import CallArguments, CallStart, Content
+from surefoot.chat.parsing.deltas import Content, calls_in, text_of
 from surefoot.chat.parsing.lark import GAP, Lark
 from surefoot.chat.parsing.reader import Reader, Reading
 from surefoot.chat.parsing.reply import Reply
@@ -98,17 +98,13 @@ class Syntax(ABC):
         next(self.read_reply(reader, reply, expected), None)
         reply.end()
         deltas = reply.collect()
-        calls = [(each.name, list[str]()) for each in deltas if isinstance(each, CallStart)]
-        for delta in deltas:
-            if isinstance(delta, CallArguments):
-                calls[delta.index][1].append(delta.text)
-        for name, pieces in calls:
-            expected.tools.by_name[name].check_call("".join(pieces))
+        calls = calls_in(deltas)
+        for call, arguments in calls:
+            expected.tools.by_name[call.name].check_call(arguments)
         if not calls and expected.tools.required:
             raise GrammarError(f"The reply cannot be read as a call to a tool: {text!r:.300}")
         if not calls and expected.answer:
-            content = (each.text for each in deltas if isinstance(each, Content))
-            expected.answer.check_reply("".join(content))
+            expected.answer.check_reply(text_of(deltas, Content))
 
 
 def _read_thought(reader: Reader, reply: Reply, expected: Expected) -> Reading[None]:

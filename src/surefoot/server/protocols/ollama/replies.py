@@ -6,22 +6,16 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from datetime import datetime, timezone
 
-from surefoot.model.events import (
-    CallArguments,
-    CallStart,
-    Content,
-    Event,
-    Finish,
-    Logprobs,
-    Reasoning,
-)
+from surefoot.chat.parsing import deltas
+from surefoot.chat.parsing.deltas import CallArguments, CallStart, Content, Reasoning
+from surefoot.model.events import Event, Finish, Logprobs
 from surefoot.server.catalog.entry import Entry
 from surefoot.server.protocols.bodies import Json
 from surefoot.server.protocols.ollama.bodies import ChatBody, GenerateBody
 from surefoot.server.protocols.ollama.requests import task_of
 from surefoot.server.supervision.pool import Pool
 from surefoot.server.supervision.run import Run
-from surefoot.shapes.choices import calls_in, logprob_entries, text_of
+from surefoot.shapes.choices import logprob_entries
 
 
 async def lines(
@@ -85,13 +79,13 @@ async def _load_or_unload(pool: Pool, entry: Entry, keep_alive: float | None) ->
 
 def _line(entry: Entry, body: ChatBody | GenerateBody, events: list[Event]) -> Json:
     line: Json = {"model": body.model or entry.name, "created_at": timestamp(time.time())}
-    content, thinking = text_of(events, Content), text_of(events, Reasoning)
+    content, thinking = deltas.text_of(events, Content), deltas.text_of(events, Reasoning)
     thought = {"thinking": thinking} if thinking and body.think is not False else {}
     if isinstance(body, GenerateBody):
         line |= {"response": content, **thought}
     else:
         line["message"] = {"role": "assistant", "content": content, **thought}
-        if calls := list(filter(None, (_finished_call(*each) for each in calls_in(events)))):
+        if calls := list(filter(None, (_finished_call(*each) for each in deltas.calls_in(events)))):
             line["message"]["tool_calls"] = calls
     if tokens := [token for each in events if isinstance(each, Logprobs) for token in each.tokens]:
         line["logprobs"] = logprob_entries(tokens)
