@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from surefoot.server.protocols.other_fields import Refusals, Spellings, respelled
 from surefoot.server.refusals import RefusalError
@@ -15,7 +15,6 @@ MOST_VALUES, MOST_CONTAINERS = 1 << 20, 1 << 17
 MOST_DEPTH = 64  # Of arrays and objects, in the whole body.
 MOST_SCHEMA_BYTES = 1 << 20  # Of a schema, a grammar, or a list of tools.
 MOST_INPUTS = 2048
-_MOST_STOPS, _LONGEST_STOP = 64, 1024  # Each is searched for after every token.
 
 Json = dict[str, Any]
 
@@ -56,12 +55,6 @@ def listed(value: Any) -> Any:
 
 
 Bounded = AfterValidator(_check_size)
-Stops = Annotated[
-    Items[Annotated[str, Field(max_length=_LONGEST_STOP)]],
-    Field(max_length=_MOST_STOPS),
-    BeforeValidator(listed),
-]
-TopCount = Annotated[int, Field(ge=0, le=100)]
 
 
 class Fields(BaseModel):

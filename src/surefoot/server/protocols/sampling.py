@@ -8,8 +8,13 @@ from surefoot.errors import ModelFileError
 from surefoot.model.options.defaults import samplers_left_out
 from surefoot.model.options.reply import ReplyOptions
 from surefoot.server.catalog.entry import Entry
-from surefoot.server.protocols.bodies import Fields, Items, Json, Stops, refusal_of
+from surefoot.server.protocols.bodies import Fields, Items, Json, listed, refusal_of
 from surefoot.server.protocols.other_fields import SAMPLING_REFUSALS, SAMPLING_SPELLINGS
+
+# Bounded, since each is searched for after every token.
+_Stop = Annotated[str, Field(max_length=1024)]
+_Stops = Annotated[Items[_Stop], Field(max_length=64), BeforeValidator(listed)]
+TopCount = Annotated[int, Field(ge=0, le=100)]
 
 
 def _as_names(samplers: Any) -> Any:
@@ -22,7 +27,7 @@ class Sampled(Fields, ReplyOptions):
 
     samplers: Annotated[Items[str], Field(max_length=32), BeforeValidator(_as_names)] = []
     min_tokens: Annotated[int, Field(ge=0)] | None = None
-    stop: Stops | None = None
+    stop: _Stops | None = None
 
 
 def reply_options(entry: Entry, body: Sampled) -> ReplyOptions:

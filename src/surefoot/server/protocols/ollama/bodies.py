@@ -5,18 +5,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, StrictInt
 
 from surefoot.server.durations import seconds
-from surefoot.server.protocols.bodies import (
-    MOST_INPUTS,
-    Body,
-    Bounded,
-    Fields,
-    Items,
-    Json,
-    TopCount,
-    listed,
-)
+from surefoot.server.protocols.bodies import MOST_INPUTS, Body, Bounded, Fields, Items, Json, listed
 from surefoot.server.protocols.other_fields import RETRIEVAL_REFUSALS, SAMPLING_REFUSALS, misplaced
-from surefoot.server.protocols.sampling import Sampled
+from surefoot.server.protocols.sampling import Sampled, TopCount
 
 
 def _as_schema(format: Any) -> Any:

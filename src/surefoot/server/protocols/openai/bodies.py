@@ -5,17 +5,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, StrictInt, model_validator
 from typing_extensions import Self
 
-from surefoot.server.protocols.bodies import (
-    MOST_INPUTS,
-    Body,
-    Bounded,
-    Fields,
-    Items,
-    Json,
-    TopCount,
-)
+from surefoot.server.protocols.bodies import MOST_INPUTS, Body, Bounded, Fields, Items, Json
 from surefoot.server.protocols.other_fields import RETRIEVAL_REFUSALS, misplaced
-from surefoot.server.protocols.sampling import Sampled
+from surefoot.server.protocols.sampling import Sampled, TopCount
 
 
 def _as_batch(value: Any) -> Any:
