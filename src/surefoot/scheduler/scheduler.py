@@ -5,14 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar, cast
 
-from surefoot.errors import (
-    CacheFullError,
-    DeviceError,
-    InvalidArgumentError,
-    NumericError,
-    StateError,
-    SurefootError,
-)
+from surefoot import errors
 from surefoot.native.context import Context, Output
 from surefoot.scheduler import admission
 from surefoot.scheduler.batching import Batcher, Chunk
@@ -129,7 +122,7 @@ class Scheduler:
 
     def _step(self) -> None:
         if self._closed:
-            raise StateError("The model is closed")
+            raise errors.StateError("The model is closed")
         if self._is_mid_step:  # A second interrupt cut the recovery short.
             self._recover()
         self._is_mid_step = True
@@ -176,7 +169,7 @@ class Scheduler:
             return False
         try:
             logits = self._decoder.decode(rows).logits
-        except SurefootError as error:
+        except errors.SurefootError as error:
             reraise_interrupt()
             chunks = [Chunk(job, [row[1]], 1) for job, row in zip(jobs, rows, strict=True)]
             self._handle_failure(chunks, error)
@@ -193,11 +186,11 @@ class Scheduler:
             self._retire_jobs()
         return True
 
-    def _move(self, move: Callable[[], None]) -> SurefootError | None:
+    def _move(self, move: Callable[[], None]) -> errors.SurefootError | None:
         """If the model cannot go on where it then is, the jobs that want to run fail."""
         try:
             move()
-        except SurefootError as error:
+        except errors.SurefootError as error:
             reraise_interrupt()
             for job in self._jobs:
                 if job.wants_to_run:
@@ -212,7 +205,7 @@ class Scheduler:
     def _with_failover(self, action: Callable[[], T]) -> T:
         try:
             return action()
-        except DeviceError as error:
+        except errors.DeviceError as error:
             reraise_interrupt()
             fault = error
         if failure := self._move(lambda: self._failover.leave_gpu(fault)):
@@ -235,7 +228,7 @@ class Scheduler:
         started = time.perf_counter()
         try:
             logits, hidden = self._decoder.decode(rows)
-        except SurefootError as error:
+        except errors.SurefootError as error:
             reraise_interrupt()
             self._handle_failure(chunks, error)
             return
@@ -252,18 +245,18 @@ class Scheduler:
             self.after_first_token = None
             notify()
 
-    def _handle_failure(self, chunks: list[Chunk], error: SurefootError) -> None:
+    def _handle_failure(self, chunks: list[Chunk], error: errors.SurefootError) -> None:
         if self._closed:
-            raise StateError("The model is closed") from None
+            raise errors.StateError("The model is closed") from None
         if self._failover.is_gpu_fault(error):
             self._move(lambda: self._failover.leave_gpu(error))
             return
         if chunks[0].guess_count:  # The reply may never have needed what failed.
             chunks[0].job.stop_guessing()
             return
-        if isinstance(error, CacheFullError) and self._pool.make_room():
+        if isinstance(error, errors.CacheFullError) and self._pool.make_room():
             return
-        if isinstance(error, NumericError) and len(chunks) > 1:
+        if isinstance(error, errors.NumericError) and len(chunks) > 1:
             for chunk in chunks:  # Find out whose it is.
                 self._run([chunk])
             return
@@ -292,13 +285,13 @@ class Scheduler:
             length = len(self.default.tokens) + job.request.length
             try:
                 check_length(length, self.context.context_length)
-            except InvalidArgumentError as error:
+            except errors.InvalidArgumentError as error:
                 reraise_interrupt()
                 job.error = error
                 return
         sequence, recents = self._pool.sequence_for(job), self._pool.recents
         if job.head_start:
-            with suppress(SurefootError):  # Then it starts without.
+            with suppress(errors.SurefootError):  # Then it starts without.
                 self._with_failover(lambda: admission.take_head_start(job, sequence, recents))
         job.head_start = None
         job.attach(sequence)
@@ -313,6 +306,7 @@ class Scheduler:
     def _save_finished(self) -> None:
         for job in self._jobs:
             if job.wants_saving and job.finish_reason is not None:
-                with suppress(SurefootError):  # The reply is whole, whether or not it is cached.
+                # The reply is whole, whether or not it is cached.
+                with suppress(errors.SurefootError):
                     job.saved = self._with_failover(job.sequence.save)
                 job.wants_saving = False

@@ -6,13 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from surefoot.errors import (
-    InvalidArgumentError,
-    ModelError,
-    ModelFileError,
-    ModelNotFoundError,
-    UnsupportedModelError,
-)
+from surefoot import errors
 from surefoot.native.model_file import ModelFile, Override
 from surefoot.store.damage import advice_for_damaged
 from surefoot.store.parts import parts_of
@@ -29,9 +23,9 @@ class ModelSource:
 def find_adapter(name: str) -> Path:
     path = Path(os.path.expanduser(name))
     if not os.path.exists(path):
-        raise ModelNotFoundError(f"The adapter does not exist: lora_path is {name}")
+        raise errors.ModelNotFoundError(f"The adapter does not exist: lora_path is {name}")
     if path.is_dir() or path.suffix == ".safetensors":
-        raise UnsupportedModelError(
+        raise errors.UnsupportedModelError(
             f"The adapter {name} is no GGUF file: convert a PEFT adapter with llama.cpp's "
             "convert_lora_to_gguf.py"
         )
@@ -68,14 +62,15 @@ def files_of(path: Path, file: ModelFile) -> list[Path]:
 def _reporting(source: ModelSource) -> Iterator[None]:
     try:
         yield
-    except ModelError as error:
+    except errors.ModelError as error:
         reraise_interrupt()
         changes = [f"the adapter {source.adapter}"] * bool(source.adapter)
         changes += ["kv_overrides"] * bool(source.overrides)
         changed = f" with {' and '.join(changes)}" if changes else ""
         is_overridden = any(f"'{key}'" in str(error) for key in source.overrides)
-        kind = InvalidArgumentError if is_overridden else type(error)
+        kind = errors.InvalidArgumentError if is_overridden else type(error)
         message = f"Cannot load {source.path}{changed}: {error}"
-        if kind is ModelFileError and not changed and (advice := advice_for_damaged(source.path)):
+        is_damaged = kind is errors.ModelFileError and not changed
+        if is_damaged and (advice := advice_for_damaged(source.path)):
             message += f". {advice}"
         raise kind(message) from None

@@ -2,13 +2,9 @@
 
 from dataclasses import replace
 
+from surefoot.convert.architectures import gemma
 from surefoot.convert.architectures.decoder import Decoder, block_tensor, block_weight
 from surefoot.convert.architectures.experts import Experts
-from surefoot.convert.architectures.gemma import (
-    add_local_rope_and_softcap,
-    gemma_decoder,
-    sandwich_norms,
-)
 from surefoot.convert.architectures.rope import describe_rope, proportional, rope_settings
 from surefoot.convert.documents import Document, reading
 from surefoot.convert.layout import ModelLayout, TensorRule, weight
@@ -41,11 +37,11 @@ def describe_gemma4_unified(config: Document) -> ModelLayout:
 
 
 def describe_gemma4(config: Document) -> ModelLayout:
-    decoder = gemma_decoder(config, _DEFAULTS)
+    decoder = gemma.gemma_decoder(config, _DEFAULTS)
     config, blocks = decoder.config, decoder.blocks
     # As in transformers, the last layer sees everything whatever the config says.
     sliding = [*decoder.sliding_layers(period=6)[:-1], False]
-    add_local_rope_and_softcap(decoder)
+    gemma.add_local_rope_and_softcap(decoder)
     full_size, full_kv_heads = _full_layer_heads(decoder, sliding)
     shared = config.count("num_kv_shared_layers", 0, least=0, most=blocks - 1)
     decoder.metadata |= {
@@ -67,7 +63,7 @@ def describe_gemma4(config: Document) -> ModelLayout:
         decoder.metadata["feed_forward_length"] = ffn_widths
     input_tables, input_rules = _per_layer_inputs(decoder)
     common = [
-        *sandwich_norms(decoder),
+        *gemma.sandwich_norms(decoder),
         *input_rules,
         *(_experts(decoder) if config.optional("enable_moe_block", bool) else ()),
         block_tensor("layer_output_scale.weight", "layer_scalar", 1),

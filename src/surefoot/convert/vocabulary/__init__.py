@@ -8,11 +8,7 @@ from gguf import TokenType
 from surefoot.convert.checkpoint import Checkpoint
 from surefoot.convert.documents import Document, read_json, reading
 from surefoot.convert.layout import Metadata
-from surefoot.convert.vocabulary.added_tokens import (
-    read_added_tokens,
-    stripping_metadata,
-    with_added,
-)
+from surefoot.convert.vocabulary import added_tokens
 from surefoot.convert.vocabulary.byte_level import PLAIN_FILES, read_plain_files
 from surefoot.convert.vocabulary.chat_templates import chat_template_metadata
 from surefoot.convert.vocabulary.sentencepiece_model import read_sentencepiece_model
@@ -35,7 +31,7 @@ def vocabulary_metadata(checkpoint: Checkpoint, config: Document, rows: int) -> 
     """Describe exactly `rows` tokens: one for each row of the embedding."""
     settings = read_json(checkpoint, "tokenizer_config.json")
     tokenizer = read_json(checkpoint, _JSON)
-    added = read_added_tokens(checkpoint, settings, tokenizer)
+    added = added_tokens.read_added_tokens(checkpoint, settings, tokenizer)
     vocabulary = _read_base(checkpoint, config, settings, tokenizer, added)
     if rows > MOST_TOKENS or not all(i in range(rows) for i in vocabulary.tokens):
         raise ModelFileError(
@@ -44,7 +40,7 @@ def vocabulary_metadata(checkpoint: Checkpoint, config: Document, rows: int) -> 
         )
     if vocabulary.kind != "bert":
         _refuse_lowercasing(checkpoint)
-    tokens = with_added(vocabulary, added, rows)
+    tokens = added_tokens.with_added(vocabulary, added, rows)
     special: Metadata = {}
     if vocabulary.kind != "bert":  # Its special tokens have other roles, and come with it.
         special = special_token_metadata(
@@ -65,7 +61,7 @@ def vocabulary_metadata(checkpoint: Checkpoint, config: Document, rows: int) -> 
         **vocabulary.metadata,
         "tokens": [token.text for token in table],
         "token_type": [int(token.kind) for token in table],
-        **stripping_metadata(tokens, has_default=bool(denies)),
+        **added_tokens.stripping_metadata(tokens, has_default=bool(denies)),
     }
     if vocabulary.has_scores:
         metadata["scores"] = [token.score for token in table]

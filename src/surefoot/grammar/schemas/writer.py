@@ -8,19 +8,10 @@ from typing import Any, NamedTuple
 
 from surefoot.grammar.budget import check_choices
 from surefoot.grammar.rules import Rules, either, repeated
+from surefoot.grammar.schemas import shapes
 from surefoot.grammar.schemas.document import refusal
 from surefoot.grammar.schemas.members import Member, Notation, listed_members, member_rules
 from surefoot.grammar.schemas.patterns import Pattern
-from surefoot.grammar.schemas.shapes import (
-    Array,
-    Constant,
-    Number,
-    Object,
-    Shape,
-    Text,
-    Value,
-    is_scalar,
-)
 
 
 class Brackets(NamedTuple):
@@ -37,10 +28,10 @@ class Writer(ABC):
         self._comma = comma
         self._braces = braces
         self._brackets = brackets
-        self._known: dict[Value | Text | Number, str] = {}
-        self._unwritten: list[Value] = []
+        self._known: dict[shapes.Value | shapes.Text | shapes.Number, str] = {}
+        self._unwritten: list[shapes.Value] = []
 
-    def write(self, value: Value) -> str:
+    def write(self, value: shapes.Value) -> str:
         try:
             expression = self._value(value)
             # No recursion, since references may chain for thousands of levels.
@@ -56,49 +47,49 @@ class Writer(ABC):
         """Any one of them."""
 
     @abstractmethod
-    def _text(self, shape: Text) -> str: ...
+    def _text(self, shape: shapes.Text) -> str: ...
 
     @abstractmethod
-    def _number(self, shape: Number) -> str: ...
+    def _number(self, shape: shapes.Number) -> str: ...
 
     @abstractmethod
     def _keys(self, keys: list[str]) -> str:
         """Any one of them, with its colon."""
 
     @abstractmethod
-    def _further_key(self, shape: Object, pattern: Pattern | None) -> str:
+    def _further_key(self, shape: shapes.Object, pattern: Pattern | None) -> str:
         """One that is not listed, and matches only this of its patterns. With its colon."""
 
-    def _members(self, shape: Object) -> list[Member]:
+    def _members(self, shape: shapes.Object) -> list[Member]:
         return listed_members(shape, self._value)
 
-    def _value(self, value: Value) -> str:
+    def _value(self, value: shapes.Value) -> str:
         if value not in self._known:
-            if any(isinstance(shape, Array | Object) for shape in value.choices):
+            if any(isinstance(shape, shapes.Array | shapes.Object) for shape in value.choices):
                 self._known[value] = self._rules.reserve(value.label)
                 self._unwritten.append(value)
             else:
                 self._known[value] = self._rules.rule(self._body(value.choices), value.label)
         return self._known[value]
 
-    def _body(self, shapes: list[Shape]) -> str:
-        self._rules.budget.spend(2 * len(shapes))
-        scalars = [shape.value for shape in shapes if is_scalar(shape)]
-        others = [shape for shape in shapes if not is_scalar(shape)]
+    def _body(self, allowed: list[shapes.Shape]) -> str:
+        self._rules.budget.spend(2 * len(allowed))
+        scalars = [shape.value for shape in allowed if shapes.is_scalar(shape)]
+        others = [shape for shape in allowed if not shapes.is_scalar(shape)]
         check_choices(len(others))
         choices = [*map(self._shape, others), *([self._scalars(scalars)] if scalars else [])]
         return " | ".join(dict.fromkeys(choices))
 
-    def _shape(self, shape: Shape) -> str:
-        if isinstance(shape, Constant):
+    def _shape(self, shape: shapes.Shape) -> str:
+        if isinstance(shape, shapes.Constant):
             return self._constant(shape.value)
-        if isinstance(shape, Array):
+        if isinstance(shape, shapes.Array):
             return self._array(shape)
-        if isinstance(shape, Object):
+        if isinstance(shape, shapes.Object):
             return self._object(shape)
         if shape not in self._known:
             self._known[shape] = (
-                self._text(shape) if isinstance(shape, Text) else self._number(shape)
+                self._text(shape) if isinstance(shape, shapes.Text) else self._number(shape)
             )
         return self._known[shape]
 
@@ -114,7 +105,7 @@ class Writer(ABC):
         close = marks.close if inside else marks.close_empty
         return f"{marks.open} {f' {self._comma} '.join(inside)} {close}"
 
-    def _array(self, shape: Array) -> str:
+    def _array(self, shape: shapes.Array) -> str:
         leading = list(itertools.takewhile(lambda item: item.choices, shape.leading))
         count, rest = len(leading), ""
         others = shape.others if count == len(shape.leading) and count != shape.most else None
@@ -129,7 +120,7 @@ class Writer(ABC):
         ways = ([rest] if rest else []) + ([] if shape.least else [self._brackets.close_empty])
         return f"{self._brackets.open} {either(ways)}"
 
-    def _object(self, shape: Object) -> str:
+    def _object(self, shape: shapes.Object) -> str:
         further = [
             f"{self._further_key(shape, pattern)} {self._value(value)}"
             for pattern, value in further_members(shape)
@@ -139,7 +130,7 @@ class Writer(ABC):
         return f"{self._braces.open} {rest}"
 
 
-def further_members(shape: Object) -> Iterator[tuple[Pattern | None, Value]]:
+def further_members(shape: shapes.Object) -> Iterator[tuple[Pattern | None, shapes.Value]]:
     """The kinds of member that it may have beside the listed ones."""
     yield from ((pattern, value) for pattern, value in shape.by_pattern.items() if value.choices)
     if shape.is_open and shape.others.choices:

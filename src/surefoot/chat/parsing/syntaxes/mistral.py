@@ -11,12 +11,8 @@ from surefoot.chat.messages import Message
 from surefoot.chat.parsing.lark import Lark, series
 from surefoot.chat.parsing.reader import Reader, Reading
 from surefoot.chat.parsing.reply import Reply
+from surefoot.chat.parsing.syntaxes import json_calls
 from surefoot.chat.parsing.syntaxes.base import Expected, Syntax
-from surefoot.chat.parsing.syntaxes.json_calls import (
-    call_object_rule,
-    read_arguments,
-    read_call_object,
-)
 from surefoot.chat.tools.choice import ToolChoice
 from surefoot.grammar.rules import either, quoted
 
@@ -44,12 +40,12 @@ class MistralList(_Mistral):
     def read_calls(self, reader: Reader, reply: Reply, tools: ToolChoice) -> Reading[None]:
         yield from reader.expect(_OPENER)
         yield from reader.expect("[")
-        yield from read_call_object(reader, reply)
+        yield from json_calls.read_call_object(reader, reply)
         while (yield from reader.expect(",", "]")) == ",":
-            yield from read_call_object(reader, reply)
+            yield from json_calls.read_call_object(reader, reply)
 
     def calls_rule(self, lark: Lark, expected: Expected) -> str:
-        call = call_object_rule(lark, expected.tools, rest=f'/, "id": "{_VALID_ID}"/?')
+        call = json_calls.call_object_rule(lark, expected.tools, rest=f'/, "id": "{_VALID_ID}"/?')
         calls = series(call, '", "', many=expected.tools.parallel)
         return rf'{lark.marker(_OPENER)} / ?\[/ {calls} "]"'
 
@@ -62,7 +58,7 @@ class MistralArgs(_Mistral):
         name = yield from reader.until(_ID, _ARGUMENTS)
         yield from reader.enclosed(_ARGUMENTS)
         reply.start_call(name.strip())
-        yield from read_arguments(reader, reply)
+        yield from json_calls.read_arguments(reader, reply)
         reply.end_call()
 
     def calls_rule(self, lark: Lark, expected: Expected) -> str:
