@@ -2,9 +2,8 @@
 
 import os
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 from surefoot import store
 from surefoot.cli.progress import plain_progress_unless_terminal
@@ -44,26 +43,26 @@ def add_source_arguments(
 
 def find_model(arguments: Namespace, *, offline: bool = False) -> Path:
     """Downloads and converts as needed."""
-    return _from_store(partial(store.resolve_model, offline=offline), arguments, arguments.file)
+    with plain_progress_unless_terminal():
+        chosen = store_keywords(arguments)
+        return store.resolve_model(arguments.model, arguments.file, offline=offline, **chosen)
 
 
 def convert_model(arguments: Namespace) -> Path:
-    return _from_store(store.convert_model, arguments, arguments.output)
-
-
-def _from_store(get: Callable[..., Path], arguments: Namespace, file: str | None) -> Path:
-    refuse_unused_flags(arguments)
     with plain_progress_unless_terminal():
-        return get(
-            arguments.model,
-            file,
-            weight_format=arguments.format or DEFAULT_FORMAT,
-            revision=arguments.revision,
-            progress=not arguments.quiet,
-        )
+        return store.convert_model(arguments.model, arguments.output, **store_keywords(arguments))
 
 
-def refuse_unused_flags(arguments: Namespace) -> None:
+def store_keywords(arguments: Namespace) -> dict[str, Any]:
+    _refuse_unused_flags(arguments)
+    return {
+        "weight_format": arguments.format or DEFAULT_FORMAT,
+        "revision": arguments.revision,
+        "progress": not arguments.quiet,
+    }
+
+
+def _refuse_unused_flags(arguments: Namespace) -> None:
     """Each asks for other weights than those that would run."""
     path = os.path.expanduser(arguments.model)
     if os.path.isfile(path) and not is_safetensors(path):

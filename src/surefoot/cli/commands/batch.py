@@ -21,7 +21,6 @@ from typing import TYPE_CHECKING
 from surefoot import store
 from surefoot.cli import console, model_source, option_flags, values
 from surefoot.cli.extras import require_extra
-from surefoot.convert.formats import DEFAULT_FORMAT
 from surefoot.errors import InvalidArgumentError
 
 if TYPE_CHECKING:
@@ -93,15 +92,10 @@ def _replicas(arguments: Namespace) -> Iterator[list["Replica"]]:
         return
     from surefoot.server.batch_files.cluster import cluster_replicas
 
-    model_source.refuse_unused_flags(arguments)
-    find_model = functools.partial(
-        store.resolve_model,
-        _absolute_if_here(arguments.model),
-        arguments.file,
-        weight_format=arguments.format or DEFAULT_FORMAT,
-        revision=arguments.revision,
-        progress=False,
-    )
+    chosen = model_source.store_keywords(arguments)
+    chosen["progress"] = False
+    name = _absolute_if_here(arguments.model)
+    find_model = functools.partial(store.resolve_model, name, arguments.file, **chosen)
     with cluster_replicas(arguments.ray, find_model, settings) as replicas:
         yield replicas
 

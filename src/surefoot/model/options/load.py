@@ -38,10 +38,6 @@ def _device(name: str, value: object) -> str:
     return device
 
 
-def _layers(name: str, value: object) -> int:
-    return whole_number(name, value, -LARGEST_INT32)
-
-
 def _expert_layers(name: str, value: object) -> int:
     return -1 if value is True else whole_number(name, value, -1)
 
@@ -89,7 +85,7 @@ class LoadOptions(Options):
         _DEVICES, "auto (default), cpu, cuda or cuda:N; naming cuda requires it", default="auto"
     )
     n_gpu_layers: int | None = _loading(
-        kinds.whole(-1, LARGEST_INT32, _layers),
+        kinds.whole(-1, LARGEST_INT32, partial(whole_number, lowest=-LARGEST_INT32)),
         "how many layers to put on a GPU; -1 is all",
         "-ngl --gpu-layers",
     )
