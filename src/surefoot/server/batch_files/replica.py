@@ -48,7 +48,7 @@ class LocalReplica:
         self._find_model = functools.cache(find_model)
         self._settings = settings
         # The batch bounds its own queue, and what a variable says of a port means nothing here.
-        self._pool = Pool(ServerSettings(max_queue=sys.maxsize, port=0))
+        self._pool = Pool(ServerSettings(max_queue=sys.maxsize, port=0, log_level="warning"))
 
     async def identify(self) -> Fingerprint:
         """On a thread that Ctrl-C does not wait for, as it would for asyncio's own."""
