@@ -129,6 +129,7 @@ def assert_arrives_from_anywhere(llm, chances, action):
         assert text_of([first, *stream]) == expected, places
         if not places:
             break
+        action()  # It still works. Otherwise abandoned jobs would pile up, each with more chances.
     assert chance > 50
 
 
