@@ -8,8 +8,9 @@ from cli_process import surefoot
 from support.commands import run_command
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
+from surefoot.chat.parsing.deltas import Content, Reasoning
 from surefoot.cli.reply import Reply
-from surefoot.model.events import Content, Finish, Reasoning
+from surefoot.model.events import Finish
 
 
 def test_only_the_reply_goes_to_stdout(cli_model, cli_llm):
@@ -127,6 +128,6 @@ def test_a_top_k_of_minus_one_keeps_all(cli_model):
 
 def test_reasoning_goes_to_stderr(llm, capsys):
     events = [Reasoning("Hm"), Reasoning("m."), Content("Yes"), Finish("stop", 1, 3)]
-    reply = Reply(llm.core)
+    reply = Reply(llm.core_model)
     reply.stream(event for event in events)
     assert (reply.text, *capsys.readouterr()) == ("Yes", "Yes\n", "Hmm.\n")

@@ -174,6 +174,6 @@ def test_the_forecast_is_what_loading_then_does(machine, write, flags, options, 
 def test_bench_names_the_card_and_its_share_of_the_bandwidth(machine, small_model):
     machine.reset("--fast --driver 13.1")
     text = run_command("bench", small_model, "-p", 4, "-n", 2, "-r", 1).output
-    assert re.search(r"\nPlacement +cuda:0 \(Simulated GPU \(sm_86\), sm_86, tensor cores", text)
+    assert re.search(r"\nPlacement +cuda:0 \(Simulated GPU \(sm_86\), sm_86, products=w?mma", text)
     assert re.search(r"\nDriver +\S+libcuda.so.1, for CUDA 13.1\nBuild +Surefoot .*sm_\d", text)
     assert re.search(r"\nMemory read .* GB/s, \d+% of the [\d.]+ GB/s measured for memory", text)

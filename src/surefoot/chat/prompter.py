@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from surefoot.chat.dialect import Dialect, Fitted, dialect_of
@@ -12,9 +13,9 @@ from surefoot.chat.parsing.parser import ReplyParser
 from surefoot.chat.parsing.syntaxes.base import Expected
 from surefoot.chat.parsing.syntaxes.harmony import PROMPT_END, Harmony
 from surefoot.chat.parsing.thinking import find_thinking
-from surefoot.chat.plan import ChatPlan
 from surefoot.chat.response_format import answer_grammar
 from surefoot.chat.sizing import check_size
+from surefoot.chat.templates import formatters
 from surefoot.chat.templates.formats import (
     FILE_DEFAULT,
     FILE_TOOL_USE,
@@ -22,20 +23,30 @@ from surefoot.chat.templates.formats import (
     chat_templates,
     find_formatter,
 )
-from surefoot.chat.templates.formatters import (
-    ChatFormatter,
-    ChatFormatterResponse,
-    StopsAtTokens,
-    TemplateFormatter,
-)
 from surefoot.chat.templates.long_chats import quickest_formatter
 from surefoot.chat.templates.recognition import Recognised, recognise
 from surefoot.chat.tools.choice import choose_tools
 from surefoot.errors import ChatTemplateError, InvalidArgumentError
 from surefoot.grammar.grammar import Grammar
+from surefoot.scheduler.request import StoppingCriteria
 from surefoot.text.tokenizer import Tokenizer
+from surefoot.util.checks import keywords
 from surefoot.util.interrupts import suppress
 from surefoot.util.lazy import lazy_property
+
+
+@dataclass(frozen=True)
+class ChatPlan:
+    """All that generating a chat reply needs to know about the conversation."""
+
+    prompt: list[int]
+    stop: tuple[str, ...]
+    is_structured: bool  # The reply is calls or JSON, which no caller's stop string should cut.
+    stopping_criteria: StoppingCriteria | None
+    grammar: Grammar | None
+    end_tokens: frozenset[int]  # These replace the tokenizer's own.
+    shown_tokens: frozenset[int]  # The control tokens whose text the parser must be given.
+    parser: ReplyParser  # For one reply.
 
 
 class ChatPrompter:
@@ -55,7 +66,7 @@ class ChatPrompter:
         messages: Sequence[Message],
         *,
         chat_format: str | None,
-        formatter: ChatFormatter | None = None,
+        formatter: formatters.ChatFormatter | None = None,
         tools: object = None,
         tool_choice: object = None,
         functions: object = None,
@@ -106,7 +117,7 @@ class ChatPrompter:
         shown_tokens = markers.control_tokens(syntax.needed_markers(expected))
         end_tokens = self._tokenizer.end_tokens - shown_tokens | markers.tokens(syntax.ends)
         criteria = rendered.stopping_criteria
-        if isinstance(criteria, StopsAtTokens):
+        if isinstance(criteria, formatters.StopsAtTokens):
             end_tokens, criteria = end_tokens | criteria.tokens, None
         # A model may spell the end of its turn in pieces, and must if it has no token for it.
         stop = filter(None, (*(_stop_strings(rendered) or [markers.eos]), *syntax.ends))
@@ -122,14 +133,14 @@ class ChatPrompter:
             parser=ReplyParser(syntax, expected),
         )
 
-    def _formatter(self, chat_format: str | None, has_tools: bool) -> ChatFormatter:
+    def _formatter(self, chat_format: str | None, has_tools: bool) -> formatters.ChatFormatter:
         is_unchosen = chat_format in (None, "", FILE_DEFAULT, self.default_format)
         if has_tools and is_unchosen and FILE_TOOL_USE in self._templates:
             chat_format = FILE_TOOL_USE
         return find_formatter(self._templates, chat_format or self._format, self._markers)
 
     @lazy_property
-    def _family_formatter(self) -> ChatFormatter | None:
+    def _family_formatter(self) -> formatters.ChatFormatter | None:
         name = recognise(self._metadata, self._tokenizer).chat_format
         return built_in_formatter(name, self._markers.bos, self._markers.eos) if name else None
 
@@ -139,11 +150,11 @@ class ChatPrompter:
 
     def _render(
         self, dialect: Dialect, fitted: Fitted, variables: Mapping[str, Any]
-    ) -> ChatFormatterResponse:
+    ) -> formatters.ChatFormatterResponse:
         """With the markers that the conversation spells still guarded."""
         arguments = self._guarded(fitted, variables, thorough=False)
         formatter = dialect.formatter
-        if isinstance(formatter, TemplateFormatter):
+        if isinstance(formatter, formatters.TemplateFormatter):
             formatter = quickest_formatter(formatter, self._family_formatter, arguments)
         try:
             rendered = formatter(**arguments)
@@ -177,15 +188,12 @@ class ChatPrompter:
         return {**guard(variables), **tokens, "messages": messages, "tools": guard(fitted.tools)}
 
 
-def _checked_variables(variables: Mapping[str, Any] | None) -> dict[str, Any]:
-    if variables is None:
-        return {}
-    if not isinstance(variables, Mapping) or not all(isinstance(key, str) for key in variables):
-        raise InvalidArgumentError(f"chat_template_kwargs must be a dict, not {variables!r}")
+def _checked_variables(given: object) -> dict[str, Any]:
+    variables = keywords("chat_template_kwargs", given)
     if taken := sorted(variables.keys() & {"messages", "tools", "self"}):
         raise InvalidArgumentError(f"chat_template_kwargs cannot set {taken[0]!r}")
-    return dict(variables)
+    return variables
 
 
-def _stop_strings(rendered: ChatFormatterResponse) -> list[str]:
+def _stop_strings(rendered: formatters.ChatFormatterResponse) -> list[str]:
     return [rendered.stop] if isinstance(rendered.stop, str) else list(rendered.stop or ())

@@ -1,7 +1,8 @@
 """Completions and chats as llama-cpp-python gives them, with its chat handlers."""
 
 import functools
-from collections.abc import Callable, Iterator
+import importlib
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -53,7 +54,9 @@ class FormatterHandler:
 
 def completion(llm: Facade, given: Keywords) -> Reply:
     """`given` has every argument of `create_completion`."""
-    call = llm.core.reply(requests.completion_request(llm.core, given), llm.call_settings())
+    call = llm.core_model.reply(
+        requests.completion_request(llm.core_model, given), llm.call_settings()
+    )
     return Reply(call, Responder(given["model"] or llm.model_path, is_chat=False))
 
 
@@ -66,7 +69,7 @@ def chat(llm: Facade, given: Keywords) -> Reply | Callable[[], Any]:
         return _chat(llm, given, handler.formatter if handler else None)
     if not callable(handler):
         raise InvalidArgumentError(f"chat_handler must be a function, not {handler!r}")
-    keywords = requests.with_defaults(llm.core, given, requests.USUAL_IN_CHAT)
+    keywords = requests.with_defaults(llm.core_model, given, requests.USUAL_IN_CHAT)
     # Handlers written for llama-cpp-python do not know these.
     if not keywords["chat_template_kwargs"]:
         del keywords["chat_template_kwargs"]
@@ -75,8 +78,23 @@ def chat(llm: Facade, given: Keywords) -> Reply | Callable[[], Any]:
     return functools.partial(handler, llama=llm, **keywords)
 
 
+def as_openai_objects() -> Callable[[Any], Any]:
+    """A converter for a reply or a stream. A missing package is found before any work is done."""
+    try:
+        chat = importlib.import_module("openai.types.chat")
+    except ImportError as error:
+        raise ImportError("create_chat_completion_openai_v1 needs `pip install openai`") from error
+
+    def convert(reply: Any) -> Any:
+        if isinstance(reply, Mapping):
+            return chat.ChatCompletion(**reply)
+        return (chat.ChatCompletionChunk(**chunk) for chunk in reply)
+
+    return convert
+
+
 def _chat(llm: Facade, given: Keywords, formatter: ChatFormatter | None) -> Reply:
     settings = llm.call_settings()
     settings.formatter = formatter
-    call = llm.core.reply(requests.chat_request(llm.core, given), settings)
+    call = llm.core_model.reply(requests.chat_request(llm.core_model, given), settings)
     return Reply(call, Responder(given.get("model") or llm.model_path, is_chat=True))

@@ -4,14 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from surefoot import errors
 from surefoot.chat.prompter import ChatPrompter
-from surefoot.errors import (
-    DeviceWarning,
-    ModelFileError,
-    ModelWarning,
-    StateError,
-    UnsupportedFeatureError,
-)
 from surefoot.model import rope_scaling
 from surefoot.model.configuring import context_settings
 from surefoot.model.options.defaults import ReplyDefaults
@@ -71,7 +65,8 @@ class LoadedModel:
                 self.pooling = _pooling(options.pooling_type, self.metadata)
                 self.settings = self._call_settings(options)
                 if context:
-                    _check_context(context, settings, self.tokenizer, file.metadata)
+                    _check_context(context, self.tokenizer)
+                    rope_scaling.check_against_model(settings, file.metadata)
                     _check_reach(options.n_ctx or 0, context, settings, file.metadata)
                     failover = Failover(context, settings, recovers=recovers)
                     scheduler = Scheduler(context, failover, logits_all=logits_all)
@@ -81,7 +76,7 @@ class LoadedModel:
                     self._runner = Runner(scheduler, self.tokenizer)
                     self.classifier = read_classifier(file, context)
                     if options.pooling_type == Pooling.RANK and not self.classifier:
-                        raise UnsupportedFeatureError(
+                        raise errors.UnsupportedFeatureError(
                             "pooling_type=4 asks for a reranker's score, but the model has no "
                             "classifier"
                         )
@@ -95,7 +90,9 @@ class LoadedModel:
     @property
     def runner(self) -> Runner:
         if self._runner is None:
-            raise StateError("The model was loaded with vocab_only=True, so it can only tokenize")
+            raise errors.StateError(
+                "The model was loaded with vocab_only=True, so it can only tokenize"
+            )
         return self._runner
 
     @property
@@ -140,20 +137,14 @@ def _identity(source: ModelSource, settings: ContextSettings, file: ModelFile) -
     )
 
 
-def _check_context(
-    context: Context,
-    settings: ContextSettings,
-    tokenizer: Tokenizer,
-    metadata: Mapping[str, MetadataValue],
-) -> None:
+def _check_context(context: Context, tokenizer: Tokenizer) -> None:
     if tokenizer.size != context.vocab_size:
-        raise ModelFileError(
+        raise errors.ModelFileError(
             f"the vocabulary has {tokenizer.size} tokens, but the weights are for "
             f"{context.vocab_size}"
         )
     if notice := context.notice():
-        warn(describe_notice(notice, context), DeviceWarning)
-    rope_scaling.check_against_model(settings, metadata)
+        warn(describe_notice(notice, context), errors.DeviceWarning)
 
 
 def _check_reach(
@@ -166,7 +157,7 @@ def _check_reach(
             f"n_ctx={n_ctx} is more than the {reach} tokens that the model "
             f"{'was trained on' if is_own else 'reaches with this RoPE scaling'}; its answers "
             "will degrade beyond that",
-            ModelWarning,
+            errors.ModelWarning,
         )
 
 

@@ -6,17 +6,19 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from surefoot.errors import InvalidArgumentError
 from surefoot.grammar.grammar import Grammar
 from surefoot.model.loading import LoadedModel
 from surefoot.model.options.defaults import sampling_of
-from surefoot.model.options.reply import ReplyOptions
 from surefoot.model.requests import CallSettings, SamplingRequest
 from surefoot.scheduler.request import (
     LogitsProcessorList,
     MinTokensLogitsProcessor,
     Request,
     StoppingCriteriaList,
+    TokenArray,
 )
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.util.interrupts import reraise_interrupt
@@ -31,6 +33,15 @@ def tokenize(
     return model.tokenizer.checked(settings.tokenize(data, add_bos, special))
 
 
+def token_array(
+    model: LoadedModel, settings: CallSettings, text: str | bytes, *, special: bool
+) -> TokenArray:
+    """With any BOS. It takes a ninth of a list's memory."""
+    if settings.tokenize is None:
+        return np.fromiter(model.tokenizer.stream(text, add_bos=True, special=special), np.intc)
+    return np.array(tokenize(model, settings, text, add_bos=True, special=special), np.intc)
+
+
 def grammar_of(asked: SamplingRequest) -> Grammar | None:
     return Grammar.from_gbnf(asked.grammar) if isinstance(asked.grammar, str) else asked.grammar
 
@@ -41,15 +52,14 @@ def scheduler_request(
     asked: SamplingRequest,
     prompt: list[int],
     grammar: Grammar | None,
-) -> tuple[Request, ReplyOptions]:
-    """Also gives the options that it was made with, the defaults included."""
+) -> Request:
     options = model.defaults.filled(asked.options, asked.fallbacks)
     biases = _logit_bias(asked.logit_bias, model.tokenizer)
     for text, bias in asked.text_bias.items():
         tokens = tokenize(model, settings, text, add_bos=False, special=True)
         biases |= _logit_bias(dict.fromkeys(tokens, bias), model.tokenizer)
     window = settings.penalty_window if options.repeat_last_n is None else options.repeat_last_n
-    request = Request(
+    return Request(
         prompt,
         max_tokens=options.max_tokens or 0,
         sampling=sampling_of(options, model.seeds.next(options.seed)),
@@ -63,7 +73,6 @@ def scheduler_request(
         on_token=asked.on_token,
         grammar=grammar,
     )
-    return request, options
 
 
 def _unshared(processor: Any) -> Any:

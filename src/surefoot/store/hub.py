@@ -1,7 +1,6 @@
 """A repository on the Hugging Face hub: its files, and those of them that are on this disk."""
 
 import os
-import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -37,11 +36,14 @@ class Repository:
     cache_dir: Path | None = None
     on_download: Watcher | None = None
     pause: Callable[[float], None] | None = None  # Waits before a retry. Raising ends that.
+    offline: bool = False  # Only what has been downloaded is found.
 
     def __post_init__(self) -> None:
         self._retries().run(lambda: validate_repo_id(self.repo_id))
 
     def list_files(self, revision: str) -> Listing:
+        if self.offline:
+            raise DownloadError(f"{self.repo_id} has not been downloaded")
         _start_client()
         return self._retries(connected=False).run(lambda: self._listing(revision))
 
@@ -104,9 +106,8 @@ class Repository:
 
     @property
     def _cache(self) -> CacheFolder:
-        uses_links = not getattr(
-            constants, "HF_HUB_DISABLE_SYMLINKS", False
-        )  # Not in all versions.
+        # Not all versions have this setting.
+        uses_links = not getattr(constants, "HF_HUB_DISABLE_SYMLINKS", False)
         return CacheFolder.of(self.cache_dir or default_cache(), self.repo_id, uses_links)
 
     @property
@@ -190,7 +191,7 @@ def default_cache() -> Path:
 
 
 def is_commit(revision: str) -> bool:
-    return re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", revision) is not None
+    return transfer.HASH.fullmatch(revision) is not None
 
 
 def _stays_inside(name: str) -> bool:

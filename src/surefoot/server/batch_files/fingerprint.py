@@ -46,16 +46,14 @@ def fingerprint_of(path: Path, settings: ModelSettings) -> Fingerprint:
     context, source = context_settings(options), source_of(path, options)
     with open_source(source) as (file, _):
         parts = files_of(path, file)
-        trained = file.metadata.get(f"{file.metadata.get('general.architecture')}.context_length")
+        trained = file.setting("context_length")
         changes = [
             changes_in(context, {}, file),
             source.overrides,
             [context.rope_freq_base, context.rope_freq_scale],
             source.adapter and [file_digest(source.adapter).hex(), context.adapter_scale],
         ]
-    if others := {
-        name: vars(options)[name] for name in _ALSO_CHANGING if vars(options)[name] is not None
-    }:
+    if others := {name: value for name, value in options.given().items() if name in _ALSO_CHANGING}:
         changes.append(others)
     return Fingerprint(
         _short_digest(b"".join(map(file_digest, parts))),
