@@ -524,7 +524,9 @@ class Llama:
     @property
     def eval_logits(self) -> list[list[float]]:
         """Those that are kept: the last token's, or with `logits_all` every token's."""
-        logits: list[list[float]] = self.core_model.runner.default_with_logits().known_logits().tolist()
+        logits: list[list[float]] = (
+            self.core_model.runner.default_with_logits().known_logits().tolist()
+        )
         return logits
 
     @property

@@ -109,7 +109,9 @@ def test_a_batch_of_several_sequences_and_kinds_of_output(card, write):
             *rows_for(b, random_tokens(80, 2)),
             *(row for pair in woven for row in pair),
         ]
-        kinds = np.random.default_rng(0).choice([Output.NONE, Output.LOGITS, Output.HIDDEN], len(rows), p=[0.2, 0.5, 0.3])
+        kinds = np.random.default_rng(0).choice(
+            [Output.NONE, Output.LOGITS, Output.HIDDEN], len(rows), p=[0.2, 0.5, 0.3]
+        )
         first = context.decode([(*row[:3], kind) for row, kind in zip(rows, kinds, strict=True)])
         ends = {a: 131, b: 80, c: 5, d: 5}
         second = context.decode([(s, 9, end, Output.LOGITS) for s, end in ends.items()])
