@@ -87,11 +87,10 @@ def test_the_last_release_reclaims_what_was_left(simulator, gpu):
 
 def test_work_is_deferred_until_the_second_query(simulator, gpu):
     up, down, address = gpu.pinned(64), gpu.pinned(64), gpu.allocate(256)
-    up[:] = 1
+    up[:] = 2
     gpu.call("cuMemcpyHtoDAsync_v2", address, up.ctypes.data, 256, gpu.stream)
     gpu.submit("add_number", probe(address, address, 10))
     gpu.call("cuMemcpyDtoHAsync_v2", down.ctypes.data, address, 256, gpu.stream)
-    up[:] = 2
     assert gpu.code("cuStreamQuery", gpu.stream) == NOT_READY
     assert np.isnan(down).all()
     assert simulator.counters()["launches"] == 0

@@ -1,8 +1,10 @@
 // Copies and fills. Their addresses are checked when they are asked for, and again when they run.
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <random>
+#include <string_view>
 
 #include "driver/api.h"
 #include "driver/stream.h"
@@ -75,6 +77,7 @@ void run_copy(End to, End from, size_t bytes) {
     std::memcpy(to.data(), from.data(), bytes);
     ++machine().counters.copies;
     if (from.space != Space::kDevice) {
+        machine().counters.uploaded_bytes += bytes;
         target->note_copy(to.address, bytes, nullptr, 0);
     } else if (to.space != Space::kDevice) {
         machine().counters.downloaded_bytes += bytes;
@@ -83,6 +86,30 @@ void run_copy(End to, End from, size_t bytes) {
         target->note_copy(to.address, bytes, source, from.address);
         machine().counters.peer_copies += target->device != source->device;
     }
+}
+
+size_t digest(End end, size_t bytes) { return std::hash<std::string_view>()({end.data(), bytes}); }
+
+bool is_being_written(const Stream& stream, End end, size_t bytes) {
+    return std::ranges::any_of(stream.pending, [&](const Work& work) {
+        return std::ranges::any_of(work.uses, [&](const Use& use) {
+            return use.kind == Use::kWrite && use.overlaps({Use::kRead, end.address, bytes});
+        });
+    });
+}
+
+// Hardware may read pinned memory at any time until the copy is done, so the host must leave it be.
+std::function<void()> upload_from_pinned(const Stream& stream, End to, End from, size_t bytes) {
+    const auto beside = stream.concurrent_work();
+    const bool overlaps_kernel = std::ranges::count(beside, Event::kLaunch, &Work::event) > 0;
+    const bool is_relayed = is_being_written(stream, from, bytes);
+    return [=, before = digest(from, bytes)] {
+        from.find(bytes);
+        require(is_relayed || digest(from, bytes) == before,
+                "pinned memory was changed before the copy from it had run");
+        run_copy(to, from, bytes);
+        if (overlaps_kernel) machine().counters.overlapped_bytes += bytes;
+    };
 }
 
 void submit_copy(Stream& stream, End to, End from, size_t bytes) {
@@ -98,7 +125,10 @@ void submit_copy(Stream& stream, End to, End from, size_t bytes) {
     const bool is_between_devices = to.space == from.space && target->device != source->device;
     if (is_between_devices && !machine().settings.has_peer_access)
         throw Error{kPeerAccessUnsupported};
-    stream.submit({Event::kCopy, [=] { run_copy(to, from, bytes); }});
+    std::function<void()> run = [=] { run_copy(to, from, bytes); };
+    if (from.space == Space::kPinned) run = upload_from_pinned(stream, to, from, bytes);
+    stream.submit(
+        {Event::kCopy, run, {{Use::kWrite, to.address, bytes}, {Use::kRead, from.address, bytes}}});
 }
 
 Result copy_later(const char* name, End to, End from, size_t bytes, StreamObject* stream) {
@@ -155,11 +185,13 @@ Result cuMemsetD8Async(Address address, unsigned char value, size_t bytes, Strea
         if (bytes == 0) return;
         const End to = on_device(address);
         require(to.find(bytes)->device == stream.device->ordinal, "the memory is another device's");
-        stream.submit({std::nullopt, [=] {
+        stream.submit({std::nullopt,
+                       [=] {
                            to.open(bytes)->note_copy(to.address, bytes, nullptr, 0);
                            std::memset(to.data(), value, bytes);
                            ++machine().counters.memsets;
-                       }});
+                       },
+                       {{Use::kWrite, address, bytes}}});
     });
 }
 

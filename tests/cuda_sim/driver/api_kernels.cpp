@@ -119,7 +119,13 @@ Work kernel_work(Machine& state, const KernelNode& launch) {
     const size_t bytes = function.facts.parameter_bytes;
     std::vector<std::max_align_t> parameter(bytes / sizeof(std::max_align_t) + 1);
     std::memcpy(parameter.data(), launch.params[0], bytes);
-    return {Event::kLaunch, [=] { run_kernel(handle, grid, block, parameter); }};
+    std::vector<Use> uses;
+    for (size_t at = 0; at + sizeof(uintptr_t) <= bytes; at += sizeof(uintptr_t)) {
+        uintptr_t word;
+        std::memcpy(&word, static_cast<const char*>(launch.params[0]) + at, sizeof word);
+        if (state.memory.find(word, 1) != nullptr) uses.push_back({Use::kPointer, word, 1});
+    }
+    return {Event::kLaunch, [=] { run_kernel(handle, grid, block, parameter); }, uses};
 }
 
 Result cuModuleLoadData(ModuleObject** handle, const void* fatbin) {

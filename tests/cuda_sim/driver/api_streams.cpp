@@ -18,17 +18,6 @@ struct ExecutableGraph : Object {
     std::vector<Work> work;
 };
 
-// A wait for work that is pending.
-void wait(Machine& state, Device& device, const std::function<void()>& run) {
-    const int fault = state.fault_at(Event::kSync);
-    if (fault == Fault::kHang) device.suffer(fault);
-    run();
-    if (device.is_hung) return;
-    ++state.counters.syncs;
-    device.suffer(fault);
-    if (fault != kSuccess) throw Error{fault};
-}
-
 }  // namespace
 
 Result cuStreamCreate(StreamObject** handle, unsigned flags) {
@@ -43,9 +32,14 @@ Result cuStreamCreate(StreamObject** handle, unsigned flags) {
 Result cuStreamDestroy_v2(StreamObject* handle) {
     return enter(__func__, CallKind::kCleanup, [&](Machine& state) {
         // Hardware returns at once, and still does the work.
-        Stream orphan = std::move(state.get_current<Stream>(handle));
+        Stream& stream = state.get_current<Stream>(handle);
+        try {
+            stream.run_pending();
+        } catch (...) {
+            state.remove(handle);
+            throw;
+        }
         state.remove(handle);
-        orphan.run_pending();
     });
 }
 

@@ -89,7 +89,9 @@ Handle Machine::next_handle() { return last_handle_ += 16; }
 
 Handle Machine::add(std::unique_ptr<Object> object, Device& owner) {
     object->device = &owner;
-    return objects.emplace(next_handle(), std::move(object)).first->first;
+    const Handle handle = object->handle = next_handle();
+    objects.emplace(handle, std::move(object));
+    return handle;
 }
 
 int Machine::fault_at(Event event) {

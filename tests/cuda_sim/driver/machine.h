@@ -43,6 +43,7 @@ struct Device {
 struct Object {
     virtual ~Object() = default;
 
+    Handle handle = 0;
     Device* device = nullptr;
     bool is_counted = true;  // False for what the program has no duty to destroy.
 };
@@ -57,6 +58,8 @@ struct Object {
     X(memsets);          \
     X(allocs);           \
     X(downloaded_bytes); \
+    X(uploaded_bytes);   \
+    X(overlapped_bytes); \
     X(calls);            \
     X(faults);           \
     X(reclaimed);        \
