@@ -219,6 +219,8 @@ class ContextInfo(Structure):
         ("frees_windows", c_int32),
         ("threads", c_int32),
         ("device_count", c_int32),
+        ("fewest_prompt_rows", c_int32),
+        ("row_multiple", c_int32),
         ("cache_positions", c_int64),
         ("cache_positions_used", c_int64),
         ("notice", Text),

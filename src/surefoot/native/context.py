@@ -127,6 +127,11 @@ class Context:
         """Of all sequences, in whole pages."""
         return int(self._info().cache_positions_used)
 
+    def call_sizes(self) -> tuple[int, int]:
+        """For long prompts: the fewest rows that suit a call, and a number to divide them."""
+        info = self._info()
+        return info.fewest_prompt_rows, info.row_multiple
+
     def placement(self) -> Placement:
         return Placement(map(self._device, range(self._info().device_count)))
 

@@ -44,10 +44,14 @@ class Batcher:
     The smallest calls go first, so that a short one never waits for a long one. But the oldest
     prompt goes first whenever it was passed over in the last step, so that none starves. Equal
     prompts thus run one after another, which ends each soonest and needs the least cache.
+
+    The devices may ask for more rows than the time allows, and for a larger multiple.
     """
 
-    def __init__(self) -> None:
-        self._row_budget = FEWEST_ROWS
+    def __init__(self, fewest_rows: int, row_multiple: int) -> None:
+        self._fewest_rows = max(fewest_rows, FEWEST_ROWS)
+        self._row_multiple = row_multiple
+        self._row_budget = self._fewest_rows
         self._owes_oldest = False
 
     def plan(self, jobs: list[Job]) -> list[Chunk]:
@@ -59,7 +63,8 @@ class Batcher:
         counts = {job: 1 for job in jobs if job.backlog == 1 and not job.is_indivisible}
         prompts = [job for job in jobs if job not in counts]
         order = prompts if self._owes_oldest else sorted(prompts, key=_size)
-        shares = _share_out(order, max(self._row_budget - len(counts), ROW_MULTIPLE))
+        room = max(self._row_budget - len(counts), ROW_MULTIPLE)
+        shares = _share_out(order, room, self._row_multiple)
         self._owes_oldest = order != prompts and 2 * shares.get(prompts[0], 0) < sum(
             shares.values()
         )
@@ -69,7 +74,8 @@ class Batcher:
     def learn(self, rows: int, seconds: float) -> None:
         # Smaller calls are bound by memory, and say little about larger ones.
         if rows >= FEWEST_ROWS // 2 and seconds > 0:
-            self._row_budget = min(max(int(rows * CALL_SECONDS / seconds), FEWEST_ROWS), MOST_ROWS)
+            budget = min(max(int(rows * CALL_SECONDS / seconds), self._fewest_rows), MOST_ROWS)
+            self._row_budget = budget - budget % self._row_multiple or budget
 
 
 def _size(job: Job) -> tuple[bool, int]:
@@ -77,7 +83,7 @@ def _size(job: Job) -> tuple[bool, int]:
     return job.was_evicted, min(job.group.prompt_rows, job.follower_rows)
 
 
-def _share_out(prompts: list[Job], room: int) -> dict[Job, int]:
+def _share_out(prompts: list[Job], room: int, multiple: int) -> dict[Job, int]:
     shares: dict[Job, int] = {}
     for job in prompts:
         if room <= 0 or (job.is_indivisible and job.backlog > room and shares):
@@ -88,7 +94,8 @@ def _share_out(prompts: list[Job], room: int) -> dict[Job, int]:
             continue
         is_wide = job.wants_every_output and job.output == Output.LOGITS
         wanted = min(job.backlog, job.sequence.until_checkpoint())
-        shares[job] = _even_share(wanted, min(room, MOST_LOGIT_ROWS) if is_wide else room)
+        limit = min(room, MOST_LOGIT_ROWS) if is_wide else room
+        shares[job] = _even_share(wanted, limit, multiple)
         room = room - wanted if shares[job] == wanted and not is_wide else 0
     return shares
 
@@ -98,7 +105,10 @@ def _chunk(job: Job, count: int) -> Chunk:
     return Chunk(job, job.request.tokens(job.sequence.cached, count), output_count)
 
 
-def _even_share(backlog: int, limit: int) -> int:
+def _even_share(backlog: int, limit: int, multiple: int) -> int:
     """About `limit` rows, chosen so that no short call is left over at the end."""
     share = backlog / math.ceil(backlog / limit)
+    if multiple > ROW_MULTIPLE:
+        # With the call's other rows it makes whole tiles, and never one row more than a pass.
+        return min(backlog, limit - int((limit - share) / multiple) * multiple)
     return min(backlog, math.ceil(share / ROW_MULTIPLE) * ROW_MULTIPLE)

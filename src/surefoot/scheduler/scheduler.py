@@ -35,7 +35,7 @@ class Scheduler:
         self._failover = failover
         self._turns = Turns()
         self._decoder = InterruptibleDecoder(context)
-        self._batcher = Batcher()
+        self._batcher = Batcher(*context.call_sizes())
         self._pool = SequencePool(context, logits_all=logits_all)
         self._jobs = self._pool.jobs
         # Any thread appends to these. Interactive jobs do not queue for room.
@@ -205,7 +205,8 @@ class Scheduler:
             return error
         finally:
             # Their measures were of another device.
-            self._batcher, self._decoder = Batcher(), InterruptibleDecoder(self.context)
+            self._batcher = Batcher(*self.context.call_sizes())
+            self._decoder = InterruptibleDecoder(self.context)
             self._pool.note_move()
         return None
 

@@ -10,21 +10,26 @@ import time
 from surefoot.native.context import Context, Outputs, Row
 from surefoot.util.interrupts import WAIT_SECONDS, start_thread
 
-# Calls are sized to less than half of this, unless the model or an encoder's input is too large.
+# Calls are sized to less than half of this, unless the model is too large, or split between the CPU
+# and a GPU, or an encoder's input is too long.
 LONG_CALL_SECONDS = 0.5
 # Before any call has been timed: a large model on a small machine.
 _ASSUMED_SECONDS_PER_ROW = 0.1
+# Split between the CPU and a GPU, a larger call says nothing of how long one of this size takes.
+_MOST_ROWS_OF_A_SHORT_SPLIT_CALL = 64
 
 
 class InterruptibleDecoder:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._seconds_per_row = _ASSUMED_SECONDS_PER_ROW
+        self._is_split = context.call_sizes()[0] > 0
 
     def decode(self, rows: list[Row]) -> Outputs:
         """When this raises, the engine is idle again."""
         started = time.perf_counter()
         is_long = len(rows) * self._seconds_per_row > LONG_CALL_SECONDS
+        is_long |= self._is_split and len(rows) > _MOST_ROWS_OF_A_SHORT_SPLIT_CALL
         if is_long and threading.current_thread() is threading.main_thread():
             outputs = _Errand(self._context, rows).result()
         else:
