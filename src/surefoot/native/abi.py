@@ -259,6 +259,7 @@ class DeviceForecast(Structure):
         ("free_bytes", c_int64),
         ("weight_bytes", c_int64),
         ("streamed_bytes", c_int64),
+        ("buffer_bytes", c_int64),
         ("cache_bytes", c_int64),
         ("guest_layer_count", c_int32),
     )

@@ -21,6 +21,7 @@ class DeviceForecast:
     free_bytes: int
     weight_bytes: int
     streamed_bytes: int
+    buffer_bytes: int
     cache_bytes: int
     guest_layer_count: int
 
@@ -57,6 +58,7 @@ def _device(found: abi.DeviceForecast) -> DeviceForecast:
         found.free_bytes,
         found.weight_bytes,
         found.streamed_bytes,
+        found.buffer_bytes,
         found.cache_bytes,
         found.guest_layer_count,
     )
