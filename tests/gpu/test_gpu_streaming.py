@@ -59,8 +59,8 @@ def test_streamed_experts_give_the_bits_of_resident_ones(gpu, write, model):
 @pytest.mark.parametrize("format", BLOCKS)
 def test_the_device_repacks_each_format_as_the_host_does(gpu, write, format):
     """The self-check compares their bytes, and a plan has buffers only if they are equal."""
-    size = BLOCKS[format].size
-    model = with_experts_in(format, layers=1, width=max(2 * size, 40), hidden=max(size, 40))
+    size = 40 if BLOCKS[format].size == 1 else BLOCKS[format].size  # Floats may end in mid-panel.
+    model = with_experts_in(format, layers=1, width=2 * size, hidden=size)
     with closing(ModelFile(write(model))) as file:
         plan = forecast(file, ContextSettings(cpu_expert_layers=1))
     assert (plan.notice, plan.devices[1].buffer_bytes > 0) == ("", True)
@@ -135,9 +135,9 @@ def test_the_cpus_experts_take_more_rows_than_one_of_its_passes(machine, write):
         assert_close(logits_of(on_gpu(path, **settings), tokens), logits_of(on_cpu(path), tokens))
 
 
-def test_a_split_model_gets_long_calls_of_whole_tiles(machine, small_model, calls):
+def test_a_split_model_gets_long_calls_of_whole_tiles(machine, write, calls):
     machine.reset("--fast")
-    with Llama(small_model, n_ctx=1024, n_gpu_layers=1) as llm:
+    with Llama(write(TinyGptOss(2)), n_gpu_layers=1) as llm:
         llm(random_tokens(900), max_tokens=1)
     assert calls == [512, 388]
 
