@@ -100,11 +100,12 @@ def test_work_is_deferred_until_the_second_query(simulator, gpu):
     assert [simulator.counters()[name] for name in ("launches", "syncs", "copies")] == [1, 1, 2]
 
 
-def test_streams_do_not_wait_for_each_other(start):
+def test_streams_do_not_wait_for_each_other(simulator, start):
     gpu = start()
-    address = gpu.upload(VALUES)
+    address, other = gpu.upload(VALUES), gpu.upload(VALUES)
     gpu.call("cuMemsetD8Async", address, 0, 256, gpu.stream)
-    assert (gpu.download(address, 64) == VALUES).all()
+    assert (gpu.download(other, 64) == VALUES).all()
+    assert simulator.counters()["memsets"] == 0
     gpu.call("cuCtxSynchronize")
     assert (gpu.download(address, 64) == 0).all()
 
