@@ -10,6 +10,7 @@ from gpu_reference import assert_close, on_cpu, on_gpu
 from tiny_families import TinyGemma4, TinyGptOss, TinyQwen35
 
 from support.decoding import assert_same_bits, extend, logits_of, random_tokens, rows_for
+from support.sim_gpu import run_python
 from support.sizes import full, some_quick
 from support.tiny_gguf import BLOCKS
 from surefoot import Llama
@@ -54,6 +55,20 @@ def test_streamed_experts_give_the_bits_of_resident_ones(gpu, write, model):
     streamed = logits_of(context, LONG)
     assert_same_bits(streamed, logits_of(on_gpu(path), LONG))
     assert_close(streamed, logits_of(on_cpu(path), LONG))
+
+
+@pytest.mark.parametrize(
+    ("settings", "layers"),
+    [({"tensor_split": (1, 1)}, 3), ({"gpu_layers": 2}, 1)],
+    ids=["two cards", "after whole layers on the CPU"],
+)
+def test_each_gpu_streams_for_its_own_layers(machine, write, settings, layers):
+    machine.reset("--fast --gpus 2")
+    path = write(TinyGptOss(4))
+    context = on_gpu(path, cpu_expert_layers=3, **settings)
+    before = repacks(machine)
+    assert_close(logits_of(context, LONG), logits_of(on_cpu(path), LONG))
+    assert repacks(machine) - before == layers * PARTS
 
 
 @pytest.mark.parametrize("format", BLOCKS)
@@ -126,6 +141,20 @@ def test_the_buffers_are_planned_and_need_room(machine, write):
         assert buffers < real.scratch_bytes < buffers + (8 << 20)
 
 
+def test_the_buffers_displace_experts_only_if_the_user_has_not_placed_them(machine, write):
+    """Each layer's experts take 3 MiB."""
+
+    def plan(**settings):
+        host, card = forecast(file, ContextSettings(context_length=512, **settings)).devices
+        return host.guest_layer_count, card.buffer_bytes > 0
+
+    machine.reset("--fast --vram-mb 48")
+    with closing(ModelFile(write(TinyGptOss(24, width=128, hidden=128, experts=16)))) as file:
+        spilled, streams = plan()
+        assert streams
+        assert plan(cpu_expert_layers=spilled - 1) == (spilled - 1, False)
+
+
 def test_the_cpus_experts_take_more_rows_than_one_of_its_passes(machine, write):
     """Too few for streaming, and every row chooses the last expert."""
     machine.reset("--fast")
@@ -187,6 +216,23 @@ def test_any_call_may_fail_while_experts_are_streamed(machine, write, code, stri
         assert len(caught) <= 1, call
         left = [counters[name] for name in ("live_device_bytes", "live_host_bytes", "live_objects")]
         assert left == [0, 0, 0], call
+
+
+def test_a_streamed_copy_that_never_finishes(machine, write, monkeypatch):
+    monkeypatch.setenv("SUREFOOT_GPU_TIMEOUT", "0.3")
+    path = write(TinyGptOss(2))
+    source = f"""
+        from surefoot import Llama
+        with Llama({str(path)!r}, n_cpu_moe=2) as llm:
+            print(llm({LONG}, max_tokens=2, temperature=0)["choices"])
+        """
+    machine.reset("--fast")
+    with Llama(path, n_cpu_moe=2):
+        after_loading = machine.counters()["copies"]
+    result = run_python(source, f"--fast --fail copy:{after_loading + 4}:hang")
+    assert result.stdout.strip() == str(converse(path, device="cpu"))
+    assert "timed out" in result.stderr
+    assert result.stats["violations"] == 0
 
 
 def test_a_pass_that_is_cancelled_in_flight_spoils_no_later_one(machine, write):
