@@ -22,6 +22,7 @@ class DeviceForecast:
     free_bytes: int
     weight_bytes: int
     streamed_bytes: int
+    buffer_bytes: int
     cache_bytes: int
     guest_layer_count: int
 
