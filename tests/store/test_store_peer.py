@@ -13,6 +13,16 @@ pytestmark = pytest.mark.full
 
 # llama.cpp's converter drops the pooler, without which a reranker's scores are wrong.
 ONLY_OURS = {"bert-reranker": {"cls.weight", "cls.bias"}}
+# It joins these in a dense Qwen 3.5. Ours stay apart, as older readers need them.
+JOINED = {"attn_qkv_gate": ("attn_qkv", "attn_gate"), "ssm_beta_alpha": ("ssm_beta", "ssm_alpha")}
+
+
+def join_like(file, other):
+    for key in other.tensors.keys() - file.tensors.keys():
+        name = key.split(".")[-2]
+        if parts := [key.replace(name, part) for part in JOINED.get(name, ())]:
+            file.tensors[key] = np.concatenate([file.tensors.pop(part) for part in parts])
+            [file.types[key]] = {file.types[part] for part in parts}
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +53,7 @@ def test_tensors_and_metadata_are_those_of_llama_cpp(name, theirs, tmp_path):
     ours, expected = Contents(FAMILIES[name].gguf(tmp_path)), Contents(theirs[name])
     assert ours.metadata["general.architecture"] == expected.metadata["general.architecture"]
 
+    join_like(ours, expected)
     assert ours.tensors.keys() == expected.tensors.keys() | ONLY_OURS.get(name, set())
     for key, values in expected.tensors.items():
         assert ours.types[key] == expected.types[key], key

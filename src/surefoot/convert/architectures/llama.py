@@ -35,7 +35,8 @@ def describe_granite(config: Document) -> ModelLayout:
 def describe_smollm3(config: Document) -> ModelLayout:
     decoder = Decoder(config, _SMOLLM3)
     config.require("no_rope_layer_interval", _SMOLLM3_PERIOD)
-    config.require("no_rope_layers", [*map(int, decoder.all_but_every(_SMOLLM3_PERIOD))])
+    decoder.metadata["attention.rope_pattern"] = pattern = decoder.all_but_every(_SMOLLM3_PERIOD)
+    config.require("no_rope_layers", [*map(int, pattern)])
     if config.optional("use_sliding_window", bool):
         decoder.cut_context_to_window()
     block = decoder.block(decoder.paired_attention(), decoder.feed_forward())

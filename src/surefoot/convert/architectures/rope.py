@@ -111,6 +111,8 @@ def yarn(rope: Rope, rounds_ramp: bool = True, has_log_multiplier: bool = False)
         "rope.scaling.factor": factor,
         "rope.scaling.original_context_length": rope.trained_context,
     }
+    if not rounds_ramp:
+        rope.metadata["rope.scaling.yarn_truncate"] = False
     for key in ("beta_fast", "beta_slow"):
         if settings.fields.get(key):
             rope.metadata[f"rope.scaling.yarn_{key}"] = settings.number(key)
