@@ -1,4 +1,4 @@
-"""What is compared, and the ratio to llama-cpp-python that each case should reach."""
+"""What is compared, and the targets that each case should reach."""
 
 import re
 from dataclasses import dataclass
@@ -7,52 +7,62 @@ CROWDING = 4  # Threads for each core.
 
 MODELS = {
     "135m": "SmolLM2-135M",
+    "gemma": "Gemma 3 270M",
     "360m": "SmolLM2-360M",
     "1b": "1B",
+    "1.7b": "SmolLM2-1.7B",
     "moe": "MoE",
     "qwen35": "Qwen3.5",
-    "minilm": "all-MiniLM-L6-v2",
 }
 CONDITIONS = {"crowded": f"{CROWDING} threads a core", "neighbour": "a busy neighbour"}
 USUAL_PROMPT_TOKENS = 256
+FLOAT_FORMATS = ("F32", "F16", "BF16")
 
-# For the prompt, and for generation. Any other case should be at least level.
-TARGETS = {
-    "135m:Q8_0:256": (1.5, 1.6),
-    "360m:Q4_K_M:256": (2.2, 1.8),
-    "1b:Q4_K_M:256": (1.7, 1.7),
-    "1b:Q4_0:256": (2.0, 1.7),
-    "1b:Q8_0:256": (1.6, 1.5),
-    "135m:Q8_0:4096": (1.5, 2.0),
-}
+
+@dataclass(frozen=True)
+class Target:
+    """Either one is enough, since a release that was near the ceiling left little to gain."""
+
+    gain: float  # Over the last release.
+    share: float  # Of the machine's ceiling.
+
+
+QUANTIZED_PROMPT = Target(gain=1.5, share=0.6)
+FLOAT_PROMPT = Target(gain=2.0, share=0.8)
+GENERATION = Target(gain=1.12, share=0.9)
 
 GROUPS = {
-    "targets": list(TARGETS),
-    "level": [
-        "1b:Q6_K:256",
-        "1b:IQ4_XS:256",
+    "main": [
+        "135m:Q8_0:256",
+        "gemma:Q4_K_M:256",
+        "360m:Q4_K_M:256",
+        "1b:Q4_K_M:256",
+        "1b:Q4_0:256",
+        "1b:Q8_0:256",
         "1b:F16:256",
+        "1b:BF16:256",
+        "1.7b:Q4_K_M:256",
+        "135m:Q8_0:4096",
         "moe:Q4_K_M:256",
         "qwen35:Q4_K_M:256",
-        "minilm:F16:embed",
     ],
+    "formats": ["1b:Q6_K:256", "1b:IQ4_XS:256"],
     # The smallest model, since its threads meet most often.
     "contention": ["135m:Q8_0:256", "135m:Q8_0:256:crowded", "135m:Q8_0:256:neighbour"],
 }
 
 SYNTAX = (
-    f"a group ({', '.join(GROUPS)}) or MODEL:FORMAT:WORK[:CONDITION], where MODEL is one of "
-    f"{', '.join(MODELS)}, WORK is the prompt's length or 'embed', and CONDITION is "
-    f"{' or '.join(CONDITIONS)}"
+    f"a group ({', '.join(GROUPS)}) or MODEL:FORMAT:PROMPT_TOKENS[:CONDITION], where MODEL is one "
+    f"of {', '.join(MODELS)}, and CONDITION is {' or '.join(CONDITIONS)}"
 )
-_PATTERN = rf"({'|'.join(MODELS)}):(\w+):(?:([1-9]\d*)|embed)(?::({'|'.join(CONDITIONS)}))?"
+_PATTERN = rf"({'|'.join(map(re.escape, MODELS))}):(\w+):([1-9]\d*)(?::({'|'.join(CONDITIONS)}))?"
 
 
 @dataclass(frozen=True)
 class Case:
     model: str
     format: str
-    prompt_tokens: int | None  # None for embeddings.
+    prompt_tokens: int
     condition: str | None = None
 
     @classmethod
@@ -60,27 +70,25 @@ class Case:
         if not (match := re.fullmatch(_PATTERN, name)):
             raise ValueError(f"{name!r} is not {SYNTAX}")
         model, weights, tokens, condition = match.groups()
-        return cls(model, weights.upper(), int(tokens) if tokens else None, condition)
+        return cls(model, weights.upper(), int(tokens), condition)
 
     def __str__(self) -> str:
-        parts = [self.model, self.format, str(self.prompt_tokens or "embed"), self.condition]
+        parts = [self.model, self.format, str(self.prompt_tokens), self.condition]
         return ":".join(filter(None, parts))
 
     @property
     def title(self) -> str:
         parts = [f"{MODELS[self.model]} {self.format}"]
         if self.prompt_tokens != USUAL_PROMPT_TOKENS:
-            parts.append(f"{self.prompt_tokens} tokens" if self.prompt_tokens else "embeddings")
+            parts.append(f"{self.prompt_tokens} tokens")
         if self.condition:
             parts.append(CONDITIONS[self.condition])
         return ", ".join(parts)
 
     @property
-    def targets(self) -> dict[str, float]:
-        if not self.prompt_tokens:
-            return {"prompt": 1.0}
-        prompt, generation = TARGETS.get(str(self), (1.0, 1.0))
-        return {"prompt": prompt, "generation": generation}
+    def targets(self) -> dict[str, Target]:
+        prompt = FLOAT_PROMPT if self.format in FLOAT_FORMATS else QUANTIZED_PROMPT
+        return {"prompt": prompt, "generation": GENERATION}
 
 
 def chosen_cases(names: list[str]) -> list[Case]:

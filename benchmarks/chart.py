@@ -7,11 +7,12 @@ from html import escape
 from pathlib import Path
 
 from results import DEFAULT_PATH, Results, Row
+from sides import PEER
 
 # In pixels.
 LABELS, PANEL, GAP, TOP, ROW, BAR = 240, 290, 30, 84, 28, 9
 VALUE_ROOM = 48  # For the ratio, beyond the longest bar.
-OURS, PEER, INK, FAINT = "#1f6feb", "#aab2bb", "#1f2328", "#59636e"
+BLUE, GREY, INK, FAINT = "#1f6feb", "#aab2bb", "#1f2328", "#59636e"
 
 
 def _text(x: float, y: float, words: str, style: str = "", colour: str = INK) -> str:
@@ -23,20 +24,18 @@ def _box(x: float, y: float, width: float, height: float, colour: str) -> str:
 
 
 def _panel(rows: list[Row], phase: str, left: int) -> Iterator[str]:
-    ratios = {index: ratio for index, row in enumerate(rows) if (ratio := row.ratio(phase))}
-    if not ratios:
-        return
-    scale = (PANEL - VALUE_ROOM) / math.ceil(max(1, *ratios.values()))
+    ratios = [row.ratio(phase, PEER) for row in rows]
+    scale = (PANEL - VALUE_ROOM) / math.ceil(max(1, *ratios))
     yield _text(left, TOP - 12, phase.capitalize(), 'font-weight="bold"')
-    for index, ratio in ratios.items():
+    for index, ratio in enumerate(ratios):
         y = TOP + index * ROW
-        yield _box(left, y, scale * ratio, BAR + 3, OURS)
-        yield _box(left, y + BAR + 4, scale, BAR - 3, PEER)
+        yield _box(left, y, scale * ratio, BAR + 3, BLUE)
+        yield _box(left, y + BAR + 4, scale, BAR - 3, GREY)
         yield _text(left + scale * ratio + 6, y + BAR + 2, f"{ratio:.2f}x")
 
 
 def draw(results: Results) -> str:
-    rows = [row for row in results.rows if row.peer and not row.case.condition]
+    rows = [row for row in results.rows if row.best(PEER) and not row.case.condition]
     if not rows:
         raise SystemExit("The results hold no comparison with llama-cpp-python")
     width, height = LABELS + 2 * PANEL + GAP, TOP + len(rows) * ROW + 8
@@ -49,7 +48,7 @@ def draw(results: Results) -> str:
         _text(12, 24, title, 'font-size="15" font-weight="bold"'),
         _text(12, 42, f"{results.machine}, {results.threads} threads", colour=FAINT),
     ]
-    for y, name, colour in [(14, "Surefoot", OURS), (32, "llama-cpp-python", PEER)]:
+    for y, name, colour in [(14, "Surefoot", BLUE), (32, "llama-cpp-python", GREY)]:
         parts += [_box(width - 146, y, 18, 10, colour), _text(width - 122, y + 10, name)]
     for index, row in enumerate(rows):
         parts.append(

@@ -3,7 +3,6 @@
 Reads a job from compare.py as JSON, and prints its figures as JSON.
 """
 
-import importlib
 import json
 import random
 import sys
@@ -11,12 +10,13 @@ import time
 from contextlib import closing
 from typing import Any
 
+from loading import load
+
+START_PROMPT, START_GENERATED = 3, 32
+WARM_UP_PROMPT = 32
 GENERATED_TOKENS = 48
-WARM_UP_PROMPT, WARM_UP_GENERATED, WARM_UP_TEXTS = 32, 4, 4
 # An engine that collapses under contention is timed over fewer tokens.
 LONGEST_GENERATION_SECONDS = 5
-# What sentence-transformers gives all-MiniLM-L6-v2. The peer is slower with longer batches.
-EMBEDDING_CONTEXT = 256
 
 
 def peak_memory() -> int:
@@ -25,57 +25,48 @@ def peak_memory() -> int:
         return next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))
 
 
-def load(job: dict[str, Any], **options: object) -> Any:
-    return importlib.import_module(job["engine"]).Llama(
-        job["model"],
-        n_gpu_layers=0,
-        n_threads=job["threads"],
-        n_threads_batch=job["threads"],
-        flash_attn=True,
-        verbose=False,
-        **options,
-    )
-
-
-def time_reply(llm: Any, prompt: list[int], count: int) -> tuple[float, dict[str, float]]:
-    """Gives the moment of the first token too."""
-    llm.reset()
-    start = time.monotonic()
+def token_times(
+    llm: Any, prompt: list[int], count: int, patience: float = float("inf")
+) -> list[float]:
+    """When each token came. It stops `patience` seconds after the first."""
+    times: list[float] = []
     with closing(llm.generate(prompt)) as tokens:
-        next(tokens)
-        first = last = time.monotonic()
-        generated = 0
-        while generated < count and last - first < LONGEST_GENERATION_SECONDS:
-            next(tokens)
-            generated, last = generated + 1, time.monotonic()
-    speeds = {"prompt": len(prompt) / (first - start), "generation": generated / (last - first)}
-    return first, speeds
+        for _ in tokens:
+            times.append(time.perf_counter())
+            if len(times) == count or times[-1] - times[0] > patience:
+                break
+    return times
 
 
-def measure_generation(job: dict[str, Any]) -> dict[str, float]:
+def measure(job: dict[str, Any]) -> dict[str, float]:
     length = job["prompt_tokens"]
-    llm = load(job, n_ctx=max(length, WARM_UP_PROMPT) + GENERATED_TOKENS + 1)
-    words = random.Random(0).choices(range(100, llm.n_vocab()), k=WARM_UP_PROMPT + length)
-    first, _ = time_reply(llm, words[:WARM_UP_PROMPT], WARM_UP_GENERATED)
-    _, figures = time_reply(llm, words[WARM_UP_PROMPT:], GENERATED_TOKENS)
-    figures |= {"start_seconds": first - job["started"], "peak_bytes": peak_memory()}
-    if job["engine"] == "surefoot":
+    context = max(length, WARM_UP_PROMPT) + GENERATED_TOKENS + 1
+    draw = random.Random(0)
+
+    def fresh_prompt(size: int) -> list[int]:
+        llm.reset()
+        return draw.choices(range(100, llm.n_vocab()), k=size)
+
+    started = time.perf_counter()  # `load` imports the package.
+    llm = load(job["package"], job["model"], job["threads"], n_ctx=context)
+    start = token_times(llm, fresh_prompt(START_PROMPT), START_GENERATED)
+
+    token_times(llm, fresh_prompt(WARM_UP_PROMPT), 1)
+    prompt = fresh_prompt(length)
+    asked = time.perf_counter()
+    first, *rest = token_times(llm, prompt, 1 + GENERATED_TOKENS, LONGEST_GENERATION_SECONDS)
+
+    figures = {
+        "prompt": length / (first - asked),
+        "generation": len(rest) / (rest[-1] - first),
+        "first_token_seconds": start[0] - started,
+        "short_reply_seconds": start[-1] - started,
+        "peak_bytes": peak_memory(),
+    }
+    if job["package"] == "surefoot":
         figures["cache_bytes"] = sum(device.cache_bytes for device in llm.placement)
     return figures
 
 
-def measure_embedding(job: dict[str, Any]) -> dict[str, float]:
-    llm = load(job, n_ctx=EMBEDDING_CONTEXT, embedding=True)
-    llm.embed(job["texts"][:WARM_UP_TEXTS])
-    start = time.monotonic()
-    _, tokens = llm.embed(job["texts"][WARM_UP_TEXTS:], return_count=True)
-    return {
-        "prompt": tokens / (time.monotonic() - start),
-        "start_seconds": start - job["started"],
-        "peak_bytes": peak_memory(),
-    }
-
-
 if __name__ == "__main__":
-    job = json.load(sys.stdin)
-    print(json.dumps(measure_generation(job) if job["prompt_tokens"] else measure_embedding(job)))
+    print(json.dumps(measure(json.load(sys.stdin))))

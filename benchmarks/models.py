@@ -7,18 +7,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import gemma_file
 from random_models import DESIGNS, write_model, write_sample
 from surefoot.store import convert_model
 
 HUB_MODELS = {
     "135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
+    "1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "reranker": "cross-encoder/ms-marco-MiniLM-L6-v2",
 }
 
 
 def model_file(name: str, quantization: str, folder: Path, llama_quantize: Path) -> Path:
-    """`name` is one of HUB_MODELS or DESIGNS. llama.cpp does the quantizing."""
+    """`name` is "gemma", or one of HUB_MODELS or DESIGNS. llama.cpp does the quantizing."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{name}-{quantization.lower()}.gguf"
     if path.exists():
@@ -30,6 +33,10 @@ def model_file(name: str, quantization: str, folder: Path, llama_quantize: Path)
             write_sample(DESIGNS[name], sample, model_file("135m", "F16", folder, llama_quantize))
             _quantize(llama_quantize, sample, quantized, quantization)
             write_model(DESIGNS[name], draft, quantized)
+        elif name == "gemma":
+            if quantization.upper() != gemma_file.FORMAT:
+                sys.exit(f"Gemma is available only in {gemma_file.FORMAT}")
+            gemma_file.fetch_gemma(draft)
         elif quantization.upper() == "F16":
             convert_model(HUB_MODELS[name], draft, weight_format="f16")
         else:

@@ -4,10 +4,12 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from results import DEFAULT_PATH, Results, Row
+from measure import START_GENERATED
+from results import DEFAULT_PATH, PHASES, Resources, Results, Row
+from sides import OURS, PEER, RELEASE
 
-_SPEED_HEADINGS = ["Prompt, tokens/s", "Ratio (target)", "Generation, tokens/s", "Ratio (target)"]
-_PHASES = ("prompt", "generation")
+_SIDES = {OURS: "Surefoot", RELEASE: "its last release", PEER: "llama-cpp-python"}
+_RATIO_HEADINGS = ["Over the release", "Over the peer"]
 
 
 def print_table(headings: list[str], rows: list[list[str]]) -> None:
@@ -16,22 +18,38 @@ def print_table(headings: list[str], rows: list[list[str]]) -> None:
     print()
 
 
+def describe_ceilings(ceilings: Resources) -> str:
+    reading = f"It reads {ceilings.read_bytes / 1e9:.1f} GB/s"
+    if not ceilings.float_products:
+        return f"{reading}."
+    return (
+        f"{reading}, and does {ceilings.int8_products / 1e9:.0f} G int8 or "
+        f"{ceilings.float_products / 1e9:.0f} G FP32 multiply-adds a second."
+    )
+
+
 def print_report(results: Results) -> None:
-    runs = sorted({len(row.our_runs) for row in results.rows})
-    has_peer = any(row.peer for row in results.rows)
+    runs = sorted({len(row.runs[OURS]) for row in results.rows})
+    sides = [name for side, name in _SIDES.items() if any(row.best(side) for row in results.rows)]
     print(
-        f"{results.machine}, {results.threads} threads, {results.bandwidth / 1e9:.1f} GB/s of read "
-        f"bandwidth. Best of {' or '.join(map(str, runs))}."
-        + (" Pairs are Surefoot / llama-cpp-python.\n" if has_peer else "\n")
+        f"{results.machine}, {results.threads} threads. {describe_ceilings(results.ceilings)} "
+        f"Best of {' or '.join(map(str, runs))}. Figures are for {' / '.join(sides)}.\n"
     )
     alone = [row for row in results.rows if not row.case.condition]
     if alone:
         print_table(
-            ["Model", *_SPEED_HEADINGS, "GB/s", "Of the bandwidth"],
-            [_speed_cells(row, results.bandwidth) for row in alone],
+            ["Model", "Prompt, tokens/s", *_RATIO_HEADINGS, "Of the ceiling"],
+            [_speed_cells(results, row, "prompt") for row in alone],
         )
         print_table(
-            ["Model", "Start to first token, s", "Peak memory, MB", "File + KV cache + 200, MB"],
+            ["Model", "Generation, tokens/s", *_RATIO_HEADINGS, "Of the bandwidth", "GB/s"],
+            [
+                [*_speed_cells(results, row, "generation"), f"{row.read_rate / 1e9:.1f}"]
+                for row in alone
+            ],
+        )
+        print_table(
+            ["Model", "To the first token, s", f"To token {START_GENERATED}, s", "Peak memory, MB"],
             [_cost_cells(row) for row in alone],
         )
     if contended := [row for row in results.rows if row.case.condition]:
@@ -48,41 +66,39 @@ def print_report(results: Results) -> None:
             print(f"- {row.case.title}: {'; '.join(shortfalls)}.")
 
 
-def _pair(row: Row, figure: str, style: str, unit: float = 1) -> str:
-    sides = [side for side in (row.ours, row.peer) if figure in side]
-    return " / ".join(format(side[figure] / unit, style) for side in sides)
+def _each_side(row: Row, figure: str, style: str, unit: float = 1) -> str:
+    return " / ".join(format(best[figure] / unit, style) for best in map(row.best, _SIDES) if best)
 
 
-def _speed_pair(row: Row, phase: str) -> str:
-    return _pair(row, phase, ".0f" if phase == "prompt" else ".1f")
+def _speeds(row: Row, phase: str) -> str:
+    return _each_side(row, phase, ".0f" if phase == "prompt" else ".1f")
 
 
-def _speed_cells(row: Row, bandwidth: float) -> list[str]:
-    cells = [row.case.title]
-    for phase in _PHASES:
-        ratio = row.ratio(phase)
-        cells.append(_speed_pair(row, phase))
-        cells.append(f"{ratio:.2f}x ({row.case.targets[phase]:g}x)" if ratio else "")
-    if "generation" not in row.ours:
-        return [*cells, "", ""]
-    return [*cells, f"{row.read_rate / 1e9:.1f}", f"{row.read_rate / bandwidth:.0%}"]
+def _speed_cells(results: Results, row: Row, phase: str) -> list[str]:
+    ratios, share = (row.ratio(phase, side) for side in (RELEASE, PEER)), results.share(row, phase)
+    return [
+        row.case.title,
+        _speeds(row, phase),
+        *(f"{ratio:.2f}x" if ratio else "" for ratio in ratios),
+        f"{share:.0%}" if share else "",
+    ]
 
 
 def _cost_cells(row: Row) -> list[str]:
     return [
         row.case.title,
-        _pair(row, "start_seconds", ".2f"),
-        _pair(row, "peak_bytes", ".0f", 1e6),
-        f"{row.memory_bound / 1e6:.0f}",
+        _each_side(row, "first_token_seconds", ".2f"),
+        _each_side(row, "short_reply_seconds", ".2f"),
+        _each_side(row, "peak_bytes", ".0f", 1e6),
     ]
 
 
 def _contention_cells(row: Row, alone: Row | None) -> list[str]:
     cells = [row.case.title]
-    sides = [(row.ours, alone.ours), (row.peer, alone.peer)] if alone else []
-    for phase in _PHASES:
-        kept = [now[phase] / was[phase] for now, was in sides if phase in now and phase in was]
-        cells += [_speed_pair(row, phase), " / ".join(f"{share:.0%}" for share in kept)]
+    sides = [(row.best(side), alone.best(side)) for side in _SIDES] if alone else []
+    for phase in PHASES:
+        kept = [now[phase] / was[phase] for now, was in sides if now and was]
+        cells += [_speeds(row, phase), " / ".join(f"{share:.0%}" for share in kept)]
     return cells
 
 

@@ -18,8 +18,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from compare import print_table
 from models import model_file
+from report import print_table
 from surefoot import Llama
 from surefoot.native.context import Output
 from surefoot.native.system import system_info

@@ -65,6 +65,17 @@ install_package() {
         --config-settings=cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
 }
 
+# Points SUREFOOT_RELEASED at the last release, built from the repository's history.
+install_release() {
+    local release=35caa22 # 0.1.0
+    export SUREFOOT_RELEASED=$PWD/build/released/$release
+    [ ! -d "$SUREFOOT_RELEASED" ] || return 0
+    step "Building the last release"
+    git archive --output="build/$release.tar" --prefix=surefoot/ $release
+    pip install --quiet --no-build-isolation --no-deps --target="$SUREFOOT_RELEASED" \
+        --config-settings=cmake.define.SUREFOOT_CUDA=OFF "build/$release.tar"
+}
+
 # Points SUREFOOT_NEWEST_LLAMA_SOURCE at the llama.cpp in llama-cpp-python's newest release.
 fetch_newest_converter() {
     [ -z "${SUREFOOT_NEWEST_LLAMA_SOURCE:-}" ] || return 0

@@ -1,0 +1,45 @@
+"""The engines that are compared, and how to run a script under each."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+OURS, RELEASE, PEER = "ours", "release", "peer"
+
+# What the last release runs on a CPU for which today's tree has a newer kernel set.
+_RELEASED_KERNELS = {"avx-vnni": "avx2", "avx512-bf16": "avx512", "neon-i8mm": "neon-dotprod"}
+
+
+@dataclass(frozen=True)
+class Side:
+    name: str
+    package: str
+    python: str
+    environment: dict[str, str]
+
+    def command(self, script: str) -> list[str]:
+        return [self.python, str(Path(__file__).with_name(script))]
+
+
+def our_side() -> Side:
+    return Side(OURS, "surefoot", sys.executable, dict(os.environ))
+
+
+def peer_side(python: str) -> Side:
+    return Side(PEER, "llama_cpp", python, _without("PYTHONPATH"))
+
+
+def release_side(folder: Path) -> Side:
+    """`folder` is where pip's `--target` put the release."""
+    if not (folder / "surefoot").is_dir():
+        # Python would quietly import today's package instead.
+        sys.exit(f"{folder} holds no release of Surefoot")
+    environment = _without("SUREFOOT_LIB_PATH") | {"PYTHONPATH": str(folder.absolute())}
+    if kernels := _RELEASED_KERNELS.get(environment.get("SUREFOOT_CPU", "")):
+        environment["SUREFOOT_CPU"] = kernels
+    return Side(RELEASE, "surefoot", sys.executable, environment)
+
+
+def _without(variable: str) -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name != variable}
