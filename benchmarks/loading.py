@@ -2,16 +2,35 @@
 
 import importlib
 import inspect
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 
-def can_speculate(package: ModuleType) -> bool:
-    """Such a package does so unless it is told not to."""
-    return "speculate" in inspect.signature(package.Llama).parameters
+@dataclass(frozen=True)
+class Setup:
+    package: str
+    model: str
+    options: dict[str, Any]  # Keywords of `Llama`.
+
+    @property
+    def is_ours(self) -> bool:
+        return self.package == "surefoot"
+
+    @property
+    def module(self) -> ModuleType:
+        return importlib.import_module(self.package)
+
+    def plain_options(self) -> dict[str, Any]:
+        """Without speculation, whose gain depends on the text, and is measured apart."""
+        can_speculate = "speculate" in inspect.signature(self.module.Llama).parameters
+        return ({"speculate": False} if can_speculate else {}) | self.options
+
+    def load(self) -> Any:
+        return self.module.Llama(self.model, **self.plain_options())
 
 
-def shared_options(threads: int) -> dict[str, object]:
+def shared_options(threads: int) -> dict[str, Any]:
     """Those that suit llama-cpp-python best."""
     return {
         "n_gpu_layers": 0,
@@ -20,10 +39,3 @@ def shared_options(threads: int) -> dict[str, object]:
         "flash_attn": True,
         "verbose": False,
     }
-
-
-def load(package_name: str, path: str, threads: int, **options: object) -> Any:
-    """Without speculation, whose gain depends on the text and is measured apart."""
-    package = importlib.import_module(package_name)
-    plain = {"speculate": False} if can_speculate(package) else {}
-    return package.Llama(path, **shared_options(threads) | plain | options)

@@ -10,7 +10,7 @@ import time
 from contextlib import closing
 from typing import Any
 
-from loading import load
+from loading import Setup, shared_options
 
 START_PROMPT, START_GENERATED = 3, 32
 WARM_UP_PROMPT = 32
@@ -47,8 +47,9 @@ def measure(job: dict[str, Any]) -> dict[str, float]:
         llm.reset()
         return draw.choices(range(100, llm.n_vocab()), k=size)
 
-    started = time.perf_counter()  # `load` imports the package.
-    llm = load(job["package"], job["model"], job["threads"], n_ctx=context)
+    setup = Setup(job["package"], job["model"], shared_options(job["threads"]) | {"n_ctx": context})
+    started = time.perf_counter()
+    llm = setup.load()  # This imports the package.
     start = token_times(llm, fresh_prompt(START_PROMPT), START_GENERATED)
 
     token_times(llm, fresh_prompt(WARM_UP_PROMPT), 1)
@@ -63,7 +64,7 @@ def measure(job: dict[str, Any]) -> dict[str, float]:
         "short_reply_seconds": start[-1] - started,
         "peak_bytes": peak_memory(),
     }
-    if job["package"] == "surefoot":
+    if setup.is_ours:
         figures["cache_bytes"] = sum(device.cache_bytes for device in llm.placement)
     return figures
 

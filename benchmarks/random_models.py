@@ -15,6 +15,7 @@ import numpy as np
 
 SAMPLE_ROWS = 32
 RUN = 256  # Weights that are drawn together: a whole number of blocks in every format.
+ADAPTER_RANK = 16
 WIDTH = 2048  # All three models happen to have it.
 
 
@@ -169,10 +170,7 @@ def write_sample(design: Design, path: Path, vocabulary_source: Path) -> None:
             shape, kind = (*experts, 1 if experts else min(rows, SAMPLE_ROWS), columns), np.float16
         values = random.normal(tensor.mean, tensor.deviation, shape)
         writer.add_tensor(tensor.name, values.astype(kind))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    _finish(writer)
 
 
 def write_model(design: Design, path: Path, sample: Path) -> None:
@@ -198,6 +196,30 @@ def write_model(design: Design, path: Path, sample: Path) -> None:
             runs = data.reshape(few.n_elements // RUN, -1)
             data = runs.take(random.integers(len(runs), size=math.prod(tensor.shape) // RUN), 0)
         writer.write_tensor_data(data)
+    writer.close()
+
+
+def write_adapter(path: Path, model: Path) -> None:
+    """A LoRA adapter that changes every matrix of every layer, though only slightly."""
+    base = gguf.GGUFReader(model)
+    writer = gguf.GGUFWriter(path, base.fields["general.architecture"].contents())
+    writer.add_type("adapter")
+    writer.add_string("adapter.type", "lora")
+    writer.add_float32("adapter.lora.alpha", ADAPTER_RANK)
+    random = np.random.default_rng(0)
+    for tensor in base.tensors:
+        if tensor.name.startswith("blk.") and len(tensor.shape) == 2:
+            columns, rows = map(int, tensor.shape)
+            for half, shape in (("a", (ADAPTER_RANK, columns)), ("b", (rows, ADAPTER_RANK))):
+                values = random.normal(0, 0.01, shape).astype(np.float16)
+                writer.add_tensor(f"{tensor.name}.lora_{half}", values)
+    _finish(writer)
+
+
+def _finish(writer: gguf.GGUFWriter) -> None:
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
     writer.close()
 
 
