@@ -63,7 +63,7 @@ def conversation(turns: int) -> list[Json]:
 
 
 def cities(key: str = "name") -> Json:
-    """A schema that no reply of ours completes, so that both sides make as many tokens."""
+    """Too long for a reply to complete, so that both sides make as many tokens."""
     fields = {
         key: {"type": "string"},
         "population": {"type": "integer"},

@@ -6,13 +6,12 @@ from pathlib import Path
 from pydoc_data.topics import topics
 
 _PARAGRAPHS = [" ".join(each.split()) for text in topics.values() for each in text.split("\n\n")]
+_SENTENCES = "Привет, как дела? 天空为什么是蓝色的。 Ein naïves Café in Zürich. 안녕하세요 🦙\n"
 
 SENTENCE = "Why is the sky blue by day, and red at sunset?"
 PROSE = "\n\n".join(_PARAGRAPHS)[:50_000]
 CODE = Path(textwrap.__file__).read_text(encoding="utf-8")
-MANY_SCRIPTS = (
-    "Привет, как дела? 天空为什么是蓝色的。 Ein naïves Café in Zürich. 안녕하세요 🦙\n" * 100
-)
+MANY_SCRIPTS = _SENTENCES * 100
 
 
 def passages(count: int) -> list[str]:
