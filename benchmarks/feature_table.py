@@ -189,7 +189,7 @@ FEATURES = [
     *through(
         "library server",
         "chat with logprobs",
-        one(story, logprobs=True, top_logprobs=5),
+        one(story, tokens=8, logprobs=True, top_logprobs=5),
         peer_options=ALL_LOGITS,
     ),
     *through(

@@ -65,13 +65,13 @@ def worker(feature: Feature, side: Side, setup: Setup) -> Iterator[Callable[[], 
         yield lambda: float(ask("run"))
 
 
-def measure(feature: Feature, options: argparse.Namespace) -> Seconds:
+def measure(feature: Feature, sides: list[Side], options: argparse.Namespace) -> Seconds:
     """The best of runs in turns, since a noisy neighbour only ever slows one."""
-    sides = [our_side(), *([peer_side(options.peer_python)] if feature.has_peer else [])]
     with ExitStack() as stack:
         timers = {
             side.name: stack.enter_context(worker(feature, side, setup_for(feature, side, options)))
             for side in sides
+            if feature.has_peer or side.name != PEER
         }
         runs = [{side: timer() for side, timer in timers.items()} for _ in range(options.runs)]
     return {side: min(run[side] for run in runs) for side in timers}
@@ -119,10 +119,11 @@ def main() -> int:
         return 0
     require(parser, options, "llama-quantize", "peer-python")
 
+    sides = [our_side(), peer_side(options.peer_python)]
     results, failed = {}, []
     for feature in features:
         try:
-            results[feature.title] = seconds = measure(feature, options)
+            results[feature.title] = seconds = measure(feature, sides, options)
         except FeatureError as error:
             failed.append(feature.title)
             print(f"{feature.title}: {error}", file=sys.stderr)

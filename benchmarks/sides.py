@@ -1,5 +1,7 @@
 """The engines that are compared, and how to run a script under each."""
 
+import compileall
+import importlib.util
 import os
 import sys
 from dataclasses import dataclass
@@ -23,6 +25,8 @@ class Side:
 
 
 def our_side() -> Side:
+    # pip compiled the other sides. A source tree without bytecode takes twice as long to import.
+    compileall.compile_dir(Path(importlib.util.find_spec("surefoot").origin).parent, quiet=1)
     return Side(OURS, "surefoot", sys.executable, dict(os.environ))
 
 
