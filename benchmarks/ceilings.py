@@ -13,13 +13,11 @@ from surefoot.cli.bandwidth import read_bandwidth
 from surefoot.native.system import system_info
 
 _AVX2 = ["-mavx2", "-mfma"]
-_AVX512 = [*_AVX2, "-mavx512f", "-mavx512vnni"]
 # The instructions of each kernel set. The generic one has none of its own, and so no ceiling.
 COMPILER_FLAGS = {
     "avx2": _AVX2,
     "avx-vnni": [*_AVX2, "-mavxvnni"],
-    "avx512": _AVX512,
-    "avx512-bf16": _AVX512,
+    "avx512": [*_AVX2, "-mavx512f", "-mavx512vnni"],
     "neon": ["-march=armv8-a"],
     "neon-dotprod": ["-march=armv8.2-a+dotprod"],
     "neon-i8mm": ["-march=armv8.2-a+dotprod+i8mm"],
