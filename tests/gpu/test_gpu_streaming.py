@@ -58,17 +58,18 @@ def test_streamed_experts_give_the_bits_of_resident_ones(gpu, write, model):
 
 
 @pytest.mark.parametrize(
-    ("settings", "layers"),
-    [({"tensor_split": (1, 1)}, 3), ({"gpu_layers": 2}, 1)],
+    ("settings", "others"),
+    [({"tensor_split": (1, 1)}, 0), ({"gpu_layers": 2}, 2 * 4)],
     ids=["two cards", "after whole layers on the CPU"],
 )
-def test_each_gpu_streams_for_its_own_layers(machine, write, settings, layers):
+def test_each_gpu_streams_for_its_own_layers(machine, write, settings, others):
+    """A borrowed layer has four more matrices, for attention."""
     machine.reset("--fast --gpus 2")
     path = write(TinyGptOss(4))
     context = on_gpu(path, cpu_expert_layers=3, **settings)
     before = repacks(machine)
     assert_close(logits_of(context, LONG), logits_of(on_cpu(path), LONG))
-    assert repacks(machine) - before == layers * PARTS
+    assert repacks(machine) - before == 3 * PARTS + others
 
 
 @pytest.mark.parametrize("format", BLOCKS)
@@ -165,7 +166,7 @@ def test_the_cpus_experts_take_more_rows_than_one_of_its_passes(machine, write):
 
 
 def test_a_split_model_gets_long_calls_of_whole_tiles(machine, write, calls):
-    machine.reset("--fast")
+    machine.reset("--fast --integrated")  # Nothing is streamed to such a GPU.
     with Llama(write(TinyGptOss(2)), n_gpu_layers=1) as llm:
         llm(random_tokens(900), max_tokens=1)
     assert calls == [512, 388]
@@ -218,16 +219,17 @@ def test_any_call_may_fail_while_experts_are_streamed(machine, write, code, stri
         assert left == [0, 0, 0], call
 
 
-def test_a_streamed_copy_that_never_finishes(machine, write, monkeypatch):
+@pytest.mark.parametrize("options", [{"n_cpu_moe": 2}, {"n_gpu_layers": 1}], ids=str)
+def test_a_streamed_copy_that_never_finishes(machine, write, monkeypatch, options):
     monkeypatch.setenv("SUREFOOT_GPU_TIMEOUT", "0.3")
     path = write(TinyGptOss(2))
     source = f"""
         from surefoot import Llama
-        with Llama({str(path)!r}, n_cpu_moe=2) as llm:
+        with Llama({str(path)!r}, **{options}) as llm:
             print(llm({LONG}, max_tokens=2, temperature=0)["choices"])
         """
     machine.reset("--fast")
-    with Llama(path, n_cpu_moe=2):
+    with Llama(path, **options):
         after_loading = machine.counters()["copies"]
     result = run_python(source, f"--fast --fail copy:{after_loading + 4}:hang")
     assert result.stdout.strip() == str(converse(path, device="cpu"))
@@ -235,11 +237,13 @@ def test_a_streamed_copy_that_never_finishes(machine, write, monkeypatch):
     assert result.stats["violations"] == 0
 
 
-def test_a_pass_that_is_cancelled_in_flight_spoils_no_later_one(machine, write):
+@pytest.mark.parametrize("settings", [{"cpu_expert_layers": 12}, {"gpu_layers": 1}], ids=str)
+def test_a_pass_that_is_cancelled_in_flight_spoils_no_later_one(machine, write, settings):
     machine.reset("--fast")
     path = write(TinyGptOss(12))
-    context = on_gpu(path, cpu_expert_layers=12)
-    sequence, before = context.create_sequence(), repacks(machine)
+    context = on_gpu(path, **settings)
+    extend(context, sequence := context.create_sequence(), LONG[:3])
+    state, before = context.export_sequence(sequence), repacks(machine)
 
     def cancel_once_streaming():
         while repacks(machine) == before:
@@ -253,4 +257,5 @@ def test_a_pass_that_is_cancelled_in_flight_spoils_no_later_one(machine, write):
     watcher.join()
     assert repacks(machine) - before < 12 * PARTS
     context.resume()
-    assert_close(extend(context, sequence, LONG[:3]), logits_of(on_cpu(path), LONG[:3]))
+    assert context.export_sequence(sequence) == state
+    assert_close(extend(context, sequence, LONG[3:6]), logits_of(on_cpu(path), LONG[:6])[3:])

@@ -96,7 +96,7 @@ def _model(model: Facts) -> Rows:
         sizes = {
             "weights": device["weight_bytes"],
             "left in the file": device["streamed_bytes"],
-            "for streaming experts": device["buffer_bytes"],
+            "for streaming weights": device["buffer_bytes"],
             "KV cache when full": device["cache_bytes"],
         }
         uses = ", ".join(f"{format_bytes(size)} {use}" for use, size in sizes.items() if size)
