@@ -58,6 +58,7 @@ add_library(device OBJECT
     device/access_checks.cpp
     device/async_copies.cpp
     device/block.cpp
+    device/fences.cpp
     device/fiber.cpp
     device/language_checks.cpp
     device/mma_sync.cpp

@@ -177,6 +177,24 @@ def test_race_between_blocks(gpu, fails):
     fails(result, 719, "race in global memory", "a write by another block")
 
 
+def test_fences_hand_results_to_the_last_block(either_gpu):
+    out, counter = either_gpu.upload(VALUES), either_gpu.upload(np.zeros(1, np.uint32))
+    for blocks in (5, 9):
+        assert either_gpu.run("sum_in_last_block", probe(out, counter), grid=(blocks, 1, 1)) == 0
+        assert (either_gpu.download(out, 64) == sum(range(blocks))).all()
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [1, 2, 3, 4],
+    ids=["no barrier", "no first fence", "no second fence", "second fence after the barrier"],
+)
+def test_a_handover_needs_each_of_its_waits(gpu, fails, mistake):
+    parameter = probe(gpu.upload(VALUES), gpu.upload(np.zeros(1, np.uint32)), mistake)
+    result = gpu.run("sum_in_last_block", parameter, grid=(5, 1, 1))
+    fails(result, 719, "race in global memory", "a write by another block")
+
+
 def test_race_within_a_block_in_global_memory(gpu, fails):
     both = gpu.upload(VALUES)
     fails(gpu.run("add_number", probe(both + 4, both)), 719, "race in global memory")

@@ -7,6 +7,7 @@
 #include "common/codes.h"
 #include "common/text.h"
 #include "device/block.h"
+#include "device/fences.h"
 #include "device/requests.h"
 #include "device/shared_memory.h"
 
@@ -34,7 +35,8 @@ template <bool IsShared>
 bool is_ordered(Stamp earlier, Stamp current) {
     if (is_before(earlier, progress.last_barrier)) {
         return IsShared || is_before(earlier, progress.launch_start) ||
-               !is_before(earlier, progress.block_start);
+               !is_before(earlier, progress.block_start) ||
+               is_handed_over(thread_of(earlier), earlier / kTick);
     }
     if (!is_own_warp(earlier)) return false;
     if (is_before(earlier, progress.last_warp_sync[progress.thread / kLanes])) return true;
@@ -296,6 +298,7 @@ void check_atomic(const void* pointer, size_t bytes) {
         if (!variable->holds(address, bytes)) fail_address(address, bytes, Access::kWrite);
     } else {
         global_region(address, bytes, Access::kWrite);
+        note_atomic(address);
     }
 }
 

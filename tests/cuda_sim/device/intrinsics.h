@@ -17,6 +17,10 @@ inline int lane_of(const Extent& thread, const Extent& block) {
 
 void sync_block(int line);
 
+// ---- fences.cpp ----
+
+void fence();
+
 // ---- warp_exchange.cpp ----
 
 void sync_warp(unsigned mask);

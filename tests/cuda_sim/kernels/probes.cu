@@ -93,6 +93,27 @@ PROBE(take_ticket) {
     p.out[blockIdx.x * blockDim.x + threadIdx.x] = atomicAdd(const_cast<float*>(p.source), 1.0F);
 }
 
+// Each block writes 64 values, and the last to do so adds them all into the first 64. `source` is a
+// counter. A `number` from 1 to 4 spoils one of the waits.
+PROBE(sum_in_last_block) {
+    __shared__ bool is_last;
+    p.out[blockIdx.x * blockDim.x + threadIdx.x] = static_cast<float>(blockIdx.x);
+    if (p.number != 1) __syncthreads();
+    if (threadIdx.x == 0) {
+        if (p.number != 2) __threadfence();
+        auto* counter = reinterpret_cast<unsigned*>(const_cast<float*>(p.source));
+        is_last = atomicInc(counter, gridDim.x - 1) == gridDim.x - 1;
+        if (p.number != 3 && p.number != 4) __threadfence();
+    }
+    __syncthreads();
+    if (threadIdx.x == 0 && p.number == 4) __threadfence();
+    if (!is_last) return;
+    float sum = 0;
+    for (unsigned block = 0; block < gridDim.x; ++block)
+        sum += p.out[block * blockDim.x + threadIdx.x];
+    p.out[threadIdx.x] = sum;
+}
+
 PROBE(leave_before_barrier) {
     if (threadIdx.x == p.number) return;
     __syncthreads();

@@ -19,6 +19,7 @@
     X(write_bytes, Probe)              \
     X(write_from_every_block, Probe)   \
     X(take_ticket, Probe)              \
+    X(sum_in_last_block, Probe)        \
     X(leave_before_barrier, Probe)     \
     X(split_barrier, Probe)            \
     X(exchange, Probe)                 \

@@ -138,6 +138,7 @@ __forceinline__ T __ldg(const T* pointer) {
         return old;                                                                       \
     }
 SIM_ATOMIC(atomicAdd, old + value)
+SIM_ATOMIC(atomicInc, old >= value ? 0 : old + 1)
 SIM_ATOMIC(atomicMin, min(old, value))
 SIM_ATOMIC(atomicMax, max(old, value))
 SIM_ATOMIC(atomicOr, old | value)
@@ -147,6 +148,7 @@ SIM_ATOMIC(atomicExch, value)
 // ---- Threads working together ----
 
 inline void __syncthreads(int line = __builtin_LINE()) { sim::sync_block(line); }
+inline void __threadfence() { sim::fence(); }
 inline void __syncwarp(unsigned mask = sim::kWholeWarp) { sim::sync_warp(mask); }
 
 inline unsigned __ballot_sync(unsigned mask, int holds) { return sim::ballot(mask, holds != 0); }
