@@ -1,5 +1,8 @@
 """Large heads, groups of heads, windows and the Q8_0 cache."""
 
+from contextlib import closing
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from gpu_reference import (
@@ -46,6 +49,24 @@ def test_groups_of_heads(kind_of_card, write, heads, kv_heads, size, cache):
     path = write(TinyModel("F32", shape))
     got = in_batches(on_gpu(path, **cache), TOKENS, SIZES)
     assert_close(got, logits_of(on_cpu(path, **cache), TOKENS))
+
+
+def test_the_order_of_blocks_changes_no_bit(machine, write):
+    """Whichever block ends last rotates a head, or merges its splits. There are 40 of those."""
+    shape = Shape(width=32, hidden=32, layers=1, heads=2, kv_heads=1, head_size=128)
+    path = write(TinyModel("F32", replace(shape, context_length=5100)))
+    cpu = on_cpu(path)
+    cpu.decode(rows_for(history := cpu.create_sequence(), random_tokens(5000), output=Output.NONE))
+    state = cpu.export_sequence(history)
+
+    def run(seed):
+        machine.reset(f"--fast --seed {seed}")
+        with closing(on_gpu(path)) as context:
+            return extend(context, context.import_sequence(state), [5, 6, 7], chunk=2)
+
+    assert_close(first := run(1), extend(cpu, history, [5, 6, 7]))
+    for seed in (2, 3):
+        assert_same_bits(run(seed), first)
 
 
 @pytest.mark.parametrize("size", [64, 128, pytest.param(200, marks=pytest.mark.full)])

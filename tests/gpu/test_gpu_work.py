@@ -7,6 +7,7 @@ from tiny_families import TINY_FAMILIES, TinyGemma4, TinyGptOss, TinyQwen35
 from support.decoding import extend, random_tokens
 from support.tiny_gguf import Shape, TinyModel, every_format
 from surefoot import Llama
+from surefoot.native.context import Output
 
 
 def cost(machine, action):
@@ -28,7 +29,7 @@ def test_a_generated_token_is_one_graph_and_one_sync_a_device(machine, write, gp
         for _ in range(count):
             next(tokens)
         spent = {name: value - before[name] for name, value in machine.counters().items()}
-    assert spent["launches"] <= 8 * layers * count
+    assert spent["launches"] <= 6 * layers * count
     assert spent["syncs"] == spent["graph_launches"] == gpus * count
     assert spent["graphs_built"] == 0
 
@@ -63,14 +64,23 @@ def test_any_block_stays_within_the_one_graph(machine, write, model):
     assert (spent["syncs"], spent["graph_launches"], spent["graphs_built"]) == (8, 8, 0)
 
 
-def test_a_tokens_experts_are_three_launches(machine, write):
-    def launches(model):
-        extend(context := on_gpu(write(model)), sequence := context.create_sequence(), [7])
-        return cost(machine, lambda: extend(context, sequence, [8]))["launches"]
+@pytest.mark.parametrize("sequences", [1, 4])
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        (lambda layers: TinyModel("Q8_0", Shape(width=32, hidden=32, layers=layers)), 5),
+        (TinyGptOss, 6),
+    ],
+    ids=["dense", "experts"],
+)
+def test_the_launches_of_a_layer_in_generation(machine, write, model, expected, sequences):
+    def launches(layers):
+        context = on_gpu(write(model(layers)))
+        rows = [(context.create_sequence(), 7, 0, Output.LOGITS) for _ in range(sequences)]
+        return cost(machine, lambda: context.decode(rows))["launches"]
 
     machine.reset("--fast")
-    dense = launches(TinyModel("F32", Shape(width=32, hidden=32, heads=4, layers=2)))
-    assert launches(TinyGptOss(2)) == dense + 2  # A dense block is two.
+    assert launches(4) - launches(2) == 2 * expected
 
 
 def test_experts_on_the_cpu_cost_a_graph_and_a_wait_each(machine, write):
@@ -138,8 +148,10 @@ def test_a_window_costs_the_same_at_any_length(machine, write):
     ],
     ids=["qwen35moe", "large groups", "gemma4"],
 )
-def test_the_self_check_runs_every_kernel_that_the_model_does(machine, write, model, kernels):
-    machine.reset("--fast")
+def test_the_self_check_runs_every_kernel_that_the_model_does(
+    machine, needs_card, write, model, kernels
+):
+    needs_card("9.0", "--fast")
     context = on_gpu(write(model()))
     checked = machine.kernel_launches()
     in_batches(context, random_tokens(sum(BATCHES)))
