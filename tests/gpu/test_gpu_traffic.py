@@ -1,5 +1,7 @@
 """The hot kernels use the sectors that they load, and keep lanes to different banks."""
 
+from dataclasses import replace
+
 import pytest
 from gpu_reference import on_cpu, on_gpu
 
@@ -9,6 +11,12 @@ from surefoot.native.context import Cache, Output
 
 Q8 = {"key_format": Cache.Q8_0, "value_format": Cache.Q8_0}
 SECTOR_BYTES = 32
+
+
+@pytest.fixture(autouse=True)
+def _card_with_every_kernel(needs_card):
+    """The usual card may get only the build's PTX for sm_70."""
+    needs_card("9.0")
 
 
 def traffic_of(machine, prefix, action):
@@ -31,12 +39,12 @@ def assert_efficient(traffic):
         assert counts["bank_conflicts"] == 0, kernel
 
 
-def attention_traffic(machine, write, heads, size, count, cache):
-    """Of `count` tokens after 224, with one KV head."""
+def attention_traffic(machine, write, heads, size, count, cache, depth=224):
+    """Of `count` tokens after `depth`, with one KV head."""
     shape = Shape(width=32, hidden=32, layers=1, heads=heads, kv_heads=1, head_size=size)
-    path = write(TinyModel("F32", shape))
+    path = write(TinyModel("F32", replace(shape, context_length=depth + count)))
     context, cpu = on_gpu(path, **cache), on_cpu(path, **cache)
-    cpu.decode(rows_for(history := cpu.create_sequence(), random_tokens(224), output=Output.NONE))
+    cpu.decode(rows_for(history := cpu.create_sequence(), random_tokens(depth), output=Output.NONE))
     sequence = context.import_sequence(cpu.export_sequence(history))
     return traffic_of(machine, "attend_", lambda: extend(context, sequence, random_tokens(count)))
 
@@ -48,6 +56,17 @@ def attention_traffic(machine, write, heads, size, count, cache):
 )
 def test_attention_for_single_rows(machine, write, heads, size, cache):
     assert_efficient(attention_traffic(machine, write, heads, size, 1, cache))
+
+
+def test_the_merging_of_splits(machine, write):
+    """It is too small a part of its kernel's traffic to show in the whole. Its loads are the only
+    large ones that are not through the read-only cache, which `loaded_bytes` counts."""
+    heads, size, splits = 8, 128, 16
+    (counts,) = attention_traffic(machine, write, heads, size, 1, {}, 128 * splits - 1).values()
+    used = counts["used_bytes"] - counts["loaded_bytes"]
+    assert used >= splits * heads * size * 4
+    assert used >= 0.9 * (SECTOR_BYTES * counts["loaded_sectors"] - counts["loaded_bytes"])
+    assert counts["bank_conflicts"] == 0
 
 
 def test_eight_heads_share_one_reading_of_the_cache(machine, write):
@@ -87,3 +106,25 @@ def test_products_for_prompts(machine, write, format, count):
     sequence = context.create_sequence()
     traffic = traffic_of(machine, "matmul_mma", lambda: extend(context, sequence, [7] * count))
     assert_efficient(traffic)
+
+
+@pytest.mark.parametrize(
+    ("method", "kernel", "format"),
+    [
+        ("dp4a", "matmul_dp4a", "Q4_K"),
+        ("wmma", "matmul_tensor", "F16"),
+        *(
+            pytest.param(method, kernel, format, marks=pytest.mark.full)
+            for method, kernel, formats in [
+                ("dp4a", "matmul_dp4a", ["Q6_K", "Q8_0"]),
+                ("wmma", "matmul_tensor", ["Q4_K", "Q6_K", "Q8_0"]),
+            ]
+            for format in formats
+        ),
+    ],
+)
+def test_the_other_products_for_prompts(machine, monkeypatch, write, method, kernel, format):
+    monkeypatch.setenv("SUREFOOT_CUDA_KERNELS", f"products={method}")
+    context = on_gpu(write(TinyModel(format, Shape(width=512, hidden=512, layers=1))))
+    sequence = context.create_sequence()
+    assert_efficient(traffic_of(machine, kernel, lambda: extend(context, sequence, [7] * 64)))

@@ -14,7 +14,8 @@ pytestmark = pytest.mark.full
 
 @pytest.fixture
 def turing(machine, needs_card, monkeypatch):
-    needs_card("7.5", "--kernels turing")
+    # The flag picks the code that runs. A build need not have any for sm_75 itself.
+    needs_card("9.0", "--kernels turing")
     monkeypatch.setenv("SUREFOOT_CUDA_KERNELS", "products=mma,attention=mma")
     return machine
 
