@@ -142,6 +142,83 @@ def test_top_k_of_a_large_vocabulary(order):
     assert_drawn_from(draws(logits, settings, 3000), expected_distribution(logits, settings))
 
 
+def vocabulary(shape):
+    """Too large to be sorted whole."""
+    logits = np.random.default_rng(1).standard_normal(20_011)
+    if shape == "peaked":
+        logits = 3 * logits + 16 * (np.arange(len(logits)) % 5000 == 7)
+    elif shape == "flat":
+        logits *= 0.02
+    elif shape == "partly banned":
+        logits[::3], logits[1::30] = -np.inf, -1e9
+    return logits.astype(np.float32)
+
+
+def splitmix64(bits):
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        bits = (bits % 2**64 ^ bits % 2**64 >> shift) * factor % 2**64
+    return bits ^ bits >> 31
+
+
+GOLDEN = 0x9E3779B97F4A7C15
+# The first draws of PLAIN's seed.
+UNIFORM = [splitmix64(splitmix64(1 + GOLDEN) + n * GOLDEN) / 2**64 for n in range(1, 61)]
+
+
+def assert_drawn_in_order(tokens, logits, distribution):
+    order = np.argsort(-logits, kind="stable")
+    assert tokens == order[np.searchsorted(distribution[order].cumsum(), UNIFORM)].tolist()
+
+
+@pytest.mark.parametrize("shape", ["peaked", "flat", "normal", "partly banned"])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"temperature": 0.05},
+        {"temperature": 30},
+        {"top_p": 0.95, "min_p": 0.05, "temperature": 0.8},
+        {"top_p": 0.99, "temperature": 2},
+        {"min_p": 0.001},
+        {"top_k": 3000, "temperature": 5},
+        {"top_k": 3000, "typical_p": 0.7, "top_p": 0.8},
+        {"typical_p": 0.9},
+        {"typical_p": 0.01, "min_p": 0.5},
+        {"typical_p": 0.3, "temperature": 0.1},
+    ],
+    ids=str,
+)
+def test_a_large_vocabulary_gives_the_tokens_of_a_sorted_one(shape, changes):
+    logits, settings = vocabulary(shape), replace(PLAIN, **changes)
+    with np.errstate(all="ignore"):
+        allowed = np.flatnonzero(logits > -1e8)
+        distribution = np.zeros(len(logits))
+        distribution[allowed] = expected_distribution(logits[allowed], settings)
+    assert_drawn_in_order(draws(logits, settings, len(UNIFORM)), logits, distribution)
+
+
+@pytest.mark.parametrize("mode", [1, 2])
+@pytest.mark.parametrize("mu", [4, 13])
+def test_so_does_mirostat(mode, mu):
+    logits, tokens = vocabulary("peaked"), []
+    sampler = Sampler(Sampling(1, 2, mirostat_mode=mode))
+    for index in range(len(UNIFORM)):
+        sampler.mu.value = mu
+        tokens.append(sampler.sample(logits, [], index))
+    assert_drawn_in_order(tokens, logits, mirostat_distribution(logits, mode, 2, mu))
+
+
+@pytest.mark.parametrize("temperature", [1e-40, 1, 3e38])
+@pytest.mark.parametrize("changes", [{}, {"top_p": 0.5}, {"typical_p": 0.5}, {"mirostat_mode": 2}])
+def test_a_large_vocabulary_at_the_extremes(temperature, changes):
+    logits = np.tile(np.float32([3e38, -3e38, -np.inf]), 1000)
+    tokens = draws(logits, replace(PLAIN, temperature=temperature, **changes), 20)
+    assert logits[tokens].min() >= (-3.1e38 if temperature > 1 else 2.9e38)
+    assert (
+        len(set(draws(0 * logits[::3], replace(PLAIN, **changes | {"mirostat_mode": 0}), 20))) > 15
+    )
+
+
 def test_neighbouring_seeds_are_independent():
     tokens = [draws(LOGITS, replace(PLAIN, seed=seed), 1)[0] for seed in range(DRAWS)]
     assert_drawn_from(tokens, expected_distribution(LOGITS, PLAIN))

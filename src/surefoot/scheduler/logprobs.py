@@ -3,13 +3,15 @@
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from surefoot.native.handles import Floats
 
 _ALTERNATIVE = struct.Struct("if")
+# Of tokens. Finding their maxima is several times faster than partitioning a whole vocabulary.
+_GROUPS = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,17 +34,34 @@ class ScoredToken(NamedTuple):
 
 
 def log_softmax(logits: Floats, axis: int = -1) -> Floats:
-    highest = logits.max(axis, keepdims=True)
-    shifted: Floats = logits - np.where(np.isfinite(highest), highest, np.float32(0))
-    with np.errstate(divide="ignore"):
-        shifted -= np.log(np.exp(shifted).sum(axis, keepdims=True))
-    return shifted
+    highest, log_total = _normalizers(logits, axis)
+    return logits - highest - log_total
 
 
 def score_token(token: int, logits: Floats, top_count: int) -> ScoredToken:
-    logprobs = log_softmax(logits)
-    count = min(top_count, len(logprobs))
-    top = np.argpartition(logprobs, -count)[-count:].tolist() if count else []
-    top.sort(key=lambda other: (-logprobs[other], other))
-    packed = b"".join(_ALTERNATIVE.pack(other, logprobs[other]) for other in top)
-    return ScoredToken(token, float(logprobs[token]), Alternatives(packed) if top else ())
+    highest, log_total = _normalizers(logits, -1)
+    top = _likeliest(logits, min(top_count, len(logits)))
+    own, *logprobs = (logits[[token, *top]] - highest - log_total).tolist()
+    ranked = sorted(zip(top, logprobs, strict=True), key=lambda each: (-each[1], each[0]))
+    packed = b"".join(_ALTERNATIVE.pack(*each) for each in ranked)
+    return ScoredToken(token, own, Alternatives(packed) if top else ())
+
+
+def _normalizers(logits: Floats, axis: int) -> tuple[Floats, Floats]:
+    """What to take from a logit, one after the other, for its logprob."""
+    highest = logits.max(axis, keepdims=True)
+    highest = np.where(np.isfinite(highest), highest, np.float32(0))
+    weights = logits - highest
+    with np.errstate(divide="ignore"):
+        return highest, np.log(np.exp(weights, out=weights).sum(axis, keepdims=True))
+
+
+def _likeliest(logits: Floats, count: int) -> list[int]:
+    """In any order."""
+    if not count:
+        return []
+    # Each of the best groups has a token as good as their worst maximum, so few others can count.
+    groups = min(max(count, _GROUPS), len(logits))
+    maxima = logits[: len(logits) // groups * groups].reshape(-1, groups).max(0)
+    tokens = np.flatnonzero(logits >= np.partition(maxima, -count)[-count])
+    return cast(list[int], tokens[np.argpartition(logits[tokens], -count)[-count:]].tolist())
