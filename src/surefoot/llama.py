@@ -111,7 +111,8 @@ class Llama:
         chat_format: str | None = None,
         chat_handler: Callable[..., Any] | None = None,
         chat_template_kwargs: Json | None = None,
-        draft_model: "Llama | Callable[[TokenArray], Iterable[int]] | None" = None,
+        speculate: bool = True,
+        draft_model: "Llama | str | os.PathLike[str] | drafting.DraftFunction | None" = None,
         tokenizer: BaseLlamaTokenizer | None = None,
         type_k: int | None = None,
         type_v: int | None = None,
@@ -133,7 +134,8 @@ class Llama:
             seed: Makes the series of replies repeatable. By default it is random.
             logits_all: Keeps the logits of every token in `scores`, not just the last.
             embedding: Allows `embed` and `create_embedding`.
-            draft_model: Guesses tokens ahead, which speeds a reply up and never changes it.
+            speculate: Guesses tokens ahead from the text so far, which speeds some replies up.
+            draft_model: Guesses too: a smaller model of the same family, or its path or name.
             lora_path: A GGUF LoRA adapter, whose changes are multiplied by `lora_scale`.
             kv_overrides: Values that stand in for those in the file's metadata.
             use_mmap: False copies all weights, so that the file may change after loading.
@@ -147,13 +149,19 @@ class Llama:
         defaults = ReplyOptions.of({name: kwargs.get(name) for name in requests.REPLY_KEYWORDS})
         keywords = params.without_langchains_rope(keywords, kwargs)
         params.check_own(keywords | kwargs)
-        options = LoadOptions.of(keywords)
+        is_draft_named = isinstance(draft_model, str | os.PathLike)
+        options = LoadOptions.of(keywords if is_draft_named else keywords | {"draft_model": None})
         # What is wrong in itself fails before any download.
         context_settings(options)
         sampling_of(defaults, 0)
         if options.lora_path and not vocab_only:
             keywords["lora_path"] = str(find_adapter(options.lora_path).absolute())
-        self.verbose, self.chat_handler, self.draft_model = verbose, chat_handler, draft_model
+        progress = verbose or _stderr_is_terminal()
+        if options.draft_model and not vocab_only:
+            found = store.resolve_model(options.draft_model, progress=progress)
+            options.draft_model = str(found.absolute())
+        self.verbose, self.chat_handler = verbose, chat_handler
+        self._draft_path, self.draft_model = options.draft_model, options.draft_model or draft_model
         self.cache: BaseLlamaCache | None = None
         self.n_batch, self.numa, self.tensor_split = n_batch, numa, tensor_split
         self.lora_base, self.lora_path, self.lora_scale = lora_base, lora_path, lora_scale
@@ -161,7 +169,7 @@ class Llama:
         draft = self._draft()
 
         name = path_or_name("model_path", model_path)
-        path = store.resolve_model(name, progress=verbose or _stderr_is_terminal())
+        path = store.resolve_model(name, progress=progress)
         recovers = on_device_error == "recover"
         core = Model(
             path, options, defaults, vocab_only=vocab_only, logits_all=logits_all, recovers=recovers
@@ -449,7 +457,7 @@ class Llama:
         self.core_model.runner.evaluate(self.core_model.tokenizer.checked(tokens))
 
     def reset(self) -> None:
-        """Forgets the evaluated tokens."""
+        """Forgets the evaluated tokens, and the earlier replies that guesses come from."""
         self.n_tokens = 0
 
     def set_seed(self, seed: int) -> None:
@@ -607,23 +615,28 @@ class Llama:
 
     def call_settings(self) -> CallSettings:
         """Internal: the attributes that a program may change between calls, as they are now."""
-        draft = self._draft()
+        core, draft = self.core_model, self._draft()
+        named = core.settings.drafter if self.draft_model else None
         return CallSettings(
             self.chat_format,
             self.chat_template_kwargs,
             self.last_n_tokens_size,
             suffix_first=self.spm_infill,
-            drafter=None if draft is None else drafting.drafter(draft, self.core_model),
+            drafter=named if draft is None else drafting.drafter(draft, core),
             cache=self.cache,
             tokenize=None if self._has_own_tokenizer else self.tokenize,
         )
 
     def _draft(self) -> drafting.Draft | None:
+        """Other than one that was named, which the core has."""
         if isinstance(draft := self.draft_model, Llama):
             return draft.core_model
-        if not (draft is None or callable(draft)):
+        if draft is None or draft == self._draft_path:
+            return None
+        if not callable(draft):
             raise InvalidArgumentError(
-                f"draft_model must be a Llama or a LlamaDraftModel, not {draft!r}"
+                "draft_model must be a Llama, a LlamaDraftModel, or a path or name that is given "
+                f"to Llama(), not {draft!r}"
             )
         return draft
 

@@ -225,7 +225,7 @@ def test_an_image_is_refused(llm):
         ("attention_type", 2),
         ("chat_handler", "chatml"),
         ("chat_template_kwargs", "enable_thinking"),
-        ("draft_model", "small.gguf"),
+        ("draft_model", 5),
         ("tokenizer", "gpt2"),
     ],
 )

@@ -10,8 +10,7 @@ from support.hf_families import DECODERS, FAMILIES
 from support.scoring import scores_of
 from support.tiny_gguf import Tensor, write_gguf
 from surefoot import Llama
-from surefoot.errors import ArgumentWarning, UnsupportedModelError
-from surefoot.llama_speculative import LlamaPromptLookupDecoding
+from surefoot.errors import UnsupportedModelError
 
 RANK = 3
 NO_PRODUCTS = ("embd", "conv1d")
@@ -62,8 +61,3 @@ def test_swa_full_keeps_more_and_changes_no_bit(tmp_path):
     bounded, full = models
     assert bounded.placement[0].cache_bytes < full.placement[0].cache_bytes
     assert np.array_equal(bounded.scores[-1], full.scores[-1])
-
-
-def test_a_recurrent_model_ignores_a_draft_model(tmp_path):
-    with pytest.warns(ArgumentWarning, match="draft_model is ignored"):
-        Llama(FAMILIES["qwen35"].gguf(tmp_path), draft_model=LlamaPromptLookupDecoding())

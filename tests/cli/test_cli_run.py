@@ -6,11 +6,13 @@ from cli_models import GREEDY, as_printed, chat_reply, continuation
 from cli_process import surefoot
 
 from support.commands import run_command
+from support.scheduling import record_batches
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
 from surefoot.chat.parsing.deltas import Content, Reasoning
 from surefoot.cli.reply import Reply
 from surefoot.model.events import Finish
+from surefoot.scheduler.speculation.costs import MeasuredCosts
 
 
 def test_only_the_reply_goes_to_stdout(cli_model, cli_llm):
@@ -131,3 +133,16 @@ def test_reasoning_goes_to_stderr(llm, capsys):
     reply = Reply(llm.core_model)
     reply.stream(event for event in events)
     assert (reply.text, *capsys.readouterr()) == ("Yes", "Yes\n", "Hmm.\n")
+
+
+def test_guesses_can_be_turned_off_or_come_from_a_draft(cli_model, monkeypatch):
+    """A greedy reply of this model soon runs into a loop."""
+    monkeypatch.setattr(MeasuredCosts, "learn", lambda *_: None)
+    batches, replies, rows = record_batches(monkeypatch), set(), []
+    for flags in [], ["--no-speculate"], ["--no-speculate", "-md", cli_model]:
+        batches.clear()
+        replies.add(run_command("run", cli_model, "a", "--raw", "--temp=0", "-n99", *flags).output)
+        rows.append(max(map(len, batches[1:])))
+    assert len(replies) == 1
+    assert [count > 1 for count in rows] == [True, False, True]
+    assert "small.gguf" in run_command("run", cli_model, "a", "--draft-model", "small.gguf").error

@@ -77,7 +77,6 @@ def load_on_cpu(path, seed):
 
 
 @sizes(2, 60)
-@pytest.mark.filterwarnings("ignore:.*draft_model")
 @pytest.mark.usefixtures("eager_switching")
 def test_random_use_gives_the_serial_answers(path, size):
     answers = Answers(path, is_exact=True)

@@ -118,7 +118,6 @@ def test_a_disk_cache_keeps_checkpoints(path, cost, tmp_path):
         assert cost(llm, SYSTEM[:-3] + random_tokens(20)) <= 20 + ENDING
 
 
-@pytest.mark.filterwarnings("ignore:.*draft_model")
 def test_guessing_changes_no_reply(path):
     prompt = SYSTEM[:20] * 10
     with load(family_gguf("qwen35")) as recurrent:

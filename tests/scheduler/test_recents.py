@@ -124,7 +124,6 @@ def test_a_move_empties_them(path, cost, monkeypatch):
         assert cost(llm, random_tokens(100)) == 100
 
 
-@pytest.mark.filterwarnings("ignore:.*draft_model")
 def test_a_reply_that_was_left_or_guessed_at_is_carried_on(path, cost):
     prompt = random_tokens(20) * 6
     with keeping(load(path, draft_model=LlamaPromptLookupDecoding())) as llm:

@@ -48,6 +48,15 @@ def find_model(arguments: Namespace, *, offline: bool = False) -> Path:
         return store.resolve_model(arguments.model, arguments.file, offline=offline, **chosen)
 
 
+def find_draft(arguments: Namespace) -> str | None:
+    """The flags that pick among a repository's files are the main model's alone."""
+    if not arguments.draft_model:
+        return None
+    with plain_progress_unless_terminal():
+        path = store.resolve_model(arguments.draft_model, progress=not arguments.quiet)
+    return str(path.absolute())
+
+
 def convert_model(arguments: Namespace) -> Path:
     with plain_progress_unless_terminal():
         return store.convert_model(arguments.model, arguments.output, **store_keywords(arguments))

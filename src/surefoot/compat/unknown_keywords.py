@@ -15,7 +15,7 @@ _HARMLESS = {
     "tensor_split", "use_mmap", "use_mlock", "n_ctx", "n_batch", "n_ubatch", "n_threads",
     "n_threads_batch", "offload_kqv", "flash_attn", "op_offload", "swa_full", "no_perf", "numa",
     "verbose", "logits_all", "embedding", "vocab_only", "draft_model", "model_path", "model",
-    "stream", "echo", "logprobs", "top_logprobs",
+    "stream", "echo", "logprobs", "top_logprobs", "speculate",
 }  # fmt: skip
 
 _PER_CALL = "pass it to each completion"

@@ -15,6 +15,7 @@ from surefoot.grammar.grammar import Grammar
 from surefoot.grammar.repeated_keys import KeyEndings, Place
 from surefoot.native.handles import Floats
 from surefoot.text.tokenizer import Tokenizer
+from surefoot.util.interrupts import reraise_interrupt
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
@@ -28,6 +29,9 @@ _LONGEST_PIECE = 255
 # Of CPU time for one token's mask, while every other reply waits. An ambiguous grammar gets slower
 # as its reply grows, by work that llguidance does not count.
 _MOST_SECONDS = 2
+
+# More tokens than this do not all spell one text.
+_MOST_SPELLINGS = 32
 
 _NOT_JSON = "\n~"  # Within a string or outside one.
 
@@ -125,17 +129,50 @@ class Matcher:
         if self._key_endings:
             self._place = self._place.after(self._tokenizer.piece(token))
 
+    @delays_exit
+    def forced_tokens(self, most: int) -> list[int]:
+        """The longest tokens that spell the next text, as far as the grammar allows no other."""
+        try:
+            allowed = self._allowed_tokens()
+        except GrammarError:  # The reply may stop before it needs that mask.
+            reraise_interrupt()
+            return []
+        tokens: list[int] = []
+        trial = None
+        while len(tokens) < most and (token := self._forced_token(allowed)) is not None:
+            tokens.append(token)
+            trial = trial or self._parser.deep_copy()
+            if not trial.consume_token(token):
+                break
+            allowed = self._unpacked(trial.compute_bitmask())
+        return tokens
+
+    def _forced_token(self, allowed: NDArray[np.uint8]) -> int | None:
+        """The longest that begins, or begins with, each of the others."""
+        if np.count_nonzero(allowed) > _MOST_SPELLINGS:
+            return None
+        choices = np.flatnonzero(allowed.view(bool)).tolist()
+        pieces = {self._tokenizer.piece(token, special=True): token for token in choices}
+        for piece in sorted(pieces, key=len, reverse=True):
+            if all(piece.startswith(other) or other.startswith(piece) for other in pieces):
+                return None if pieces[piece] in self._end_tokens else pieces[piece]
+        return None
+
+    def _unpacked(self, bitmask: bytes) -> NDArray[np.uint8]:
+        bits = np.frombuffer(bitmask, np.uint8)
+        return np.unpackbits(bits, count=self._tokenizer.size, bitorder="little")
+
     def _allowed_tokens(self) -> NDArray[np.uint8]:
         if self._allowed is None:
             started = time.thread_time()
-            bits = np.frombuffer(self._parser.compute_bitmask(), np.uint8)
+            bitmask = self._parser.compute_bitmask()
             self._check()
             if time.thread_time() - started > _MOST_SECONDS:
                 raise GrammarError(
                     f"The grammar takes over {_MOST_SECONDS} seconds for one token: rewrite it so "
                     "that a text can be read in fewer ways"
                 )
-            allowed = np.unpackbits(bits, count=self._tokenizer.size, bitorder="little")
+            allowed = self._unpacked(bitmask)
             may_end = self._parser.is_accepting()
             for token in self._end_tokens:
                 allowed[token] = may_end or (allowed[token] and self._is_named_ending(token))

@@ -5,25 +5,42 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from surefoot.errors import ArgumentWarning, InvalidArgumentError
+from surefoot.errors import InvalidArgumentError
 from surefoot.model.loading import LoadedModel
+from surefoot.model.options.load import LoadOptions
 from surefoot.scheduler.request import TokenArray
-from surefoot.scheduler.speculation import Drafter
-from surefoot.util.warn import warn
+from surefoot.scheduler.speculation.drafts import Drafter
+from surefoot.store import resolve_model
 
-Draft = LoadedModel | Callable[[TokenArray], Iterable[int]]
+DraftFunction = Callable[[TokenArray], Iterable[int]]
+Draft = LoadedModel | DraftFunction
 
 
 def drafter(draft: Draft, model: LoadedModel) -> Drafter:
     if not isinstance(draft, LoadedModel):  # llama-cpp-python's kind decides how far to guess.
-        return lambda tokens, _: draft(np.array(tokens, np.intc))
+        return Drafter(lambda tokens, _: draft(np.array(tokens, np.intc)))
     guess, size = draft.runner.draft, model.tokenizer.size
-    return lambda tokens, count: itertools.takewhile(size.__gt__, guess(tokens, count))
+    return Drafter(
+        lambda tokens, count: itertools.takewhile(size.__gt__, guess(tokens, count)), is_model=True
+    )
+
+
+def load_draft(name: str, options: LoadOptions, *, recovers: bool) -> LoadedModel:
+    """On the same devices as the model with these options."""
+    shared = LoadOptions(
+        device=options.device,
+        main_gpu=options.main_gpu,
+        n_gpu_layers=0 if options.n_gpu_layers == 0 else None,
+        n_threads=options.n_threads,
+        use_mmap=options.use_mmap,
+    )
+    return LoadedModel(resolve_model(name, progress=False), shared, recovers=recovers)
 
 
 def check_draft(draft: Draft, model: LoadedModel) -> None:
     """One family's models may differ in their control tokens and their padding."""
     if isinstance(draft, LoadedModel):
+        draft.runner.require_generation()
         for token in range(min(draft.tokenizer.size, model.tokenizer.size)):
             pieces = draft.tokenizer.piece(token), model.tokenizer.piece(token)
             if all(pieces) and pieces[0] != pieces[1]:
@@ -31,9 +48,3 @@ def check_draft(draft: Draft, model: LoadedModel) -> None:
                     f"draft_model has another vocabulary: its token {token} is {pieces[0]!r}, not "
                     f"{pieces[1]!r}. Choose a smaller model of the same family"
                 )
-    if not model.vocab_only and model.context.is_recurrent:
-        warn(
-            "draft_model is ignored, since this model's recurrent layers cannot take a wrong guess "
-            "back",
-            ArgumentWarning,
-        )

@@ -69,11 +69,14 @@ class LoadedModel:
                     rope_scaling.check_against_model(settings, file.metadata)
                     _check_reach(options.n_ctx or 0, context, settings, file.metadata)
                     failover = Failover(context, settings, recovers=recovers)
-                    scheduler = Scheduler(context, failover, logits_all=logits_all)
+                    has_experts = bool(file.setting("expert_count"))
+                    scheduler = Scheduler(
+                        context, failover, logits_all=logits_all, has_experts=has_experts
+                    )
                     if settings.weights == Weights.COPY:  # The user is free to overwrite the files.
                         digest = self.identity.digest
                         scheduler.after_first_token = lambda: start_thread(digest)
-                    self._runner = Runner(scheduler, self.tokenizer)
+                    self._runner = Runner(scheduler, self.tokenizer, speculates=options.speculate)
                     self.classifier = read_classifier(file, context)
                     if options.pooling_type == Pooling.RANK and not self.classifier:
                         raise errors.UnsupportedFeatureError(

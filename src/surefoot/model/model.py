@@ -3,13 +3,16 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 from surefoot.errors import ContextOverflowError
-from surefoot.model import replies
+from surefoot.model import drafting, replies
 from surefoot.model.calls import Call, ReplyCall
 from surefoot.model.embeddings import embedding_call
 from surefoot.model.loading import LoadedModel
 from surefoot.model.old_turns import without_old_turns
+from surefoot.model.options.load import LoadOptions
+from surefoot.model.options.reply import ReplyOptions
 from surefoot.model.ranking import ranking_call
 from surefoot.model.requests import (
     CallSettings,
@@ -34,6 +37,42 @@ class Model(LoadedModel):
 
     Where `settings` are None, they are the model's own.
     """
+
+    def __init__(
+        self,
+        path: Path,
+        options: LoadOptions,
+        defaults: ReplyOptions | None = None,
+        *,
+        vocab_only: bool = False,
+        logits_all: bool = False,
+        recovers: bool = True,
+    ) -> None:
+        """Any draft model comes first, so that this one's context fits in what memory is left."""
+        self.draft: LoadedModel | None = None
+        self._runner = None
+        try:
+            if options.draft_model and not vocab_only:
+                self.draft = drafting.load_draft(options.draft_model, options, recovers=recovers)
+            super().__init__(
+                path,
+                options,
+                defaults,
+                vocab_only=vocab_only,
+                logits_all=logits_all,
+                recovers=recovers,
+            )
+            if self.draft:
+                drafting.check_draft(self.draft, self)
+                self.settings.drafter = drafting.drafter(self.draft, self)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        super().close()
+        if self.draft:
+            self.draft.close()
 
     def reply(
         self,

@@ -9,7 +9,7 @@ from surefoot.grammar.grammar import Grammar
 from surefoot.model.options.reply import ReplyOptions
 from surefoot.scheduler.logprobs import ScoredToken
 from surefoot.scheduler.request import LogitsProcessor, StoppingCriteria, TokenObserver
-from surefoot.scheduler.speculation import Drafter
+from surefoot.scheduler.speculation.drafts import Drafter
 from surefoot.state.caches import BaseLlamaCache
 
 Json = Mapping[str, Any]

@@ -373,6 +373,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "sf_sequence_truncate": (StatusCode, _Handle, c_int64, c_int32, _Int32s),
     "sf_sequence_reach": (StatusCode, _Handle, c_int64, c_int32, _Int32s),
     "sf_sequence_checkpoint": (StatusCode, _Handle, c_int64),
+    "sf_sequence_mark": (StatusCode, _Handle, c_int64),
     "sf_sequence_export": (StatusCode, _Handle, c_int64, c_void_p, c_int64, _Int64s),
     "sf_sequence_import": (StatusCode, _Handle, c_void_p, c_int64, _Int64s),
     "sf_decode": (StatusCode, _Handle, POINTER(Batch)),

@@ -189,6 +189,9 @@ class Context:
     def checkpoint_sequence(self, sequence: int) -> None:
         engine().sf_sequence_checkpoint(self._handle.pointer, sequence)
 
+    def mark_sequence(self, sequence: int) -> None:
+        engine().sf_sequence_mark(self._handle.pointer, sequence)
+
     def export_sequence(self, sequence: int) -> bytes:
         engine().sf_sequence_export(self._handle.pointer, sequence, None, 0, size := c_int64())
         state = create_string_buffer(size.value)

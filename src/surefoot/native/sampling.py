@@ -1,7 +1,7 @@
 """Chooses a token from logits or candidates, in the engine."""
 
 from collections.abc import Sequence
-from ctypes import c_float, c_int32
+from ctypes import c_float, c_int32, sizeof
 from dataclasses import dataclass
 
 from surefoot.errors import InvalidArgumentError
@@ -12,6 +12,9 @@ from surefoot.native.library import engine
 from surefoot.util.checks import checked_float, checked_int
 
 Draw = abi.Draw
+
+_ROW_LENGTH = 128  # Of candidates.
+_ROW_BYTES = _ROW_LENGTH * sizeof(abi.Candidate)
 
 
 @dataclass(frozen=True)
@@ -81,8 +84,14 @@ class Sampler:
         return draw
 
 
-def sample_candidates(candidates: Candidates, draws: Sequence[Draw]) -> list[int]:
-    """A token for each row of candidates, which each have a draw."""
+def sample_candidates(
+    candidates: Candidates, draws: Sequence[Draw], rows: Sequence[int] | None = None
+) -> list[int]:
+    """A token for each draw, from its own row of candidates: by default, the first rows."""
+    if rows is not None:
+        whole = memoryview(candidates).cast("B")
+        chosen = b"".join(whole[row * _ROW_BYTES : (row + 1) * _ROW_BYTES] for row in rows)
+        candidates = (abi.Candidate * (len(rows) * _ROW_LENGTH)).from_buffer_copy(chosen)
     tokens = (c_int32 * len(draws))()
     engine().sf_sample_candidates(candidates, (Draw * len(draws))(*draws), len(draws), tokens)
     return tokens[:]

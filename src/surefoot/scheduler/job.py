@@ -8,6 +8,7 @@ from surefoot.native.context import Output, Row
 from surefoot.native.handles import Floats
 from surefoot.scheduler.cache.sequence import SavedSequence, Sequence, common_prefix
 from surefoot.scheduler.request import Request
+from surefoot.scheduler.speculation.guesser import Guesser, Offer, Terms
 from surefoot.util.interrupts import is_interrupt
 
 FinishReason = Literal["stop", "length"]
@@ -46,6 +47,7 @@ class Job:
         self.was_evicted = False
         self.follower_rows = sys.maxsize  # The fewest that a group waiting for its prefix wants.
         self.guesses: list[int] = []  # At the tokens after its backlog.
+        self.guesser: Guesser | None = None
         self.head_start: SavedSequence | None = None  # To begin from, unless there is better.
         self.wants_saving = False
         self.saved: SavedSequence | None = None  # Its sequence as it finished, if wanted.
@@ -120,8 +122,13 @@ class Job:
             raise error
         self.error = error
 
-    def stop_guessing(self) -> None:
-        self.guesses = []
+    def offer_guesses(self, terms: Terms) -> Offer | None:
+        """For a step that evaluates all of its backlog."""
+        return None
+
+    def use_guess(self) -> bool:
+        """Takes its next token without a call to the engine, if it has guessed the last one."""
+        return False
 
     def recover(self) -> None:
         """After an interrupt at any point in a step, rebuilds the rest from the request."""

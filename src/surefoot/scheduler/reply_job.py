@@ -1,6 +1,7 @@
 """A job that generates: its tokens, its text, and how it ended."""
 
 from bisect import bisect_left
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from surefoot.scheduler.job import FinishReason, Job
 from surefoot.scheduler.logprobs import ScoredToken, score_token
 from surefoot.scheduler.request import Request
 from surefoot.scheduler.sampling.sampler import TokenSampler
-from surefoot.scheduler.speculation import Drafter, Speculation
+from surefoot.scheduler.speculation.guesser import Guesser, Offer, Terms
 from surefoot.text.reply import ReplyText
 from surefoot.text.tokenizer import Tokenizer
 
@@ -36,7 +37,7 @@ class ReplyJob(Job):
         request: Request,
         tokenizer: Tokenizer,
         constraints: Constraints,
-        drafter: Drafter | None = None,
+        guesser: Guesser | None = None,
         *,
         interactive: bool = False,
     ) -> None:
@@ -46,7 +47,7 @@ class ReplyJob(Job):
         self.allowed = 1 if interactive else request.max_tokens
         self._tokenizer = tokenizer
         self._constraints = constraints
-        self._speculation = drafter and Speculation(drafter, tokenizer)
+        self.guesser = guesser
         # Building it checks the grammar.
         self._built_sampler: TokenSampler | None = TokenSampler(request, constraints)
         self._reply = ReplyText(request.stop)
@@ -84,26 +85,16 @@ class ReplyJob(Job):
         return self._read(self.unread_chunks, to_end=not self._reply.stopped)
 
     def prepare(self, *, is_alone: bool) -> None:
-        self.guesses = []
+        self.sequence.drop_guesses()
         self._next_output = Output.CANDIDATES if self._do_candidates_suffice else Output.LOGITS
         # Beside prompts, other rows' logits could take the place of its own before they are saved.
         self.output = Output.LOGITS if self.wants_saving and not is_alone else self._next_output
-        if self._speculation is None:
-            return
-        self._use_guesses()
-        if is_alone and self.wants_to_run and self.backlog == 1 and not self._is_scoring_prompt:
-            request = self.request
-            room = min(
-                request.max_tokens - len(request.delivered) - 1,
-                self.sequence.capacity - request.length,
-            )
-            self.guesses = self._speculation.guess(request.tokens(), room)
 
     def next_row(self) -> Row | None:
         request, sequence = self.request, self.sequence
         delivered = request.delivered
         is_next = len(delivered) > request.absorbed and request.length == sequence.cached + 1
-        if is_next and not self.parked and not self._speculation and self.wants_to_run:
+        if is_next and not self.parked and not sequence.guesses and self.wants_to_run:
             return sequence.id, delivered[-1], sequence.cached, self._next_output
         return None
 
@@ -116,23 +107,54 @@ class ReplyJob(Job):
         if self._is_scoring_prompt:
             self._score_prompt(own)
         self.sequence.record(tokens[:known], own)
+        if guess_count:
+            self.sequence.guesses = list(zip(tokens[known:], outputs[len(own) :], strict=True))
         if self.backlog == 0:
             self._advance(own[-1])
-        if guess_count:
-            self.sequence.record_guesses(tokens[known:], outputs[len(own) :])
-            self._use_guesses()
+
+    def offer_guesses(self, terms: Terms) -> Offer | None:
+        request, sequence = self.request, self.sequence
+        if self.guesser is None or self._is_scoring_prompt:
+            return None
+        length = request.length
+        most = min(
+            terms.most_rows - (length - sequence.cached),
+            request.max_tokens - len(request.delivered) - 1,
+            sequence.capacity - length,
+        )
+        if most <= 0:
+            return None
+        try:
+            forced = None if request.grammar is None else self._sampler.forced_tokens
+            return self.guesser.offer(most, terms, forced)
+        except BaseException as error:
+            self.fail(error)
+            return None
+
+    def use_guess(self) -> bool:
+        logits = self.sequence.confirm(self.request.tokens(self.sequence.cached))
+        if isinstance(logits, KeptLogits):
+            self._deliver(sample_candidates(logits.candidates, [self.draw()], [logits.row])[0])
+        elif logits is not None:
+            self._advance(logits)
+        return logits is not None
 
     def draw(self) -> Draw:
         """How to choose its next token from candidates."""
         return self._sampler.draw()
 
-    def take_drawn(self, tokens: list[int], logits: KeptLogits, drawn: int) -> None:
-        """As `take`, where the last token gave only candidates."""
-        self.sequence.record(tokens, logits)
+    def take_drawn(
+        self, tokens: list[int], logits: KeptLogits, drawn: int, guess_count: int
+    ) -> None:
+        """As `take`, with only candidates. The guesses' rows follow that of `logits`."""
+        known = len(tokens) - guess_count
+        self.sequence.record(tokens[:known], logits)
+        if guess_count:
+            self.sequence.guesses = [
+                (token, KeptLogits(logits.candidates, row))
+                for row, token in enumerate(tokens[known:], logits.row + 1)
+            ]
         self._deliver(drawn)
-
-    def stop_guessing(self) -> None:
-        self.guesses, self._speculation = [], None
 
     def drop_sampler(self) -> None:
         """A grammar's state is large, and is rebuilt from the request when it is next needed."""
@@ -164,7 +186,7 @@ class ReplyJob(Job):
         request = self.request
         return (
             self.sequence.gives_candidates
-            and not (self._speculation or self.wants_every_output)
+            and not self.wants_every_output
             and request.stopping_criteria is None
             and request.top_logprobs is None
             and self._sampler.do_candidates_suffice
@@ -181,14 +203,6 @@ class ReplyJob(Job):
             if place + 1 < len(request.prompt):
                 token, top_count = request.prompt[place + 1], request.top_logprobs or 0
                 request.scored_prompt.append(score_token(token, logits[place - start], top_count))
-
-    def _use_guesses(self) -> None:
-        """A right guess has its logits already, so the token after it costs no call."""
-        sequence = self.sequence
-        while self._speculation and sequence.has_guesses and self.wants_to_run:
-            if (logits := sequence.confirm(self.request.tokens(sequence.cached))) is not None:
-                self._speculation.note_right_guess()
-                self._advance(logits)
 
     def _advance(self, logits: Floats) -> None:
         """Given the logits that follow all of the request's tokens."""
@@ -261,11 +275,17 @@ class ReplyJob(Job):
         return Piece(text, self.request.scored[first:end], starts[first:end])
 
 
-def take_candidates(evaluated: list[tuple[ReplyJob, list[int]]], rows: Candidates) -> None:
-    """For jobs, and their tokens, that each gave one of the rows. One call samples them all."""
-    drawn = sample_candidates(rows, [job.draw() for job, _ in evaluated])
-    for row, (job, tokens) in enumerate(evaluated):
+# A job, its tokens in a step, and how many of the last are guesses.
+Evaluated = tuple[ReplyJob, list[int], int]
+
+
+def take_candidates(evaluated: list[Evaluated], rows: Candidates) -> None:
+    """Each job gave one of the rows, and one for each guess. One call samples all their first."""
+    *places, count = accumulate((1 + guess_count for _, _, guess_count in evaluated), initial=0)
+    draws = [job.draw() for job, _, _ in evaluated]
+    drawn = sample_candidates(rows, draws, places if count > len(places) else None)
+    for (job, tokens, guess_count), place, token in zip(evaluated, places, drawn, strict=True):
         try:
-            job.take_drawn(tokens, KeptLogits(rows, row), drawn[row])
+            job.take_drawn(tokens, KeptLogits(rows, place), token, guess_count)
         except BaseException as error:
             job.fail(error)

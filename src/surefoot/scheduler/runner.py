@@ -13,7 +13,8 @@ from surefoot.scheduler.reply_job import ReplyJob
 from surefoot.scheduler.request import Request, check_length
 from surefoot.scheduler.sampling.sampler import TokenSampler
 from surefoot.scheduler.scheduler import Scheduler
-from surefoot.scheduler.speculation import Drafter
+from surefoot.scheduler.speculation.drafts import Draft, Drafter
+from surefoot.scheduler.speculation.guesser import Guesser
 from surefoot.text.tokenizer import Tokenizer
 
 TokenStream = Generator[int, Iterable[int] | None, None]
@@ -28,8 +29,10 @@ class _Replay(Job):
 
 
 class Runner:
-    def __init__(self, scheduler: Scheduler, tokenizer: Tokenizer) -> None:
+    def __init__(self, scheduler: Scheduler, tokenizer: Tokenizer, *, speculates: bool) -> None:
+        """Unless it `speculates`, only a drafter guesses."""
         self.scheduler = scheduler
+        self._speculates = speculates
         self._tokenizer = tokenizer
         self._constraints = Constraints(tokenizer)
         self._context_length = scheduler.context.context_length
@@ -108,16 +111,19 @@ class Runner:
             return []
         greedy = Sampling(seed=0, temperature=0)
         request = Request(tokens, count, greedy, end_tokens=self._tokenizer.end_tokens)
-        self.run(self.reply_job(request))
+        job = self.reply_job(request)
+        job.guesser = None  # It would index the whole text for a few tokens.
+        self.run(job)
         return request.delivered
 
     def _reply_job(
         self, request: Request, drafter: Drafter | None, *, interactive: bool = False
     ) -> ReplyJob:
-        if self.scheduler.context.is_recurrent:  # A wrong guess could not be taken back.
-            drafter = None
+        draft, guesser = drafter and Draft(drafter, self._tokenizer), None
+        if draft or self._speculates:
+            guesser = Guesser(request, draft, looks_up=self._speculates)
         return ReplyJob(
-            request, self._tokenizer, self._constraints, drafter, interactive=interactive
+            request, self._tokenizer, self._constraints, guesser, interactive=interactive
         )
 
     def _replay(self, tokens: list[int]) -> None:

@@ -12,9 +12,10 @@ from surefoot.scheduler.batching import Batcher, Chunk
 from surefoot.scheduler.cache.sequence import SavedSequence, Sequence
 from surefoot.scheduler.failover import Failover
 from surefoot.scheduler.job import Job
-from surefoot.scheduler.reply_job import ReplyJob, take_candidates
+from surefoot.scheduler.reply_job import Evaluated, ReplyJob, take_candidates
 from surefoot.scheduler.request import check_length
 from surefoot.scheduler.sequence_pool import SequencePool
+from surefoot.scheduler.speculator import Speculator, extended, reply_count
 from surefoot.scheduler.threads.interruptible import InterruptibleDecoder
 from surefoot.scheduler.threads.turns import Turns
 from surefoot.scheduler.waiting import WaitingJobs
@@ -26,13 +27,16 @@ _CANDIDATES = Output.CANDIDATES  # An enum's members are slow to look up.
 
 
 class Scheduler:
-    def __init__(self, context: Context, failover: Failover, *, logits_all: bool = False) -> None:
+    def __init__(
+        self, context: Context, failover: Failover, *, logits_all: bool, has_experts: bool
+    ) -> None:
         self.context = context
         self._failover = failover
         self._turns = Turns()
         self._decoder = InterruptibleDecoder(context)
         self._batcher = Batcher(*context.call_sizes())
-        self._pool = SequencePool(context, logits_all=logits_all)
+        self._speculator = Speculator(context, has_experts=has_experts)
+        self._pool = SequencePool(context, self._speculator.remember, logits_all=logits_all)
         self._jobs = self._pool.jobs
         # Any thread appends to these. Interactive jobs do not queue for room.
         self._arrivals: list[Job] = []
@@ -48,6 +52,8 @@ class Scheduler:
     def keep_conversations(self, count: int) -> None:
         """For many users, and before any job. The default sequence then follows no reply."""
         self._pool.recents.most_conversations = count
+        # By the speed of its own reply, one user could read another's, from any two words on.
+        self._speculator.history = None
 
     @contextmanager
     def running(self, job: Job) -> Iterator[None]:
@@ -94,6 +100,8 @@ class Scheduler:
         def truncate() -> None:
             self._retire_jobs()
             self._pool.take_default().truncate(length)
+            if length == 0:
+                self._speculator.forget()
 
         self.between_steps(truncate)
 
@@ -157,7 +165,8 @@ class Scheduler:
         self._retire_jobs()
         if self._failover.is_retry_due(has_new_request=has_new_request):
             self._move(self._failover.retry_gpu)
-        self._run(self._batcher.plan(self._prepared_jobs()))
+        if not self._use_guesses():
+            self._run(self._speculator.with_guesses(self._batcher.plan(self._prepared_jobs())))
         # Otherwise the next step does it, once those that waited for a prefix have their copies.
         if not self._waiting and all(job.done for job in self._arrivals):
             self._retire_jobs()
@@ -170,6 +179,26 @@ class Scheduler:
         """
         if self._arrivals or self._interactive_arrivals or self._failover.has_fault:
             return False
+        if self._waiting or not (self._use_guesses() or self._run_next_rows()):
+            return False
+        if not self._arrivals and any(job.done for job in self._jobs):
+            self._retire_jobs()
+        return True
+
+    def _use_guesses(self) -> bool:
+        """A right guess has its logits already, so its step needs no call to the engine. It is
+        still a step, so that callbacks and readers find all as it would be without guesses."""
+        is_used = False
+        for job in self._jobs:
+            if job.sequence.guesses and job.wants_to_run:
+                try:
+                    is_used |= job.use_guess()
+                except BaseException as error:
+                    job.fail(error)
+                    is_used = True
+        return is_used
+
+    def _run_next_rows(self) -> bool:
         jobs, rows = [], []
         for job in self._jobs:
             if (row := job.next_row()) is not None:
@@ -177,20 +206,24 @@ class Scheduler:
                 rows.append(row)
             elif job.wants_to_run or job.done:
                 return False
-        if self._waiting or not 0 < len(rows) <= admission.MOST_RUNNING_JOBS:
+        if not 0 < len(rows) <= admission.MOST_RUNNING_JOBS:
             return False
+        if guesses := self._speculator.guess(jobs, len(rows)):
+            self._run([*map(extended, _chunks_of(jobs, rows), guesses)])
+            return True
+        started = time.perf_counter()
         try:
             logits, _, candidates = self._decode(rows)
         except errors.SurefootError as error:
             reraise_interrupt()
-            chunks = [Chunk(job, [row[1]], 1) for job, row in zip(jobs, rows, strict=True)]
-            self._handle_failure(chunks, error)
-            self._retire_jobs()
+            self._handle_failure(_chunks_of(jobs, rows), error)
             return True
-        drawing, index = [], 0
+        self._speculator.costs.learn(len(jobs), len(rows), time.perf_counter() - started)
+        drawing: list[Evaluated] = []
+        index = 0
         for job, row in zip(jobs, rows, strict=True):
             if row[3] is _CANDIDATES:
-                drawing.append((cast(ReplyJob, job), [row[1]]))
+                drawing.append((cast(ReplyJob, job), [row[1]], 0))
                 continue
             try:
                 job.take_next(row[1], logits[index : index + 1])
@@ -199,8 +232,6 @@ class Scheduler:
             index += 1
         if candidates is not None:
             take_candidates(drawing, candidates)
-        if not self._arrivals and any(job.done for job in jobs):
-            self._retire_jobs()
         return True
 
     def _decode(self, rows: list[Row]) -> Outputs:
@@ -224,6 +255,7 @@ class Scheduler:
             # Their measures were of another device.
             self._batcher = Batcher(*self.context.call_sizes())
             self._decoder = InterruptibleDecoder(self.context)
+            self._speculator.note_move()
             self._pool.note_move()
         return None
 
@@ -247,9 +279,11 @@ class Scheduler:
         return [job for job in jobs if job.wants_to_run]
 
     def _run(self, chunks: list[Chunk]) -> None:
-        if not chunks:
+        if not (chunks := [chunk for chunk in chunks if chunk.job.error is None]):
             return
         rows = [row for chunk in chunks for row in chunk.rows()]
+        for chunk in (guessing := [chunk for chunk in chunks if chunk.guess_count]):
+            chunk.job.sequence.mark()
         started = time.perf_counter()
         try:
             logits, hidden, candidates = self._decode(rows)
@@ -257,13 +291,16 @@ class Scheduler:
             reraise_interrupt()
             self._handle_failure(chunks, error)
             return
-        self._batcher.learn(len(rows), time.perf_counter() - started)
+        seconds = time.perf_counter() - started
+        self._speculator.costs.learn(reply_count(chunks), len(rows), seconds)
+        if not guessing:  # A prompt's rows give no logits, and so cost less.
+            self._batcher.learn(len(rows), seconds)
         outputs = {Output.LOGITS: logits, Output.HIDDEN: hidden, _CANDIDATES: logits[:0]}
-        drawing = []
+        drawing: list[Evaluated] = []
         for chunk in chunks:
             job, rest = chunk.job, outputs[chunk.job.output]
             if job.output is _CANDIDATES and chunk.output_count:
-                drawing.append((cast(ReplyJob, job), chunk.tokens))
+                drawing.append((cast(ReplyJob, job), chunk.tokens, chunk.guess_count))
                 continue
             outputs[job.output] = rest[chunk.output_count :]
             try:
@@ -282,8 +319,9 @@ class Scheduler:
         if self._failover.is_gpu_fault(error):
             self._move(lambda: self._failover.leave_gpu(error))
             return
-        if chunks[0].guess_count:  # The reply may never have needed what failed.
-            chunks[0].job.stop_guessing()
+        if guessing := [chunk.job for chunk in chunks if chunk.guess_count]:
+            for job in guessing:  # The reply may never have needed what failed.
+                job.guesser = None
             return
         if isinstance(error, errors.CacheFullError):
             if self._pool.make_room():
@@ -346,3 +384,7 @@ class Scheduler:
                 with suppress(errors.SurefootError):
                     job.saved = self._with_failover(job.sequence.save)
                 job.wants_saving = False
+
+
+def _chunks_of(jobs: list[Job], rows: list[Row]) -> list[Chunk]:
+    return [Chunk(job, [row[1]], 1) for job, row in zip(jobs, rows, strict=True)]

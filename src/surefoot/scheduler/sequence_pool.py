@@ -2,6 +2,7 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Callable
 
 from surefoot.errors import SurefootError
 from surefoot.native.context import Context
@@ -17,8 +18,11 @@ class SequencePool:
     sequence shares most with it. Either way it reuses the prefix. Where finished conversations
     are kept, all but interactive jobs run on forks."""
 
-    def __init__(self, context: Context, *, logits_all: bool) -> None:
+    def __init__(
+        self, context: Context, on_retiring: Callable[[Job], None], *, logits_all: bool
+    ) -> None:
         self._context = context
+        self._on_retiring = on_retiring
         self.default = Sequence(context, context.create_sequence(), keeps_all_logits=logits_all)
         self.jobs: list[Job] = []  # Oldest first.
         self.recents = Recents(context.context_length)
@@ -96,7 +100,10 @@ class SequencePool:
         return [self.default, *self.recents.sequences, *(job.sequence for job in self.jobs)]
 
     def _retire(self, job: Job) -> None:
+        with suppress(SurefootError):  # The model is closed.
+            job.sequence.drop_guesses()
         self.jobs.remove(job)
+        self._on_retiring(job)
         if job.sequence is not self.default:
             if not job.is_private and job.error is None:
                 with suppress(SurefootError):  # Such as that the model is closed.

@@ -19,7 +19,7 @@ _OLLAMA_PORT = 11434
 # What describes the machine and not one model, and so applies to models that are found by name.
 _SHARED_KEYS = {
     *(key for key, option in LoadOptions.declared().items() if option.group == LOADING),
-    *("keep_alive", "cache", "cache_type", "cache_size", "seed", "verbose"),
+    *("keep_alive", "cache", "cache_type", "cache_size", "seed", "speculate", "verbose"),
 }
 # What changes a model's answers, and suits only one model.
 _PARTICULAR_PREFIXES = (

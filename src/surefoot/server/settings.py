@@ -33,6 +33,7 @@ _PREFIXED = {
     "allowed_hosts", "cors_origins", "trusted_proxies", "log_level", "max_body_bytes", "max_queue",
     "worker_timeout", "read_timeout", "write_timeout", "drain_timeout", "truncate", "keep_alive",
     "device", "n_cpu_moe", "pooling_type", "attention_type", "lora_scale", "swa_full", "spm_infill",
+    "speculate",
 }  # fmt: skip
 
 
@@ -131,7 +132,6 @@ class ModelSettings(_Settings, LoadOptions):
     keep_alive: _Duration | None = _setting(
         None, "how long an idle model stays: 90, 10m, -1 (default: the first for ever, others 5m)"
     )
-    draft_model: str | None = _setting(None, "a small model, or prompt-lookup-decoding")
     cache: bool = _setting(False, "keep the states of finished replies, to start others from")
     cache_type: Literal["ram", "disk"] = _setting("ram", "ram or disk")
     cache_size: int = _setting(2 << 30, "in bytes", ge=0)

@@ -85,6 +85,10 @@ def _replicas(arguments: Namespace) -> Iterator[list["Replica"]]:
 
     options = option_flags.load_options(arguments)
     options.lora_path = options.lora_path and _absolute_if_here(options.lora_path)
+    if not arguments.ray:
+        options.draft_model = model_source.find_draft(arguments)
+    elif options.draft_model:
+        options.draft_model = _absolute_if_here(options.draft_model)
     settings = exact_model_settings(vars(options) | {"model": arguments.model})
     if not arguments.ray:
         path = model_source.find_model(arguments)

@@ -61,7 +61,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     length = arguments.prompt_tokens + arguments.generate_tokens
-    options = option_flags.load_options(arguments, n_ctx=length, seed=0)
+    options = option_flags.load_options(arguments, n_ctx=length, seed=0, speculate=False)
     with Llama(model_source.find_model(arguments), **vars(options)) as llm:
         runs = _measure(llm, arguments)
         placement = llm.placement

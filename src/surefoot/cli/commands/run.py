@@ -83,7 +83,9 @@ def execute(arguments: Namespace) -> None:
     # The seed is the model's, so that the replies of a chat differ from each other.
     asked = ReplyOptions.of(vars(arguments) | {"seed": None})
     context_settings(options)  # What is wrong in itself fails before any download.
-    with closing(Model(path := model_source.find_model(arguments), options)) as model:
+    path = model_source.find_model(arguments)
+    options.draft_model = model_source.find_draft(arguments)
+    with closing(Model(path, options)) as model:
         model.runner.require_generation()
         if arguments.verbose:
             threads = console.counted(model.context.threads, "thread")

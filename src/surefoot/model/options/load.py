@@ -136,6 +136,12 @@ class LoadOptions(Options):
     yarn_beta_fast: float | None = _rope(kinds.NUMBER, "frequencies with more turns are kept")
     yarn_beta_slow: float | None = _rope(kinds.NUMBER, "those with fewer are scaled in full")
 
+    speculate: bool = _replying(kinds.SWITCH, default=True)
+    draft_model: str | None = _replying(
+        replace(kinds.NAME, metavar="MODEL"),
+        "a smaller model of the same family, to guess tokens ahead",
+        "-md --model-draft",
+    )
     seed: int | None = _replying(SEED, "make replies repeatable (default: -1, random)", "-s")
     chat_format: str | None = _replying(
         kinds.NAME, "a template other than the model's, such as chatml"

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from surefoot.errors import CacheFullError, OutOfMemoryError
-from surefoot.native.context import Context, KeptLogits
+from surefoot.native.context import Context, KeptLogits, Output
 from surefoot.native.handles import Floats
-from surefoot.util.interrupts import reraise_interrupt
+from surefoot.util.interrupts import reraise_interrupt, suppress
 
 # Python names it only from 3.13.
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
@@ -21,6 +21,8 @@ _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux
 _WORTH_A_CHECKPOINT = 16
 # Covers what templates put after the last message, such as an empty block of reasoning.
 CHANGING_ENDING = 12
+
+_UNMARKED = -1
 
 
 def common_prefix(a: Tokens[int], b: Tokens[int]) -> int:
@@ -40,7 +42,8 @@ class Sequence:
     """The engine holds the first `cached` of `tokens`; the rest are evaluated again on demand.
 
     Beyond those it may hold guesses, which `confirm` takes up one by one and `truncate` drops.
-    With recurrent layers or sliding windows, it can go far back only to a checkpoint.
+    With recurrent layers or sliding windows, it can go far back only to a checkpoint. A wrong
+    guess takes recurrent layers back to before all the guesses of its call.
     """
 
     def __init__(self, context: Context, id: int, *, keeps_all_logits: bool = False) -> None:
@@ -51,12 +54,9 @@ class Sequence:
         self.keeps_all_logits = keeps_all_logits
         self._last_logits: Floats | KeptLogits | None = None
         self._all_logits: Floats = np.zeros((0, context.vocab_size), np.float32)
-        self._guesses: list[tuple[int, Floats]] = []
+        self.guesses: list[tuple[int, Floats | KeptLogits]] = []
+        self._marked = _UNMARKED  # Its length before the last guesses.
         self._stops: set[int] = set()  # The lengths at which it takes a checkpoint.
-
-    @property
-    def has_guesses(self) -> bool:
-        return bool(self._guesses)
 
     @property
     def gives_candidates(self) -> bool:
@@ -75,7 +75,7 @@ class Sequence:
         """With `take_logits`, the copy keeps the logits from now on, in place of this one."""
         copy = Sequence(self._context, self._context.fork_sequence(self.id))
         copy.tokens = self.tokens.copy()
-        copy.cached = self.cached
+        copy.cached, copy._marked = self.cached, self._marked
         if take_logits:
             copy._last_logits = self._last_logits
             copy._all_logits, self._all_logits = self._all_logits, copy._all_logits
@@ -88,8 +88,8 @@ class Sequence:
     def truncate(self, length: int) -> None:
         if length < len(self.tokens):
             del self.tokens[length:]
-            self._last_logits = None
-        self._guesses = []
+            self._last_logits, self._marked = None, _UNMARKED
+        self.guesses = []
         self.cached = self._context.truncate_sequence(self.id, min(length, self.cached))
 
     def reach(self, length: int) -> int:
@@ -129,7 +129,7 @@ class Sequence:
 
     def evict(self) -> None:
         """Frees the cache, but remembers the tokens."""
-        self._guesses = []
+        self.guesses = []
         self.cached = self._context.truncate_sequence(self.id, 0)
 
     def record(self, tokens: list[int], logits: Floats | KeptLogits) -> None:
@@ -147,18 +147,27 @@ class Sequence:
         if end in self._stops:
             self._context.checkpoint_sequence(self.id)
 
-    def record_guesses(self, tokens: list[int], logits: Floats) -> None:
-        self._guesses = list(zip(tokens, logits, strict=True))
+    def mark(self) -> None:
+        """Before a call with guesses."""
+        if self._uses_checkpoints:
+            self._context.mark_sequence(self.id)
+            self._marked = self.cached
 
-    def confirm(self, tokens: list[int]) -> Floats | None:
+    def confirm(self, tokens: list[int]) -> Floats | KeptLogits | None:
         """If `tokens` are just the next guess, records it and gives its logits."""
-        guess, logits = self._guesses[0]
+        guess, logits = self.guesses[0]
         if tokens != [guess]:
-            self.truncate(len(self.tokens))
+            self.drop_guesses()
             return None
-        self.record(tokens, logits[None])
-        del self._guesses[0]
+        self.record(tokens, logits if isinstance(logits, KeptLogits) else logits[None])
+        del self.guesses[0]
+        if not self.guesses and self._marked != _UNMARKED:
+            self.truncate(len(self.tokens))  # Which frees what the mark holds.
         return logits
+
+    def drop_guesses(self) -> None:
+        if self.guesses:
+            self.truncate(len(self.tokens))
 
     def fetch_logits(self) -> None:
         """Those that it awaits, if the GPU still has them."""
@@ -180,6 +189,8 @@ class Sequence:
     def save(self) -> SavedSequence:
         self.truncate(len(self.tokens))
         self.fetch_logits()
+        if self.cached == self._marked < len(self.tokens):
+            self._replay_right_guesses()
         cache = self._context.export_sequence(self.id)
         return SavedSequence(self.tokens.copy(), self.known_logits().copy(), cache, self.cached)
 
@@ -205,8 +216,8 @@ class Sequence:
             self._context.free_sequence(new)
             return
         # No call comes between these, so no interrupt can.
-        self.id, self.tokens, self.cached, self._guesses = new, tokens, cached, []
-        self._all_logits, self._last_logits = all_logits, last_logits
+        self.id, self.tokens, self.cached, self.guesses = new, tokens, cached, []
+        self._all_logits, self._last_logits, self._marked = all_logits, last_logits, _UNMARKED
         self._context.free_sequence(old)
 
     def scores(self) -> Floats:
@@ -221,6 +232,13 @@ class Sequence:
     @property
     def _uses_checkpoints(self) -> bool:
         return self._context.is_recurrent or self._context.frees_windows
+
+    def _replay_right_guesses(self) -> None:
+        """So that a saved state is the same as without guesses."""
+        places = range(self.cached, len(self.tokens))
+        with suppress(CacheFullError):
+            self._context.decode([(self.id, self.tokens[at], at, Output.NONE) for at in places])
+            self.cached = places.stop
 
     def _import(self, cache: bytes | memoryview) -> int:
         """Where there is no room, the new sequence is empty, and is evaluated when needed."""

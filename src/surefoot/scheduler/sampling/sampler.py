@@ -54,6 +54,9 @@ class TokenSampler:
         if self._matcher is not None:
             self._matcher.accept(token)
 
+    def forced_tokens(self, most: int) -> list[int]:
+        return self._matcher.forced_tokens(most) if self._matcher is not None else []
+
     @property
     def _is_processed(self) -> bool:
         request = self._request

@@ -47,7 +47,8 @@ def fits(path: Path, settings: Mapping[str, Any]) -> bool:
 def load(path: Path, settings: Mapping[str, Any]) -> Model:
     """It does not recover from a GPU's failure, since a new process is the cure."""
     options, formatter = LoadOptions.of(settings), _formatter(settings)
-    draft = _draft(settings, options)
+    if is_lookup := options.draft_model == PROMPT_LOOKUP:
+        options.draft_model = None
     model = Model(path, options, recovers=False)
     logger.info("Loaded %s", path)
     shared = model.settings
@@ -58,9 +59,9 @@ def load(path: Path, settings: Mapping[str, Any]) -> Model:
     if name := settings["hf_pretrained_model_name_or_path"]:
         tokenizer = LlamaHFTokenizer.from_pretrained(name)
         shared.tokenize, shared.detokenize = tokenizer.tokenize, tokenizer.detokenize
-    if draft:
-        drafting.check_draft(draft, model)
-        shared.drafter = drafting.drafter(draft, model)
+    if is_lookup:
+        lookup = LlamaPromptLookupDecoding(num_pred_tokens=settings["draft_model_num_pred_tokens"])
+        shared.drafter = drafting.drafter(lookup, model)
     if settings["cache"] and settings["cache_type"] == "disk":
         shared.cache = LlamaDiskCache(cache_root() / "prompts", settings["cache_size"])
     elif settings["cache"]:
@@ -68,21 +69,6 @@ def load(path: Path, settings: Mapping[str, Any]) -> Model:
     if model.pooling == Pooling.NONE:  # Clients of either protocol expect one vector.
         model.pooling = Pooling.LAST if model.context.is_causal else Pooling.MEAN
     return model
-
-
-def _draft(settings: Mapping[str, Any], options: LoadOptions) -> drafting.Draft | None:
-    if not (name := settings["draft_model"]):
-        return None
-    if name == PROMPT_LOOKUP:
-        return LlamaPromptLookupDecoding(num_pred_tokens=settings["draft_model_num_pred_tokens"])
-    shared = LoadOptions(
-        device=options.device,
-        main_gpu=options.main_gpu,
-        n_gpu_layers=0 if options.n_gpu_layers == 0 else None,
-        n_threads=options.n_threads,
-        use_mmap=options.use_mmap,
-    )
-    return Model(Path(name), shared, recovers=False)
 
 
 def _formatter(settings: Mapping[str, Any]) -> TemplateFormatter | None:

@@ -1,0 +1,50 @@
+"""Chooses how many of each reply's guesses a step checks."""
+
+import math
+from typing import NamedTuple
+
+from surefoot.scheduler.speculation.costs import Costs
+
+# Of a step: the guesses' own work outside the engine, and a margin for what is misjudged.
+_OVERHEAD = 0.04
+
+
+class Bid(NamedTuple):
+    chances: list[float]  # For each guess, that it and all before it are right.
+    drafting: float = 0  # The cost of making each.
+    # After a wrong guess, a recurrent model evaluates this many rows again, and the right guesses.
+    replayed: int = 0
+
+
+def choose_depths(bids: list[Bid], rows: int, costs: Costs) -> list[int]:
+    """For a step that has `rows` without guesses, and a bid from each of its replies.
+
+    It minimizes the sum of their expected times for a token. Most tokens for the time would be the
+    wrong aim: a reply that quotes would then slow down all those that do not.
+    """
+    count, by_rows = len(bids), costs.by_rows
+    best_depths, best_time = [0] * count, count * by_rows[rows]
+    depths, gains = [0] * count, [1.0] * count
+    steps_per_token, drafting = float(count), 0.0
+    # A reply's own guesses stay in order, since their chances only fall.
+    guesses = sorted((-chance, at) for at, bid in enumerate(bids) for chance in bid.chances)
+    for total, (loss, at) in enumerate(guesses[: costs.sizes[-1] - rows], rows + 1):
+        steps_per_token += 1 / (gains[at] - loss) - 1 / gains[at]
+        gains[at] -= loss
+        depths[at] += 1
+        drafting += bids[at].drafting
+        if total in costs.sizes:
+            replays = math.ceil(sum(map(_replayed_rows, bids, depths)))
+            replaying = by_rows[count + replays] - by_rows[count]
+            time = (by_rows[total] + drafting + replaying + _OVERHEAD) * steps_per_token
+            if time < best_time:
+                best_depths, best_time = depths.copy(), time
+    return best_depths
+
+
+def _replayed_rows(bid: Bid, depth: int) -> float:
+    """Their expected number."""
+    if not (bid.replayed and depth):
+        return 0
+    all_right = bid.chances[depth - 1]
+    return bid.replayed * (1 - all_right) + sum(bid.chances[:depth]) - depth * all_right

@@ -1,0 +1,68 @@
+"""Guesses from a draft model: a smaller model, or a function of the user's."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from surefoot.errors import InvalidArgumentError
+from surefoot.scheduler.speculation.acceptance import Acceptance
+from surefoot.text.tokenizer import Tokenizer
+from surefoot.util.interrupts import reraise_interrupt
+
+_PRIOR = 0.7
+# A draft is judged only while it is used, so one that has failed is tried again after this many
+# tokens, and then after twice as many.
+_FIRST_PAUSE = 32
+
+
+class Drafter(NamedTuple):
+    # Given the tokens so far, and how many guesses are wanted.
+    guess: Callable[[list[int], int], Iterable[int]]
+    is_model: bool = False  # Then each guess takes time.
+
+
+class Run:
+    """Guesses that were made together, and how those of their kind have fared."""
+
+    def __init__(self, prior: float) -> None:
+        self.acceptance = Acceptance(prior)
+        self.pending: list[int] = []
+
+    def note(self, token: int) -> None:
+        if self.pending:
+            self.acceptance.note(is_right := self.pending[0] == token)
+            self.pending = self.pending[1:] if is_right else []
+
+
+class Draft(Run):
+    """A drafter's work for one reply."""
+
+    def __init__(self, drafter: Drafter, tokenizer: Tokenizer) -> None:
+        super().__init__(_PRIOR)
+        self._drafter = drafter
+        self._tokenizer = tokenizer
+        self._unused_for, self._pause = 0, _FIRST_PAUSE
+        self._has_prompt = False
+        # For each guess: the least that was seen, or infinity until then.
+        self.seconds = math.inf if drafter.is_model else 0.0
+
+    def note(self, token: int) -> None:
+        self._unused_for = 0 if self.pending else self._unused_for + 1
+        super().note(token)
+        if self._unused_for == self._pause:
+            self.acceptance = Acceptance(max(self.acceptance.rate, _PRIOR))
+            self._pause *= 2
+
+    def guess(self, tokens: list[int], count: int) -> list[int]:
+        started = time.perf_counter()
+        guesses = self._drafter.guess(tokens, count)
+        try:
+            self.pending = self._tokenizer.checked(guesses)
+        except InvalidArgumentError as error:
+            reraise_interrupt()
+            raise InvalidArgumentError(f"draft_model gave a bad result. {error}") from None
+        if self._has_prompt and self.pending:
+            self.seconds = min(self.seconds, (time.perf_counter() - started) / len(self.pending))
+        self._has_prompt = True
+        return self.pending[:count]
