@@ -100,6 +100,35 @@ def test_any_history_gives_the_bits_of_a_fresh_sequence(name, cache):
     assert cache_bytes(context) == 0
 
 
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("kept", [150, 160, 180])
+def test_a_mark_takes_guesses_back_as_if_they_had_never_come(name, kept):
+    context, plain = context_of(name), context_of(name)
+    sequence = sequence_of(context, 150)
+    context.mark_sequence(sequence)
+    extend(context, sequence, TOKENS[150:180])
+    reach = 150 if context.is_recurrent and kept < 180 else kept
+    fork = context.fork_sequence(sequence)
+    expected = plain.export_sequence(sequence_of(plain, reach))
+    for each in (sequence, fork):
+        assert context.truncate_sequence(each, kept) == reach
+        assert context.export_sequence(each) == expected
+    context.free_sequence(fork)
+    assert cache_bytes(context) == cache_bytes(plain)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_mark_holds_nothing_beyond_one_call(name):
+    context, plain = context_of(name), context_of(name)
+    sequence = sequence_of(context, 150)
+    context.mark_sequence(sequence)
+    extend(context, sequence, TOKENS[150:160])
+    extend(context, sequence, TOKENS[160:400])
+    sequence_of(plain, 400)
+    assert context.sequence_reach(sequence, 150) == 0
+    assert cache_bytes(context) == cache_bytes(plain)
+
+
 def test_a_window_bounds_memory():
     context, whole = context_of("phi3-window"), context_of("phi3-window", keeps_whole_windows=True)
     sequence = sequence_of(context, PAGE)

@@ -12,6 +12,8 @@ from support.scheduling import record_batches
 from support.tiny_gguf import Shape, TinyModel
 from surefoot import Llama
 from surefoot.native.context import Output
+from surefoot.scheduler import speculator
+from surefoot.scheduler.speculation.costs import Costs
 
 NARROW = Shape(width=8, hidden=8, layers=1, heads=1, kv_heads=1, head_size=8)
 PROMPT = random_tokens(5)
@@ -48,6 +50,7 @@ def test_right_and_wrong_guesses_leave_the_reply_and_its_scores(gpu, write, monk
         expected = cpu(**request)["choices"]
         scores, tokens = cpu.scores[-1:], cpu.eval_tokens
     tokens[15] ^= 1
+    monkeypatch.setattr(speculator, "Costs", lambda **_: Costs(are_rows_cheap=True))
     batches = record_batches(monkeypatch)
     with Llama(path, device="cuda", draft_model=lambda ids: tokens[len(ids) :]) as llm:
         assert llm(**request)["choices"] == expected

@@ -85,10 +85,12 @@ def test_learned_costs_lose_nothing_and_come_near_the_best_depth(cost, rate):
 
 
 def test_what_makes_guesses_dearer_makes_them_fewer():
-    costs, bid = MeasuredCosts(), run_of(0.9)
-    [usual] = choose_depths([bid], 1, costs)
-    assert choose_depths([bid._replace(drafting=1)], 1, costs) == [0]
-    assert 0 < choose_depths([bid._replace(replayed=9)], 9, costs)[0] < usual
-    assert 0 < choose_depths([bid, Bid([])], 2, costs)[0] < usual
-    fixed = [choose_depths([bid], 1, Costs(are_rows_cheap=cheap))[0] for cheap in (False, True)]
-    assert fixed[0] < fixed[1]
+    def depths(costs, others=(), **changes):
+        bids = [run_of(percent / 100)._replace(**changes) for percent in range(20, 100, 5)]
+        return sum(choose_depths([bid, *others], 1 + len(others), costs)[0] for bid in bids)
+
+    cpu = MeasuredCosts()
+    assert depths(cpu, drafting=1) == 0
+    assert 0 < depths(cpu, replayed=1) < depths(cpu)
+    assert 0 < depths(cpu, others=[Bid([])]) < depths(cpu)
+    assert 0 < depths(Costs(are_rows_cheap=False)) < depths(Costs(are_rows_cheap=True))

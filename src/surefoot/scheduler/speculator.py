@@ -74,7 +74,7 @@ class Speculator:
     def _fresh_costs(self) -> Costs:
         placement = self._context.placement()
         if all(device.device == "cpu" for device in placement):
-            return MeasuredCosts()
+            return MeasuredCosts(are_rows_cheap=not self._has_experts)
         is_split = any(device.device == "cpu" and device.layers for device in placement)
         return Costs(are_rows_cheap=not (is_split or self._has_experts))
 

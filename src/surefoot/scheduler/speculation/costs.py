@@ -42,7 +42,10 @@ _SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 # From each size to the next, the cost grows as this power of the rows: 0 while reading the weights
 # takes all the time, and 1 once arithmetic does. These are first assumptions.
 _POWERS = np.array([0.15, 0.25, 0.3, 0.55, 0.55, 0.7, 0.7, 0.8, 0.8, 0.9, 0.9])
-_POWER_VARIANCE = 0.3**2
+_EXPERTS_POWER = 0.55  # The least, where each row reads experts of its own.
+# Each may be off by itself, and all together, since rows that are dear at one size are at others.
+_COVARIANCE = 0.25**2 * (np.eye(len(_POWERS)) + 1)
+_HIGHEST_POWER = 2  # Of a size that begins a new tile.
 # Of the logarithm of the ratio between two steps' times, on a busy machine.
 _NOISE_VARIANCE = 0.15**2
 _MOST_DEVIATIONS = 2
@@ -69,9 +72,9 @@ class MeasuredCosts(Costs):
     most_replies = 16
     is_repeatable = False
 
-    def __init__(self) -> None:
-        self._powers = _POWERS
-        self._variances = np.full(len(_POWERS), _POWER_VARIANCE)
+    def __init__(self, *, are_rows_cheap: bool = True) -> None:
+        self._powers = self._assumed = _POWERS if are_rows_cheap else _POWERS.clip(_EXPERTS_POWER)
+        self._covariance = _COVARIANCE
         self._last = 0, 0, 0.0
         self._steps = 0
         self._one_row_seconds = math.inf
@@ -92,17 +95,17 @@ class MeasuredCosts(Costs):
         self._one_row_seconds = seconds / self.by_rows[rows]
         self._steps += 1
         if self._steps % _FORGETTING_STEPS == 0:
-            self._powers = self._powers + _FORGOTTEN * (_POWERS - self._powers)
-            self._variances += _FORGOTTEN * (_POWER_VARIANCE - self._variances)
+            self._powers = self._powers + _FORGOTTEN * (self._assumed - self._powers)
+            self._covariance = self._covariance + _FORGOTTEN * (_COVARIANCE - self._covariance)
             self._tabulate()
 
     def _fit(self, spans: np.ndarray, log_ratio: float) -> None:
-        shares = self._variances * spans
+        shares = self._covariance @ spans
         variance = shares @ spans + _NOISE_VARIANCE
         limit = _MOST_DEVIATIONS * math.sqrt(variance)
         error = min(max(log_ratio - self._powers @ spans, -limit), limit)
-        self._powers = (self._powers + shares * (error / variance)).clip(0, 1)
-        self._variances -= shares * shares / variance
+        self._powers = (self._powers + shares * (error / variance)).clip(0, _HIGHEST_POWER)
+        self._covariance = self._covariance - np.outer(shares, shares / variance)
         self._tabulate()
 
     def _tabulate(self) -> None:

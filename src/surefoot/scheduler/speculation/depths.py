@@ -1,12 +1,12 @@
 """Chooses how many of each reply's guesses a step checks."""
 
-import math
+from itertools import pairwise
 from typing import NamedTuple
 
 from surefoot.scheduler.speculation.costs import Costs
 
-# Of a step: the guesses' own work outside the engine, and a margin for what is misjudged.
-_OVERHEAD = 0.04
+# For the guesses' own work outside the engine, and for what is misjudged.
+_MARGIN = 1.04
 
 
 class Bid(NamedTuple):
@@ -34,17 +34,21 @@ def choose_depths(bids: list[Bid], rows: int, costs: Costs) -> list[int]:
         depths[at] += 1
         drafting += bids[at].drafting
         if total in costs.sizes:
-            replays = math.ceil(sum(map(_replayed_rows, bids, depths)))
-            replaying = by_rows[count + replays] - by_rows[count]
-            time = (by_rows[total] + drafting + replaying + _OVERHEAD) * steps_per_token
+            replaying = sum(
+                _replaying(*each, by_rows[count:]) for each in zip(bids, depths, strict=True)
+            )
+            time = (by_rows[total] + drafting + replaying) * steps_per_token * _MARGIN
             if time < best_time:
                 best_depths, best_time = depths.copy(), time
     return best_depths
 
 
-def _replayed_rows(bid: Bid, depth: int) -> float:
-    """Their expected number."""
-    if not (bid.replayed and depth):
+def _replaying(bid: Bid, depth: int, by_added_rows: list[float]) -> float:
+    """The expected cost to the next step."""
+    if not bid.replayed:
         return 0
-    all_right = bid.chances[depth - 1]
-    return bid.replayed * (1 - all_right) + sum(bid.chances[:depth]) - depth * all_right
+    chances = [1.0, *bid.chances[:depth]]
+    return sum(
+        (reached - passed) * (by_added_rows[bid.replayed + right] - by_added_rows[0])
+        for right, (reached, passed) in enumerate(pairwise(chances))
+    )
