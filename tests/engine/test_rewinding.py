@@ -109,7 +109,8 @@ def test_a_mark_takes_guesses_back_as_if_they_had_never_come(name, kept):
     extend(context, sequence, TOKENS[150:180])
     reach = 150 if context.is_recurrent and kept < 180 else kept
     fork = context.fork_sequence(sequence)
-    expected = plain.export_sequence(sequence_of(plain, reach))
+    extend(plain, twin := sequence_of(plain, 100), TOKENS[100:reach])
+    expected = plain.export_sequence(twin)
     for each in (sequence, fork):
         assert context.truncate_sequence(each, kept) == reach
         assert context.export_sequence(each) == expected
@@ -124,7 +125,7 @@ def test_a_mark_holds_nothing_beyond_one_call(name):
     context.mark_sequence(sequence)
     extend(context, sequence, TOKENS[150:160])
     extend(context, sequence, TOKENS[160:400])
-    sequence_of(plain, 400)
+    extend(plain, sequence_of(plain, 160), TOKENS[160:400])
     assert context.sequence_reach(sequence, 150) == 0
     assert cache_bytes(context) == cache_bytes(plain)
 

@@ -23,6 +23,7 @@ from surefoot.llama_grammar import LlamaGrammar
 from surefoot.native.library import engine
 from surefoot.scheduler import batching, failover
 from surefoot.scheduler.scheduler import Scheduler
+from surefoot.scheduler.speculation.costs import MeasuredCosts
 
 pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 
@@ -182,6 +183,7 @@ def test_the_short_path_of_a_step_does_what_the_long_one_does(path, logits_all, 
     requests[3] |= {"logits_processor": lambda ids, scores: scores if len(ids) < 60 else 1 / 0}
     requests[4] |= {"stop": list("aeiou"), "mirostat_mode": 2, "logit_bias": VISIBLE}
     monkeypatch.setattr(batching.Batcher, "learn", lambda *_: None)
+    monkeypatch.setattr(MeasuredCosts, "learn", lambda *_: None)
     batches, run_replies, taken = record_batches(monkeypatch), Scheduler._run_replies, []
 
     def outcome(short_path):

@@ -65,7 +65,8 @@ def test_a_long_list_runs_a_window_at_a_time(llm, monkeypatch):
     assert llm.placement[0].cache_bytes == 0
 
 
-def test_finished_prompts_let_go_of_their_logits(llm, monkeypatch):
+def test_finished_prompts_let_go_of_their_logits(tiny_path, monkeypatch):
+    llm = Llama(tiny_path, device="cpu", speculate=False)
     steps, most_alive, decode = [], [], Context.decode
 
     def watching(context, rows):

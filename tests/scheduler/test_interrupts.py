@@ -11,6 +11,7 @@ import time
 import pytest
 
 from support.decoding import assert_same_bits, logits_of, open_context, random_tokens
+from support.family_files import family_gguf
 from support.interrupts import interrupt_at
 from support.replies import text_of
 from support.scheduling import load_with_least_cache, varied_requests
@@ -20,12 +21,14 @@ from surefoot.errors import StateError
 from surefoot.llama_grammar import LlamaGrammar
 from surefoot.native.context import Context
 from surefoot.scheduler import batching, driver
+from surefoot.scheduler.speculation.costs import MeasuredCosts
 from surefoot.scheduler.threads import interruptible
 
 
 @pytest.fixture(autouse=True)
 def repeatable_batches(monkeypatch):
     monkeypatch.setattr(batching.Batcher, "learn", lambda *_: None)
+    monkeypatch.setattr(MeasuredCosts, "learn", lambda *_: None)
     monkeypatch.setattr(interruptible, "LONG_CALL_SECONDS", math.inf)
 
 
@@ -73,6 +76,31 @@ def test_an_interrupt_anywhere_spares_another_replys_grammar_scores_and_guesses(
         with interrupt_at(chance) as raised:
             llm([2], max_tokens=2, temperature=0)
         assert [chunk["choices"] for chunk in (first, *stream)] == expected, raised
+        if not raised:
+            break
+    assert chance > 100
+
+
+@pytest.mark.parametrize("stride", [23, full(1)], ids=["a sample", "all"])
+def test_an_interrupt_anywhere_among_a_recurrent_models_guesses(stride):
+    llm = Llama(family_gguf("qwen35"), device="cpu", n_threads=1)
+    prompt, said = list(range(40, 50)), [*range(40, 45), 7, *range(46, 50)]
+
+    def quoting(ids, scores):
+        scores[said[len(ids) - len(prompt)]] = math.inf
+        return scores
+
+    request = {"prompt": prompt, "max_tokens": len(said), "logits_processor": quoting}
+    expected = llm(**request, logprobs=1)["choices"][0]["logprobs"]["token_logprobs"]
+    for chance in itertools.count(step=stride):
+        llm.reset()
+        stream = llm(**request, logprobs=1, stream=True)
+        chunks = [next(stream), next(stream)]
+        with interrupt_at(chance) as raised:
+            llm.save_state()
+            llm([2], max_tokens=4, temperature=0)
+        scored = [chunk["choices"][0]["logprobs"] for chunk in (*chunks, *stream)]
+        assert [x for each in scored if each for x in each["token_logprobs"]] == expected, raised
         if not raised:
             break
     assert chance > 100

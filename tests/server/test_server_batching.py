@@ -92,9 +92,10 @@ def test_a_long_prompt_stalls_no_stream(server):
             eventually(lambda: server.health()["tasks"] == 2)
         assert short.result()["usage"]["completion_tokens"] == 2000
         assert long.result()["usage"]["prompt_tokens"] == 2000
-        chunked = [step for step in steps_in(log)[3:] if max(step.values()) > 1]
+        [reply], *steps = steps_in(log)
+        chunked = [step for step in steps if step.keys() != {reply}]
     assert len(chunked) > 1
-    assert all(len(step) == 2 for step in chunked)
+    assert all(step[reply] == 1 for step in chunked)
 
 
 def test_choices_share_their_prompt(server):

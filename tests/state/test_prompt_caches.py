@@ -54,7 +54,8 @@ def test_the_longest_prefix_is_found_and_kept(make_cache, evaluated):
     assert evaluated(cache, FIRST[:2] + THIRD) == 302, "Two tokens are not worth loading 300"
 
 
-def test_conversations_in_turn(make_cache, llm, monkeypatch):
+def test_conversations_in_turn(make_cache, tiny_path, monkeypatch):
+    llm = Llama(tiny_path, device="cpu", speculate=False)
     llm.set_cache(make_cache())
     talks = [FIRST.copy(), SECOND.copy()]
     batches = record_batches(monkeypatch)

@@ -25,9 +25,9 @@ class Speculator:
         self.costs = self._fresh_costs()
 
     def remember(self, job: Job) -> None:
-        """As it is retired."""
-        request = job.request
-        is_wanted = job.guesser and job.guesser.looks_up and not self.costs.is_repeatable
+        """As it is retired. Its own index is then of no more use."""
+        request, guesser, job.guesser = job.request, job.guesser, None
+        is_wanted = guesser and guesser.looks_up and not self.costs.is_repeatable
         if self.history and is_wanted and request.delivered:
             start = request.length - len(request.delivered) - _REMEMBERED_ENDING
             self.history.add(request.tokens(max(start, 0)))

@@ -236,9 +236,11 @@ class Sequence:
     def _replay_right_guesses(self) -> None:
         """So that a saved state is the same as without guesses."""
         places = range(self.cached, len(self.tokens))
-        with suppress(CacheFullError):
-            self._context.decode([(self.id, self.tokens[at], at, Output.NONE) for at in places])
-            self.cached = places.stop
+        try:
+            with suppress(CacheFullError):
+                self._context.decode([(self.id, self.tokens[at], at, Output.NONE) for at in places])
+        finally:  # An interrupt comes once the call has ended.
+            self.cached = self._context.sequence_length(self.id)
 
     def _import(self, cache: bytes | memoryview) -> int:
         """Where there is no room, the new sequence is empty, and is evaluated when needed."""

@@ -1,6 +1,5 @@
 """What a step costs by its number of rows, in steps of one row."""
 
-import itertools
 import math
 
 import numpy as np
@@ -54,12 +53,7 @@ _MOST_DEVIATIONS = 2
 _FORGETTING_STEPS, _FORGOTTEN = 128, 0.1
 
 # For each number of rows, how much of each power is in the logarithm of its cost.
-_SPANS = np.array(
-    [
-        [math.log(min(max(rows, low), high) / low) for low, high in itertools.pairwise(_SIZES)]
-        for rows in range(2 * MOST_ROWS + 1)
-    ]
-)
+_SPANS = np.log(np.arange(2 * MOST_ROWS + 1)[:, None].clip(_SIZES[:-1], _SIZES[1:]) / _SIZES[:-1])
 
 
 class MeasuredCosts(Costs):

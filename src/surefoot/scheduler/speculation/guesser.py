@@ -51,7 +51,8 @@ class Guesser:
         tokens, chances = lookup.guess(most, least_chance, history) if lookup else ([], [])
         if forced and self.looks_up:
             run = self._forced
-            run.pending = run.pending or forced(_MOST_FORCED)
+            if not run.pending:  # At least one, to learn from.
+                run.pending = forced(len(run.acceptance.chances(_MOST_FORCED, least_chance)) or 1)
             if sure := run.acceptance.chances(min(len(run.pending), most), least_chance):
                 tokens, chances = _merged(run.pending[: len(sure)], sure, tokens, chances)
         if is_alone and (draft := self._draft):
