@@ -72,7 +72,9 @@ def test_the_widened_model_is_the_same_function(wide_f16, reference):
     assert mean_kl(reference, prose_logits(Llama, str(wide_f16), PROSE)) < 1e-4
 
 
-@pytest.mark.parametrize("mix", ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q4_K_M", "Q5_K_M", "Q6_K"])
+@pytest.mark.parametrize(
+    "mix", ["BF16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q4_K_M", "Q5_K_M", "Q6_K"]
+)
 def test_the_model_as_published(smollm_f16, reference, quantized, mix, capsys):
     """At this width, Q4_K_M is mostly Q5_0 and Q5_K_M mostly Q5_1."""
     compare(mix, quantize(smollm_f16, quantized, mix), reference, capsys)

@@ -6,6 +6,7 @@ import gguf
 import numpy as np
 
 from support.tiny_gguf import FLOAT_FORMATS, TinyModel
+from surefoot.native.system import system_info
 
 
 class Result(NamedTuple):
@@ -15,7 +16,7 @@ class Result(NamedTuple):
 
 def forward(model: TinyModel, tokens: list[int], *, rounded: bool = False) -> Result:
     """`rounded` loses what any engine may lose: it keeps keys and values in F16, and rounds the
-    inputs of quantized matrices to 8 bits."""
+    inputs of quantized matrices to 8 bits. With BF16 instructions, those of BF16 ones are BF16."""
     shape, metadata = model.shape, model.metadata
     weights = {name: tensor.values().astype(float) for name, tensor in model.tensors.items()}
     count = len(tokens)
@@ -28,6 +29,9 @@ def forward(model: TinyModel, tokens: list[int], *, rounded: bool = False) -> Re
         format = model.tensors[f"{name}.weight"].format
         if rounded and format not in FLOAT_FORMATS:
             x = _round_to_8_bits(x, gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[format]][0])
+        elif rounded and format == "BF16" and system_info().cpu_kernels.endswith("-bf16"):
+            fractions, exponents = np.frexp(x)
+            x = np.ldexp(np.rint(fractions * 256) / 256, exponents)
         return x @ weights[f"{name}.weight"].T + weights.get(f"{name}.bias", 0)
 
     def heads(x, name):
