@@ -32,7 +32,7 @@ USUAL_VOCABULARY = 25_000
 
 
 def load(path: Path) -> Llama:
-    return Llama(path, device="cpu", n_threads=1, embedding=True)
+    return Llama(path, device="cpu", n_threads=1, embedding=True, speculate=False)
 
 
 def prompts(count: int) -> list[list[int]]:

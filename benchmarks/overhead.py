@@ -57,7 +57,7 @@ def drain(chunks: Iterable[object]) -> None:
 
 
 def main(model: str) -> None:
-    llm = Llama(model, device="cpu")
+    llm = Llama(model, device="cpu", speculate=False)
     clock, model_for_asyncio = EngineClock(), AsyncLlama(llm)
     no_end = dict.fromkeys(llm.core_model.tokenizer.end_tokens, -1e9)
 
