@@ -172,7 +172,13 @@ class Llama:
         path = store.resolve_model(name, progress=progress)
         recovers = on_device_error == "recover"
         core = Model(
-            path, options, defaults, vocab_only=vocab_only, logits_all=logits_all, recovers=recovers
+            path,
+            options,
+            defaults,
+            vocab_only=vocab_only,
+            logits_all=logits_all,
+            recovers=recovers,
+            defers=True,
         )
         try:
             if draft is not None:

@@ -44,14 +44,18 @@ class LoadedModel:
         vocab_only: bool = False,
         logits_all: bool = False,
         recovers: bool = True,
+        defers: bool = False,
     ) -> None:
-        """One that `recovers` carries on from the CPU when a GPU fails."""
+        """One that `recovers` carries on from the CPU when a GPU fails. One that `defers` gives
+        its first token before its weights are repacked, for a caller who is waiting already."""
         self.path, self.vocab_only = path.absolute(), vocab_only
         self.seeds = Seeds(options.seed)
         self.classifier: Classifier | None = None
         self._runner: Runner | None = None
         source = source_of(path, replace(options, lora_path=None) if vocab_only else options)
         settings = context_settings(options)
+        if defers and settings.weights == Weights.AUTO:
+            settings = replace(settings, weights=Weights.DEFERRED)
         with open_source(source) as (file, adapter):
             # Before the slow part, during which other files may take these names.
             self.identity = ModelIdentity([]) if vocab_only else _identity(source, settings, file)

@@ -47,6 +47,7 @@ class Model(LoadedModel):
         vocab_only: bool = False,
         logits_all: bool = False,
         recovers: bool = True,
+        defers: bool = False,
     ) -> None:
         """Any draft model comes first, so that this one's context fits in what memory is left."""
         self.draft: LoadedModel | None = None
@@ -61,6 +62,7 @@ class Model(LoadedModel):
                 vocab_only=vocab_only,
                 logits_all=logits_all,
                 recovers=recovers,
+                defers=defers,
             )
             if self.draft:
                 drafting.check_draft(self.draft, self)

@@ -59,6 +59,7 @@ class Weights(IntEnum):
     AUTO = 0
     COPY = 1
     MAPPED = 2
+    DEFERRED = 3
 
 
 class Device(IntEnum):

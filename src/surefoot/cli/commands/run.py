@@ -85,7 +85,7 @@ def execute(arguments: Namespace) -> None:
     context_settings(options)  # What is wrong in itself fails before any download.
     path = model_source.find_model(arguments)
     options.draft_model = model_source.find_draft(arguments)
-    with closing(Model(path, options)) as model:
+    with closing(Model(path, options, defers=not is_chat)) as model:
         model.runner.require_generation()
         if arguments.verbose:
             threads = console.counted(model.context.threads, "thread")
