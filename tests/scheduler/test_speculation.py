@@ -91,6 +91,20 @@ def test_so_are_those_of_recurrent_layers_and_windows(monkeypatch, family, wrong
     assert len(batches) < 80
 
 
+def test_a_recurrent_conversation_takes_the_same_checkpoints():
+    def state(speculate):
+        llm = Llama(family_gguf("qwen35"), device="cpu", n_threads=1, speculate=speculate)
+        prompt = list(QUOTED)
+        for length, added in (30, 3), (45, 40), (20, 20), (33, 3):
+            stream = llm(prompt, logits_processor=saying(QUOTED), stream=True)
+            assert len(list(islice(stream, length))) == length
+            stream.close()
+            prompt = llm.eval_tokens + random_tokens(added)
+        return llm.save_state().llama_state
+
+    assert state(True) == state(False)
+
+
 def test_a_reply_that_quotes_its_prompt_takes_few_steps(llm, plain, monkeypatch):
     edited = QUOTED[:30] + b"!" + QUOTED[31:55] + b"#$%" + QUOTED[57:]
     batches = record_batches(monkeypatch)

@@ -106,13 +106,16 @@ class Sequence:
     def plan_checkpoints(self, prompt_length: int, *, is_appending: bool) -> None:
         """For a new prompt, once it has been truncated to what it shares with that."""
         self._stops = set()
+        cached = len(self.tokens) if self._owes_right_guesses else self.cached
         # One prompt has left another here, as after a system message, so more will.
-        if len(self.tokens) >= self.cached + _WORTH_A_CHECKPOINT:
+        if len(self.tokens) >= cached + _WORTH_A_CHECKPOINT:
             self.want_checkpoint(len(self.tokens))
         # The next turn of a chat keeps this prompt, but often not its ending or its reply.
         end = prompt_length - (CHANGING_ENDING if self._context.is_recurrent else 0)
-        if end >= self.cached + _WORTH_A_CHECKPOINT:
+        if end >= cached + _WORTH_A_CHECKPOINT:
             self.want_checkpoint(end)
+        elif cached > self.cached and not is_appending:
+            self.want_checkpoint(cached)
         elif self._uses_checkpoints and not is_appending:
             self._context.checkpoint_sequence(self.id)
 
@@ -189,7 +192,7 @@ class Sequence:
     def save(self) -> SavedSequence:
         self.truncate(len(self.tokens))
         self.fetch_logits()
-        if self.cached == self._marked < len(self.tokens):
+        if self._owes_right_guesses:
             self._replay_right_guesses()
         cache = self._context.export_sequence(self.id)
         return SavedSequence(self.tokens.copy(), self.known_logits().copy(), cache, self.cached)
@@ -232,6 +235,11 @@ class Sequence:
     @property
     def _uses_checkpoints(self) -> bool:
         return self._context.is_recurrent or self._context.frees_windows
+
+    @property
+    def _owes_right_guesses(self) -> bool:
+        """Whether its last tokens would be cached, had a wrong guess not come with them."""
+        return self.cached == self._marked < len(self.tokens)
 
     def _replay_right_guesses(self) -> None:
         """So that a saved state is the same as without guesses."""
