@@ -13,6 +13,7 @@ from support.decoding import assert_same_bits, random_tokens
 from support.family_files import family_gguf
 from support.replies import NO_END, VISIBLE, saying, text_of
 from support.scheduling import load_with_least_cache, record_batches, varied_requests
+from support.tiny_bert import TinyBert
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
 from surefoot.errors import InvalidArgumentError, ModelNotFoundError, StateError
@@ -273,6 +274,11 @@ def test_a_draft_with_another_vocabulary_is_refused(tmp_path, tiny_path, load):
     draft = load(model.write(tmp_path / "draft.gguf"))
     with pytest.raises(InvalidArgumentError, match="another vocabulary: its token 65 is b'B'"):
         Llama(tiny_path, device="cpu", draft_model=draft)
+
+
+def test_an_embedding_model_is_no_draft(tmp_path, tiny_path):
+    with pytest.raises(InvalidArgumentError, match="draft_model cannot generate text"):
+        Llama(tiny_path, draft_model=TinyBert().write(tmp_path / "bert.gguf"))
 
 
 @pytest.mark.parametrize("guesses", [[10**6], None, [1.5]])

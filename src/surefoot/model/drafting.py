@@ -40,7 +40,10 @@ def load_draft(name: str, options: LoadOptions, *, recovers: bool) -> LoadedMode
 def check_draft(draft: Draft, model: LoadedModel) -> None:
     """One family's models may differ in their control tokens and their padding."""
     if isinstance(draft, LoadedModel):
-        draft.runner.require_generation()
+        if not (draft.context.has_logits and draft.context.is_causal):
+            raise InvalidArgumentError(
+                "draft_model cannot generate text: choose a smaller model of the same family"
+            )
         for token in range(min(draft.tokenizer.size, model.tokenizer.size)):
             pieces = draft.tokenizer.piece(token), model.tokenizer.piece(token)
             if all(pieces) and pieces[0] != pieces[1]:

@@ -44,7 +44,7 @@ class Draft(Run):
         self._tokenizer = tokenizer
         self._unused_for, self._pause = 0, _FIRST_PAUSE
         self._has_prompt = False
-        # For each guess: the least that was seen, or infinity until then.
+        # For each guess: a running mean, or infinity until one is timed.
         self.seconds = math.inf if drafter.is_model else 0.0
 
     def note(self, token: int) -> None:
@@ -63,6 +63,8 @@ class Draft(Run):
             reraise_interrupt()
             raise InvalidArgumentError(f"draft_model gave a bad result. {error}") from None
         if self._has_prompt and self.pending:
-            self.seconds = min(self.seconds, (time.perf_counter() - started) / len(self.pending))
+            # After a pause, a call also evaluates the tokens that it has missed.
+            taken = min((time.perf_counter() - started) / len(self.pending), 2 * self.seconds)
+            self.seconds = taken if math.isinf(self.seconds) else (3 * self.seconds + taken) / 4
         self._has_prompt = True
         return self.pending[:count]
