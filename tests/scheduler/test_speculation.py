@@ -13,6 +13,7 @@ from support.decoding import assert_same_bits, random_tokens
 from support.family_files import family_gguf
 from support.replies import NO_END, VISIBLE, saying, text_of
 from support.scheduling import load_with_least_cache, record_batches, varied_requests
+from support.tiny_bert import TinyBert
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
 from surefoot.errors import InvalidArgumentError, ModelNotFoundError, StateError
@@ -89,6 +90,20 @@ def test_so_are_those_of_recurrent_layers_and_windows(monkeypatch, family, wrong
     batches = record_batches(monkeypatch)
     assert outcome(Llama(family_gguf(family), draft_model=draft, **options)) == expected
     assert len(batches) < 80
+
+
+def test_a_recurrent_conversation_takes_the_same_checkpoints():
+    def state(speculate):
+        llm = Llama(family_gguf("qwen35"), device="cpu", n_threads=1, speculate=speculate)
+        prompt = list(QUOTED)
+        for length, added in (30, 3), (45, 40), (20, 20), (33, 3):
+            stream = llm(prompt, logits_processor=saying(QUOTED), stream=True)
+            assert len(list(islice(stream, length))) == length
+            stream.close()
+            prompt = llm.eval_tokens + random_tokens(added)
+        return llm.save_state().llama_state
+
+    assert state(True) == state(False)
 
 
 def test_a_reply_that_quotes_its_prompt_takes_few_steps(llm, plain, monkeypatch):
@@ -259,6 +274,11 @@ def test_a_draft_with_another_vocabulary_is_refused(tmp_path, tiny_path, load):
     draft = load(model.write(tmp_path / "draft.gguf"))
     with pytest.raises(InvalidArgumentError, match="another vocabulary: its token 65 is b'B'"):
         Llama(tiny_path, device="cpu", draft_model=draft)
+
+
+def test_an_embedding_model_is_no_draft(tmp_path, tiny_path):
+    with pytest.raises(InvalidArgumentError, match="draft_model cannot generate text"):
+        Llama(tiny_path, draft_model=TinyBert().write(tmp_path / "bert.gguf"))
 
 
 @pytest.mark.parametrize("guesses", [[10**6], None, [1.5]])
