@@ -18,6 +18,7 @@ COMPILER_FLAGS = {
     "avx2": _AVX2,
     "avx-vnni": [*_AVX2, "-mavxvnni"],
     "avx512": [*_AVX2, "-mavx512f", "-mavx512vnni"],
+    "avx512-bf16": [*_AVX2, "-mavx512f", "-mavx512vnni"],
     "neon": ["-march=armv8-a"],
     "neon-dotprod": ["-march=armv8.2-a+dotprod"],
     "neon-i8mm": ["-march=armv8.2-a+dotprod+i8mm"],

@@ -10,7 +10,7 @@ from pathlib import Path
 OURS, RELEASE, PEER = "ours", "release", "peer"
 
 # What the last release runs on a CPU for which today's tree has a newer kernel set.
-_RELEASED_KERNELS = {"avx-vnni": "avx2", "neon-i8mm": "neon-dotprod"}
+_RELEASED_KERNELS = {"avx-vnni": "avx2", "avx512-bf16": "avx512", "neon-i8mm": "neon-dotprod"}
 
 
 @dataclass(frozen=True)

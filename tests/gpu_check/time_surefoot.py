@@ -18,6 +18,7 @@ def load(job: dict[str, Any], cases: list[Case]) -> Llama:
             n_ctx=context_for(cases),
             n_cpu_moe=-1 if job["offloads"] else None,
             on_device_error="raise",
+            speculate=False,
         )
     except DeviceError as error:
         if "has no such kernel" not in str(error):

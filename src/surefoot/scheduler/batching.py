@@ -56,10 +56,6 @@ class Batcher:
 
     def plan(self, jobs: list[Job]) -> list[Chunk]:
         """The jobs come oldest first, and so do their chunks."""
-        # Guesses use arithmetic that one reply leaves idle, and that several do not.
-        if len(jobs) == 1 and jobs[0].backlog == 1 and (guesses := jobs[0].guesses):
-            tokens = jobs[0].request.tokens(jobs[0].sequence.cached) + guesses
-            return [Chunk(jobs[0], tokens, len(tokens), len(guesses))]
         counts = {job: 1 for job in jobs if job.backlog == 1 and not job.is_indivisible}
         prompts = [job for job in jobs if job not in counts]
         order = prompts if self._owes_oldest else sorted(prompts, key=_size)

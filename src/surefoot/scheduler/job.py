@@ -46,7 +46,6 @@ class Job:
         self.parked = False  # It gave up its cache, and waits for room.
         self.was_evicted = False
         self.follower_rows = sys.maxsize  # The fewest that a group waiting for its prefix wants.
-        self.guesses: list[int] = []  # At the tokens after its backlog.
         self.guesser: Guesser | None = None
         self.head_start: SavedSequence | None = None  # To begin from, unless there is better.
         self.wants_saving = False
