@@ -206,6 +206,8 @@ class ContextParams(Structure):
         ("yarn_original_context", c_int32),
         ("adapter_scale", c_float),
         ("adapter", c_void_p),
+        ("predicts", c_int32),
+        ("predictor", c_void_p),
     )
 
 
@@ -227,6 +229,7 @@ class ContextInfo(Structure):
         ("cache_positions_used", c_int64),
         ("notice", Text),
         ("candidate_count", c_int32),
+        ("has_predictor", c_int32),
     )
 
 
@@ -379,6 +382,9 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "sf_sequence_import": (StatusCode, _Handle, c_void_p, c_int64, _Int64s),
     "sf_decode": (StatusCode, _Handle, POINTER(Batch)),
     "sf_decode_kept_logits": (StatusCode, _Handle, c_int64, _Floats, c_int64, _Int32s),
+    "sf_sequence_predict": (
+        StatusCode, _Handle, c_int64, _Int32s, c_int64, POINTER(Candidate), c_int64, _Int64s,
+    ),
     "sf_sample": (
         StatusCode, _Floats, c_int32, POINTER(Sampling), _Int32s, c_int64, c_uint64, _Floats,
         _Int32s,

@@ -77,6 +77,8 @@ class ContextSettings:
     yarn_original_context: int = 0
     adapter_scale: float = 1.0
     adapter: ModelFile | None = None  # Must stay open for as long as the settings are used.
+    predicts: bool = False
+    predictor: ModelFile | None = None  # So must this.
 
     def params(self) -> abi.ContextParams:
         shares = (c_float * len(self.tensor_split))(*self.tensor_split)
@@ -86,6 +88,7 @@ class ContextSettings:
             "has_yarn_ext_factor": self.yarn_ext_factor is not None,
             "yarn_ext_factor": self.yarn_ext_factor or 0.0,
             "adapter": None if self.adapter is None else self.adapter.handle.pointer,
+            "predictor": None if self.predictor is None else self.predictor.handle.pointer,
         }
         return abi.ContextParams(**vars(self) | converted)
 
@@ -111,6 +114,7 @@ class Context:
         self.frees_windows = bool(info.frees_windows)
         self.threads: int = info.threads
         self.candidate_count: int = info.candidate_count  # Of a row. 0 if it must ask for logits.
+        self.has_predictor = bool(info.has_predictor)
         self._last_candidates: Candidates | None = None
         self._no_outputs = [
             np.empty((0, size), np.float32) for size in (self.vocab_size, self.width)
@@ -125,7 +129,9 @@ class Context:
         try:
             engine().sf_context_move(self._handle.pointer, settings.params())
         finally:
-            self.candidate_count = self._info().candidate_count
+            info = self._info()
+            self.candidate_count = info.candidate_count
+            self.has_predictor = bool(info.has_predictor)
 
     def notice(self) -> str:
         """Why the model is not where it was wanted, if it is not."""
@@ -229,6 +235,14 @@ class Context:
             self._handle.pointer, kept.row, float_buffer(logits), logits.size, is_kept
         )
         return logits if is_kept else None
+
+    def predict(self, sequence: int, tokens: list[int], count: int) -> list[abi.Candidate]:
+        """Up to `count` guesses at what follows the sequence and then `tokens`."""
+        given, guesses = (c_int32 * len(tokens))(*tokens), (abi.Candidate * count)()
+        engine().sf_sequence_predict(
+            self._handle.pointer, sequence, given, len(given), guesses, count, made := c_int64()
+        )
+        return guesses[: made.value]
 
     def _new_sequence(self, make: Callable[..., None], *arguments: object) -> int:
         self._sequences.append(sequence := c_int64(_NO_SEQUENCE))
