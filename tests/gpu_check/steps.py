@@ -12,7 +12,8 @@ from gpu_check.runner import BUILD, ROOT, Runner, StepError
 
 # The tests' own folder is the root, since the rest of the suite needs more packages.
 _PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-_PYTEST += ["--confcutdir=tests/gpu", "--ignore=tests/gpu/test_gpu_families.py"]
+_PYTEST += ["--confcutdir=tests/gpu"]
+_PYTEST += [f"--ignore=tests/gpu/test_gpu_{name}.py" for name in ("families", "prediction")]
 _SMALL_SELECTION = ["-m", "not full", "-k", "not rows_long and not closing"]
 # Between them, these tests use every format, and every kernel that the card uses.
 _SANITIZED = ["tests/gpu/test_gpu_parity.py", "tests/gpu/test_gpu_blocks.py"]

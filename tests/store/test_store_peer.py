@@ -27,11 +27,7 @@ def join_like(file, other):
 
 @pytest.fixture(scope="module")
 def theirs():
-    predicting = [name for name in FAMILIES if name.startswith("qwen35")]
-    others = [name for name in FAMILIES if name not in predicting]
-    paths = peer_ggufs([FAMILIES[name] for name in predicting], "--no-mtp")
-    paths += peer_ggufs([FAMILIES[name] for name in others])
-    return dict(zip(predicting + others, paths, strict=True))
+    return dict(zip(FAMILIES, peer_ggufs([*FAMILIES.values()]), strict=True))
 
 
 def assumed_by_readers(file):

@@ -57,11 +57,11 @@ def _random_model(family, tokenizer):
     for name, weight in model.state_dict().items():
         if weight.ndim:
             gain = next((gain for end, gain in family.gains.items() if name.endswith(end)), 1)
-            weight.copy_(gain * _random_weight(name, weight))
+            weight.copy_(gain * random_weight(name, weight))
     return model
 
 
-def _random_weight(name, initial):
+def random_weight(name, initial):
     """transformers' own weights are so small that attention is uniform and hides RoPE faults."""
     noise = torch.randn(initial.shape)
     if name.endswith("dt_bias"):  # With A_log, a recurrent state lasts some tens of tokens.

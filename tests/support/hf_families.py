@@ -63,6 +63,17 @@ class Family:
             self.folder(), output=output, weight_format=weight_format, progress=False
         )
 
+    def predictions(self) -> Path:
+        """A folder of what hf_predictors.py makes for it."""
+
+        def build(draft: Path) -> None:
+            from support.hf_predictors import build
+
+            build(self, draft)
+
+        key = _digest((_SUPPORT / "hf_predictors.py").read_bytes())
+        return _kept(self._built() / f"predictions-{key}", build)
+
     def _built(self) -> Path:
         def build(draft: Path) -> None:
             from support.hf_building import build

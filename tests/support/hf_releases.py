@@ -29,15 +29,16 @@ def fuse_experts(folder, model):
 
 
 def add_token_prediction(folder, model):
-    """Qwen3.5's layer for multi-token prediction, which transformers does not run."""
+    """Qwen3.5's layer for multi-token prediction, which transformers does not save."""
     config = model.config.text_config
     width, last = config.hidden_size, f"{_LAYERS}.{config.num_hidden_layers - 1}."
     with edited_tensors(folder) as tensors:
         for name in [name for name in tensors if name.startswith(last)]:
-            tensors[name.replace(last, "mtp.layers.0.")] = torch.randn_like(tensors[name])
-        tensors["mtp.fc.weight"] = torch.randn(width, 2 * width)
+            like = tensors[name]
+            tensors[name.replace(last, "mtp.layers.0.")] = like.std() * torch.randn_like(like)
+        tensors["mtp.fc.weight"] = torch.randn(width, 2 * width) / (2 * width) ** 0.5
         for norm in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"):
-            tensors[f"mtp.{norm}.weight"] = torch.randn(width)
+            tensors[f"mtp.{norm}.weight"] = 0.25 * torch.randn(width)
 
 
 def add_unused_keys(folder, model):

@@ -36,6 +36,7 @@ PARTS = {
     "families": [
         "families/test_family_newest.py",
         "families/test_family_peer.py",
+        "families/test_family_predictors.py",
         "store/test_store_peer.py",
     ],
     "downstream": ["downstream"],

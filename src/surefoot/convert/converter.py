@@ -1,18 +1,22 @@
 """Converts a transformers checkpoint to GGUF."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from surefoot.convert.adapter import read_adapter
 from surefoot.convert.architectures import describe_model, text_config
 from surefoot.convert.checkpoint import CONFIG, Checkpoint
-from surefoot.convert.documents import read_json
-from surefoot.convert.layout import match_tensors, with_own_output
+from surefoot.convert.documents import Document, read_json
+from surefoot.convert.layout import ModelLayout, match_tensors, with_own_output
 from surefoot.convert.pooling import pooling_metadata
 from surefoot.convert.quantized import join_scales, refuse_other_quantizations
-from surefoot.convert.safetensors import read_tensor_index
+from surefoot.convert.safetensors import StoredTensor, read_tensor_index
 from surefoot.convert.sampling import sampling_metadata
+from surefoot.convert.tensors import Tensor
 from surefoot.convert.vocabulary import vocabulary_metadata
 from surefoot.convert.writer import write_gguf
+from surefoot.errors import ModelError
+from surefoot.util.interrupts import suppress
 
 
 def convert_checkpoint(
@@ -26,12 +30,15 @@ def convert_checkpoint(
         config = read_json(base, CONFIG)
     layout = describe_model(config)
     refuse_other_quantizations(config)
-    settings = layout.metadata | pooling_metadata(checkpoint)
+    pooling = pooling_metadata(checkpoint)
     vocabulary = vocabulary_metadata(checkpoint, text_config(config), layout.vocab_size)
     sampling = sampling_metadata(checkpoint)
     stored = read_tensor_index(base, config)
-    wanted = {name: stored[name] for name in stored if layout.usual_name(name) is not None}
-    sources = join_scales(wanted, config)
+    if predicting := layout.with_predictor:
+        with suppress(ModelError):  # The model's results are the same without.
+            match_tensors(predicting, _sources(predicting, stored, config), base.origin)
+            layout = predicting
+    settings, sources = layout.metadata | pooling, _sources(layout, stored, config)
     if adapter:
         layout = with_own_output(layout)
         sources = adapter.merged(layout, sources)
@@ -44,3 +51,10 @@ def convert_checkpoint(
         **vocabulary,
     }
     write_gguf(destination, layout.architecture, metadata, tensors, weight_format, progress)
+
+
+def _sources(
+    layout: ModelLayout, stored: Mapping[str, StoredTensor], config: Document
+) -> Mapping[str, Tensor]:
+    wanted = {name: stored[name] for name in stored if layout.usual_name(name) is not None}
+    return join_scales(wanted, config)

@@ -49,6 +49,8 @@ class ModelLayout:
     # The name that the rules know a stored tensor by. None leaves it out on purpose.
     usual_name: Callable[[str], str | None] = str
     tokenizer_metadata: Metadata = field(default_factory=dict)  # Keys lack `tokenizer.ggml.`.
+    # The same with layers for multi-token prediction, which many checkpoints leave out.
+    with_predictor: "ModelLayout | None" = None
 
 
 @dataclass(frozen=True)

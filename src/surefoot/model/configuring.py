@@ -27,6 +27,7 @@ def context_settings(options: LoadOptions) -> ContextSettings:
         value_format=Cache.Q8_0 if options.type_v == Q8_0 else Cache.F16,
         keeps_whole_windows=bool(options.swa_full),
         adapter_scale=1.0 if options.lora_scale is None else options.lora_scale,
+        predicts=options.speculate and not options.draft_model,
     )
     return _with_devices(with_rope(settings, options), options)
 

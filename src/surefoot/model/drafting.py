@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from surefoot.model.loading import LoadedModel
 from surefoot.model.options.load import LoadOptions
 from surefoot.scheduler.request import TokenArray
 from surefoot.scheduler.speculation.drafts import Drafter
-from surefoot.store import resolve_model
 
 DraftFunction = Callable[[TokenArray], Iterable[int]]
 Draft = LoadedModel | DraftFunction
@@ -25,7 +25,7 @@ def drafter(draft: Draft, model: LoadedModel) -> Drafter:
     )
 
 
-def load_draft(name: str, options: LoadOptions, *, recovers: bool) -> LoadedModel:
+def load_draft(path: Path, options: LoadOptions, *, recovers: bool) -> LoadedModel:
     """On the same devices as the model with these options."""
     shared = LoadOptions(
         device=options.device,
@@ -33,8 +33,9 @@ def load_draft(name: str, options: LoadOptions, *, recovers: bool) -> LoadedMode
         n_gpu_layers=0 if options.n_gpu_layers == 0 else None,
         n_threads=options.n_threads,
         use_mmap=options.use_mmap,
+        speculate=False,
     )
-    return LoadedModel(resolve_model(name, progress=False), shared, recovers=recovers)
+    return LoadedModel(path, shared, recovers=recovers)
 
 
 def check_draft(draft: Draft, model: LoadedModel) -> None:

@@ -23,7 +23,7 @@ from surefoot.scheduler.runner import Runner
 from surefoot.scheduler.sampling.seeds import Seeds
 from surefoot.scheduler.scheduler import Scheduler
 from surefoot.state.identity import ModelIdentity, changes_in
-from surefoot.store.opening import ModelSource, files_of, find_adapter, open_source
+from surefoot.store.opening import ModelSource, files_of, find_adapter, open_companion, open_source
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.util.interrupts import start_thread
 from surefoot.util.warn import warn
@@ -45,6 +45,7 @@ class LoadedModel:
         logits_all: bool = False,
         recovers: bool = True,
         defers: bool = False,
+        predictor: Path | None = None,
     ) -> None:
         """One that `recovers` carries on from the CPU when a GPU fails. One that `defers` gives
         its first token before its weights are repacked, for a caller who is waiting already."""
@@ -56,11 +57,12 @@ class LoadedModel:
         settings = context_settings(options)
         if defers and settings.weights == Weights.AUTO:
             settings = replace(settings, weights=Weights.DEFERRED)
-        with open_source(source) as (file, adapter):
+        with open_companion(predictor) as predictor_file, open_source(source) as (file, adapter):
             # Before the slow part, during which other files may take these names.
             self.identity = ModelIdentity([]) if vocab_only else _identity(source, settings, file)
             # The context first: an unknown architecture explains more than its unknown tokenizer.
-            context = None if vocab_only else Context(file, replace(settings, adapter=adapter))
+            with_files = replace(settings, adapter=adapter, predictor=predictor_file)
+            context = None if vocab_only else Context(file, with_files)
             try:
                 self.tokenizer = Tokenizer(file)
                 self.metadata = _as_strings(file.metadata)

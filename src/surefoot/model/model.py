@@ -25,6 +25,8 @@ from surefoot.model.requests import (
 )
 from surefoot.model.sampling import grammar_of, scheduler_request
 from surefoot.scheduler.runner import TokenStream
+from surefoot.store import resolve_model
+from surefoot.store.file_kinds import kind_of_file
 
 # What a conversation that had to be shortened may fill. The rest is for the reply.
 _SHORTENED_SHARE = 0.75
@@ -51,10 +53,14 @@ class Model(LoadedModel):
     ) -> None:
         """Any draft model comes first, so that this one's context fits in what memory is left."""
         self.draft: LoadedModel | None = None
-        self._runner = None
+        self._runner = predictor = None
         try:
             if options.draft_model and not vocab_only:
-                self.draft = drafting.load_draft(options.draft_model, options, recovers=recovers)
+                found = resolve_model(options.draft_model, progress=False)
+                if kind_of_file(found) == "companion":  # It runs within this model.
+                    predictor = found
+                else:
+                    self.draft = drafting.load_draft(found, options, recovers=recovers)
             super().__init__(
                 path,
                 options,
@@ -63,6 +69,7 @@ class Model(LoadedModel):
                 logits_all=logits_all,
                 recovers=recovers,
                 defers=defers,
+                predictor=predictor,
             )
             if self.draft:
                 drafting.check_draft(self.draft, self)

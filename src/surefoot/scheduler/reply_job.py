@@ -126,7 +126,7 @@ class ReplyJob(Job):
             return None
         try:
             forced = None if request.grammar is None else self._sampler.forced_tokens
-            return self.guesser.offer(most, terms, forced)
+            return self.guesser.offer(sequence, most, terms, forced)
         except BaseException as error:
             self.fail(error)
             return None

@@ -13,7 +13,7 @@ from surefoot.scheduler.reply_job import ReplyJob
 from surefoot.scheduler.request import Request, check_length
 from surefoot.scheduler.sampling.sampler import TokenSampler
 from surefoot.scheduler.scheduler import Scheduler
-from surefoot.scheduler.speculation.drafts import Draft, Drafter
+from surefoot.scheduler.speculation.drafts import Draft, Drafter, DrafterDraft, PredictorDraft
 from surefoot.scheduler.speculation.guesser import Guesser
 from surefoot.text.tokenizer import Tokenizer
 
@@ -119,12 +119,17 @@ class Runner:
     def _reply_job(
         self, request: Request, drafter: Drafter | None, *, interactive: bool = False
     ) -> ReplyJob:
-        draft, guesser = drafter and Draft(drafter, self._tokenizer), None
+        draft, guesser = self._draft(drafter), None
         if draft or self._speculates:
             guesser = Guesser(request, draft, looks_up=self._speculates)
         return ReplyJob(
             request, self._tokenizer, self._constraints, guesser, interactive=interactive
         )
+
+    def _draft(self, drafter: Drafter | None) -> Draft | None:
+        if drafter:
+            return DrafterDraft(drafter, self._tokenizer)
+        return PredictorDraft() if self.scheduler.context.has_predictor else None
 
     def _replay(self, tokens: list[int]) -> None:
         self.run(job := _Replay(Request(tokens, max_tokens=0), interactive=True))

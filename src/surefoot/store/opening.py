@@ -40,15 +40,25 @@ def open_model_file(path: Path) -> Iterator[ModelFile]:
 
 
 @contextmanager
+def open_companion(path: Path | None) -> Iterator[ModelFile | None]:
+    """Only a fault found in opening it is reported with its path."""
+    with ExitStack() as stack:
+        file = None
+        if path:
+            with _reporting(ModelSource(path)):
+                file = stack.enter_context(closing(ModelFile(path)))
+        yield file
+
+
+@contextmanager
 def open_source(source: ModelSource) -> Iterator[tuple[ModelFile, ModelFile | None]]:
     """As `open_model_file`, for a model and its adapter."""
-    with ExitStack() as stack:
-        adapter = None
-        if source.adapter:
-            with _reporting(ModelSource(source.adapter)):
-                adapter = stack.enter_context(closing(ModelFile(source.adapter)))
-        with _reporting(source), closing(ModelFile(source.path, source.overrides)) as file:
-            yield file, adapter
+    with (
+        open_companion(source.adapter) as adapter,
+        _reporting(source),
+        closing(ModelFile(source.path, source.overrides)) as file,
+    ):
+        yield file, adapter
 
 
 def files_of(path: Path, file: ModelFile) -> list[Path]:

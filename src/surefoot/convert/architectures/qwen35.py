@@ -1,5 +1,6 @@
 """Qwen3.5: gated delta layers, with a layer of gated attention after every few."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +13,11 @@ from surefoot.convert.architectures.decoder import (
 )
 from surefoot.convert.architectures.experts import Experts
 from surefoot.convert.documents import Document
-from surefoot.convert.layout import ModelLayout, TensorRule, View
+from surefoot.convert.layout import Metadata, ModelLayout, TensorRule, View
 from surefoot.convert.tensors import Indices, Tensor, mapped, picked_rows, swapped_order
 from surefoot.errors import ModelFileError
 
+_PREDICTOR = re.compile(r"(?:model\.)?mtp\.(?:layers\.0\.)?(.+)")
 _DEFAULTS = {
     "max_position_embeddings": 32_768,
     "head_dim": 256,
@@ -67,11 +69,47 @@ def _layout(architecture: str, decoder: Decoder, feed_forward: list[TensorRule])
     attention = [with_gates, *others, *map(plus_one, decoder.head_norms())]
     delta = _gated_delta(decoder)
     norms = [*map(plus_one, decoder.block([], [], "post_attention_norm"))]
-    return decoder.layout(
+    layout = decoder.layout(
         architecture,
         rope,
         lambda block: norms + (delta if recurrent[block] else attention) + feed_forward,
         norms_add_one=True,
+    )
+    block = norms + attention + feed_forward
+    return replace(layout, with_predictor=_with_predictor(layout, decoder, block, recurrent))
+
+
+def _with_predictor(
+    layout: ModelLayout, decoder: Decoder, block: list[TensorRule], recurrent: list[bool]
+) -> ModelLayout:
+    """In GGUF it is one more block."""
+    last, width = layout.block_count, decoder.width
+    norms = {
+        "enorm": "pre_fc_norm_embedding",
+        "hnorm": "pre_fc_norm_hidden",
+        "shared_head_norm": "norm",
+    }
+    rules = [
+        *block,
+        block_weight("nextn.eh_proj", "fc", width, 2 * width),
+        *(plus_one(decoder.norm(f"nextn.{target}", source)) for target, source in norms.items()),
+    ]
+
+    def usual_name(stored: str) -> str | None:
+        own = _PREDICTOR.fullmatch(stored)
+        return f"model.layers.{last}.{own[1]}" if own else layout.usual_name(stored)
+
+    metadata: Metadata = {
+        "block_count": last + 1,
+        "nextn_predict_layers": 1,
+        "attention.recurrent_layers": [*recurrent, False],
+    }
+    return replace(
+        layout,
+        metadata=layout.metadata | metadata,
+        block_count=last + 1,
+        block_rules=lambda index: rules if index == last else layout.block_rules(index),
+        usual_name=usual_name,
     )
 
 

@@ -139,7 +139,7 @@ class LoadOptions(Options):
     speculate: bool = _replying(kinds.SWITCH, default=True)
     draft_model: str | None = _replying(
         replace(kinds.NAME, metavar="MODEL"),
-        "a smaller model of the same family, to guess tokens ahead",
+        "guesses tokens ahead: a smaller model of the same family, or its MTP or assistant file",
         "-md --model-draft",
     )
     seed: int | None = _replying(SEED, "make replies repeatable (default: -1, random)", "-s")

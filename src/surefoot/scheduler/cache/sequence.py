@@ -156,6 +156,10 @@ class Sequence:
             self._context.mark_sequence(self.id)
             self._marked = self.cached
 
+    def predict(self, tokens: list[int], count: int) -> list[int]:
+        """The model's own guesses at what follows `tokens`, which follow those that are cached."""
+        return [guess.token for guess in self._context.predict(self.id, tokens, count)]
+
     def confirm(self, tokens: list[int]) -> Floats | KeptLogits | None:
         """If `tokens` are just the next guess, records it and gives its logits."""
         guess, logits = self.guesses[0]

@@ -1,8 +1,10 @@
 """One reply's guesses, from whichever source is likeliest to be right."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
+from surefoot.scheduler.cache.sequence import Sequence
 from surefoot.scheduler.request import Request
 from surefoot.scheduler.speculation.drafts import Draft, Run
 from surefoot.scheduler.speculation.lookup import Lookup
@@ -25,7 +27,7 @@ class Terms(NamedTuple):
     most_rows: int  # Of one reply.
     least_chance: float
     history: NgramIndex | None
-    is_alone: bool  # A draft model has one sequence, which replies would take from each other.
+    is_alone: bool
 
 
 class Offer(NamedTuple):
@@ -44,7 +46,9 @@ class Guesser:
         self._forced = Run(_FORCED_PRIOR)
         self._noted = -_MOST_NOTED
 
-    def offer(self, most: int, terms: Terms, forced: Forced | None) -> Offer | None:
+    def offer(
+        self, sequence: Sequence, most: int, terms: Terms, forced: Forced | None
+    ) -> Offer | None:
         self._catch_up()
         _, least_chance, history, is_alone = terms
         lookup = self._lookup
@@ -55,11 +59,10 @@ class Guesser:
                 run.pending = forced(len(run.acceptance.chances(_MOST_FORCED, least_chance)) or 1)
             if sure := run.acceptance.chances(min(len(run.pending), most), least_chance):
                 tokens, chances = _merged(run.pending[: len(sure)], sure, tokens, chances)
-        if is_alone and (draft := self._draft):
+        if (draft := self._draft) and (is_alone or draft.is_shareable):
             drafted = draft.acceptance.chances(most, least_chance)
             if drafted[:1] > chances[:1]:
-                so_far = self._request.tokens
-                return Offer(drafted, lambda count: draft.guess(so_far(), count), draft.seconds)
+                return Offer(drafted, partial(draft.guess, self._request, sequence), draft.seconds)
         return Offer(chances, lambda count: tokens[:count]) if tokens else None
 
     def _catch_up(self) -> None:
