@@ -103,7 +103,7 @@ def test_chat_format_gives_a_template_to_a_model_without_one(cli_base_model, cli
 def test_verbose_and_a_reply_that_fills_the_context(cli_model):
     result = surefoot("run", cli_model, "Hello", "-c", 256, "-t", 1, "-v", "--device", "cpu")
     assert result.status == 0
-    assert re.search(r"^cpu \(\w+\): layers 0-1", result.stderr, re.MULTILINE)
+    assert re.search(r"^cpu \([\w-]+\): layers 0-1", result.stderr, re.MULTILINE)
     assert "1 thread, a context of 256 tokens" in result.stderr
     assert "cut off at the length limit, the context of 256 tokens" in result.stderr
 
