@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support.decoding import PAGE, assert_same_bits, extend, logits_of, open_context, random_tokens
-from support.family_files import family_contents, family_gguf, read_contents
+from support.family_files import family_gguf, read_contents
 from support.hf_families import FAMILIES, peer_ggufs
 from support.hf_releases import edited_tensors
 from support.predictions import (
@@ -76,7 +76,7 @@ def test_after_a_wrong_guess(name):
     kept = context.truncate_sequence(sequence, 64)
     assert kept == (60 if context.is_recurrent else 64)
     assert_guesses(context, sequence, tokens[kept:65], expected_guesses(name)[64])
-    assert context.predict(sequence, [9, 9], 1) == [] or not context.is_recurrent
+    assert context.predict(sequence, [8, 8], 1) == []
 
 
 def test_forks_and_checkpoints_keep_what_it_needs():
@@ -124,7 +124,7 @@ def test_guessing_keeps_no_pages():
     ids=["huge values", "huge result", "missing", "misfit"],
 )
 def test_a_bad_one_in_the_models_file_only_guesses_nothing(write, tensors):
-    path = write(family_contents("qwen35").with_tensors(tensors))
+    path = write(read_contents(family_gguf("qwen35")).with_tensors(tensors))
     context, tokens = open_predicting("qwen35", path), FAMILIES["qwen35"].tokens()
     got = extend(context, sequence := context.create_sequence(), tokens)
     assert context.predict(sequence, [5], 2) == []

@@ -50,6 +50,16 @@ class Contents:
         }
         return Contents(self.metadata, _changed(self.tensors, changes))
 
+    def without_predictor(self) -> "Contents":
+        """As llama.cpp's converter writes it with `--no-mtp`."""
+        if not self.settings.get("nextn_predict_layers"):
+            return self
+        last = self.settings["block_count"] - 1
+        recurrent = self.settings["attention.recurrent_layers"][:last]
+        settings = {"block_count": last, "attention.recurrent_layers": recurrent}
+        tensors = dict.fromkeys(name for name in self.tensors if name.startswith(f"blk.{last}."))
+        return self.with_settings(settings | {"nextn_predict_layers": None}).with_tensors(tensors)
+
     def decoded(self) -> "Contents":
         """All in F32, as the `gguf` package decodes it."""
         return self.with_tensors({name: self.values(name) for name in self.tensors})
@@ -73,8 +83,8 @@ def read_contents(path: Path) -> Contents:
 
 @functools.cache
 def family_contents(name: str) -> Contents:
-    """All in F32, even where the checkpoint is quantized."""
-    return read_contents(family_gguf(name)).decoded()
+    """What the model's results depend on, in F32 even where the checkpoint is quantized."""
+    return read_contents(family_gguf(name)).without_predictor().decoded()
 
 
 def _changed(old: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
