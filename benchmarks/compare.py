@@ -99,7 +99,7 @@ def chosen_sides(options: argparse.Namespace) -> list[Side]:
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = shared_parser(__doc__, runs=4)
+    parser = shared_parser(__doc__, runs=3)
     add_tool(parser, "released")
     parser.add_argument("cases", nargs="*", help=f"{SYNTAX} (default: every group)")
     parser.add_argument(

@@ -17,6 +17,8 @@ WARM_UP_PROMPT = 32
 GENERATED_TOKENS = 48
 # An engine that collapses under contention is timed over fewer tokens.
 LONGEST_GENERATION_SECONDS = 5
+# A shared machine's speed changes by the second, so a run's prompts add up to this many tokens.
+PROMPT_TOKENS_OF_A_RUN = 768
 
 
 def peak_memory() -> int:
@@ -52,14 +54,18 @@ def measure(job: dict[str, Any]) -> dict[str, float]:
     llm = setup.load()  # This imports the package.
     start = token_times(llm, fresh_prompt(START_PROMPT), START_GENERATED)
 
-    token_times(llm, fresh_prompt(WARM_UP_PROMPT), 1)
-    prompt = fresh_prompt(length)
-    asked = time.perf_counter()
-    first, *rest = token_times(llm, prompt, 1 + GENERATED_TOKENS, LONGEST_GENERATION_SECONDS)
+    def speeds() -> tuple[float, float]:
+        prompt = fresh_prompt(length)
+        asked = time.perf_counter()
+        first, *rest = token_times(llm, prompt, 1 + GENERATED_TOKENS, LONGEST_GENERATION_SECONDS)
+        return length / (first - asked), len(rest) / (rest[-1] - first)
 
+    token_times(llm, fresh_prompt(WARM_UP_PROMPT), 1)
+    count = max(PROMPT_TOKENS_OF_A_RUN // max(length, WARM_UP_PROMPT), 1)
+    rounds = [speeds() for _ in range(count)]
     figures = {
-        "prompt": length / (first - asked),
-        "generation": len(rest) / (rest[-1] - first),
+        "prompt": max(prompt for prompt, _ in rounds),
+        "generation": max(generation for _, generation in rounds),
         "first_token_seconds": start[0] - started,
         "short_reply_seconds": start[-1] - started,
         "peak_bytes": peak_memory(),
