@@ -46,6 +46,7 @@ from surefoot.state.caches import BaseLlamaCache
 from surefoot.state.llama_state import LlamaState, sequence_of, state_of
 from surefoot.store.opening import find_adapter
 from surefoot.util.checks import path_or_name, whole_number
+from surefoot.util.interrupts import reraise_interrupt
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -636,7 +637,11 @@ class Llama:
     def _draft(self) -> drafting.Draft | None:
         """Other than one that was named, which the core has."""
         if isinstance(draft := self.draft_model, Llama):
-            return draft.core_model
+            try:
+                return draft.core_model
+            except StateError:
+                reraise_interrupt()
+                raise StateError("draft_model is closed: set it to None") from None
         if draft is None or draft == self._draft_path:
             return None
         if not callable(draft):

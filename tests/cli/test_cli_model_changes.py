@@ -62,7 +62,7 @@ def test_a_switch_takes_no_word_of_the_prompt():
 
 @pytest.mark.parametrize("flag", ["-s", "-c"])
 def test_a_flag_of_another_command_is_not_taken_for_a_longer_one(flag):
-    with pytest.raises(UsageError, match="cannot affect this command"):
+    with pytest.raises(UsageError, match="does not take it"):
         parse_arguments(["bench", "model", flag, "1"])
 
 

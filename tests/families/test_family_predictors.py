@@ -25,6 +25,8 @@ from surefoot.errors import InvalidArgumentError, UnsupportedModelError
 from surefoot.native.context import Output, Weights
 from surefoot.scheduler.speculation.costs import MeasuredCosts
 from surefoot.store import convert_model
+from surefoot.store.opening import open_model_file
+from surefoot.store.summary import summarize, weight_bytes_per_token
 
 BOTH_KINDS = ["qwen35", "gemma4"]
 
@@ -131,6 +133,15 @@ def test_a_bad_one_in_the_models_file_only_guesses_nothing(write, tensors):
     assert_same_bits(got, logits_of(open_context(family_gguf("qwen35")), tokens))
 
 
+def test_it_is_not_counted_among_the_layers_or_the_weights_that_a_token_reads(write):
+    def counts(path):
+        with open_model_file(path) as file:
+            return summarize(path, file).layers, weight_bytes_per_token(file)
+
+    path = family_gguf("qwen35")
+    assert counts(path) == counts(write(read_contents(path).without_predictor()))
+
+
 def test_a_checkpoint_with_only_a_part_of_one_converts_without(tmp_path):
     folder = shutil.copytree(FAMILIES["qwen35"].folder(), tmp_path / "model")
     with edited_tensors(folder) as tensors:
@@ -164,10 +175,22 @@ def test_replies_take_its_guesses_and_are_unchanged(name, monkeypatch):
     assert set(guessed) <= {row[:2] for rows in batches for row in rows}
 
 
+@pytest.mark.parametrize("name", ["gemma4", "gemma4-moe"])
+def test_an_assistants_checkpoint_converts_as_in_llama_cpp(name, tmp_path):
+    folder = FAMILIES[name].predictions() / "assistant"
+    path = convert_model(folder, output=tmp_path / "a.gguf", weight_format="f32", progress=False)
+    ours, theirs = read_contents(path), read_contents(assistant_of(name))
+    assert ours.tensors.keys() == theirs.tensors.keys()
+    assert {key: ours.settings.get(key) for key in theirs.settings} == theirs.settings
+    assert_guesses_as_transformers(open_predicting(name, predictor=path), name)
+    with Llama(family_gguf(name), draft_model=folder) as llm:
+        assert "multi-token prediction" in str(llm.placement)
+
+
 def test_an_assistant_is_no_model_and_serves_only_its_own():
     assistant = assistant_of("gemma4")
     with pytest.raises(UnsupportedModelError, match="give this file as draft_model"):
         Llama(assistant)
-    for other in "qwen35", "gemma4-moe", "llama":
-        with pytest.raises(InvalidArgumentError, match="draft_model cannot guess for this model"):
+    for other, cause in ("qwen35", "the model's is qwen35"), ("gemma4-moe", "heads or window"):
+        with pytest.raises(InvalidArgumentError, match=f"draft_model cannot guess.*{cause}"):
             Llama(family_gguf(other), draft_model=assistant)

@@ -11,10 +11,13 @@ from support.family_files import family_gguf
 from support.predictions import (
     PREDICTING,
     assert_guesses_as_transformers,
+    assistant_of,
     evaluate,
     open_predicting,
 )
 from support.sizes import some_quick
+from surefoot import Llama
+from surefoot.errors import DeviceWarning
 from surefoot.native.context import Device, KeptLogits, Output
 
 
@@ -43,6 +46,11 @@ def test_quantized_guesses_leave_the_logits_that_are_kept(gpu, name):
 @pytest.mark.parametrize("split", [{"gpu_layers": 2}, {"cpu_expert_layers": 1}], ids=str)
 def test_a_model_that_is_partly_on_the_cpu_has_none(gpu, split):
     assert not on_gpu("qwen35moe", **split).has_predictor
+
+
+def test_a_file_that_was_named_is_not_dropped_in_silence(gpu):
+    with pytest.warns(DeviceWarning, match="draft_model is not used"):
+        Llama(family_gguf("gemma4"), n_gpu_layers=4, draft_model=assistant_of("gemma4")).close()
 
 
 @pytest.mark.full

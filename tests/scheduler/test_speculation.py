@@ -302,3 +302,10 @@ def test_prompt_lookup(ids, longest, count):
     ]
     guesses = LlamaPromptLookupDecoding(longest, count)(np.array(ids, np.intc))
     assert guesses.tolist() == (ids[followers[0] :][:count] if followers else [])
+
+
+def test_a_draft_that_is_closed_is_named(tiny_path, plain):
+    with Llama(tiny_path, device="cpu", draft_model=plain) as llm:
+        plain.close()
+        with pytest.raises(StateError, match="draft_model is closed"):
+            llm(PROMPT)

@@ -39,7 +39,7 @@ class _Items(Action):
 
 
 def _refuse(_: str) -> None:
-    raise ArgumentTypeError("it cannot affect this command: leave it out")
+    raise ArgumentTypeError("this command does not take it: leave it out")
 
 
 def add_load_flags(

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from surefoot.errors import ContextOverflowError
+from surefoot.errors import ContextOverflowError, DeviceWarning
 from surefoot.model import drafting, replies
 from surefoot.model.calls import Call, ReplyCall
 from surefoot.model.embeddings import embedding_call
@@ -27,9 +27,15 @@ from surefoot.model.sampling import grammar_of, scheduler_request
 from surefoot.scheduler.runner import TokenStream
 from surefoot.store import resolve_model
 from surefoot.store.file_kinds import kind_of_file
+from surefoot.util.warn import warn
 
 # What a conversation that had to be shortened may fill. The rest is for the reply.
 _SHORTENED_SHARE = 0.75
+
+_UNUSED_PREDICTOR = (
+    "draft_model is not used, since it needs the whole model on the CPU, or on GPUs with room "
+    "left for it: leave it out, or lower n_ctx"
+)
 
 _logger = logging.getLogger("surefoot")
 
@@ -71,6 +77,8 @@ class Model(LoadedModel):
                 defers=defers,
                 predictor=predictor,
             )
+            if predictor and not self.context.has_predictor:
+                warn(_UNUSED_PREDICTOR, DeviceWarning)
             if self.draft:
                 drafting.check_draft(self.draft, self)
                 self.settings.drafter = drafting.drafter(self.draft, self)

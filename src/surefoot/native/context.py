@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from ctypes import Array, c_float, c_int32, c_int64, create_string_buffer, pointer
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -157,7 +157,9 @@ class Context:
         return info.fewest_prompt_rows, info.row_multiple
 
     def placement(self) -> Placement:
-        return Placement(map(self._device, range(self._info().device_count)))
+        info = self._info()
+        *others, last = map(self._device, range(info.device_count))
+        return Placement([*others, replace(last, has_predictor=bool(info.has_predictor))])
 
     def create_sequence(self) -> int:
         return self._new_sequence(engine().sf_sequence_create)

@@ -17,12 +17,15 @@ class DevicePlacement:
     cache_bytes: int
     scratch_bytes: int
     expert_layers: range = range(0)  # A GPU's layers whose experts run here.
+    has_predictor: bool = False  # Layers for multi-token prediction.
 
     def __str__(self) -> str:
         layers = f"layers {self.layers[0]}-{self.layers[-1]}" if self.layers else "no layers"
         if experts := self.expert_layers:
             guests = f"experts of layers {experts[0]}-{experts[-1]}"
             layers = f"{layers}, {guests}" if self.layers else guests
+        if self.has_predictor:
+            layers += ", multi-token prediction"
         sizes = {
             "weights": self.weight_bytes,
             "mapped from the file": self.mapped_bytes,

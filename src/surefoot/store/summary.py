@@ -49,7 +49,7 @@ def summarize(path: Path, file: ModelFile) -> ModelSummary:
         file_bytes=file.size,
         parts=parts if isinstance(parts, int) and parts > 1 else 1,
         formats=_formats(tensors),
-        layers=_setting(file, "block_count"),
+        layers=_layer_count(file),
         width=_setting(file, "embedding_length"),
         heads=_setting(file, "attention.head_count"),
         kv_heads=_setting(file, "attention.head_count_kv"),
@@ -65,14 +65,24 @@ def summarize(path: Path, file: ModelFile) -> ModelSummary:
 
 def weight_bytes_per_token(file: ModelFile) -> int:
     """Generation reads every tensor, but of the embeddings only a row, unless they are the output
-    matrix too, and of the experts only those that a token is routed to."""
-    sizes = {tensor.name: tensor.bytes for tensor in file.tensors()}
+    matrix too, and of the experts only those that a token is routed to. Without guesses,
+    it reads no layer for multi-token prediction."""
+    predictor = "mtp.", f"blk.{_layer_count(file)}."
+    sizes = {
+        each.name: each.bytes for each in file.tensors() if not each.name.startswith(predictor)
+    }
     unread = sizes.get("token_embd.weight", 0) if "output.weight" in sizes else 0
     unread += sizes.get("per_layer_token_embd.weight", 0) + sizes.get("position_embd.weight", 0)
     if experts := _setting(file, "expert_count"):
         idle = experts - (_setting(file, "expert_used_count") or experts)
         unread += sum(size for name, size in sizes.items() if "_exps." in name) * idle // experts
     return sum(sizes.values()) - unread
+
+
+def _layer_count(file: ModelFile) -> int | None:
+    """A model's last blocks may be for multi-token prediction. An assistant's all are."""
+    blocks, predicting = _setting(file, "block_count"), _setting(file, "nextn_predict_layers")
+    return blocks - predicting if blocks and predicting and 0 < predicting < blocks else blocks
 
 
 def _setting(file: ModelFile, key: str) -> int | None:

@@ -26,8 +26,10 @@ _BY_MODEL_TYPE: dict[str, Callable[[Document], ModelLayout]] = {
     "gemma3": gemma.describe_gemma3,
     "gemma3_text": gemma.describe_gemma3,
     "gemma4": gemma4.describe_gemma4,
+    "gemma4_assistant": gemma4.describe_assistant,
     "gemma4_text": gemma4.describe_gemma4,
     "gemma4_unified": gemma4.describe_gemma4_unified,
+    "gemma4_unified_assistant": gemma4.describe_assistant,
     "gemma4_unified_text": gemma4.describe_gemma4_unified,
     "gpt2": gpt2.describe_gpt2,
     "gpt_oss": gpt_oss.describe_gpt_oss,
@@ -48,8 +50,14 @@ _BY_MODEL_TYPE: dict[str, Callable[[Document], ModelLayout]] = {
     "qwen3_moe": qwen.describe_qwen3_moe,
     "smollm3": llama.describe_smollm3,
 }
-# What a multimodal model's own config says about the text model inside it.
-_OUTER_FIELDS = ("architectures", "bos_token_id", "eos_token_id", "pad_token_id")
+# What a multimodal model's or an assistant's own config says about the text model inside it.
+_OUTER_FIELDS = (
+    "architectures",
+    "backbone_hidden_size",
+    "bos_token_id",
+    "eos_token_id",
+    "pad_token_id",
+)
 
 
 def describe_model(config: Document) -> ModelLayout:

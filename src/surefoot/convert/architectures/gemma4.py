@@ -36,14 +36,36 @@ def describe_gemma4_unified(config: Document) -> ModelLayout:
     return describe_gemma4(config.with_defaults(_UNIFIED))
 
 
-def describe_gemma4(config: Document) -> ModelLayout:
+def describe_assistant(config: Document) -> ModelLayout:
+    """A few narrow layers that guess tokens for a Gemma 4, from its hidden states and its cache."""
+    layout = describe_gemma4(config.with_defaults({"hidden_size_per_layer_input": 0}), borrows=True)
+    width, model_width = config.count("hidden_size"), config.count("backbone_hidden_size")
+    projections = [
+        weight("nextn.pre_projection", "model.pre_projection", width, 2 * model_width),
+        weight("nextn.post_projection", "model.post_projection", model_width, width),
+    ]
+    metadata = {"embedding_length_out": model_width, "nextn_predict_layers": layout.block_count}
+    return replace(
+        layout,
+        architecture="gemma4-assistant",
+        metadata=layout.metadata | metadata,
+        model_rules=layout.model_rules + projections,
+        # Those only narrow down which logits are computed.
+        usual_name=lambda name: None if "masked_embedding." in name else layout.usual_name(name),
+    )
+
+
+def describe_gemma4(config: Document, *, borrows: bool = False) -> ModelLayout:
+    """If it `borrows`, no layer has a cache of its own."""
     decoder = gemma.gemma_decoder(config, _DEFAULTS)
     config, blocks = decoder.config, decoder.blocks
     # As in transformers, the last layer sees everything whatever the config says.
     sliding = [*decoder.sliding_layers(period=6)[:-1], False]
     gemma.add_local_rope_and_softcap(decoder)
     full_size, full_kv_heads = _full_layer_heads(decoder, sliding)
-    shared = config.count("num_kv_shared_layers", 0, least=0, most=blocks - 1)
+    shared = (
+        blocks if borrows else config.count("num_kv_shared_layers", 0, least=0, most=blocks - 1)
+    )
     decoder.metadata |= {
         "attention.sliding_window": config.count("sliding_window"),
         "attention.sliding_window_pattern": sliding,
