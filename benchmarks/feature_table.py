@@ -167,6 +167,7 @@ def state_features(count: int) -> Iterator[Feature]:
 
 
 FEATURES = [
+    Feature("an edit of a function, with guesses", work.editing, model="1.7b:Q4_K_M"),
     *(each for vocabulary in VOCABULARIES.items() for each in vocabulary_features(*vocabulary)),
     Feature("render 1 message", partial(work.rendering, messages=HISTORY[:1]), **VOCABULARY_ONLY),
     Feature(

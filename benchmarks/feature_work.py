@@ -13,11 +13,12 @@ from typing import Any
 from interfaces import INTERFACES
 from loading import Setup
 from openai_requests import Json, Request, check_length
-from texts import PROSE
+from texts import PROSE, RENAMING
 
 Work = Iterator[Callable[[int], object]]
 
 SAMPLED_TOKENS = 16
+EDITED_TOKENS = 128  # Fewer than the whole edit, so that both sides make as many.
 
 
 def sending(setup: Setup, interface: str, requests: Callable[[int], list[Request]]) -> Work:
@@ -68,6 +69,20 @@ def sampling(setup: Setup, **settings: object) -> Work:
         llm.reset()
         with closing(llm.generate([word], **settings)) as tokens:
             list(islice(tokens, SAMPLED_TOKENS))
+
+    yield call
+
+
+def editing(setup: Setup) -> Work:
+    """With speculation as it is by default, and nothing to guess from but the prompt."""
+    llm = setup.module.Llama(setup.model, **setup.options)
+    messages = [{"role": "user", "content": RENAMING}]
+
+    def call(_: int) -> None:
+        llm.reset()
+        reply = llm.create_chat_completion(messages, temperature=0, max_tokens=EDITED_TOKENS)
+        if reply["usage"]["completion_tokens"] != EDITED_TOKENS:
+            raise RuntimeError(f"The reply ended early: {reply}")
 
     yield call
 

@@ -11,23 +11,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from surefoot import Llama
+from texts import RENAMING
 
-FUNCTION = '''\
-def summarize(orders, tax_rate):
-    """Adds up the orders that were paid for."""
-    total = 0
-    skipped = []
-    for order in orders:
-        if order["status"] != "paid":
-            skipped.append(order["id"])
-            continue
-        for item in order["items"]:
-            total += item["price"] * item["quantity"]
-        if order.get("coupon"):
-            total -= order["coupon"]["amount"]
-    tax = round(total * tax_rate, 2)
-    return {"net": total, "tax": tax, "gross": total + tax, "skipped": skipped}
-'''
 LETTER = """\
 Dear Ms. Okafor, thank you for you're letter of 3 March. We are sorry that the washing machine \
 arived with a dented door, and that nobody ansered when you called us. A technician will visit on \
@@ -62,10 +47,7 @@ CITIES = {"type": "json_object", "schema": {"type": "array", "items": CITY, "min
 
 # A prompt, and its options. The lookup's first assumptions were checked against these.
 TUNED: dict[str, tuple[str, dict[str, Any]]] = {
-    "Renaming a variable": (
-        f"Rename `total` to `amount` in this function. Give only the code.\n\n{FUNCTION}",
-        {"temperature": 0},
-    ),
+    "Renaming a variable": (RENAMING, {"temperature": 0}),
     "A story": ("Write a story about a lighthouse keeper.", {}),
     "JSON with a schema": ("List six large cities as JSON.", {"response_format": CITIES}),
 }

@@ -1,4 +1,4 @@
-"""Texts to work on. They come with Python, so nothing is fetched."""
+"""Texts to work on. Most come with Python, and nothing is fetched."""
 
 import random
 import textwrap
@@ -12,6 +12,23 @@ SENTENCE = "Why is the sky blue by day, and red at sunset?"
 PROSE = "\n\n".join(_PARAGRAPHS)[:50_000]
 CODE = Path(textwrap.__file__).read_text(encoding="utf-8")
 MANY_SCRIPTS = _SENTENCES * 100
+_FUNCTION = '''\
+def summarize(orders, tax_rate):
+    """Adds up the orders that were paid for."""
+    total = 0
+    skipped = []
+    for order in orders:
+        if order["status"] != "paid":
+            skipped.append(order["id"])
+            continue
+        for item in order["items"]:
+            total += item["price"] * item["quantity"]
+        if order.get("coupon"):
+            total -= order["coupon"]["amount"]
+    tax = round(total * tax_rate, 2)
+    return {"net": total, "tax": tax, "gross": total + tax, "skipped": skipped}
+'''
+RENAMING = f"Rename `total` to `amount` in this function. Give only the code.\n\n{_FUNCTION}"
 
 
 def passages(count: int) -> list[str]:
