@@ -116,7 +116,9 @@ class Budget:
             return 0
         size = 0
         for item in [*value, *value.values()] if isinstance(value, Mapping) else value:
-            if (size := size + ITEM + self._size(item, room - size - ITEM)) > room:
+            size += ITEM
+            size += len(item) if type(item) is str else self._size(item, room - size)
+            if size > room:
                 break
         if self._is_measuring_given and type(value) in (list, dict):
             self._given_sizes[id(value)] = size

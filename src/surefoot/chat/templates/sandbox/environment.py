@@ -81,6 +81,9 @@ class BoundedEnvironment(ImmutableSandboxedEnvironment):
         return budget.made(super().call(context, function, *args, **kwargs))
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        if operator == "+" and type(left) is str is type(right):  # Most of a template's work.
+            (budget := current()).expect(len(left) + len(right))
+            return budget.made(left + right)
         if operator == "-":  # A dict's keys can subtract anything that iterates.
             left, right = in_hand(left), in_hand(right)
         charge_operator(operator, left, right)
@@ -97,6 +100,8 @@ class BoundedEnvironment(ImmutableSandboxedEnvironment):
         budget.spend(1)
         if type(argument) is not int and (type(argument) is not str or len(argument) > ITEM):
             budget.read(argument)
+        elif type(obj) is dict and argument in obj:
+            return obj[argument]
         item = super().getitem(obj, argument)
         if type(obj) is not dict and type(obj) is not list:  # It was not measured with its owner.
             budget.read(item)
