@@ -91,7 +91,14 @@ class Scheduler:
             raise job.error
 
     def between_steps(self, action: Callable[[], T]) -> T:
-        result = self._turns.run(action)
+        def as_a_step() -> T:
+            """If it is cut short, the next step first rebuilds the jobs."""
+            was_mid_step, self._is_mid_step = self._is_mid_step, True
+            result = action()
+            self._is_mid_step = was_mid_step
+            return result
+
+        result = self._turns.run(as_a_step)
         if self._is_untidy:
             self.tidy()
         return cast(T, result)
