@@ -5,12 +5,14 @@ from the first token to the last. No run guesses from an earlier one's reply.
 """
 
 import argparse
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from surefoot import Llama
+from surefoot.native.context import Output
 from texts import RENAMING
 
 LETTER = """\
@@ -91,6 +93,19 @@ def answer(llm: Llama, prompt: str, options: dict[str, Any]) -> tuple[list[int],
     return llm.eval_tokens[known:], time.perf_counter() - started, steps
 
 
+def step_costs(llm: Llama, rounds: int = 25) -> dict[int, float]:
+    """By its number of tokens, each with its logits, in steps of one."""
+    context = llm.core_model.context
+    sequence, best = context.create_sequence(), dict.fromkeys((1, 2, 4, 8, 16), math.inf)
+    for count in [*best] * rounds:
+        context.truncate_sequence(sequence, 0)
+        started = time.perf_counter()
+        context.decode([(sequence, 100 + at, at, Output.LOGITS) for at in range(count)])
+        best[count] = min(best[count], time.perf_counter() - started)
+    context.free_sequence(sequence)
+    return {count: seconds / best[1] for count, seconds in best.items()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
@@ -123,6 +138,8 @@ def main() -> None:
             f"| {len(tokens) / len(steps):.2f} | {sum(steps) / len(steps):.1f} |",
             flush=True,
         )
+    costs = ", ".join(f"{count}: {cost:.2f}" for count, cost in step_costs(plain).items())
+    print(f"\nA step's cost by its tokens: {costs}")
 
 
 if __name__ == "__main__":
