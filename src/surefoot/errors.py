@@ -44,6 +44,14 @@ class InvalidArgumentError(SurefootError, ValueError):
 class ContextOverflowError(InvalidArgumentError):
     """More tokens than the context window holds."""
 
+    @classmethod
+    def of(cls, amount: object, limit: int, cure: str) -> "ContextOverflowError":
+        """Programs match on llama-cpp-python's sentence, and agents on OpenAI's."""
+        return cls(
+            f"Requested tokens ({amount}) exceed context window of {limit}. This model's maximum "
+            f"context length is {limit} tokens: {cure}"
+        )
+
 
 class GrammarError(InvalidArgumentError):
     """A grammar or JSON schema cannot be enforced, or a finished reply does not fit its schema."""

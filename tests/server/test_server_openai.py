@@ -12,7 +12,7 @@ from server_process import BIAS, HI, events
 from support.replies import text_of
 from support.tiny_gguf import TURN_END
 from surefoot import Llama
-from surefoot.server.protocols.responses import Framing, Streamed
+from surefoot.server.protocols.streaming import Framing, Streamed
 
 SAMPLED = {"seed": 5, "temperature": 0.9, "max_tokens": 12, "logit_bias": BIAS}
 SCHEMA = {
@@ -241,7 +241,7 @@ def test_a_silent_stream_is_kept_alive(monkeypatch):
         await Streamed(batches(), Framing("text/plain", "%s", str, ping="ping"))({}, None, send)
         return bodies.get_nowait()
 
-    monkeypatch.setattr("surefoot.server.protocols.responses._PING_SECONDS", 0.01)
+    monkeypatch.setattr("surefoot.server.protocols.streaming._PING_SECONDS", 0.01)
     assert asyncio.run(sent()) == '"ping""ping"'
 
 

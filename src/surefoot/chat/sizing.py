@@ -41,7 +41,5 @@ def _texts(value: object) -> Iterator[str]:
 
 
 def _overflow(amount: str, context_length: int) -> ContextOverflowError:
-    return ContextOverflowError(
-        f"Requested tokens (for {amount}) exceed context window of {context_length}: shorten the "
-        "conversation, or load the model with a larger n_ctx"
-    )
+    cure = "shorten the conversation, or load the model with a larger n_ctx"
+    return ContextOverflowError.of(f"for {amount}", context_length, cure)

@@ -121,9 +121,7 @@ def refuse_long_inputs(lengths: Iterable[int], context: Context, cures: str) -> 
     if (longest := max(lengths, default=0)) > limit:
         if limit < context.trained_context_length:
             cures += ", or load the model with a larger n_ctx"
-        raise errors.ContextOverflowError(
-            f"Requested tokens ({longest}) exceed context window of {limit}: {cures}"
-        )
+        raise errors.ContextOverflowError.of(longest, limit, cures)
 
 
 def _tokens(model: LoadedModel, settings: CallSettings, input: Any) -> TokenArray:

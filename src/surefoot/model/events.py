@@ -35,6 +35,9 @@ class Finish:
     reason: Literal["stop", "length", "tool_calls"]
     prompt_tokens: int
     completion_tokens: int
+    cached_tokens: int = 0  # Of the prompt's, those that were not evaluated for this reply.
+    reasoning_tokens: int = 0  # Of the reply's, those within its thoughts.
+    stop_string: str | None = None  # The caller's own, if one ended it.
 
 
 class Measured(NamedTuple):

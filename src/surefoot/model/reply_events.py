@@ -38,10 +38,15 @@ class ReplyEvents:
         events = self._events_of(job.read_rest())
         if parser:
             events += parser.finish()
-        counts = len(job.request.prompt), len(job.request.delivered)
-        if parser and parser.has_whole_calls and job.finish_reason == "stop":
-            return [*events, Finish("tool_calls", *counts)]
-        return [*events, Finish(job.finish_reason or "stop", *counts)]
+        has_called = parser and parser.has_whole_calls and job.finish_reason == "stop"
+        finish = Finish(
+            "tool_calls" if has_called else job.finish_reason or "stop",
+            prompt_tokens=len(job.request.prompt),
+            completion_tokens=len(job.request.delivered),
+            cached_tokens=min(job.cached_tokens, len(job.request.prompt)),
+            stop_string=job.stop_string,
+        )
+        return [*events, finish]
 
     def _events_of(self, piece: Piece) -> list[Event]:
         events = [] if self.is_started else self._opening()

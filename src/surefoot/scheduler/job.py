@@ -51,6 +51,7 @@ class Job:
         self.wants_saving = False
         self.saved: SavedSequence | None = None  # Its sequence as it finished, if wanted.
         self.is_queued = True
+        self.cached_tokens = 0  # How many of its tokens it found evaluated when it started.
         self.on_leaving_queue: Callable[[Job], None] | None = None
         self.shared_with: dict[Job, int] = {}  # While queued: its prefix in common with each.
         self.sequence: Sequence

@@ -71,6 +71,10 @@ class ReplyJob(Job):
     def reusable(self) -> int:
         return len(self.request.scored_prompt) if self._is_scoring_prompt else super().reusable
 
+    @property
+    def stop_string(self) -> str | None:
+        return self._reply.stop_string
+
     def has_news(self) -> bool:
         return len(self._reply.chunks) > self._read_chunks
 

@@ -108,7 +108,5 @@ def check_length(
     if length == 0:
         raise InvalidArgumentError("The prompt has no tokens")
     if length + spare > context_length:
-        raise ContextOverflowError(
-            f"Requested tokens ({length}) exceed context window of {context_length}: "
-            f"{advice}, or load the model with a larger n_ctx"
-        )
+        cure = f"{advice}, or load the model with a larger n_ctx"
+        raise ContextOverflowError.of(length, context_length, cure)

@@ -376,6 +376,7 @@ class Scheduler:
                 self._with_failover(lambda: admission.take_head_start(job, sequence, recents))
         job.head_start = None
         job.attach(sequence)
+        job.cached_tokens = sequence.cached
         job.group.prompt_rows += job.backlog
         self._jobs.append(job)
 

@@ -11,9 +11,11 @@ from starlette.exceptions import HTTPException
 
 from surefoot.errors import InvalidArgumentError
 from surefoot.server.configuration import configure, configure_app
+from surefoot.server.protocols.anthropic.routes import router as anthropic_router
 from surefoot.server.protocols.bodies import refusal_of
 from surefoot.server.protocols.ollama.routes import router as ollama_router
 from surefoot.server.protocols.openai.routes import router as openai_router
+from surefoot.server.protocols.responses.routes import router as responses_router
 from surefoot.server.refusals import RefusalError
 from surefoot.server.service import Service
 from surefoot.server.settings import ModelSettings, ServerSettings, Settings
@@ -60,7 +62,8 @@ def application(service: Service, *, is_embedded: bool = True) -> FastAPI:
         exception_handlers={HTTPException: _refuse, RequestValidationError: _refuse},
     )
     app.state.service = service
-    for router in (openai_router, ollama_router, monitoring_router):
+    protocols = (openai_router, responses_router, anthropic_router, ollama_router)
+    for router in (*protocols, monitoring_router):
         app.include_router(router)
     app.add_middleware(Gate, service=service, is_embedded=is_embedded)
     if origins := service.settings.cors_origins:

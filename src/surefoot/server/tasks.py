@@ -1,4 +1,4 @@
-"""What a protocol can ask of a worker: the core's requests, and two that need only a tokenizer."""
+"""What a protocol can ask of a worker: the core's requests, and some that need only a tokenizer."""
 
 from dataclasses import dataclass
 
@@ -18,5 +18,10 @@ class Detokenize:
     tokens: list[int]
 
 
+@dataclass(frozen=True)
+class CountPrompt:
+    request: ChatRequest
+
+
 Generate = CompletionRequest | ChatRequest
-Task = Generate | EmbedRequest | RankRequest | Tokenize | Detokenize
+Task = Generate | EmbedRequest | RankRequest | Tokenize | Detokenize | CountPrompt

@@ -24,10 +24,8 @@ _OVERLONG_BERT_WORD = 1024
 
 
 def too_many_tokens(at_least: int, limit: int) -> ContextOverflowError:
-    return ContextOverflowError(
-        f"Requested tokens (at least {at_least}) exceed context window of {limit}: "
-        "shorten the prompt, or load the model with a larger n_ctx"
-    )
+    cure = "shorten the prompt, or load the model with a larger n_ctx"
+    return ContextOverflowError.of(f"at least {at_least}", limit, cure)
 
 
 class Encoder(abc.ABC):

@@ -18,6 +18,7 @@ class ReplyText:
         self.chunks: list[str] = []  # Never empty strings. Joined, they are the reply so far.
         self.token_starts: list[int] = []  # For each piece, how many characters came before it.
         self.stopped = False
+        self.stop_string: str | None = None
         self._stop = stop
         self._first_characters = {string[0] for string in stop}
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
@@ -64,6 +65,7 @@ class ReplyText:
             starts.append(self._spelled.found - self._released)
         if found := [at for at in starts if 0 <= at <= end]:
             self.stopped, end = True, min(found)
+            self.stop_string = next((s for s in self._stop if text.startswith(s, end)), None)
         self._held = "" if found else text[end:]
         self._released += end
         if end:

@@ -20,11 +20,12 @@ class CallStart:
     index: int  # Among the reply's calls.
     id: str
     name: str
+    is_custom: bool = False  # Its tool takes free text.
 
 
 @dataclass(frozen=True)
 class CallArguments:
-    """Joined, a finished call's texts are a JSON object."""
+    """Joined, a finished call's texts are a JSON object, or a custom tool's input."""
 
     index: int
     text: str

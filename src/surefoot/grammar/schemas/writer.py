@@ -126,8 +126,10 @@ class Writer(ABC):
             for pattern, value in further_members(shape)
         ]
         notation = Notation(self._keys, self._comma, self._braces.close, self._braces.close_empty)
-        rest = member_rules(self._rules, shape, self._members(shape), further, notation)
-        return f"{self._braces.open} {rest}"
+        return f"{self._braces.open} {self._member_rules(shape, further, notation)}"
+
+    def _member_rules(self, shape: shapes.Object, further: list[str], notation: Notation) -> str:
+        return member_rules(self._rules, shape, self._members(shape), further, notation)
 
 
 def further_members(shape: shapes.Object) -> Iterator[tuple[Pattern | None, shapes.Value]]:

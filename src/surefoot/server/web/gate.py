@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from surefoot.server.protocols.bodies import check_complexity
 from surefoot.server.protocols.ollama.errors import error_body as ollama_error
 from surefoot.server.protocols.openai.errors import error_body as openai_error
-from surefoot.server.protocols.responses import json_response
+from surefoot.server.protocols.streaming import json_response
 from surefoot.server.refusals import RefusalError
 from surefoot.server.service import Service
 from surefoot.server.web.access import check_access, check_encryption

@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from surefoot.server.protocols.responses import CurrentService, json_response
+from surefoot.server.protocols.streaming import CurrentService, json_response
 from surefoot.server.service import Service
 from surefoot.server.supervision.pool import Resident
 

@@ -8,7 +8,7 @@ from surefoot.model.model import Model
 from surefoot.model.requests import EmbedRequest, RankRequest
 from surefoot.model.sampling import token_array
 from surefoot.scheduler.embedding_job import Pooling
-from surefoot.server.tasks import Generate, Task, Tokenize
+from surefoot.server.tasks import CountPrompt, Generate, Task, Tokenize
 from surefoot.server.worker.activities import Activity, Replying
 from surefoot.server.worker.messages import Start
 from surefoot.text.tokenizer import Tokenizer
@@ -29,6 +29,8 @@ def prepare(model: Model, order: Start) -> Activity:
     if isinstance(task, Tokenize):
         tokens = token_array(model, model.settings, task.text, special=True)
         result = len(tokens) if task.only_counts else tokens
+    elif isinstance(task, CountPrompt):
+        result = model.prompt_length(task.request)
     else:
         detokenize = model.settings.detokenize or model.tokenizer.detokenize
         result = detokenize(task.tokens).decode(errors="replace")

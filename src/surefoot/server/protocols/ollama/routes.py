@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from surefoot.model.requests import EmbedRequest
 from surefoot.server.protocols.ollama import bodies, descriptions, pulling, replies
 from surefoot.server.protocols.ollama.errors import error_body
-from surefoot.server.protocols.responses import CurrentService, Framing, Streamed, json_response
+from surefoot.server.protocols.streaming import CurrentService, Framing, Streamed, json_response
 from surefoot.server.protocols.vectors import shaped
 from surefoot.server.refusals import RefusalError
 from surefoot.server.service import Service

@@ -10,7 +10,7 @@ from surefoot.server.catalog.entry import Entry
 from surefoot.server.protocols.bodies import Json
 from surefoot.server.protocols.openai import bodies, generation, retrieval
 from surefoot.server.protocols.openai.errors import error_body
-from surefoot.server.protocols.responses import CurrentService, Framing, Streamed, json_response
+from surefoot.server.protocols.streaming import CurrentService, Framing, Streamed, json_response
 from surefoot.server.service import Service
 from surefoot.server.tasks import Detokenize, Tokenize
 

@@ -44,6 +44,7 @@ class Framing:
     error: Callable[[RefusalError], object]
     ending: str = ""  # Only of a stream that is whole.
     ping: str = ""
+    names_events: bool = False  # Each line follows one that names its object's `type`.
 
 
 class Streamed(Response):
@@ -74,7 +75,10 @@ class Streamed(Response):
         await send({"type": "http.response.body", "body": ending.encode()})
 
     def _lines(self, batch: list[Any]) -> str:
-        return "".join(self._framing.line % _encode(each) for each in batch)
+        line = self._framing.line
+        if self._framing.names_events:
+            return "".join(f"event: {each['type']}\n{line % _encode(each)}" for each in batch)
+        return "".join(line % _encode(each) for each in batch)
 
     async def _write(self, send: Send, text: str) -> None:
         if text:

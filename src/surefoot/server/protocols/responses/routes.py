@@ -1,0 +1,5 @@
+"""The routes of OpenAI's Responses API."""
+
+from fastapi import APIRouter
+
+router = APIRouter(tags=["OpenAI Responses"])
