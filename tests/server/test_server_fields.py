@@ -1,6 +1,7 @@
 """A field that would change the answer takes effect or is refused, and no text is cut unasked."""
 
 import json
+import time
 
 import numpy as np
 import pytest
@@ -61,20 +62,74 @@ def test_a_system_prompt_beside_the_messages(server, path):
     assert said(server, path, system="Be brief", messages=messages) == expected
 
 
+OFF = [
+    {"enable_thinking": False},
+    {"think": False},
+    {"thinking": {"type": "disabled"}},
+    {"reasoning": {"effort": "none"}},
+    {"reasoning": {"enabled": False}},
+    {"reasoning_effort": "none"},
+    {"thinking_budget": 0},
+    {"reasoning_budget_tokens": 0},
+    {"chat_template_kwargs": {"thinking": False}},
+    {"reasoning_effort": "high", "chat_template_kwargs": {"enable_thinking": False}},
+]
+ON = [
+    {},
+    {"think": "low"},
+    {"thinking": {"type": "enabled", "budget_tokens": 1024}},
+    {"thinking": {"type": "adaptive"}},
+    {"reasoning": {"max_tokens": 2000}},
+    {"enable_thinking": True, "thinking_budget": 4096},
+    {"thinking_budget_tokens": -1},
+]
+
+
+@pytest.mark.parametrize("path", [CHAT, "/api/chat"])
+def test_the_thinking_switch(server, path):
+    with server.hooks.set("script", "Yes"):  # Which is a thought, if the prompt opens one.
+        for switch in OFF + ON:
+            answer = said(server, path, model="thinker:1b", **switch)
+            assert answer == ("Yes" if switch in OFF else ""), switch
+
+
 @pytest.mark.parametrize(
-    "switch",
+    ("path", "body"),
     [
-        {"enable_thinking": False},
-        {"think": False},
-        {"thinking": {"type": "disabled"}},
-        {"reasoning": {"effort": "none"}},
+        (CHAT, {"messages": [{"role": "user", "content": "a?"}], "max_tokens": 3, "stop": "?!"}),
+        (COMPLETIONS, {"prompt": ["a?"], "max_tokens": 3}),
+        ("/api/generate", {"prompt": "a?", "system": "?", "num_predict": 3, "stream": False}),
+        ("/v1/embeddings", {"input": "a?"}),
+        ("/v1/rerank", {"model": "bert", "query": "a?", "documents": ["b?"]}),
+        ("/extras/tokenize", {"input": "a?"}),
     ],
-    ids=str,
 )
-def test_the_thinking_switch(server, switch):
-    with server.hooks.set("script", "Yes"):
-        assert said(server, CHAT, model="thinker:1b", **switch) == "Yes"
-        assert not said(server, CHAT, model="thinker:1b")
+def test_half_an_emoji_is_replaced(server, path, body):
+    def answer(escape):
+        text = json.dumps(body | {"seed": 1}).replace("?", escape)
+        reply = server.http.post(path, content=text).raise_for_status().json()
+        return [reply.get(key) for key in ("choices", "context", "data", "results", "tokens")]
+
+    assert answer(r"\ud83d") == answer(r"\udc80") == answer(r"\ufffd")
+    assert path == "/v1/rerank" or answer(r"\ud83d\ude00") != answer(r"\ufffd\ufffd")
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        (CHAT, {"messages": HI, "max_tokens": 1}),
+        (COMPLETIONS, {"prompt": "a", "max_tokens": 1, "stream": True}),
+        ("/v1/embeddings", {"input": "a"}),
+        ("/v1/rerank", {"model": "bert", "query": "a", "documents": ["b"]}),
+        ("/extras/tokenize", {"input": "a"}),
+    ],
+)
+def test_keep_alive(server, path, body):
+    name = body.get("model", "chat")
+    for hours in (5, 1):
+        server.post(path, **body, keep_alive=f"{hours}h").raise_for_status()
+        [model] = [each for each in server.ollama.ps().models if each.name == f"{name}:latest"]
+        assert round((model.expires_at.timestamp() - time.time()) / 3600) == hours
 
 
 def test_ollamas_options_beside_their_object(server):
@@ -90,7 +145,7 @@ def test_ollamas_options_beside_their_object(server):
         (CHAT, {"lora": [{"id": 0, "scale": 1}]}, "lora is not supported"),
         (CHAT, {"dry_multiplier": 0.8}, "dry_multiplier"),
         (CHAT, {"guided_regex": "a+"}, "guided_regex"),
-        (CHAT, {"thinking": {"type": "enabled", "budget_tokens": 9}}, "budget"),
+        (CHAT, {"thinking_budget_tokens": 9}, "budget"),
         (CHAT, {"samplers": "temperature;top_k"}, "order"),
         (CHAT, {"n_predict": 3, "max_tokens": 4}, "n_predict and max_tokens"),
         (CHAT, {"best_of": 2}, "best_of"),

@@ -207,7 +207,6 @@ def test_a_language_model_embeds_by_its_last_token(server, chat_path):
         ({"model": "gpt-4"}, 404, "model_not_found", "This server has: chat, bert"),
         ({"messages": HI * 300}, 400, "context_length_exceeded", "context window of 2048"),
         ({"messages": []}, 400, None, "messages"),
-        ({"messages": [{"role": "user", "content": "\ud800"}]}, 400, None, "Unicode"),
         ({"temperature": "hot"}, 400, None, "temperature"),
         ({"logit_bias": {"99999": 1}}, 400, None, "99999"),
         ({"grammar": "root ::= missing"}, 400, None, "missing"),

@@ -1,12 +1,14 @@
-"""What the request bodies of both protocols have in common, limits included."""
+"""What the request bodies of all protocols have in common, limits included."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
+from surefoot.server.durations import seconds
 from surefoot.server.protocols.other_fields import Refusals, Spellings, respelled
 from surefoot.server.refusals import RefusalError
 
@@ -17,6 +19,8 @@ MOST_SCHEMA_BYTES = 1 << 20  # Of a schema, a grammar, or a list of tools.
 MOST_INPUTS = 2048
 
 Json = dict[str, Any]
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 _T = TypeVar("_T")
 # Otherwise pydantic describes the fault of every item, in a thousand bytes each.
@@ -81,14 +85,29 @@ class Body(Fields):
 
     @model_validator(mode="before")
     @classmethod
-    def _check_depth(cls, given: Any) -> Any:
+    def _checked_and_mended(cls, given: Any) -> Any:
         level = [given] if isinstance(given, dict) else []
         for _ in range(MOST_DEPTH):
             values = (v for each in level for v in (each.values() if type(each) is dict else each))
             level = [value for value in values if type(value) in (dict, list)]
         if level:
             raise ValueError(f"it is nested deeper than the limit of {MOST_DEPTH} levels")
-        return given
+        return _mended(given) if isinstance(given, dict) else given
+
+
+class LoadingBody(Body):
+    """Of a route that runs a model."""
+
+    keep_alive: Annotated[float, BeforeValidator(seconds)] | None = None
+
+
+def _mended(value: Any) -> Any:
+    """A client that cuts text by UTF-16 units leaves half an emoji, and resends it every turn."""
+    if isinstance(value, str):
+        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+    if isinstance(value, dict):
+        return {_mended(key): _mended(item) for key, item in value.items()}
+    return list(map(_mended, value)) if isinstance(value, list) else value
 
 
 def refusal_of(faults: Sequence[Any]) -> RefusalError:
@@ -122,3 +141,53 @@ def thinking_variables(effort: bool | str | None) -> Json:
     if isinstance(effort, bool) or effort == "none":
         return {"enable_thinking": effort is True}
     return {"enable_thinking": True, "reasoning_effort": effort}
+
+
+def _as_switch(thinking: Any) -> Any:
+    """From the objects of Anthropic, OpenAI and OpenRouter, whose budgets are only targets."""
+    if not isinstance(thinking, dict):
+        return thinking
+    budget = thinking.get("budget_tokens", thinking.get("max_tokens"))
+    if thinking.get("type") == "disabled" or thinking.get("enabled") is False or budget == 0:
+        return False
+    is_on = budget or thinking.get("type") or thinking.get("enabled")
+    return thinking.get("effort") or (True if is_on else None)
+
+
+# On or off, an effort, or an object that holds either.
+Switch = Annotated[bool | str | None, BeforeValidator(_as_switch)]
+
+
+class ThinkingFields(Fields):
+    """The thinking switch, in every common spelling."""
+
+    thinking_budget: int | None = None
+    reasoning_effort: str | None = None
+    reasoning: Switch = None
+    thinking: Switch = None
+    think: Switch = None
+    enable_thinking: Switch = None
+    include_reasoning: bool = True
+    chat_template_kwargs: Json = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _note_exclusion(cls, given: Any) -> Any:
+        reasoning = given.get("reasoning") if isinstance(given, dict) else None
+        is_excluded = isinstance(reasoning, dict) and reasoning.get("exclude") is True
+        return given | {"include_reasoning": False} if is_excluded else given
+
+    def template_variables(self) -> Json:
+        """Of switches that disagree, the one that is nearer to the template counts."""
+        variables: Json = {}
+        if (budget := self.thinking_budget) is not None and budget >= 0:
+            variables = {"enable_thinking": budget > 0, "thinking_budget": budget}
+        switches = [self.reasoning_effort, self.reasoning, self.thinking, self.think]
+        switches.append(self.enable_thinking)
+        if isinstance(own := self.chat_template_kwargs.get("thinking"), bool):
+            switches.append(own)
+        for switch in switches:
+            variables |= thinking_variables(switch)
+        if variables.get("enable_thinking") is False:
+            variables = thinking_variables(False)
+        return variables | self.chat_template_kwargs

@@ -41,6 +41,12 @@ SAMPLING_SPELLINGS: Spellings = {
     "random_seed": "seed",
 }
 
+# These are limits, which we cannot keep. So they are refused unless they turn thinking off.
+THINKING_SPELLINGS: Spellings = dict.fromkeys(
+    ["reasoning_budget_tokens", "thinking_budget_tokens", "thinking_token_budget"],
+    "thinking_budget",
+)
+
 SAMPLING_REFUSALS: Refusals = {
     **_refused("dry_multiplier xtc_probability dynatemp_range top_a smoothing_factor n_indent"),
     **_refused("no_repeat_ngram_size use_beam_search include_stop_str_in_output stop_token_ids"),
@@ -51,9 +57,7 @@ SAMPLING_REFUSALS: Refusals = {
     **_refused("length_penalty cfg_scale guidance_scale", _among(1)),
     **_refused("skip_special_tokens", _among(True)),
     **_refused(
-        "reasoning_budget_tokens thinking_budget_tokens thinking_budget",
-        _at_most(-1),
-        "turn thinking on or off, or set max_tokens",
+        " ".join(THINKING_SPELLINGS), _at_most(0), "turn thinking on or off, or set max_tokens"
     ),
     **_refused(
         "lora lora_path lora_request adapters", cure="start the server with the setting lora_path"

@@ -19,7 +19,7 @@ _PING_SECONDS = 15
 # Gives lists of objects to send. Its first list comes once the request is known to be good.
 Batches = AsyncGenerator[list[Any], None]
 
-# ASCII, since a request may hold half a surrogate pair, which an error may quote.
+# ASCII, since a path or a model's call may hold half a surrogate pair.
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 

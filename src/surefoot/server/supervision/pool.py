@@ -74,8 +74,8 @@ class Pool:
         finally:
             self._release(resident, run)
 
-    async def answer(self, entry: Entry, task: Task) -> Any:
-        async with self.running(entry, [task]) as run:
+    async def answer(self, entry: Entry, task: Task, keep_alive: float | None = None) -> Any:
+        async with self.running(entry, [task], keep_alive) as run:
             return (await run.results())[0][0]
 
     async def load(self, entry: Entry, keep_alive: float | None = None) -> None:

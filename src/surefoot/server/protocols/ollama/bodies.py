@@ -4,9 +4,23 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StrictInt
 
-from surefoot.server.durations import seconds
-from surefoot.server.protocols.bodies import MOST_INPUTS, Body, Bounded, Fields, Items, Json, listed
-from surefoot.server.protocols.other_fields import RETRIEVAL_REFUSALS, SAMPLING_REFUSALS, misplaced
+from surefoot.server.protocols.bodies import (
+    MOST_INPUTS,
+    Body,
+    Bounded,
+    Fields,
+    Items,
+    Json,
+    LoadingBody,
+    ThinkingFields,
+    listed,
+)
+from surefoot.server.protocols.other_fields import (
+    RETRIEVAL_REFUSALS,
+    SAMPLING_REFUSALS,
+    THINKING_SPELLINGS,
+    misplaced,
+)
 from surefoot.server.protocols.sampling import Sampled, TopCount
 
 
@@ -17,8 +31,8 @@ def _as_schema(format: Any) -> Any:
 
 
 _OPENAIS = misplaced(
-    "grammar json_schema response_format logit_bias tool_choice functions chat_template_kwargs",
-    "use format, tools and think, or the route /v1/chat/completions",
+    "grammar json_schema response_format logit_bias tool_choice functions",
+    "use format and tools, or the route /v1/chat/completions",
 )
 
 
@@ -27,7 +41,9 @@ class Options(Sampled):
     refusals = {
         **Sampled.refusals,
         **_OPENAIS,
-        **misplaced("format system tools template", "put it beside options, not inside"),
+        **misplaced(
+            "format system tools template chat_template_kwargs", "put it beside options, not inside"
+        ),
     }
 
     num_ctx: int = 0
@@ -46,19 +62,14 @@ class PullBody(NamingBody):
     stream: bool = True
 
 
-class LoadingBody(Body):
-    keep_alive: Annotated[float, BeforeValidator(seconds)] | None = None
-
-
-class GenerationBody(LoadingBody):
-    spellings = {"reasoning_effort": "think", "enable_thinking": "think"}
+class GenerationBody(LoadingBody, ThinkingFields):
+    spellings = THINKING_SPELLINGS
     refusals = {**SAMPLING_REFUSALS, **_OPENAIS}
 
     system: str = ""
     stream: bool = True
     options: Options = Options()
     format: Annotated[Json | None, BeforeValidator(_as_schema), Bounded] = None
-    think: bool | str | None = None
     logprobs: bool = False
     top_logprobs: TopCount = 0
 

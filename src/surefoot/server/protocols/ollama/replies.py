@@ -80,7 +80,8 @@ async def _load_or_unload(pool: Pool, entry: Entry, keep_alive: float | None) ->
 def _line(entry: Entry, body: ChatBody | GenerateBody, events: list[Event]) -> Json:
     line: Json = {"model": body.model or entry.name, "created_at": timestamp(time.time())}
     content, thinking = deltas.text_of(events, Content), deltas.text_of(events, Reasoning)
-    thought = {"thinking": thinking} if thinking and body.think is not False else {}
+    is_wanted = body.template_variables().get("enable_thinking", True) and body.include_reasoning
+    thought = {"thinking": thinking} if thinking and is_wanted else {}
     if isinstance(body, GenerateBody):
         line |= {"response": content, **thought}
     else:

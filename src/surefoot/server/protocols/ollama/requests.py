@@ -6,7 +6,7 @@ from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
 from surefoot.model.requests import ChatRequest, CompletionRequest
 from surefoot.server.catalog.entry import Entry
 from surefoot.server.catalog.ollama_prompts import is_plain
-from surefoot.server.protocols.bodies import Json, thinking_variables, with_system
+from surefoot.server.protocols.bodies import Json, with_system
 from surefoot.server.protocols.ollama.bodies import ChatBody, GenerateBody, GenerationBody, Message
 from surefoot.server.protocols.sampling import reply_options
 from surefoot.server.tasks import Generate
@@ -55,8 +55,10 @@ def _why_raw(entry: Entry, body: GenerateBody) -> str:
 
 
 def _refuse_what_needs_a_template(body: GenerateBody, reason: str) -> None:
-    for name in ("system", "think"):
-        if getattr(body, name):
+    variables = body.template_variables()
+    thinks = variables.pop("enable_thinking", False)
+    for name, is_given in {"system": body.system, "think": thinks, **variables}.items():
+        if is_given:
             raise InvalidArgumentError(
                 f"{name} cannot take effect, since {reason}, and so the prompt is read as it is: "
                 "leave it out, or write it into the prompt"
@@ -65,7 +67,7 @@ def _refuse_what_needs_a_template(body: GenerateBody, reason: str) -> None:
 
 def _chat(entry: Entry, body: GenerationBody, messages: list[Message], shared: Json) -> ChatRequest:
     conversation = with_system(body.system, list(map(_library_message, messages)))
-    variables = thinking_variables(body.think)
+    variables = body.template_variables()
     return ChatRequest(entry.conversation(conversation), template_kwargs=variables, **shared)
 
 

@@ -5,8 +5,16 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, StrictInt, model_validator
 from typing_extensions import Self
 
-from surefoot.server.protocols.bodies import MOST_INPUTS, Body, Bounded, Fields, Items, Json
-from surefoot.server.protocols.other_fields import RETRIEVAL_REFUSALS, misplaced
+from surefoot.server.protocols.bodies import (
+    MOST_INPUTS,
+    Bounded,
+    Fields,
+    Items,
+    Json,
+    LoadingBody,
+    ThinkingFields,
+)
+from surefoot.server.protocols.other_fields import RETRIEVAL_REFUSALS, THINKING_SPELLINGS, misplaced
 from surefoot.server.protocols.sampling import Sampled, TopCount
 
 
@@ -26,19 +34,6 @@ def _as_biases(biases: Any) -> Any:
     return biases
 
 
-def _as_switch(thinking: Any) -> Any:
-    """From Anthropic's and OpenRouter's objects."""
-    if not isinstance(thinking, dict):
-        return thinking
-    if thinking.get("budget_tokens") or thinking.get("max_tokens"):
-        raise ValueError("a budget for thinking is not supported: turn it on or off")
-    if thinking.get("type") == "disabled" or thinking.get("enabled") is False:
-        return False
-    return thinking.get("effort") or (True if thinking.keys() & {"type", "enabled"} else None)
-
-
-_Switch = Annotated[bool | str | None, BeforeValidator(_as_switch)]
-
 # A text, token ids, or a list of either.
 Inputs = Annotated[
     Items[str] | Items[Items[StrictInt]],
@@ -51,7 +46,7 @@ class StreamOptions(Fields):
     include_usage: bool = False
 
 
-class GenerationBody(Body, Sampled):
+class GenerationBody(LoadingBody, Sampled):
     spellings = {**Sampled.spellings, "n_cmpl": "n", "guided_json": "json_schema"}
     refusals = {**Sampled.refusals, **misplaced("format", "use response_format")}
 
@@ -100,12 +95,8 @@ class CompletionBody(GenerationBody):
     logprobs: TopCount | None = None
 
 
-class ChatBody(GenerationBody):
-    spellings = {
-        **GenerationBody.spellings,
-        "system_prompt": "system",
-        "think": "enable_thinking",
-    }
+class ChatBody(GenerationBody, ThinkingFields):
+    spellings = {**GenerationBody.spellings, **THINKING_SPELLINGS, "system_prompt": "system"}
     refusals = {**GenerationBody.refusals, **misplaced("prompt suffix echo", "use /v1/completions")}
 
     messages: Items[Json] = Field(min_length=1)
@@ -117,14 +108,9 @@ class ChatBody(GenerationBody):
     function_call: str | Json | None = None
     logprobs: bool = False
     top_logprobs: TopCount = 0
-    reasoning_effort: str | None = None
-    reasoning: _Switch = None
-    thinking: _Switch = None
-    enable_thinking: _Switch = None
-    chat_template_kwargs: Json = {}
 
 
-class EmbeddingBody(Body):
+class EmbeddingBody(LoadingBody):
     spellings = {"output_dimension": "dimensions", "truncation": "truncate"}
     refusals = RETRIEVAL_REFUSALS
 
@@ -135,7 +121,7 @@ class EmbeddingBody(Body):
     truncate: bool | None = None
 
 
-class RerankBody(Body):
+class RerankBody(LoadingBody):
     spellings = {"top_k": "top_n", "texts": "documents", "truncation": "truncate"}
     refusals = RETRIEVAL_REFUSALS
 
@@ -147,9 +133,9 @@ class RerankBody(Body):
     max_tokens_per_doc: int | None = Field(None, ge=1)
 
 
-class TokenizeBody(Body):
+class TokenizeBody(LoadingBody):
     input: str
 
 
-class DetokenizeBody(Body):
+class DetokenizeBody(LoadingBody):
     tokens: Items[StrictInt]

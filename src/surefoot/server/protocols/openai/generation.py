@@ -7,7 +7,7 @@ from dataclasses import replace
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
 from surefoot.model.requests import ChatRequest, CompletionRequest
 from surefoot.server.catalog.entry import Entry
-from surefoot.server.protocols.bodies import Json, thinking_variables, with_system
+from surefoot.server.protocols.bodies import Json, with_system
 from surefoot.server.protocols.openai.bodies import ChatBody, CompletionBody
 from surefoot.server.protocols.sampling import reply_options
 from surefoot.server.supervision.pool import Pool
@@ -18,7 +18,7 @@ _MOST_BYTES_IN_ALL = 64 << 20
 
 
 async def whole(pool: Pool, entry: Entry, body: ChatBody | CompletionBody) -> Json:
-    async with pool.running(entry, tasks := _tasks(entry, body)) as run:
+    async with pool.running(entry, tasks := _tasks(entry, body), body.keep_alive) as run:
         replies = await run.results()
     return _responder(entry, body, len(tasks)).whole(*replies)
 
@@ -29,7 +29,7 @@ async def chunks(
     responder = _responder(entry, body, len(tasks := _tasks(entry, body)))
     if body.stream_options.include_usage:
         responder.head["usage"] = None
-    async with pool.running(entry, tasks) as run:
+    async with pool.running(entry, tasks, body.keep_alive) as run:
         await run.accepted()
         yield []
         async for news in run.events():
@@ -87,9 +87,6 @@ def _check_copies(body: ChatBody | CompletionBody, requests: list[Generate]) -> 
 
 
 def _chat(entry: Entry, body: ChatBody, shared: Json) -> ChatRequest:
-    variables: Json = {}
-    for switch in (body.reasoning_effort, body.reasoning, body.thinking, body.enable_thinking):
-        variables |= thinking_variables(switch)
     return ChatRequest(
         entry.conversation(with_system(body.system, body.messages)),
         body.tools,
@@ -97,7 +94,7 @@ def _chat(entry: Entry, body: ChatBody, shared: Json) -> ChatRequest:
         body.functions,
         body.function_call,
         body.parallel_tool_calls,
-        variables | body.chat_template_kwargs,
+        body.template_variables(),
         top_logprobs=body.top_logprobs if body.logprobs else None,
         **shared,
     )

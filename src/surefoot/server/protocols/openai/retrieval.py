@@ -12,7 +12,8 @@ from surefoot.shapes.responses import embedding_response, list_response
 
 
 async def embeddings(pool: Pool, entry: Entry, body: EmbeddingBody) -> Json:
-    vectors, token_count = await pool.answer(entry, EmbedRequest(body.input, body.truncate))
+    task = EmbedRequest(body.input, body.truncate)
+    vectors, token_count = await pool.answer(entry, task, body.keep_alive)
     encoded = [
         base64.b64encode(vector.astype("<f4").tobytes()).decode()
         if body.encoding_format == "base64"
@@ -25,7 +26,7 @@ async def embeddings(pool: Pool, entry: Entry, body: EmbeddingBody) -> Json:
 async def rerank(pool: Pool, entry: Entry, body: RerankBody) -> Json:
     """OpenAI has no such route. This is the shape that Jina, Cohere and llama.cpp share."""
     task = RankRequest(body.query, body.documents, body.truncate, body.max_tokens_per_doc)
-    scores, token_count = await pool.answer(entry, task)
+    scores, token_count = await pool.answer(entry, task, body.keep_alive)
     results = []
     for index in sorted(range(len(scores)), key=lambda at: -scores[at])[: body.top_n]:
         document = {"document": {"text": body.documents[index]}} if body.return_documents else {}

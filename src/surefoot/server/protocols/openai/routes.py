@@ -3,16 +3,17 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from fastapi import APIRouter, Response
 
 from surefoot.server.catalog.entry import Entry
-from surefoot.server.protocols.bodies import Json
+from surefoot.server.protocols.bodies import Json, LoadingBody
 from surefoot.server.protocols.openai import bodies, generation, retrieval
 from surefoot.server.protocols.openai.errors import error_body
 from surefoot.server.protocols.streaming import CurrentService, Framing, Streamed, json_response
 from surefoot.server.service import Service
-from surefoot.server.tasks import Detokenize, Tokenize
+from surefoot.server.tasks import Detokenize, Task, Tokenize
 
 _EVENTS = Framing("text/event-stream", "data: %s\n\n", error_body, "data: [DONE]\n\n", ": ping\n\n")
 _COPILOT = "copilot-codex"
@@ -62,20 +63,24 @@ async def rerank(service: CurrentService, body: bodies.RerankBody) -> Response:
 
 @router.post("/extras/tokenize")
 async def tokenize(service: CurrentService, body: bodies.TokenizeBody) -> Response:
-    tokens = await service.pool.answer(await service.find(body.model), Tokenize(body.input))
+    tokens = await _answer(service, body, Tokenize(body.input))
     return json_response({"tokens": tokens.tolist()})
 
 
 @router.post("/extras/tokenize/count")
 async def count_tokens(service: CurrentService, body: bodies.TokenizeBody) -> Response:
     task = Tokenize(body.input, only_counts=True)
-    return json_response({"count": await service.pool.answer(await service.find(body.model), task)})
+    return json_response({"count": await _answer(service, body, task)})
 
 
 @router.post("/extras/detokenize")
 async def detokenize(service: CurrentService, body: bodies.DetokenizeBody) -> Response:
-    text = await service.pool.answer(await service.find(body.model), Detokenize(body.tokens))
+    text = await _answer(service, body, Detokenize(body.tokens))
     return json_response({"text": text})
+
+
+async def _answer(service: Service, body: LoadingBody, task: Task) -> Any:
+    return await service.pool.answer(await service.find(body.model), task, body.keep_alive)
 
 
 async def _generate(service: Service, body: bodies.ChatBody | bodies.CompletionBody) -> Response:
