@@ -19,6 +19,10 @@ def complement(ranges: Iterable[tuple[int, int]]) -> Ranges:
     return tuple(gaps)
 
 
+def merged(ranges: Iterable[tuple[int, int]]) -> Ranges:
+    return complement(complement(ranges))
+
+
 def each_of(characters: Iterable[str]) -> Ranges:
     return tuple((code, code) for code in sorted(map(ord, characters)))
 
@@ -28,3 +32,13 @@ def spans(ranges: Ranges, escaped: Callable[[int], str]) -> str:
     return "".join(
         escaped(low) if low == high else f"{escaped(low)}-{escaped(high)}" for low, high in ranges
     )
+
+
+def in_regex(ranges: Ranges) -> str:
+    """In llguidance's syntax."""
+    inside = spans(ranges, _escaped)
+    return inside if len(ranges) == 1 and "-" not in inside else f"[{inside}]"
+
+
+def _escaped(code: int) -> str:
+    return chr(code) if chr(code).isascii() and chr(code).isalnum() else f"\\x{{{code:x}}}"

@@ -6,12 +6,15 @@ from collections.abc import Callable
 from surefoot.errors import GrammarError
 from surefoot.grammar.budget import Budget
 from surefoot.grammar.gbnf import nodes
-from surefoot.grammar.gbnf.characters import spans
+from surefoot.grammar.gbnf.characters import in_regex
 from surefoot.grammar.gbnf.lexemes import choose_lexemes
 from surefoot.grammar.gbnf.loops import with_loops
 from surefoot.grammar.gbnf.parser import parse
+from surefoot.grammar.rules import ANY_TEXT, quoted
 
 TokenFinder = Callable[[str], int]
+
+_MORE = "/(?s:.+)/"
 
 
 def to_lark(gbnf: str, find_token: TokenFinder, choices_in_lexemes: bool) -> str:
@@ -21,10 +24,23 @@ def to_lark(gbnf: str, find_token: TokenFinder, choices_in_lexemes: bool) -> str
         raise GrammarError("The grammar is nested too deeply") from None
 
 
+def rules_to_lark(rules: nodes.Rules, closer: str, *, choices_in_lexemes: bool) -> str:
+    """For rules that name no token. What they match is followed by the `closer`."""
+    root = nodes.Series((rules[nodes.ROOT], *nodes.literal(closer)))
+    analysed = _with_lexemes(rules | {nodes.ROOT: root}, choices_in_lexemes, Budget())
+    return _Writer(*analysed, int).text(closer)
+
+
 @functools.lru_cache(maxsize=2)
 def _analysed(gbnf: str, choices_in_lexemes: bool) -> tuple[nodes.Rules, set[nodes.Node]]:
     budget = Budget()
-    rules = with_loops(parse(gbnf, budget))
+    return _with_lexemes(parse(gbnf, budget), choices_in_lexemes, budget)
+
+
+def _with_lexemes(
+    rules: nodes.Rules, choices_in_lexemes: bool, budget: Budget
+) -> tuple[nodes.Rules, set[nodes.Node]]:
+    rules = with_loops(rules)
     lexemes = choose_lexemes(rules, with_choices=choices_in_lexemes)
     _charge_for_copies(rules, lexemes, budget)
     return rules, lexemes
@@ -62,8 +78,12 @@ class _Writer:
         self._names: dict[tuple[nodes.Node, bool], str] = {}
         self._unwritten: list[tuple[nodes.Node, bool]] = []
 
-    def text(self) -> str:
-        lines = [f"start: {self._symbol(self._rules[nodes.ROOT], False)}"]
+    def text(self, closer: str = "") -> str:
+        start = self._symbol(root := self._rules[nodes.ROOT], False)
+        lines = [f"start: {start}"]
+        if closer and root in self._lexemes:
+            # Or the greedy lexer would take the closer, and all after it, for more of the text.
+            lines = ["start: CLOSED", f"CLOSED: {start} & ~({ANY_TEXT} {quoted(closer)} {_MORE})"]
         while self._unwritten:
             entry = self._unwritten.pop()
             lines.append(f"{self._names[entry]}: {self._definition(*entry)}")
@@ -72,12 +92,12 @@ class _Writer:
     def _symbol(self, node: nodes.Node, in_lexeme: bool) -> str:
         """Lark tells lexemes from rules by their capitals."""
         if isinstance(node, nodes.Characters):
-            return f"/{_pattern(node)}/"
+            return f"/{in_regex(node.ranges)}/"
         entry = (node, in_lexeme or node in self._lexemes)
         if entry[1] and isinstance(node, nodes.Series):
             text = [item for item in node.items if isinstance(item, nodes.Characters)]
             if text and len(text) == len(node.items):
-                return f"/{''.join(map(_pattern, text))}/"
+                return f"/{''.join(in_regex(item.ranges) for item in text)}/"
         if entry not in self._names:
             self._names[entry] = f"{'L' if entry[1] else 'r'}{len(self._names)}"
             self._unwritten.append(entry)
@@ -99,12 +119,3 @@ class _Writer:
             case nodes.Repeat(item, least, most):
                 return f"{self._symbol(item, in_lexeme)}{{{least},{most or ''}}}"
         return self._symbol(node, in_lexeme)
-
-
-def _pattern(characters: nodes.Characters) -> str:
-    inside = spans(characters.ranges, _escaped)
-    return inside if len(characters.ranges) == 1 and "-" not in inside else f"[{inside}]"
-
-
-def _escaped(code: int) -> str:
-    return chr(code) if chr(code).isascii() and chr(code).isalnum() else f"\\x{{{code:x}}}"

@@ -1,9 +1,10 @@
-"""The parts of a GBNF rule. They compare by identity: any but a character is one place."""
+"""The parts of a rule. They compare by identity: any but a character is one place."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Literal
 
-from surefoot.grammar.gbnf.characters import Ranges
+from surefoot.grammar.gbnf.characters import Ranges, each_of
 
 ROOT = "root"
 
@@ -45,7 +46,17 @@ class Repeat:
     most: int | None
 
 
-Node = Characters | Token | Reference | Series | Choice | Repeat
+@dataclass(frozen=True, eq=False)
+class Assertion:
+    """Only in a regular expression. An `other`, such as a back-reference, matches some of the texts
+    that its item does."""
+
+    kind: Literal["start", "end", "ahead", "behind", "other"]
+    item: "Node"
+    negated: bool = False
+
+
+Node = Characters | Token | Reference | Series | Choice | Repeat | Assertion
 Rules = dict[str, Node]
 
 
@@ -55,6 +66,16 @@ def series(*items: Node) -> Node:
 
 def choice(*items: Node) -> Node:
     return items[0] if len(items) == 1 else Choice(items)
+
+
+def literal(text: str) -> list[Node]:
+    return [Characters(each_of(character)) for character in text]
+
+
+def with_children(node: Node, change: Callable[[Node], Node]) -> Node:
+    if isinstance(node, Series | Choice):
+        return type(node)(tuple(map(change, node.items)))
+    return Repeat(change(node.item), node.least, node.most) if isinstance(node, Repeat) else node
 
 
 def children(node: Node) -> tuple[Node, ...]:

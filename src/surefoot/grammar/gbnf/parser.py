@@ -165,8 +165,11 @@ class _Parser:
         return found
 
     def _fail(self, fault: str, at: int | None = None) -> NoReturn:
-        at = self._at if at is None else at
-        line = self._text.count("\n", 0, at) + 1
-        column = at - self._text.rfind("\n", 0, at)
-        excerpt = self._text[at : at + 40].partition("\n")[0].rstrip()
-        raise GrammarError(f"Line {line}, column {column} of the grammar: {fault}, at `{excerpt}`")
+        raise fault_at(self._text, self._at if at is None else at, fault)
+
+
+def fault_at(text: str, at: int, fault: str) -> GrammarError:
+    line = text.count("\n", 0, at) + 1
+    column = at - text.rfind("\n", 0, at)
+    excerpt = text[at : at + 40].partition("\n")[0].rstrip()
+    return GrammarError(f"Line {line}, column {column} of the grammar: {fault}, at `{excerpt}`")

@@ -1,0 +1,46 @@
+"""Text as the inside of a JSON string. Each character has one spelling, so that what a grammar
+rules out cannot come back as an escape."""
+
+import functools
+import json
+from collections import defaultdict
+
+from surefoot.grammar.gbnf import nodes
+from surefoot.grammar.gbnf.characters import Ranges, complement, each_of, merged
+
+NEEDS_ESCAPE: Ranges = ((0, 0x1F), *each_of('"\\\x7f'))
+
+_ESCAPES = {
+    code: json.dumps(chr(code))[1:-1] if code != 0x7F else r"\u007f"
+    for low, high in NEEDS_ESCAPE
+    for code in range(low, high + 1)
+}
+
+
+def spelled(text: str) -> str:
+    return text.translate(_ESCAPES)
+
+
+def escaped(node: nodes.Node) -> nodes.Node:
+    """Matches the spellings of what the node matches."""
+    if isinstance(node, nodes.Characters):
+        return _spellings(node.ranges)
+    return nodes.with_children(node, escaped)
+
+
+def _spellings(ranges: Ranges) -> nodes.Node:
+    plain, escapes = _split(ranges)
+    choices = [nodes.series(*nodes.literal(start), nodes.Characters(end)) for start, end in escapes]
+    return nodes.choice(*[nodes.Characters(plain)] * bool(plain or not choices), *choices)
+
+
+@functools.lru_cache(maxsize=256)
+def _split(ranges: Ranges) -> tuple[Ranges, list[tuple[str, Ranges]]]:
+    """The plain characters, and the escapes: each start, with the characters that can end it."""
+    ends = defaultdict(list)
+    for low, high in ranges:
+        for code in range(low, min(high, 0x7F) + 1):
+            if escape := _ESCAPES.get(code):
+                ends[escape[:-1]].append(escape[-1])
+    plain = complement([*complement(ranges), *NEEDS_ESCAPE])
+    return plain, [(start, merged(each_of(last))) for start, last in ends.items()]

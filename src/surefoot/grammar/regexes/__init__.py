@@ -1,0 +1,1 @@
+"""Regular expressions, as schemas and tools write them."""
