@@ -6,14 +6,15 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequen
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 from surefoot import llama_types as types
-from surefoot.compat import replies, vectors
+from surefoot.compat import replies, scoring, vectors
 from surefoot.compat.binding import bound
-from surefoot.compat.keywords import ChatKeywords, CompletionKeywords, Json
+from surefoot.compat.keywords import ChatKeywords, Choices, CompletionKeywords, Json, Prompt
 from surefoot.errors import InvalidArgumentError
 from surefoot.llama import Llama
 from surefoot.model.calls import Call, ReplyCall
 from surefoot.model.events import Event
 from surefoot.model.requests import RankRequest
+from surefoot.model.scoring import ScoreCall
 from surefoot.scheduler.driver import Driver
 
 if TYPE_CHECKING:
@@ -102,6 +103,20 @@ class AsyncLlama:
         [measured] = await self._run(call)
         return tuple(measured) if return_count else measured.values
 
+    async def score(
+        self,
+        prompt: Prompt,
+        choices: Choices,
+        *,
+        per_token: bool = False,
+        chat_template_kwargs: Json | None = None,
+    ) -> list[Any]:
+        call = await asyncio.to_thread(
+            scoring.call, self.llm, prompt, choices, chat_template_kwargs
+        )
+        [measured] = await self._run(call)
+        return scoring.result(measured, per_token)
+
     async def close(self) -> None:
         """Closes `llm` too."""
         await asyncio.to_thread(self.llm.close)
@@ -131,7 +146,7 @@ class AsyncLlama:
     ) -> AsyncGenerator[T, None]:
         """As `Call.drain`, with all that takes time on other threads."""
         is_reply = isinstance(call, ReplyCall)  # Other calls make their jobs as they are polled.
-        is_cached = isinstance(call, ReplyCall) and call.cache
+        is_cached = isinstance(call, ReplyCall | ScoreCall) and call.cache
         call.submit = self._driver.submit
         if is_cached:
             await asyncio.to_thread(call.begin)

@@ -6,23 +6,23 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
-import numpy as np
-from numpy.typing import ArrayLike
-
 from surefoot import llama_types as types
 from surefoot import store
-from surefoot.compat import batches, params, replies, requests, vectors
+from surefoot.compat import batches, params, replies, requests, scoring, vectors
 from surefoot.compat.binding import bound, forwarded_to, given
 from surefoot.compat.handles import ContextHandle, ModelHandle
 from surefoot.compat.keywords import (
     Bias,
     ChatKeywords,
+    Choices,
     CompletionKeywords,
     Criteria,
     Json,
     Processors,
+    Prompt,
     Stop,
 )
+from surefoot.compat.token_methods import TokenMethods
 from surefoot.compat.unknown_keywords import check_unknown
 from surefoot.errors import InvalidArgumentError, StateError
 from surefoot.llama_grammar import LlamaGrammar
@@ -35,17 +35,12 @@ from surefoot.model.options.defaults import sampling_of
 from surefoot.model.options.load import LoadOptions
 from surefoot.model.options.reply import ReplyOptions
 from surefoot.model.requests import CallSettings, RankRequest
-from surefoot.native.handles import Floats
 from surefoot.native.placement import Placement
-from surefoot.scheduler.cache.sequence import common_prefix
-from surefoot.scheduler.logprobs import log_softmax
-from surefoot.scheduler.request import TokenArray
-from surefoot.scheduler.runner import TokenStream
 from surefoot.scheduler.sampling.seeds import Seeds
 from surefoot.state.caches import BaseLlamaCache
 from surefoot.state.llama_state import LlamaState, sequence_of, state_of
 from surefoot.store.opening import find_adapter
-from surefoot.util.checks import path_or_name, whole_number
+from surefoot.util.checks import path_or_name
 from surefoot.util.interrupts import reraise_interrupt
 
 if TYPE_CHECKING:
@@ -63,7 +58,7 @@ _LIVE_KEYWORDS = (
 _PER_CALL_KEYWORDS = {"stream", *CompletionKeywords.__annotations__, *ChatKeywords.__annotations__}
 
 
-class Llama:
+class Llama(TokenMethods):
     """A language model. One instance can be shared between threads."""
 
     def __init__(
@@ -350,7 +345,7 @@ class Llama:
 
     def batch(
         self,
-        prompts: Iterable[str | Sequence[int] | Sequence[Json] | Json],
+        prompts: Iterable[Prompt | Json],
         *,
         return_exceptions: bool = False,
         **options: Any,
@@ -407,65 +402,20 @@ class Llama:
         [measured] = self.core_model.rank(RankRequest(query, documents, truncate)).run()
         return tuple(measured) if return_count else measured.values
 
-    def generate(
+    def score(
         self,
-        tokens: Iterable[int],
-        top_k: int | None = None,
-        top_p: float | None = None,
-        min_p: float | None = None,
-        typical_p: float | None = None,
-        temp: float | None = None,
-        repeat_penalty: float | None = None,
-        reset: bool = True,
-        frequency_penalty: float | None = None,
-        presence_penalty: float | None = None,
-        tfs_z: float = 1.0,
-        mirostat_mode: int | None = None,
-        mirostat_tau: float | None = None,
-        mirostat_eta: float | None = None,
-        penalize_nl: bool = True,
-        logits_processor: Processors = None,
-        stopping_criteria: Criteria = None,
-        grammar: LlamaGrammar | None = None,
-    ) -> TokenStream:
-        """Yields the ids that follow `tokens`, past end tokens too. `send(ids)` inserts more.
+        prompt: Prompt,
+        choices: Choices,
+        *,
+        per_token: bool = False,
+        chat_template_kwargs: Json | None = None,
+    ) -> list[Any]:
+        """The log-probability of each choice after a text, token ids or a list of messages.
 
-        Without `reset`, `tokens` carry on from those already evaluated.
+        The prompt is evaluated once. With `per_token`, each choice has a list in place of its sum.
         """
-        request = requests.sampling_request(self.core_model, given(locals()))
-        return self.core_model.generate(tokens, request, self.call_settings(), appends=not reset)
-
-    def sample(
-        self,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        min_p: float | None = None,
-        typical_p: float | None = None,
-        temp: float | None = None,
-        repeat_penalty: float | None = None,
-        frequency_penalty: float | None = None,
-        presence_penalty: float | None = None,
-        tfs_z: float = 1.0,
-        mirostat_mode: int | None = None,
-        mirostat_eta: float | None = None,
-        mirostat_tau: float | None = None,
-        penalize_nl: bool = True,
-        logits_processor: Processors = None,
-        grammar: LlamaGrammar | None = None,
-        idx: int | None = None,
-    ) -> int:
-        """Chooses a token to follow those evaluated, or to follow the one at `idx`."""
-        request = requests.sampling_request(self.core_model, given(locals()))
-        index = None if idx is None else whole_number("idx", idx, -(2**31))
-        return self.core_model.sample(request, self.call_settings(), index)
-
-    def eval(self, tokens: Iterable[int]) -> None:
-        """Evaluates tokens after those already evaluated. Their logits are then in `scores`."""
-        self.core_model.runner.evaluate(self.core_model.tokenizer.checked(tokens))
-
-    def reset(self) -> None:
-        """Forgets the evaluated tokens, and the earlier replies that guesses come from."""
-        self.n_tokens = 0
+        [measured] = scoring.call(self, prompt, choices, chat_template_kwargs).run()
+        return scoring.result(measured, per_token)
 
     def set_seed(self, seed: int) -> None:
         self.core_model.seeds = self._seeds = Seeds(seed)
@@ -511,40 +461,6 @@ class Llama:
         return LlamaTokenizer(self)
 
     @property
-    def n_tokens(self) -> int:
-        """How many tokens are evaluated. Lower it to rewind."""
-        return len(self.core_model.scheduler.default.tokens)
-
-    @n_tokens.setter
-    def n_tokens(self, count: int) -> None:
-        length = whole_number("n_tokens", count, 0, self.n_tokens if count else 0)
-        self.core_model.scheduler.truncate_default(length)
-
-    @property
-    def eval_tokens(self) -> list[int]:
-        return self.core_model.scheduler.default.tokens.copy()
-
-    @property
-    def input_ids(self) -> TokenArray:
-        return np.array(self.eval_tokens, np.intc)
-
-    @property
-    def scores(self) -> Floats:
-        """Logits, `[n_tokens, n_vocab]`. Without `logits_all`, only the last are kept."""
-        return self.core_model.runner.default_with_logits().scores()
-
-    _input_ids = input_ids
-    _scores = scores
-
-    @property
-    def eval_logits(self) -> list[list[float]]:
-        """Those that are kept: the last token's, or with `logits_all` every token's."""
-        logits: list[list[float]] = (
-            self.core_model.runner.default_with_logits().known_logits().tolist()
-        )
-        return logits
-
-    @property
     def model(self) -> ModelHandle:
         return ModelHandle(self)
 
@@ -578,14 +494,6 @@ class Llama:
 
     def pooling_type(self) -> int:
         return self.context_params.pooling_type
-
-    @staticmethod
-    def logits_to_logprobs(logits: ArrayLike, axis: int = -1) -> Floats:
-        return log_softmax(np.asarray(logits, np.float32), axis)
-
-    @staticmethod
-    def longest_token_prefix(a: Sequence[int], b: Sequence[int]) -> int:
-        return common_prefix(a, b)
 
     def close(self) -> None:
         """Frees the model's memory and threads. Calls still running raise `StateError`."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from surefoot.compat.replies import Reply
+from surefoot.compat.requests import is_chat
 from surefoot.errors import InvalidArgumentError, SurefootError
 from surefoot.model.calls import Call
 from surefoot.scheduler.admission import MOST_RUNNING_JOBS
@@ -80,8 +81,7 @@ def _response(reply: Reply) -> Any:
 
 def _keywords(prompt: Any, shared: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(prompt, Mapping):
-        is_chat = isinstance(prompt, list | tuple) and prompt and isinstance(prompt[0], Mapping)
-        prompt = {"messages" if is_chat else "prompt": prompt}
+        prompt = {"messages" if is_chat(prompt) else "prompt": prompt}
     if ("prompt" in prompt) == ("messages" in prompt):
         raise InvalidArgumentError(
             f"A dict in a batch needs either 'prompt' or 'messages', but has {list(prompt)}"

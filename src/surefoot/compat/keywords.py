@@ -1,6 +1,6 @@
 """The keywords of the completion methods, for type checkers. A test holds them to the methods."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from surefoot.llama_grammar import LlamaGrammar
@@ -11,6 +11,8 @@ Processors = LogitsProcessor | Sequence[LogitsProcessor] | None
 Criteria = StoppingCriteria | Sequence[StoppingCriteria] | None
 Bias = Mapping[int, float] | Mapping[str, float] | None
 Json = Mapping[str, Any]
+Prompt = str | Sequence[int] | Sequence[Json]
+Choices = Iterable[str | Sequence[int]]
 
 
 class _Shared(TypedDict, total=False):

@@ -62,9 +62,7 @@ def completion(llm: Facade, given: Keywords) -> Reply:
 
 def chat(llm: Facade, given: Keywords) -> Reply | Callable[[], Any]:
     """A user's own handler calls the model as it sees fit."""
-    handler = llm.chat_handler
-    if handler is None:
-        handler = registered_handlers.get(llm.chat_format or "")
+    handler = handler_of(llm)
     if handler is None or isinstance(handler, FormatterHandler):
         return _chat(llm, given, handler.formatter if handler else None)
     if not callable(handler):
@@ -76,6 +74,12 @@ def chat(llm: Facade, given: Keywords) -> Reply | Callable[[], Any]:
     if keywords["parallel_tool_calls"] is not False:
         del keywords["parallel_tool_calls"]
     return functools.partial(handler, llama=llm, **keywords)
+
+
+def handler_of(llm: Facade) -> ChatHandler | None:
+    if llm.chat_handler is None:
+        return registered_handlers.get(llm.chat_format or "")
+    return llm.chat_handler
 
 
 def as_openai_objects() -> Callable[[Any], Any]:

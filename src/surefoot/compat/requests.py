@@ -27,6 +27,12 @@ def with_defaults(
     return {**given, **{name: filled[name] for name in REPLY_KEYWORDS if given[name] is None}}
 
 
+def is_chat(prompt: object) -> bool:
+    """Whether it is a list of messages, and not text or token ids."""
+    first = prompt[0] if isinstance(prompt, list | tuple) and prompt else None
+    return isinstance(first, Mapping) or hasattr(first, "role")
+
+
 def sampling_request(model: Model, given: Keywords) -> SamplingRequest:
     return SamplingRequest(**_sampling(model, {**given, "temperature": given["temp"]}, {}))
 

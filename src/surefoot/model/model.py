@@ -24,6 +24,7 @@ from surefoot.model.requests import (
     SamplingRequest,
 )
 from surefoot.model.sampling import grammar_of, scheduler_request
+from surefoot.model.scoring import ScoreCall, ScoreRequest
 from surefoot.scheduler.runner import TokenStream
 from surefoot.store import resolve_model
 from surefoot.store.file_kinds import kind_of_file
@@ -114,6 +115,9 @@ class Model(LoadedModel):
 
     def rank(self, request: RankRequest) -> Call:
         return ranking_call(self, request)
+
+    def score(self, request: ScoreRequest, settings: CallSettings | None = None) -> Call:
+        return ScoreCall(self, settings or self.settings, request)
 
     def prompt_length(
         self, request: CompletionRequest | ChatRequest, settings: CallSettings | None = None

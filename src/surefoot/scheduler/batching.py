@@ -81,6 +81,7 @@ def _size(job: Job) -> tuple[bool, int]:
 
 def _share_out(prompts: list[Job], room: int, multiple: int) -> dict[Job, int]:
     shares: dict[Job, int] = {}
+    logit_room = MOST_LOGIT_ROWS
     for job in prompts:
         if room <= 0 or (job.is_indivisible and job.backlog > room and shares):
             break
@@ -90,9 +91,11 @@ def _share_out(prompts: list[Job], room: int, multiple: int) -> dict[Job, int]:
             continue
         is_wide = job.wants_every_output and job.output == Output.LOGITS
         wanted = min(job.backlog, job.sequence.until_checkpoint())
-        limit = min(room, MOST_LOGIT_ROWS) if is_wide else room
-        shares[job] = _even_share(wanted, limit, multiple)
-        room = room - wanted if shares[job] == wanted and not is_wide else 0
+        if is_wide and logit_room < min(wanted, MOST_LOGIT_ROWS):
+            break
+        shares[job] = _even_share(wanted, min(room, logit_room) if is_wide else room, multiple)
+        room = room - wanted if shares[job] == wanted else 0
+        logit_room -= shares[job] * is_wide
     return shares
 
 

@@ -65,6 +65,11 @@ class Job:
         return not self.done
 
     @property
+    def needs_cache(self) -> bool:
+        """Otherwise its cache is among the first to be evicted."""
+        return self.wants_to_run
+
+    @property
     def wants_every_output(self) -> bool:
         """Otherwise only its last token's."""
         return self.sequence.keeps_all_logits

@@ -38,10 +38,14 @@ def log_softmax(logits: Floats, axis: int = -1) -> Floats:
     return logits - highest - log_total
 
 
-def score_token(token: int, logits: Floats, top_count: int) -> ScoredToken:
+def logprobs_of(tokens: list[int], logits: Floats) -> list[float]:
     highest, log_total = _normalizers(logits, -1)
+    return cast(list[float], (logits[tokens] - highest - log_total).tolist())
+
+
+def score_token(token: int, logits: Floats, top_count: int) -> ScoredToken:
     top = _likeliest(logits, min(top_count, len(logits)))
-    own, *logprobs = (logits[[token, *top]] - highest - log_total).tolist()
+    own, *logprobs = logprobs_of([token, *top], logits)
     ranked = sorted(zip(top, logprobs, strict=True), key=lambda each: (-each[1], each[0]))
     packed = b"".join(_ALTERNATIVE.pack(*each) for each in ranked)
     return ScoredToken(token, own, Alternatives(packed) if top else ())

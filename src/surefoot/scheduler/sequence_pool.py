@@ -85,7 +85,7 @@ class SequencePool:
         victims = [job for job in self.jobs if job is not keep and not job.parked]
         if not victims:
             return False
-        victim = min(reversed(victims), key=lambda job: job.wants_to_run)
+        victim = min(reversed(victims), key=lambda job: job.needs_cache)
         victim.sequence.evict()
         victim.parked = victim.was_evicted = True
         return True

@@ -50,21 +50,10 @@ class Infill:
     ) -> list[int]:
         bos = [self._tokenizer.bos] if self._tokenizer.adds_bos else []
         if not isinstance(prefix, list):
-            prefix = self._as_text(prefix, limit)
+            prefix = self._tokenizer.tokenize(prefix, add_bos=False, special=False, limit=limit)
         before = self._prefix + (prefix[len(bos) :] if prefix[:1] == bos else prefix)
-        after = self._suffix + self._continuation(suffix, limit)
+        after = self._suffix + self._tokenizer.continuation(suffix, limit=limit)
         return bos + (after + before if suffix_first else before + after) + self._middle
-
-    def _as_text(self, text: str | bytes, limit: int | None = None) -> list[int]:
-        return self._tokenizer.tokenize(text, add_bos=False, special=False, limit=limit)
-
-    def _continuation(self, text: str, limit: int | None) -> list[int]:
-        """Without the space that SentencePiece puts in front, which a line break takes instead."""
-        tokens, line_break = self._as_text(text, limit), self._as_text("\n")
-        if self._tokenizer.detokenize(line_break) == b"\n":
-            return tokens
-        both = self._as_text("\n" + text)
-        return both[len(line_break) :] if both[: len(line_break)] == line_break else tokens
 
     def _find(self, names: tuple[str, ...], texts: tuple[str, ...]) -> list[int]:
         ids = (self._metadata.get(f"tokenizer.ggml.{name}_token_id", "") for name in names)

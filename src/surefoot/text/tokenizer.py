@@ -1,5 +1,6 @@
 """A model's tokenizer: special tokens and word splitting here, merging in the engine."""
 
+import functools
 import operator
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -95,6 +96,16 @@ class Tokenizer:
     def tokenize_prompt(self, text: bytes | str, *, limit: int | None = None) -> list[int]:
         """With exactly one BOS where the model expects one, whether or not the text spells it."""
         return self.with_bos(self.tokenize(text, add_bos=False, special=True, limit=limit))
+
+    def continuation(self, text: bytes | str, *, limit: int | None = None) -> list[int]:
+        """Of plain text that follows other tokens. It lacks the space that SentencePiece puts in
+        front, which a line break takes instead."""
+        plain = functools.partial(self.tokenize, add_bos=False, special=False)
+        tokens, line_break = plain(text, limit=limit), plain(b"\n")
+        if self.detokenize(line_break) == b"\n":
+            return tokens
+        both = plain(b"\n" + to_bytes(text))
+        return both[len(line_break) :] if both[: len(line_break)] == line_break else tokens
 
     def with_bos(self, tokens: list[int]) -> list[int]:
         wants_bos = self.adds_bos or (not tokens and self.bos != NO_TOKEN)
