@@ -138,7 +138,9 @@ def test_generate_goes_past_end_tokens_until_a_criterion_stops_it(llm):
 def test_generate_raises_at_the_end_of_the_context(llm):
     stream = llm.generate([5] * (llm.n_ctx() - 2))
     assert len(list(islice(stream, 3))) == 3
-    with pytest.raises(ContextOverflowError, match=r"^Requested tokens \(513\) .* 512: generation"):
+    with pytest.raises(
+        ContextOverflowError, match=r"^Requested tokens \(513\) .* 512 tokens: generation"
+    ):
         next(stream)
     assert llm.n_tokens == llm.n_ctx()
 
