@@ -3,12 +3,12 @@
 import asyncio
 import os
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
 
 from surefoot import llama_types as types
 from surefoot.compat import replies, scoring, vectors
 from surefoot.compat.binding import bound
-from surefoot.compat.keywords import ChatKeywords, Choices, CompletionKeywords, Json, Prompt
+from surefoot.compat.keywords import ChatKeywords, Choices, CompletionKeywords, Json, Prompt, TypeOf
 from surefoot.errors import InvalidArgumentError
 from surefoot.llama import Llama
 from surefoot.model.calls import Call, ReplyCall
@@ -71,6 +71,13 @@ class AsyncLlama:
     async def create_chat_completion(self, messages: Any, *args: Any, **keywords: Any) -> Any:
         options = bound(Llama.create_chat_completion, messages, *args, **keywords)
         return await self._reply(replies.chat, options)
+
+    async def parse(
+        self, messages: Sequence[Json], response_format: TypeOf[T], **keywords: Any
+    ) -> T:
+        keywords["response_format"] = response_format
+        options = bound(Llama.create_chat_completion, messages, **keywords)
+        return cast(T, await self._reply(replies.parsed_chat, options))
 
     async def embed(
         self,
@@ -135,8 +142,8 @@ class AsyncLlama:
             result = await asyncio.to_thread(reply)
             return _in_threads(iter(result)) if given["stream"] else result
         if reply.call.stream:
-            return self._drain(reply.call, reply.responder.chunks)
-        return reply.responder.whole(await self._run(reply.call))
+            return self._drain(reply.call, reply.chunks)
+        return reply.whole(await self._run(reply.call))
 
     async def _run(self, call: Call) -> list[Any]:
         return [event async for event in self._drain(call, iter)]

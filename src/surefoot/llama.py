@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
 
 from surefoot import llama_types as types
 from surefoot import store
@@ -20,7 +20,11 @@ from surefoot.compat.keywords import (
     Json,
     Processors,
     Prompt,
+    ResponseFormat,
     Stop,
+    ToolChoice,
+    Tools,
+    TypeOf,
 )
 from surefoot.compat.token_methods import TokenMethods
 from surefoot.compat.unknown_keywords import check_unknown
@@ -48,6 +52,7 @@ if TYPE_CHECKING:
 
 _logger = logging.getLogger("surefoot")
 
+T = TypeVar("T")
 _LlamaT = TypeVar("_LlamaT", bound="Llama")
 
 # Keywords that are attributes too, and that a pickle takes from there.
@@ -304,10 +309,10 @@ class Llama(TokenMethods):
     def create_chat_completion(  # type: ignore[misc]  # `*args` stands for the rest, in order.
         self,
         messages: Sequence[Json],
-        functions: Sequence[Json] | None = None,
-        function_call: str | Json | None = None,
-        tools: Sequence[Json] | None = None,
-        tool_choice: str | Json | None = None,
+        functions: Tools = None,
+        function_call: ToolChoice = None,
+        tools: Tools = None,
+        tool_choice: ToolChoice = None,
         temperature: float | None = None,
         top_p: float | None = None,
         top_k: int | None = None,
@@ -316,7 +321,7 @@ class Llama(TokenMethods):
         stream: bool = False,
         stop: Stop = None,
         seed: int | None = None,
-        response_format: Json | None = None,
+        response_format: ResponseFormat = None,
         max_tokens: int | None = None,
         presence_penalty: float | None = None,
         frequency_penalty: float | None = None,
@@ -335,13 +340,25 @@ class Llama(TokenMethods):
         parallel_tool_calls: bool = True,
         chat_template_kwargs: Json | None = None,
     ) -> Any:
-        """Answers a conversation, formatted by the model's own chat template."""
+        """Answers a conversation, formatted by the model's own chat template.
+
+        A tool may be a Python function, and `response_format` a type such as a pydantic class.
+        """
         return replies.chat(self, given(locals()))()
 
     def create_chat_completion_openai_v1(self, *args: Any, **kwargs: Any) -> Any:
         """As `create_chat_completion`, but gives objects of the `openai` package."""
         convert = replies.as_openai_objects()
         return convert(self.create_chat_completion(*args, **kwargs))
+
+    def parse(self, messages: Sequence[Json], response_format: TypeOf[T], **keywords: Any) -> T:
+        """Answers a conversation with a value of a type, such as a pydantic class.
+
+        It takes the keywords of `create_chat_completion`, apart from `stream` and tools.
+        """
+        keywords["response_format"] = response_format
+        options = bound(Llama.create_chat_completion, messages, **keywords)
+        return cast(T, replies.parsed_chat(self, options)())
 
     def batch(
         self,

@@ -155,6 +155,7 @@ def test_the_typed_keywords_are_the_methods(method, keywords):
 @pytest.mark.full
 def test_a_type_checker_knows_the_results(tmp_path):
     (program := tmp_path / "program.py").write_text("""
+import pydantic
 from surefoot import AsyncLlama, Llama
 
 async def main(llm: Llama) -> None:
@@ -163,6 +164,9 @@ async def main(llm: Llama) -> None:
         chunk["choices"][0]["finish_reason"]
     async for part in await AsyncLlama(llm)("Hi", stream=True):
         text = part["choices"][0]["text"]
+    text = llm.parse([], list[str])[0] + await AsyncLlama(llm).parse([], pydantic.TypeAdapter(str))
+    llm.parse([], int).upper()  # type: ignore[attr-defined]
+    llm.create_chat_completion([], tools=[main, {}], tool_choice=main, response_format=list[int])
     llm("Hi", max_token=3)  # type: ignore[call-overload]
     llm("Hi")["choice"]  # type: ignore[typeddict-item]
 """)

@@ -76,7 +76,7 @@ def _response(reply: Reply) -> Any:
     if reply.call.job.error is not None:
         raise reply.call.job.error
     reply.call.end()
-    return reply.responder.whole(reply.call.events.closing())
+    return reply.whole(reply.call.events.closing())
 
 
 def _keywords(prompt: Any, shared: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,20 @@
 """The keywords of the completion methods, for type checkers. A test holds them to the methods."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol, TypedDict, TypeVar
 
 from surefoot.llama_grammar import LlamaGrammar
 from surefoot.scheduler.request import LogitsProcessor, StoppingCriteria
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class TypeAdapter(Protocol[T_co]):
+    """pydantic's, which is not imported until it is needed."""
+
+    def validate_json(self, data: str, /) -> T_co: ...
+
 
 Stop = str | Sequence[str] | None
 Processors = LogitsProcessor | Sequence[LogitsProcessor] | None
@@ -13,6 +23,10 @@ Bias = Mapping[int, float] | Mapping[str, float] | None
 Json = Mapping[str, Any]
 Prompt = str | Sequence[int] | Sequence[Json]
 Choices = Iterable[str | Sequence[int]]
+Tools = Sequence[Json | Callable[..., Any]] | None
+ToolChoice = str | Json | Callable[..., Any] | None
+TypeOf = type[T] | TypeAdapter[T]
+ResponseFormat = Json | TypeOf[Any] | None
 
 
 class _Shared(TypedDict, total=False):
@@ -45,11 +59,11 @@ class CompletionKeywords(_Shared, total=False):
 
 
 class ChatKeywords(_Shared, total=False):
-    functions: Sequence[Json] | None
-    function_call: str | Json | None
-    tools: Sequence[Json] | None
-    tool_choice: str | Json | None
-    response_format: Json | None
+    functions: Tools
+    function_call: ToolChoice
+    tools: Tools
+    tool_choice: ToolChoice
+    response_format: ResponseFormat
     logprobs: bool | None
     top_logprobs: int | None
     parallel_tool_calls: bool

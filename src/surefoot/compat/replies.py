@@ -1,6 +1,5 @@
 """Completions and chats as llama-cpp-python gives them, with its chat handlers."""
 
-import functools
 import importlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -10,9 +9,11 @@ from surefoot.chat.templates.formatters import ChatFormatter
 from surefoot.compat import requests
 from surefoot.compat.facade import Facade
 from surefoot.compat.keywords import ChatKeywords
+from surefoot.compat.python_objects import as_plain_data, check_parsable
 from surefoot.compat.requests import Keywords
 from surefoot.errors import InvalidArgumentError
 from surefoot.model.calls import ReplyCall
+from surefoot.model.events import Event
 from surefoot.shapes.choices import Json
 from surefoot.shapes.responses import Responder
 from surefoot.util import checks
@@ -26,17 +27,26 @@ registered_handlers: dict[str, ChatHandler] = {}
 _CHAT_KEYWORDS = {"messages", "stream", *ChatKeywords.__annotations__}
 
 
+def _unchanged(result: Any) -> Any:
+    return result
+
+
 @dataclass(frozen=True)
 class Reply:
     """One that is checked and ready. Calling it gives a response, or an iterator of chunks."""
 
     call: ReplyCall
     responder: Responder
+    finish: Callable[[Json], Any] = _unchanged  # The response, or each chunk, passes through it.
 
-    def __call__(self) -> Json | Iterator[Json]:
-        if self.call.stream:
-            return self.call.drain(self.responder.chunks)
-        return self.responder.whole(self.call.run())
+    def __call__(self) -> Any:
+        return self.call.drain(self.chunks) if self.call.stream else self.whole(self.call.run())
+
+    def whole(self, events: list[Event]) -> Any:
+        return self.finish(self.responder.whole(events))
+
+    def chunks(self, events: list[Event]) -> Iterator[Json]:
+        return map(self.finish, self.responder.chunks(events))
 
 
 @dataclass(frozen=True)
@@ -49,7 +59,7 @@ class FormatterHandler:
         """Keywords that `create_chat_completion` does not have go to the formatter."""
         given = {name: keywords.pop(name) for name in _CHAT_KEYWORDS & keywords.keys()}
         keywords |= checks.keywords("chat_template_kwargs", given.get("chat_template_kwargs"))
-        return _chat(llama, given | {"chat_template_kwargs": keywords}, self.formatter)()
+        return _by_handler(llama, given | {"chat_template_kwargs": keywords}, self, parses=False)()
 
 
 def completion(llm: Facade, given: Keywords) -> Reply:
@@ -61,19 +71,13 @@ def completion(llm: Facade, given: Keywords) -> Reply:
 
 
 def chat(llm: Facade, given: Keywords) -> Reply | Callable[[], Any]:
-    """A user's own handler calls the model as it sees fit."""
-    handler = handler_of(llm)
-    if handler is None or isinstance(handler, FormatterHandler):
-        return _chat(llm, given, handler.formatter if handler else None)
-    if not callable(handler):
-        raise InvalidArgumentError(f"chat_handler must be a function, not {handler!r}")
-    keywords = requests.with_defaults(llm.core_model, given, requests.USUAL_IN_CHAT)
-    # Handlers written for llama-cpp-python do not know these.
-    if not keywords["chat_template_kwargs"]:
-        del keywords["chat_template_kwargs"]
-    if keywords["parallel_tool_calls"] is not False:
-        del keywords["parallel_tool_calls"]
-    return functools.partial(handler, llama=llm, **keywords)
+    return _by_handler(llm, given, handler_of(llm), parses=False)
+
+
+def parsed_chat(llm: Facade, given: Keywords) -> Reply | Callable[[], Any]:
+    """Its result is the value of the `response_format`."""
+    check_parsable(given)
+    return _by_handler(llm, given, handler_of(llm), parses=True)
 
 
 def handler_of(llm: Facade) -> ChatHandler | None:
@@ -97,8 +101,36 @@ def as_openai_objects() -> Callable[[Any], Any]:
     return convert
 
 
-def _chat(llm: Facade, given: Keywords, formatter: ChatFormatter | None) -> Reply:
+def _by_handler(
+    llm: Facade, given: Keywords, handler: ChatHandler | None, *, parses: bool
+) -> Reply | Callable[[], Any]:
+    given, validator = as_plain_data(given)
+    finish = (validator.value if parses else validator.checked) if validator else _unchanged
+    if not isinstance(handler, FormatterHandler | None):
+        return _by_own_handler(llm, given, handler, finish)
     settings = llm.call_settings()
-    settings.formatter = formatter
+    settings.formatter = handler.formatter if handler else None
     call = llm.core_model.reply(requests.chat_request(llm.core_model, given), settings)
-    return Reply(call, Responder(given.get("model") or llm.model_path, is_chat=True))
+    return Reply(call, Responder(given.get("model") or llm.model_path, is_chat=True), finish)
+
+
+def _by_own_handler(
+    llm: Facade, given: Keywords, handler: ChatHandler, finish: Callable[[Any], Any]
+) -> Callable[[], Any]:
+    """A user's own calls the model as it sees fit."""
+    if not callable(handler):
+        raise InvalidArgumentError(f"chat_handler must be a function, not {handler!r}")
+    keywords = requests.with_defaults(llm.core_model, given, requests.USUAL_IN_CHAT)
+    # Handlers written for llama-cpp-python do not know these.
+    if not keywords["chat_template_kwargs"]:
+        del keywords["chat_template_kwargs"]
+    if keywords["parallel_tool_calls"] is not False:
+        del keywords["parallel_tool_calls"]
+
+    def run() -> Any:
+        result = handler(llama=llm, **keywords)
+        if finish is not _unchanged and isinstance(result, Iterator):
+            return (finish(chunk) for chunk in result)
+        return finish(result)
+
+    return run

@@ -1,0 +1,34 @@
+"""Reads a docstring in Google's, NumPy's or Sphinx's style."""
+
+from docstring_parser import ParseError, google, numpydoc, rest
+
+from surefoot.util.interrupts import suppress
+
+_KEYWORD_SECTIONS = [
+    google.Section(title, "param", google.SectionType.MULTIPLE)
+    for title in ("Keyword Args", "Keyword Arguments")
+]
+_PARSERS = (
+    google.GoogleParser([*google.DEFAULT_SECTIONS, *_KEYWORD_SECTIONS]).parse,
+    numpydoc.parse,
+    rest.parse,
+)
+
+
+def read_docstring(text: str) -> tuple[str, dict[str, str]]:
+    """What comes before its sections, and what it says of each parameter. One that describes
+    neither parameters nor a result is all description. It must have lost its margin."""
+    text, readings = text.strip(), []
+    for parse in _PARSERS:
+        with suppress(ParseError):
+            readings.append(parse("\n" + text))  # Or a heading on the first line loses its indent.
+    usable = (each for each in readings if each.params or each.returns)
+    if (best := max(usable, key=lambda each: len(each.params), default=None)) is None:
+        return text, {}
+    parameters = {
+        name.strip(" -*`"): " ".join(each.description.split())
+        for each in best.params
+        if each.description
+        for name in each.arg_name.split(",")
+    }
+    return (best.description or "").strip(), parameters
