@@ -6,6 +6,7 @@ import signal
 import psutil
 import pytest
 from batch_files import check_answers, line_of, records_in, run_batch, start_batch, write_lines
+from response_shapes import checked
 from server_process import Hooks, eventually, is_gone
 
 from support.commands import run_command
@@ -45,6 +46,26 @@ def test_bad_lines_are_reported_and_the_rest_done(chat_path, library, tmp_path):
     assert "3 of 5 lines are answered already" in stderr
     assert records_in(output)[:3] == [each for each in records if not each["error"]]
     assert len(records_in(output)) == 5
+
+
+@pytest.mark.full
+def test_responses_are_answered_and_resumed(chat_path, tmp_path):
+    body = {"input": "Hi", "max_output_tokens": 4, "ignore_eos": True, "keep_alive": 0}
+    bodies = [body, body | {"truncation": "auto"}, body | {"previous_response_id": "resp_1"}]
+    lines = [line_of(n, url="/v1/responses", body=each) for n, each in enumerate(bodies)]
+    source, output = write_lines(tmp_path / "in.jsonl", lines), tmp_path / "out.jsonl"
+    status, stderr = run_batch(chat_path, source, output)
+    assert (status, "No responses are kept here" in stderr) == (1, True)
+    answers = [
+        checked(each["response"]["body"]) for each in records_in(output) if not each["error"]
+    ]
+    assert [(each["usage"]["output_tokens"], each["store"]) for each in answers] == [(4, False)] * 2
+
+    write_lines(source, [*lines[:2], line_of(2)])
+    status, stderr = run_batch(chat_path, source, output, "--ctx-size", 1024)
+    assert (status, "could differ in one of 1024" in stderr) == (1, True)
+    status, stderr = run_batch(chat_path, source, output)
+    assert (status, "2 of 3 lines are answered already" in stderr) == (0, True)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])

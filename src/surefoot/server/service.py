@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from surefoot.server.catalog.catalog import Catalog
 from surefoot.server.catalog.entry import Entry
 from surefoot.server.configuration import Configuration
+from surefoot.server.response_store import ResponseStore
 from surefoot.server.settings import ServerSettings
 from surefoot.server.supervision.pool import Pool
 
@@ -15,11 +16,14 @@ class Service:
     settings: ServerSettings
     catalog: Catalog
     pool: Pool
+    responses: ResponseStore
 
     @classmethod
     def of(cls, configuration: Configuration, *, progress: bool = False) -> "Service":
         catalog = Catalog.resolve(configuration, progress=progress)
-        return cls(configuration.server, catalog, Pool(configuration.server))
+        settings = configuration.server
+        responses = ResponseStore(settings.max_stored_bytes, settings.max_stored_responses)
+        return cls(settings, catalog, Pool(settings), responses)
 
     async def find(self, name: str | None) -> Entry:
         """A model that is not configured is looked for on the disk, which may take long."""

@@ -33,7 +33,7 @@ _PREFIXED = {
     "allowed_hosts", "cors_origins", "trusted_proxies", "log_level", "max_body_bytes", "max_queue",
     "worker_timeout", "read_timeout", "write_timeout", "drain_timeout", "truncate", "keep_alive",
     "device", "n_cpu_moe", "pooling_type", "attention_type", "lora_scale", "swa_full", "spm_infill",
-    "speculate",
+    "speculate", "max_stored_bytes", "max_stored_responses",
 }  # fmt: skip
 
 
@@ -114,6 +114,8 @@ class ServerSettings(_Settings):
     log_level: _Level = _setting("info", "debug, info, warning, error or critical")
     max_body_bytes: int = _setting(16 << 20, "the largest request", ge=1)
     max_queue: int = _setting(256, "how many replies may run or wait, for each model", ge=1)
+    max_stored_bytes: int = _setting(256 << 20, "memory for what /v1/responses stores", ge=0)
+    max_stored_responses: int = _setting(10_000, "how many responses it stores", ge=0)
     worker_timeout: _Duration = _setting(120, "seconds of silence that mean a worker hangs", ge=1)
     read_timeout: _Duration = _setting(30, "seconds that a client may stall in its request", gt=0)
     write_timeout: _Duration = _setting(300, "seconds that a client may leave a reply unread", gt=0)

@@ -17,12 +17,15 @@ from surefoot.server.catalog.entry import Entry
 from surefoot.server.protocols.bodies import Body, Json, refusal_of
 from surefoot.server.protocols.openai import bodies, generation, retrieval
 from surefoot.server.protocols.openai.errors import error_body
+from surefoot.server.protocols.responses import generation as responses
+from surefoot.server.protocols.responses.bodies import ResponseBody
 from surefoot.server.refusals import RefusalError
 from surefoot.server.settings import ModelSettings, ServerSettings
 from surefoot.server.supervision.pool import Pool
 
 _ENDPOINTS: dict[str, tuple[type[Body], Callable[[Pool, Entry, Any], Awaitable[Json]]]] = {
     "/v1/chat/completions": (bodies.ChatBody, generation.whole),
+    "/v1/responses": (ResponseBody, responses.whole_and_unstored),
     "/v1/completions": (bodies.CompletionBody, generation.whole),
     "/v1/embeddings": (bodies.EmbeddingBody, retrieval.embeddings),
     "/v1/rerank": (bodies.RerankBody, retrieval.rerank),
@@ -74,7 +77,9 @@ class LocalReplica:
             if url not in _ENDPOINTS:
                 raise RefusalError(404, f"The url must be one of {', '.join(_ENDPOINTS)}")
             kind, respond = _ENDPOINTS[url]
-            checked = kind.model_validate(body | {"model": None, "stream": False})
+            checked = kind.model_validate(
+                body | {"model": None, "stream": False, "keep_alive": None}
+            )
             return 200, await respond(self._pool, self._entry, checked)
         except ValidationError as error:
             refusal = refusal_of(error.errors())

@@ -1,6 +1,7 @@
 """A batch's output, which is also all that is needed to resume it."""
 
 import json
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -28,7 +29,7 @@ class _Record(NamedTuple):
     source: str | None = None  # A failure's input. Version 0.1 gave none.
     fingerprint: Fingerprint | None = None  # An answer's. Likewise.
     model_name: str = ""
-    token_count: int = 0
+    token_count: float = 0
 
 
 class Results:
@@ -153,10 +154,11 @@ def _read_record(number: int, text: bytes) -> _Record | None:
         if error := fields["error"]:
             return record._replace(source=error.get("file")) if error["line"] else None
         body = fields["response"]["body"]
+        may_be_cut = body.get("truncation") == "auto"  # To fit its context, whatever is left.
         return record._replace(
             fingerprint=Fingerprint.at_end_of(fields["response"]["request_id"]),
             model_name=str(body["model"]),
-            token_count=int(body["usage"]["total_tokens"]),
+            token_count=math.inf if may_be_cut else int(body["usage"]["total_tokens"]),
         )
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None

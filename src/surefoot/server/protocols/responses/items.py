@@ -1,0 +1,173 @@
+"""The items of a request's input. A response's output is read as these too, when it comes back."""
+
+import base64
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from typing_extensions import Self
+
+from surefoot.server.protocols.bodies import Fields, Items, Json
+from surefoot.server.protocols.responses.tool_bodies import Name, Tools
+
+_TEXT_PARTS = ("input_text", "output_text", "text", "summary_text", "reasoning_text", "refusal")
+_PACKED = "surefoot:"
+
+
+def packed(thought: str) -> str:
+    """For `encrypted_content`, which a client sends back unread. It keeps no secret."""
+    return _PACKED + base64.b64encode(thought.encode()).decode()
+
+
+def _unpacked(text: str) -> str:
+    """Another server's cannot be read."""
+    if text.startswith(_PACKED):
+        with suppress(ValueError):
+            return base64.b64decode(text.removeprefix(_PACKED), validate=True).decode()
+        raise ValueError("its encrypted_content is damaged: send it as it came, or leave it out")
+    return ""
+
+
+def _part_text(part: Any) -> Any:
+    if not isinstance(part, dict):
+        return part
+    if (kind := part.get("type")) not in _TEXT_PARTS:
+        raise ValueError(f"a part of type {kind} is not supported: the server runs only text")
+    return part.get("refusal" if kind == "refusal" else "text")
+
+
+# A text, or a list of parts that each hold one.
+_Texts = Annotated[
+    Items[Annotated[str, BeforeValidator(_part_text)]],
+    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+]
+
+
+class _Item(Fields):
+    id: str | None = None
+    status: Literal["in_progress", "completed", "incomplete"] = "completed"
+
+    def listed(self) -> Json:
+        """In the one spelling that OpenAI's lists of items have. It reads back as the same."""
+        return self.model_dump(exclude_none=True)
+
+
+class Message(_Item):
+    type: Literal["message"] = "message"
+    role: Literal["user", "assistant", "system", "developer"]
+    content: _Texts
+
+    def listed(self) -> Json:
+        is_output = self.role == "assistant"
+        part = {"type": "output_text", "annotations": []} if is_output else {"type": "input_text"}
+        return super().listed() | {"content": [part | {"text": text} for text in self.content]}
+
+
+class Thought(_Item):
+    type: Literal["reasoning"]
+    content: _Texts = Field([])
+    summary: _Texts = Field([])
+    encrypted_content: str = ""
+
+    @model_validator(mode="after")
+    def _unpack(self) -> Self:
+        if not any(self.content) and (thought := _unpacked(self.encrypted_content)):
+            self.content = [thought]
+        return self
+
+    def listed(self) -> Json:
+        return self.model_dump(exclude_none=True, exclude={"encrypted_content"}) | {
+            "content": [{"type": "reasoning_text", "text": text} for text in self.content],
+            "summary": [{"type": "summary_text", "text": text} for text in self.summary],
+        }
+
+
+class _Call(_Item):
+    call_id: str
+    name: Name
+    namespace: Name | None = None
+
+
+class FunctionCall(_Call):
+    type: Literal["function_call"]
+    arguments: str = ""
+
+
+class CustomCall(_Call):
+    type: Literal["custom_tool_call"]
+    input: str = ""
+
+
+class Result(_Item):
+    type: Literal["function_call_output", "custom_tool_call_output"]
+    call_id: str | None = None
+    name: Name | None = None
+    namespace: Name | None = None
+    output: _Texts
+
+    def listed(self) -> Json:
+        parts = [{"type": "input_text", "text": text} for text in self.output]
+        return super().listed() | {"output": self.output[0] if len(parts) == 1 else parts}
+
+
+class MoreTools(_Item):
+    """Tools that join those of the request: unasked, or as what a search has found."""
+
+    type: Literal["additional_tools", "tool_search_output"]
+    role: str | None = None
+    call_id: str | None = None
+    execution: str | None = None
+    tools: Tools
+
+
+class BuiltIn(BaseModel):
+    """A call to one of OpenAI's own tools, or its result. Each kind has its own fields."""
+
+    model_config = ConfigDict(extra="allow")
+
+    type: str
+    id: str | None = None
+    call_id: str | None = None
+
+    @model_validator(mode="after")
+    def _is_text(self) -> Self:
+        if self.type in ("image_generation_call", "computer_call_output"):
+            raise ValueError(
+                f"an item of type {self.type} holds an image: the server runs only text"
+            )
+        return self
+
+    def listed(self) -> Json:
+        return self.model_dump(exclude_none=True)
+
+
+class Reference(Fields):
+    id: str
+
+
+Item = Message | Thought | FunctionCall | CustomCall | Result | MoreTools | BuiltIn
+
+_KINDS: dict[str, type[Item | Reference]] = {
+    "message": Message,
+    "reasoning": Thought,
+    "function_call": FunctionCall,
+    "custom_tool_call": CustomCall,
+    "function_call_output": Result,
+    "custom_tool_call_output": Result,
+    "additional_tools": MoreTools,
+    "tool_search_output": MoreTools,
+    "mcp_list_tools": BuiltIn,
+    "item_reference": Reference,
+}
+
+
+def read_item(given: Any) -> Item | Reference:
+    """Raises as pydantic expects."""
+    if not isinstance(given, dict):
+        raise ValueError("each item must be an object, such as one with a role and content")
+    usual = "item_reference" if given.keys() - {"type"} == {"id"} else "message"
+    if (name := str(given.get("type") or usual)) in _KINDS:
+        return _KINDS[name].model_validate(given)
+    if name.endswith(("_call", "_call_output")):
+        return BuiltIn.model_validate(given)
+    raise ValueError(f"an item of type {name} is not supported: leave it out")
