@@ -1,5 +1,6 @@
 """Runs the server as a user would, on a free loopback port, and looks at it from outside."""
 
+import functools
 import json
 import os
 import re
@@ -96,7 +97,7 @@ class Hooks:
 
 class Server:
     def __init__(self, process, log, hooks, key):
-        self.process, self.hooks, self._log = process, hooks, log
+        self.process, self.hooks, self._log, self._key = process, hooks, log, key
         eventually(lambda: "Listening on" in self.log or process.poll() is not None)
         assert process.poll() is None, self.log
         self.url = re.search(r"Listening on (\S+)", self.log)[1]
@@ -108,6 +109,20 @@ class Server:
         self.ollama = ollama.Client(self.url, headers=headers, **options)
         self.openai = openai.OpenAI(
             base_url=f"{self.url}/v1", api_key=key or "none", max_retries=0, timeout=TIMEOUT_SECONDS
+        )
+
+    @functools.cached_property
+    def anthropic(self):
+        """It refuses a reply that does not fit its types."""
+        import anthropic
+
+        return anthropic.Anthropic(
+            base_url=self.url,
+            api_key=self._key or "none",
+            max_retries=0,
+            timeout=TIMEOUT_SECONDS,
+            default_headers={"Connection": "close"},  # So that it holds nothing to release.
+            _strict_response_validation=True,
         )
 
     @property

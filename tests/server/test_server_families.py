@@ -12,6 +12,7 @@ from support.decoding import random_tokens
 from support.family_files import family_gguf
 from support.hf_families import DOCUMENTS, FAMILIES, QUERY
 from support.replies import text_of
+from support.tiny_rerankers import tiny_judge
 from surefoot import Llama
 
 # With recurrent layers, sliding windows, and experts.
@@ -56,10 +57,13 @@ def test_a_decoder_answers_as_the_library_does_and_outlives_its_worker(name):
 def test_encoders(tmp_path):
     names = ("nomic-bert", "bert-reranker")
     models = [{"model": str(family_gguf(name)), "model_alias": name} for name in names]
+    judge = tiny_judge().write(tmp_path / "judge.gguf")
+    models.append({"model": str(judge)})
     (config := tmp_path / "config.json").write_text(json.dumps({"models": models}))
     with serving("--config_file", config) as server:
         vectors = server.ollama.embed("nomic-bert", DOCUMENTS).embeddings
         ranked = server.answer("/v1/rerank", model=names[1], query=QUERY, documents=DOCUMENTS)
+        judged = server.answer("/v1/rerank", model="judge", query="a", documents=["b"])
         # A score, normalised as a vector would be, is always 1 or -1.
         no_vectors = server.post("/v1/embeddings", model=names[1], input="Hi")
         no_text = server.post("/v1/completions", model=names[0], prompt="Hi")
@@ -67,7 +71,10 @@ def test_encoders(tmp_path):
         np.testing.assert_allclose(vectors, llm.embed(DOCUMENTS, normalize=True), atol=1e-6)
     with Llama(family_gguf("bert-reranker"), device="cpu") as llm:
         scores = {each["index"]: each["relevance_score"] for each in ranked["results"]}
-        assert scores == pytest.approx(dict(enumerate(llm.rank(QUERY, DOCUMENTS))))
+        logits = np.array(llm.rank(QUERY, DOCUMENTS))
+        assert scores == pytest.approx(dict(enumerate(1 / (1 + np.exp(-logits)))))
+    with Llama(judge, device="cpu") as llm:  # Its score is a probability already.
+        assert [each["relevance_score"] for each in judged["results"]] == llm.rank("a", ["b"])
     assert (no_vectors.status_code, no_text.status_code) == (400, 400), no_vectors.text
     assert "/v1/rerank" in no_vectors.text
     assert "embedding=True" not in no_text.text

@@ -203,7 +203,9 @@ def test_a_long_text_counts_whole_on_every_route(server, bert_path):
         np.testing.assert_allclose(got, vector, atol=1e-6)
 
     def ranked(**fields):
-        reply = server.answer("/v1/rerank", model="bert", query="c", documents=[text], **fields)
+        reply = server.answer(
+            "/v1/rerank", model="bert", query="c", documents=[text], raw_scores=True, **fields
+        )
         return reply["results"][0]["relevance_score"]
 
     assert (ranked(), ranked(max_tokens_per_doc=2)) == (score, short_score)

@@ -5,6 +5,7 @@ import json
 import pytest
 from server_process import HI
 
+from surefoot.server.protocols.anthropic.bodies import MessagesBody
 from surefoot.server.protocols.ollama import bodies as ollama
 from surefoot.server.protocols.openai import bodies as openai
 
@@ -31,6 +32,7 @@ SHORT = {"max_tokens": 1, "options": {"num_predict": 1}}
         ("/v1/rerank", openai.RerankBody, {"model": "bert", "query": "a", "documents": ["b"]}),
         ("/extras/tokenize", openai.TokenizeBody, {}),
         ("/extras/detokenize", openai.DetokenizeBody, {}),
+        pytest.param("/v1/messages", MessagesBody, {"messages": HI}, marks=pytest.mark.full),
         ("/api/chat", ollama.ChatBody, {"messages": HI}),
         ("/api/chat", ollama.Message, {}),
         ("/api/generate", ollama.GenerateBody, {"prompt": "a"}),
@@ -51,7 +53,7 @@ def test_each_field(server, path, kind, usual):
     for name in kind.model_fields:
         for value in VALUES:
             response = server.http.post(path, content=body_with({name: value}))
-            is_cut_off = response.is_success and '{"error":' in response.text
+            is_cut_off = response.is_success and '"error":' in response.text
             if response.status_code not in (200, 400, 404) or is_cut_off:
                 faults.append((name, value, response.status_code, response.text[-200:]))
     assert faults == []

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from dataclasses import replace
 
 import jsonschema
 import numpy as np
@@ -12,7 +13,10 @@ from server_process import BIAS, HI, events
 from support.replies import text_of
 from support.tiny_gguf import TURN_END
 from surefoot import Llama
+from surefoot.server.catalog.context_lengths import expected_context_length
+from surefoot.server.catalog.entry import Entry
 from surefoot.server.protocols.streaming import Framing, Streamed
+from surefoot.server.settings import ModelSettings
 
 SAMPLED = {"seed": 5, "temperature": 0.9, "max_tokens": 12, "logit_bias": BIAS}
 SCHEMA = {
@@ -42,17 +46,43 @@ def test_models(server):
     assert server.openai.models.retrieve("thinker:1b").object == "model"
 
 
+def test_a_models_context_is_known_before_it_is_loaded(server, chat_path):
+    def lengths(running, name):
+        model = running.openai.models.retrieve(name)
+        return {model.context_length, model.max_model_len, model.meta["n_ctx"]}
+
+    server.ollama.generate("base", keep_alive=0)
+    assert lengths(server, "base") == lengths(server, "bert") == {512}
+    assert lengths(server, "chat") == {2048}
+    assert "base:latest" not in [each.name for each in server.ollama.ps().models]
+    asked = Entry("a", chat_path, ModelSettings(model="a", n_ctx=700))
+    assert expected_context_length(asked) == 768
+    assert expected_context_length(replace(asked, path=chat_path.with_name("gone"))) is None
+
+
+def test_cached_tokens(server):
+    first = [{"role": "user", "content": "A question that is new"}]
+    usage = chat(server, messages=first, n=2, **SAMPLED).usage
+    assert usage.prompt_tokens_details.cached_tokens < usage.prompt_tokens - len("that is new")
+    later = [*first, {"role": "assistant", "content": "\t"}, *HI]
+    details = chat(server, messages=later, **SAMPLED).usage.prompt_tokens_details
+    assert details.cached_tokens == usage.prompt_tokens
+    reply = server.answer("/api/chat", messages=[*later, *later[1:]], stream=False, num_predict=1)
+    assert usage.prompt_tokens < reply["prompt_eval_cached_count"] < reply["prompt_eval_count"]
+
+
 def test_chat_is_the_librarys(server, library):
     options = SAMPLED | {"logprobs": True, "top_logprobs": 2, "presence_penalty": 0.5}
     expected = library.create_chat_completion(HI, **options)
     reply = server.answer("/v1/chat/completions", messages=HI, **options)
-    assert (reply["choices"], reply["usage"]) == (expected["choices"], expected["usage"])
+    assert reply["choices"] == expected["choices"]
+    assert reply["usage"].items() > expected["usage"].items()
     assert (reply["object"], reply["model"]) == ("chat.completion", "chat")
     assert len(chat(server, **options).choices[0].logprobs.content) == 12
 
 
 def test_a_stream_ends_with_its_usage(server):
-    whole = chat(server, **SAMPLED)
+    _, whole = (chat(server, **SAMPLED) for _ in range(2))  # So that as much is cached.
     *chunks, last = chat(server, **SAMPLED, stream=True, stream_options={"include_usage": True})
     assert "".join(c.choices[0].delta.content or "" for c in chunks) == (
         whole.choices[0].message.content
@@ -96,7 +126,11 @@ def test_a_list_of_prompts(server, library, prompts):
 def test_a_completion_with_echo_and_logprobs(server, library):
     options = SAMPLED | {"echo": True, "logprobs": 2}
     [expected] = library("Once", **options)["choices"]
-    assert server.answer("/v1/completions", prompt="Once", **options)["choices"] == [expected]
+    [choice] = server.answer("/v1/completions", prompt="Once", **options)["choices"]
+    assert [each["token"] for each in choice["logprobs"].pop("content")][-12:] == (
+        expected["logprobs"]["tokens"][-12:]
+    )
+    assert choice == expected
     with server.stream("/v1/completions", prompt="Once", **options) as response:
         assert response.headers["content-type"].startswith("text/event-stream")
         assert text_of(events(response)) == expected["text"]
@@ -130,7 +164,13 @@ def test_a_json_schema(server):
 def test_reasoning(server):
     with server.hooks.set("script", "Hm.</think>Yes"):
         message = chat(server, model="thinker:1b").choices[0].message
-    assert (message.reasoning_content, message.content) == ("Hm.", "Yes")
+        chunks = list(chat(server, model="thinker:1b", stream=True))
+        for hiding in ({"include_reasoning": False}, {"reasoning": {"exclude": True}}):
+            [choice] = chat(server, model="thinker:1b", extra_body=hiding).choices
+            assert choice.message.to_dict() == {"role": "assistant", "content": "Yes"}
+    assert (message.reasoning_content, message.reasoning, message.content) == ("Hm.", "Hm.", "Yes")
+    for key in ("reasoning", "reasoning_content"):
+        assert "".join(getattr(each.choices[0].delta, key, "") for each in chunks) == "Hm."
     with server.hooks.set("script", "Yes"):
         assert chat(server, model="thinker:1b", reasoning_effort="none").choices[0].message.content
 
@@ -182,8 +222,12 @@ def test_rerank(server, bert_path):
         for at in np.argsort(scores)[::-1]
     ]
     body = {"model": "bert", "query": "q", "documents": [{"text": "a b"}, *documents[1:]]}
-    reply = server.answer("/v1/rerank", **body, top_n=3, return_documents=True)
+    reply = server.answer("/v1/rerank", **body, top_n=3, return_documents=True, raw_scores=True)
     assert (reply["results"], reply["usage"]["total_tokens"]) == (best[:3], count)
+    usual = server.answer("/v1/rerank", **body)["results"]
+    assert [each["relevance_score"] for each in usual] == pytest.approx(
+        [1 / (1 + np.exp(-each["relevance_score"])) for each in best], rel=1e-12
+    )
     assert server.answer("/v1/rerank", **body | {"documents": []})["results"] == []
 
     long = body | {"documents": ["a " * 600]}
@@ -242,6 +286,23 @@ def test_a_silent_stream_is_kept_alive(monkeypatch):
 
     monkeypatch.setattr("surefoot.server.protocols.streaming._PING_SECONDS", 0.01)
     assert asyncio.run(sent()) == '"ping""ping"'
+
+
+@pytest.mark.parametrize("pings_first", [False, True])
+def test_pings_may_start_a_stream_whose_model_is_slow_to_load(monkeypatch, pings_first):
+    sent = []
+
+    async def batches():
+        await asyncio.sleep(0.05)
+        yield [1]
+
+    async def send(message):
+        sent.append(message.get("status") or message["body"])
+
+    monkeypatch.setattr("surefoot.server.protocols.streaming._PING_SECONDS", 0.01)
+    framing = Framing("text/plain", "%s", str, ping="ping", pings_first=pings_first)
+    asyncio.run(Streamed(batches(), framing)({}, None, send))
+    assert list(dict.fromkeys(sent)) == [200, *[b"ping"] * pings_first, b"1", b""]
 
 
 def test_other_spellings_of_routes(server):

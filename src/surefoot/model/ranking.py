@@ -11,7 +11,7 @@ import numpy as np
 from surefoot import errors
 from surefoot.model.calls import Call
 from surefoot.model.embeddings import check_long_inputs, classifier_of
-from surefoot.model.events import Measured
+from surefoot.model.events import Event, Measured
 from surefoot.model.loading import LoadedModel
 from surefoot.model.requests import RankRequest
 from surefoot.model.windows import overlapping_windows
@@ -33,7 +33,9 @@ _Pair = tuple[list[int], int | None]
 _Windows = tuple[list[slice], list[slice]]  # The query's, and a document's.
 
 
-def ranking_call(model: LoadedModel, request: RankRequest) -> Call:
+def ranking_call(
+    model: LoadedModel, request: RankRequest, *, as_probabilities: bool = False
+) -> Call:
     context, classifier = model.context, classifier_of(model)
     if (labels := classifier.label_count) > 2:
         raise errors.UnsupportedFeatureError(
@@ -63,7 +65,16 @@ def ranking_call(model: LoadedModel, request: RankRequest) -> Call:
                 token_count += len(tokens)
                 yield job
 
-    return Call(model.scheduler, jobs(), lambda: [Measured(best, token_count)])
+    def result() -> list[Event]:
+        gives_logits = not (classifier.is_language_model and labels > 1)
+        scores = list(map(_logistic, best)) if as_probabilities and gives_logits else best
+        return [Measured(scores, token_count)]
+
+    return Call(model.scheduler, jobs(), result)
+
+
+def _logistic(logit: float) -> float:
+    return math.exp(min(logit, 0)) / (1 + math.exp(-abs(logit)))
 
 
 def _checked_documents(request: RankRequest) -> list[str | bytes]:

@@ -23,5 +23,11 @@ class CountPrompt:
     request: ChatRequest
 
 
+@dataclass(frozen=True)
+class Rank:
+    request: RankRequest
+    as_probabilities: bool
+
+
 Generate = CompletionRequest | ChatRequest
-Task = Generate | EmbedRequest | RankRequest | Tokenize | Detokenize | CountPrompt
+Task = Generate | EmbedRequest | Rank | Tokenize | Detokenize | CountPrompt

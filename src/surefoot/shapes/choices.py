@@ -11,8 +11,9 @@ Json = dict[str, Any]
 
 
 class Choice(abc.ABC):
-    def __init__(self, index: int = 0) -> None:
-        self._index = index
+    def __init__(self, index: int = 0, *, is_extended: bool = False) -> None:
+        """One that `is_extended` has keys that llama-cpp-python's lacks, for HTTP clients."""
+        self._index, self._is_extended = index, is_extended
         self._has_logprobs = False
         self._held: list[TokenLogprob] = []  # They go out with the next text.
 
@@ -72,15 +73,20 @@ class TextChoice(Choice):
         return {"text": text_of(deltas, Content)}
 
     def _logprobs(self, tokens: list[TokenLogprob]) -> Json:
+        # Only these have the bytes of a token that is part of a character.
+        entries = {"content": logprob_entries(tokens)} if self._is_extended else {}
         return {
             "tokens": [each.piece.decode(errors="ignore") for each in tokens],
             "text_offset": [each.offset for each in tokens],
             "token_logprobs": [each.logprob for each in tokens],
             "top_logprobs": list(map(_alternatives, tokens)),
+            **entries,
         }
 
 
 class ChatChoice(Choice):
+    _is_call_custom = False  # Of the call whose arguments are streaming.
+
     def _opening(self) -> list[Json]:
         return [{"delta": {"role": "assistant"}}]
 
@@ -88,35 +94,42 @@ class ChatChoice(Choice):
         if isinstance(delta, Content):
             return {"delta": {"content": delta.text}}
         if isinstance(delta, Reasoning):
-            return {"delta": {"reasoning_content": delta.text}}
+            return {"delta": self._thought(delta.text)}
         if delta is None:
             return {"delta": {}}
-        call: Json = {"index": delta.index}
         if isinstance(delta, CallStart):
-            call |= {"id": delta.id, "type": "function"}
-            call["function"] = {"name": delta.name, "arguments": ""}
+            self._is_call_custom, call = delta.is_custom, _call(delta, "")
+        elif self._is_call_custom:
+            call = {"custom": {"input": delta.text}}
         else:
-            call["function"] = {"arguments": delta.text}
-        # The older field has room for one call.
-        older = {"function_call": dict(call["function"])} if delta.index == 0 else {}
-        return {"delta": {"tool_calls": [call], **older}}
+            call = {"function": {"arguments": delta.text}}
+        older = _older_field(call) if delta.index == 0 else {}
+        return {"delta": {"tool_calls": [{"index": delta.index, **call}], **older}}
 
     def _joined(self, deltas: list[Delta]) -> Json:
         content = text_of(deltas, Content)
         message: Json = {"role": "assistant", "content": content}
         if reasoning := text_of(deltas, Reasoning):
-            message["reasoning_content"] = reasoning
-        calls: list[Json] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": text}}
-            for call, text in calls_in(deltas)
-        ]
-        if calls:
-            message |= {"content": content or None, "tool_calls": calls}
-            message["function_call"] = dict(calls[0]["function"])
+            message |= self._thought(reasoning)
+        if calls := [_call(*each) for each in calls_in(deltas)]:
+            message |= {"content": content or None, "tool_calls": calls, **_older_field(calls[0])}
         return {"message": message}
 
     def _logprobs(self, tokens: list[TokenLogprob]) -> Json:
         return {"content": logprob_entries(tokens), "refusal": None}
+
+    def _thought(self, text: str) -> Json:
+        return {"reasoning_content": text} | ({"reasoning": text} if self._is_extended else {})
+
+
+def _call(start: CallStart, text: str) -> Json:
+    kind, key = ("custom", "input") if start.is_custom else ("function", "arguments")
+    return {"id": start.id, "type": kind, kind: {"name": start.name, key: text}}
+
+
+def _older_field(call: Json) -> Json:
+    """It has room for one call, of a function."""
+    return {"function_call": dict(call["function"])} if "function" in call else {}
 
 
 def logprob_entries(tokens: Iterable[TokenLogprob]) -> list[Json]:

@@ -13,9 +13,18 @@ class Responder:
     """Renders the replies to one request. Each run of `choices_per_prompt` has one prompt."""
 
     def __init__(
-        self, model: str, *, is_chat: bool, count: int = 1, choices_per_prompt: int = 1
+        self,
+        model: str,
+        *,
+        is_chat: bool,
+        count: int = 1,
+        choices_per_prompt: int = 1,
+        is_extended: bool = False,
     ) -> None:
-        self._choices = [(ChatChoice if is_chat else TextChoice)(index) for index in range(count)]
+        """The library's are not extended, since its users add up or compare a reply's `usage`."""
+        kind = ChatChoice if is_chat else TextChoice
+        self._choices = [kind(index, is_extended=is_extended) for index in range(count)]
+        self._is_extended = is_extended
         self._choices_per_prompt = choices_per_prompt
         self._kind = "chat.completion" if is_chat else "text_completion"
         self.head: Json = {  # Of each chunk.
@@ -24,7 +33,7 @@ class Responder:
             "created": int(time.time()),
             "model": model,
         }
-        self._read = self._written = 0
+        self._finishes: dict[int, list[Finish]] = {}  # By the index of their prompt.
 
     def chunks(self, events: list[Event], index: int = 0) -> list[Json]:
         self._count(events, index)
@@ -39,13 +48,23 @@ class Responder:
 
     def usage(self) -> Json:
         """Of the replies that have finished."""
-        read, written = self._read, self._written
-        return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+        prompts = self._finishes.values()
+        finishes = [finish for choices in prompts for finish in choices]
+        read = sum(choices[0].prompt_tokens for choices in prompts)
+        written = sum(finish.completion_tokens for finish in finishes)
+        usage: Json = {"prompt_tokens": read, "completion_tokens": written}
+        usage["total_tokens"] = read + written
+        if self._is_extended:
+            # One choice evaluates a prompt, and the others then find it cached.
+            cached = sum(min(finish.cached_tokens for finish in choices) for choices in prompts)
+            usage["prompt_tokens_details"] = {"cached_tokens": cached}
+            thought = sum(finish.reasoning_tokens for finish in finishes)
+            usage["completion_tokens_details"] = {"reasoning_tokens": thought}
+        return usage
 
     def _count(self, events: Sequence[Event], index: int) -> None:
         if events and isinstance(finish := events[-1], Finish):
-            self._read += 0 if index % self._choices_per_prompt else finish.prompt_tokens
-            self._written += finish.completion_tokens
+            self._finishes.setdefault(index // self._choices_per_prompt, []).append(finish)
 
 
 def embedding_response(vectors: Iterable[Any], model: str, token_count: int) -> Json:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from datetime import datetime, timezone
 from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
@@ -48,17 +49,21 @@ def _is_simple(text: bytes) -> bool:
     )
 
 
-def _check_size(value: Any) -> Any:
+def check_size(value: Any) -> Any:
     if len(json.dumps(value)) > MOST_SCHEMA_BYTES:
         raise ValueError(f"it is larger than the limit of {MOST_SCHEMA_BYTES} bytes")
     return value
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, timezone.utc).isoformat().replace("+00:00", "Z")
 
 
 def listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-Bounded = AfterValidator(_check_size)
+Bounded = AfterValidator(check_size)
 
 
 class Fields(BaseModel):

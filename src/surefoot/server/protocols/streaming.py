@@ -45,10 +45,11 @@ class Framing:
     ending: str = ""  # Only of a stream that is whole.
     ping: str = ""
     names_events: bool = False  # Each line follows one that names its object's `type`.
+    pings_first: bool = False  # A long wait for the first batch starts the stream too.
 
 
 class Streamed(Response):
-    """A failure before the first batch has its own status. A later one is the last line."""
+    """A failure before the stream has started has its own status. A later one is the last line."""
 
     def __init__(self, batches: Batches, framing: Framing) -> None:
         self.background = None
@@ -56,19 +57,18 @@ class Streamed(Response):
         self.init_headers({"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
         self._batches = batches
         self._framing = framing
-        self._is_quiet = False
+        self._is_quiet = self._is_started = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with aclosing(self._batches) as batches:
-            first = await anext(batches)
-            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             pings = asyncio.create_task(self._ping(send))
             try:
-                await self._write(send, self._lines(first))
                 async for batch in batches:
                     await self._write(send, self._lines(batch))
                 ending = self._framing.ending
             except Exception as error:
+                if not self._is_started:
+                    raise
                 ending = self._lines([self._framing.error(RefusalError.of(error))])
             finally:
                 pings.cancel()
@@ -81,6 +81,9 @@ class Streamed(Response):
         return "".join(line % _encode(each) for each in batch)
 
     async def _write(self, send: Send, text: str) -> None:
+        if not self._is_started:
+            self._is_started = True
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         if text:
             self._is_quiet = False
             await send({"type": "http.response.body", "body": text.encode(), "more_body": True})
@@ -89,5 +92,5 @@ class Streamed(Response):
         while self._framing.ping:
             self._is_quiet = True
             await asyncio.sleep(_PING_SECONDS)
-            if self._is_quiet:
+            if self._is_quiet and (self._is_started or self._framing.pings_first):
                 await self._write(send, self._framing.ping)

@@ -89,12 +89,16 @@ class Pool:
         if not resident.task_count:
             await resident.supervisor.unload()
 
+    def status_of(self, entry: Entry) -> Status | None:
+        """While it is loaded."""
+        resident = self.residents.get(_key(entry))
+        return resident.supervisor.status if resident else None
+
     async def close(self) -> None:
         await asyncio.gather(*(each.supervisor.unload() for each in self.residents.values()))
 
     def _resident(self, entry: Entry) -> Resident:
-        """A worker knows only the path and the settings, so other changes need no new one."""
-        if (key := (entry.name, entry.path, repr(entry.settings))) not in self.residents:
+        if (key := _key(entry)) not in self.residents:
             supervisor = Supervisor(entry, self._load, self._settings, self.metrics)
             self.residents[key] = Resident(supervisor, Seeds(entry.settings.seed))
         resident = self.residents[key]
@@ -186,6 +190,11 @@ class Pool:
     def _idlest(self) -> Supervisor | None:
         idle = [r for r in self.residents.values() if r.supervisor.worker and not r.task_count]
         return min(idle, key=lambda each: each.idle_since).supervisor if idle else None
+
+
+def _key(entry: Entry) -> tuple[str, Path, str]:
+    """A worker knows only the path and the settings, so other changes need no new one."""
+    return entry.name, entry.path, repr(entry.settings)
 
 
 def _weight(run: Run) -> int:

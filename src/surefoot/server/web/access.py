@@ -24,11 +24,8 @@ def check_access(settings: ServerSettings, scope: Scope, *, needs_key: bool) -> 
         _check_host(settings, host)
     if (origin := headers.get("origin")) is not None:
         _check_origin(settings, origin, host)
-    if needs_key and settings.api_key is not None:
-        scheme, _, key = headers.get("authorization", "").partition(" ")
-        is_right = secrets.compare_digest(key.strip().encode("latin-1"), settings.api_key.encode())
-        if scheme.lower() != "bearer" or not is_right:
-            raise RefusalError(401, "Invalid API key", code="invalid_api_key")
+    if needs_key and settings.api_key is not None and not _has_key(headers, settings.api_key):
+        raise RefusalError(401, "Invalid API key", code="invalid_api_key")
 
 
 def check_encryption(settings: ServerSettings, scope: Scope) -> None:
@@ -38,6 +35,13 @@ def check_encryption(settings: ServerSettings, scope: Scope) -> None:
             "The settings have a certificate, but this connection is not HTTPS: give ssl_certfile "
             "and ssl_keyfile to the ASGI server that runs the application",
         )
+
+
+def _has_key(headers: Headers, key: str) -> bool:
+    """Anthropic's clients may send both headers, each from a variable of its own."""
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    given = [token] * (scheme.lower() == "bearer") + headers.getlist("x-api-key")[:1]
+    return any(secrets.compare_digest(g.strip().encode("latin-1"), key.encode()) for g in given)
 
 
 def _check_host(settings: ServerSettings, host: str) -> None:

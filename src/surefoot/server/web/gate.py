@@ -2,11 +2,13 @@
 
 import asyncio
 import time
+import uuid
 
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from surefoot.server.protocols.anthropic.errors import error_body as anthropic_error
 from surefoot.server.protocols.bodies import check_complexity
 from surefoot.server.protocols.ollama.errors import error_body as ollama_error
 from surefoot.server.protocols.openai.errors import error_body as openai_error
@@ -18,6 +20,12 @@ from surefoot.server.web.access import check_access, check_encryption
 _LIVENESS = "/"
 _CLIENT_LEFT = 499  # nginx's status for it.
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+
+
+def _is_anthropics(path: str, scope: Scope) -> bool:
+    if path.startswith("/v1/models"):  # OpenAI has that route too.
+        return "anthropic-version" in Headers(scope=scope)
+    return path.startswith("/v1/messages")
 
 
 class Gate:
@@ -35,10 +43,13 @@ class Gate:
         root = scope["root_path"] = self._settings.root_path or scope.get("root_path", "")
         is_under_root = f"{scope['path']}/".startswith(f"{root}/")
         path = scope["path"].removeprefix(root if is_under_root else "") or "/"
+        request_id = f"req_{uuid.uuid4().hex}" if _is_anthropics(path, scope) else ""
 
         async def watched_send(message: Message) -> None:
             nonlocal status, is_whole
             status = message.get("status", status)
+            if request_id and message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], (b"request-id", request_id.encode())]
             is_whole = message["type"] == "http.response.body" and not message.get("more_body")
             await send(message)
 
@@ -55,8 +66,11 @@ class Gate:
             if status is not None:
                 raise
             refusal = RefusalError.of(error)
-            shape = ollama_error if path.startswith("/api/") else openai_error
-            response = json_response(shape(refusal), refusal.status, _HEADERS.get(refusal.status))
+            if request_id:
+                answer = anthropic_error(refusal) | {"request_id": request_id}
+            else:
+                answer = (ollama_error if path.startswith("/api/") else openai_error)(refusal)
+            response = json_response(answer, refusal.status, _HEADERS.get(refusal.status))
             await response(scope, receive, watched_send)
         finally:
             route = getattr(scope.get("route"), "path", "none")

@@ -5,10 +5,11 @@ from typing import Any
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
 from surefoot.model.calls import Call
 from surefoot.model.model import Model
-from surefoot.model.requests import EmbedRequest, RankRequest
+from surefoot.model.ranking import ranking_call
+from surefoot.model.requests import EmbedRequest
 from surefoot.model.sampling import token_array
 from surefoot.scheduler.embedding_job import Pooling
-from surefoot.server.tasks import CountPrompt, Generate, Task, Tokenize
+from surefoot.server.tasks import CountPrompt, Generate, Rank, Task, Tokenize
 from surefoot.server.worker.activities import Activity, Replying
 from surefoot.server.worker.messages import Start
 from surefoot.text.tokenizer import Tokenizer
@@ -23,8 +24,9 @@ def prepare(model: Model, order: Start) -> Activity:
     if isinstance(task, EmbedRequest):
         _check_token_ids(model.tokenizer, task)
         return Activity(order.id, model.embed(task))
-    if isinstance(task, RankRequest):
-        return Activity(order.id, model.rank(task))
+    if isinstance(task, Rank):
+        ranking = ranking_call(model, task.request, as_probabilities=task.as_probabilities)
+        return Activity(order.id, ranking)
     result: Any
     if isinstance(task, Tokenize):
         tokens = token_array(model, model.settings, task.text, special=True)

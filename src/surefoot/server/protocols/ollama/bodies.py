@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, StrictInt
+from pydantic import AfterValidator, BeforeValidator, Field, StrictInt
 
 from surefoot.server.protocols.bodies import (
     MOST_INPUTS,
@@ -28,6 +28,14 @@ def _as_schema(format: Any) -> Any:
     if isinstance(format, str) and format not in ("", "json"):
         raise ValueError('it must be "json" or a JSON schema')
     return {"type": "object"} if format == "json" else format or None
+
+
+def _as_function(tool: Json) -> Json:
+    if tool.get("type") == "custom":
+        raise ValueError(
+            "a call here can hold only JSON: send custom tools to /v1/chat/completions"
+        )
+    return tool
 
 
 _OPENAIS = misplaced(
@@ -104,7 +112,7 @@ class ChatBody(GenerationBody):
     }
 
     messages: Items[Message] = []
-    tools: Annotated[Items[Json], Bounded] | None = None
+    tools: Annotated[Items[Annotated[Json, AfterValidator(_as_function)]], Bounded] | None = None
     truncate: bool | None = None
 
 

@@ -11,8 +11,7 @@ from surefoot.errors import ModelError
 from surefoot.native.model_file import ArrayValue, MetadataValue
 from surefoot.server.catalog.details import Details, read_details, recognised_format
 from surefoot.server.catalog.entry import Entry
-from surefoot.server.protocols.bodies import Json
-from surefoot.server.protocols.ollama.replies import timestamp
+from surefoot.server.protocols.bodies import Json, timestamp
 from surefoot.server.worker.messages import Status
 
 _FOR_EVER = 100 * 365 * 86400

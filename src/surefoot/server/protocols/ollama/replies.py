@@ -4,13 +4,12 @@ import json
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from datetime import datetime, timezone
 
 from surefoot.chat.parsing import deltas
 from surefoot.chat.parsing.deltas import CallArguments, CallStart, Content, Reasoning
 from surefoot.model.events import Event, Finish, Logprobs
 from surefoot.server.catalog.entry import Entry
-from surefoot.server.protocols.bodies import Json
+from surefoot.server.protocols.bodies import Json, timestamp
 from surefoot.server.protocols.ollama.bodies import ChatBody, GenerateBody
 from surefoot.server.protocols.ollama.requests import task_of
 from surefoot.server.supervision.pool import Pool
@@ -65,10 +64,6 @@ def durations(run: Run) -> Json:
     }
 
 
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, timezone.utc).isoformat().replace("+00:00", "Z")
-
-
 async def _load_or_unload(pool: Pool, entry: Entry, keep_alive: float | None) -> str:
     if keep_alive == 0:
         await pool.unload(entry)
@@ -109,6 +104,7 @@ def _ending(run: Run, finish: Finish, body: ChatBody | GenerateBody) -> Json:
         "done": True,
         "done_reason": "length" if finish.reason == "length" else "stop",
         "prompt_eval_count": finish.prompt_tokens,
+        "prompt_eval_cached_count": finish.cached_tokens,
         "prompt_eval_duration": _nanoseconds(first_token_at - run.loaded_at),
         "eval_count": finish.completion_tokens,
         "eval_duration": _nanoseconds(now - first_token_at),

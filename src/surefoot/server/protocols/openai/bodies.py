@@ -129,6 +129,7 @@ class RerankBody(LoadingBody):
     documents: Items[Annotated[str, BeforeValidator(_text_of)]] = Field(max_length=MOST_INPUTS)
     top_n: int | None = Field(None, ge=1)
     return_documents: bool = False
+    raw_scores: bool = False
     truncate: bool | None = None
     max_tokens_per_doc: int | None = Field(None, ge=1)
 

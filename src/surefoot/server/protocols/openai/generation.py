@@ -4,9 +4,12 @@ import pickle
 from collections.abc import AsyncGenerator
 from dataclasses import replace
 
+from surefoot.chat.parsing.deltas import Reasoning
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
+from surefoot.model.events import Event
 from surefoot.model.requests import ChatRequest, CompletionRequest
 from surefoot.server.catalog.entry import Entry
+from surefoot.server.protocols.billing_header import without_billing_header
 from surefoot.server.protocols.bodies import Json, with_system
 from surefoot.server.protocols.openai.bodies import ChatBody, CompletionBody
 from surefoot.server.protocols.sampling import reply_options
@@ -17,10 +20,16 @@ from surefoot.shapes.responses import Responder
 _MOST_BYTES_IN_ALL = 64 << 20
 
 
-async def whole(pool: Pool, entry: Entry, body: ChatBody | CompletionBody) -> Json:
+async def whole(
+    pool: Pool, entry: Entry, body: ChatBody | CompletionBody, *, tells_cached: bool = False
+) -> Json:
+    """What is cached depends on timing, so a batch's output does not tell it."""
     async with pool.running(entry, tasks := _tasks(entry, body), body.keep_alive) as run:
         replies = await run.results()
-    return _responder(entry, body, len(tasks)).whole(*replies)
+    answer = _responder(entry, body, len(tasks)).whole(*(_shown(body, each) for each in replies))
+    if not tells_cached:
+        del answer["usage"]["prompt_tokens_details"]
+    return answer
 
 
 async def chunks(
@@ -33,14 +42,26 @@ async def chunks(
         await run.accepted()
         yield []
         async for news in run.events():
-            yield [chunk for index, events in news for chunk in responder.chunks(events, index)]
+            yield [
+                chunk
+                for index, events in news
+                for chunk in responder.chunks(_shown(body, events), index)
+            ]
     if body.stream_options.include_usage:
         yield [responder.head | {"choices": [], "usage": responder.usage()}]
 
 
 def _responder(entry: Entry, body: ChatBody | CompletionBody, count: int) -> Responder:
     name, is_chat = body.model or entry.name, isinstance(body, ChatBody)
-    return Responder(name, is_chat=is_chat, count=count, choices_per_prompt=body.n)
+    return Responder(
+        name, is_chat=is_chat, count=count, choices_per_prompt=body.n, is_extended=True
+    )
+
+
+def _shown(body: ChatBody | CompletionBody, events: list[Event]) -> list[Event]:
+    if isinstance(body, ChatBody) and not body.include_reasoning:
+        return [event for event in events if not isinstance(event, Reasoning)]
+    return events
 
 
 def _tasks(entry: Entry, body: ChatBody | CompletionBody) -> list[Generate]:
@@ -88,7 +109,7 @@ def _check_copies(body: ChatBody | CompletionBody, requests: list[Generate]) -> 
 
 def _chat(entry: Entry, body: ChatBody, shared: Json) -> ChatRequest:
     return ChatRequest(
-        entry.conversation(with_system(body.system, body.messages)),
+        entry.conversation(without_billing_header(with_system(body.system, body.messages))),
         body.tools,
         body.tool_choice,
         body.functions,

@@ -8,6 +8,7 @@ from surefoot.server.protocols.bodies import Json
 from surefoot.server.protocols.openai.bodies import EmbeddingBody, RerankBody
 from surefoot.server.protocols.vectors import shaped
 from surefoot.server.supervision.pool import Pool
+from surefoot.server.tasks import Rank
 from surefoot.shapes.responses import embedding_response, list_response
 
 
@@ -25,7 +26,8 @@ async def embeddings(pool: Pool, entry: Entry, body: EmbeddingBody) -> Json:
 
 async def rerank(pool: Pool, entry: Entry, body: RerankBody) -> Json:
     """OpenAI has no such route. This is the shape that Jina, Cohere and llama.cpp share."""
-    task = RankRequest(body.query, body.documents, body.truncate, body.max_tokens_per_doc)
+    request = RankRequest(body.query, body.documents, body.truncate, body.max_tokens_per_doc)
+    task = Rank(request, as_probabilities=not body.raw_scores)
     scores, token_count = await pool.answer(entry, task, body.keep_alive)
     results = []
     for index in sorted(range(len(scores)), key=lambda at: -scores[at])[: body.top_n]:

@@ -1,15 +1,13 @@
 """OpenAI's routes."""
 
 import asyncio
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from fastapi import APIRouter, Response
 
-from surefoot.server.catalog.entry import Entry
-from surefoot.server.protocols.bodies import Json, LoadingBody
-from surefoot.server.protocols.openai import bodies, generation, retrieval
+from surefoot.server.protocols.bodies import LoadingBody
+from surefoot.server.protocols.openai import bodies, generation, models, retrieval
 from surefoot.server.protocols.openai.errors import error_body
 from surefoot.server.protocols.streaming import CurrentService, Framing, Streamed, json_response
 from surefoot.server.service import Service
@@ -25,12 +23,13 @@ router = APIRouter(tags=["OpenAI"])
 @router.get("/v1/models/", include_in_schema=False)
 async def list_models(service: CurrentService) -> Response:
     entries = await asyncio.to_thread(service.catalog.entries)
-    return json_response({"object": "list", "data": list(map(_described, entries))})
+    return json_response(await asyncio.to_thread(models.listing, service.pool, entries))
 
 
 @router.get("/v1/models/{name:path}")
 async def get_model(service: CurrentService, name: str) -> Response:
-    return json_response(_described(await service.find(name)))
+    entry = await service.find(name)
+    return json_response(await asyncio.to_thread(models.described, service.pool, entry))
 
 
 @router.post("/v1/chat/completions")
@@ -86,13 +85,6 @@ async def _answer(service: Service, body: LoadingBody, task: Task) -> Any:
 async def _generate(service: Service, body: bodies.ChatBody | bodies.CompletionBody) -> Response:
     entry = await service.find(body.model)
     if not body.stream:
-        return json_response(await generation.whole(service.pool, entry, body))
+        return json_response(await generation.whole(service.pool, entry, body, tells_cached=True))
     framing = replace(_EVENTS, ping="") if service.settings.disable_ping_events else _EVENTS
     return Streamed(generation.chunks(service.pool, entry, body), framing)
-
-
-def _described(entry: Entry) -> Json:
-    model = {"id": entry.name, "object": "model", "created": 0, "owned_by": "me", "permissions": []}
-    with suppress(OSError):
-        model["created"] = int(entry.path.stat().st_mtime)
-    return model
