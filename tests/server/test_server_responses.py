@@ -233,6 +233,7 @@ def _item(**fields):
     [
         ({"input": []}, "no input"),
         ({"input": [5]}, "Bad input.0: each item must be an object"),
+        ({"input": [{"id": "a"}] * 32769}, "at most 32768 items"),
         ({"background": True}, "background is not supported"),
         ({"conversation": "conv_1"}, "send previous_response_id"),
         ({"prompt": {"id": "pmpt_1"}}, "no stored prompts"),

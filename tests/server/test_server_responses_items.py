@@ -1,15 +1,21 @@
 """What the core is given for a response's items and tools, and what is stored of it."""
 
 import tracemalloc
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
+from pydantic import ValidationError
 
+from surefoot.server.catalog.entry import Entry
 from surefoot.server.protocols.responses.bodies import ResponseBody
 from surefoot.server.protocols.responses.conversation import messages_of
+from surefoot.server.protocols.responses.generation import Generation
 from surefoot.server.protocols.responses.items import read_item
 from surefoot.server.protocols.responses.toolbox import Address, Toolbox
 from surefoot.server.refusals import RefusalError
 from surefoot.server.response_store import ResponseStore
+from surefoot.server.settings import ModelSettings
 
 
 def messages(*given):
@@ -195,3 +201,45 @@ def test_the_bound_in_bytes():
         assert add(store, id, instructions=id * 10_000)
     assert not add(store, "d", instructions="d" * 25_000)
     assert (kept(store, "abcd"), store.size <= 25_000) == ("bc", True)
+
+
+def test_a_conversation_cannot_outgrow_the_bound_by_repeating_itself():
+    store, inputs = ResponseStore(25_000, 100), [{"text": "a" * 10_000}]
+    outcomes = [add(store, id, previous, inputs) for id, previous in (("a", None), "ba", "cb")]
+    assert outcomes == [True, True, False]
+
+
+def variants(value):
+    """With each value in turn replaced by one of another kind."""
+    yield from (None, 5, "a", [], [[]], {}, {"type": []})
+    if isinstance(value, dict):
+        yield from (value | {key: odd} for key in value for odd in variants(value[key]))
+    elif isinstance(value, list):
+        for at, each in enumerate(value):
+            yield from ([*value[:at], odd, *value[at + 1 :]] for odd in variants(each))
+
+
+def test_odd_values_are_taken_or_refused():
+    grammar = {"type": "grammar", "syntax": "regex", "definition": "a"}
+    tools = [namespace("n", tool("f"), tool("g", "custom") | {"format": grammar})]
+    parts = [{"type": "input_text", "text": "a"}]
+    body = {
+        "input": [
+            said("user", parts, id="m", status="completed"),
+            {"type": "reasoning", "summary": parts, "encrypted_content": "a"},
+            {"type": "function_call", "call_id": "a", "name": "f", "namespace": "n"},
+            {"type": "function_call_output", "call_id": "a", "output": parts},
+            {"type": "tool_search_call", "call_id": "b", "arguments": {}},
+            {"type": "tool_search_output", "call_id": "b", "tools": [tool("h")]},
+        ],
+        "tools": [*tools, {"type": "tool_search", "execution": "client"}],
+        "tool_choice": _allowed("auto", tool("f") | {"namespace": "n"}),
+        "text": {"format": {"type": "json_schema", "name": "a", "schema": {}}},
+        "reasoning": {"effort": "low", "summary": "auto"},
+    }
+    entry, taken = Entry("m", Path("m"), ModelSettings(model="m")), 0
+    for each in variants(body):
+        with suppress(ValidationError, RefusalError):
+            Generation(None, ResponseStore(0, 0), entry, ResponseBody.model_validate(each))
+            taken += 1
+    assert taken > 20

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -133,9 +133,12 @@ class ResponseStore:
         return RefusalError(404, message, code="not_found")
 
 
-def _size_of(records: Iterable[_Record]) -> int:
-    texts = [text for record in records for text in record.texts]
-    return len(texts) * _MENTION_BYTES + sum(len(text) + _TEXT_BYTES for text in set(texts))
+def _size_of(records: Collection[_Record]) -> int:
+    """Equal items each count, since a request that follows these holds every one."""
+    fields = [text for each in records for text in each.fields]
+    items = [text for each in records for text in (*each.inputs, *each.outputs.values())]
+    mentions = len(fields) + len(items)
+    return mentions * _MENTION_BYTES + sum(len(t) + _TEXT_BYTES for t in [*set(fields), *items])
 
 
 def _read(texts: Iterable[bytes]) -> list[Json]:

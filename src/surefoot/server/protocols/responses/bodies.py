@@ -18,6 +18,8 @@ from surefoot.server.protocols.responses.items import read_item
 from surefoot.server.protocols.responses.tool_bodies import Tools
 from surefoot.server.protocols.sampling import Sampled, TopCount
 
+_MOST_ITEMS = 1 << 15  # Other requests wait while they are read, which takes some 15 us for each.
+
 
 def _as_items(given: Any) -> Any:
     return [{"role": "user", "content": given}] if isinstance(given, str) else given
@@ -75,7 +77,9 @@ class ResponseBody(LoadingBody, Sampled, ThinkingFields):
     }
 
     input: Annotated[
-        Items[Annotated[Any, PlainValidator(read_item)]], BeforeValidator(_as_items)
+        Items[Annotated[Any, PlainValidator(read_item)]],
+        Field(max_length=_MOST_ITEMS),
+        BeforeValidator(_as_items),
     ] = []
     instructions: str | None = None
     previous_response_id: str | None = Field(None, min_length=1)
