@@ -76,6 +76,8 @@ def test_it_answers_as_a_chat_does(server):
     assert part["logprobs"] == choice["logprobs"]["content"]
     usage = response["usage"]
     assert usage["input_tokens"] == chat["usage"]["prompt_tokens"] == tokens_in(server, **asked)
+    billed = asked | {"instructions": "x-anthropic-billing-header: cch=1a2b;\nBe brief"}
+    assert tokens_in(server, **billed) == usage["input_tokens"]
     assert usage["total_tokens"] == chat["usage"]["total_tokens"]
     assert usage["input_tokens_details"]["cached_tokens"] == usage["input_tokens"] - 1
 
@@ -250,7 +252,6 @@ def _item(**fields):
         (_item(role="user", content=[{"type": "input_file"}]), "input_file is not supported"),
         (_item(type="image_generation_call", result="AAAA"), "holds an image"),
         (_item(type="compaction", encrypted_content="a"), "compaction is not supported"),
-        (_item(type="reasoning", encrypted_content="surefoot:?"), "damaged"),
         (_item(type="function_call_output", call_id="c", output=""), "No tool call was found"),
         (_item(type="item_reference", id="msg_1"), "item msg_1 was not found"),
         ({"input": [{"id": "msg_1"}] * 2}, "msg_1 twice"),

@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 
 from surefoot.model.requests import ChatRequest
 from surefoot.server.catalog.entry import Entry
+from surefoot.server.protocols.billing_header import without_billing_header
 from surefoot.server.protocols.bodies import Json
 from surefoot.server.protocols.responses import history
 from surefoot.server.protocols.responses.bodies import ResponseBody
@@ -84,7 +85,7 @@ def _chat_request(
     format = body.text.format
     schema = {"json_schema": format.shown()} if format.type == "json_schema" else {}
     return ChatRequest(
-        entry.conversation(messages),
+        entry.conversation(without_billing_header(messages)),
         toolbox.definitions() or None,
         toolbox.choice(body.tool_choice),
         parallel_tool_calls=body.parallel_tool_calls,

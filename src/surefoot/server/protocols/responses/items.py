@@ -1,31 +1,15 @@
 """The items of a request's input. A response's output is read as these too, when it comes back."""
 
-import base64
-from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from typing_extensions import Self
 
-from surefoot.server.protocols.bodies import Fields, Items, Json
+from surefoot.server.protocols.anthropic.signatures import thought_in
+from surefoot.server.protocols.bodies import Fields, Items, Json, listed
 from surefoot.server.protocols.responses.tool_bodies import Name, Tools
 
 _TEXT_PARTS = ("input_text", "output_text", "text", "summary_text", "reasoning_text", "refusal")
-_PACKED = "surefoot:"
-
-
-def packed(thought: str) -> str:
-    """For `encrypted_content`, which a client sends back unread. It keeps no secret."""
-    return _PACKED + base64.b64encode(thought.encode()).decode()
-
-
-def _unpacked(text: str) -> str:
-    """Another server's cannot be read."""
-    if text.startswith(_PACKED):
-        with suppress(ValueError):
-            return base64.b64decode(text.removeprefix(_PACKED), validate=True).decode()
-        raise ValueError("its encrypted_content is damaged: send it as it came, or leave it out")
-    return ""
 
 
 def _part_text(part: Any) -> Any:
@@ -39,7 +23,7 @@ def _part_text(part: Any) -> Any:
 # A text, or a list of parts that each hold one.
 _Texts = Annotated[
     Items[Annotated[str, BeforeValidator(_part_text)]],
-    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+    BeforeValidator(listed),
 ]
 
 
@@ -71,7 +55,7 @@ class Thought(_Item):
 
     @model_validator(mode="after")
     def _unpack(self) -> Self:
-        if not any(self.content) and (thought := _unpacked(self.encrypted_content)):
+        if not any(self.content) and (thought := thought_in(self.encrypted_content)):
             self.content = [thought]
         return self
 

@@ -5,8 +5,8 @@ import json
 import secrets
 from contextlib import suppress
 
+from surefoot.server.protocols.anthropic.signatures import signature_of
 from surefoot.server.protocols.bodies import Json
-from surefoot.server.protocols.responses.items import packed
 from surefoot.server.protocols.responses.toolbox import Address
 
 # The type of an event, after `response.`, and its own fields.
@@ -99,7 +99,7 @@ class ThoughtItem(OutputItem):
         return {
             "summary": [self._part(text)] if self._is_summary else [],
             "content": [{"type": "reasoning_text", "text": text}],
-            **({"encrypted_content": packed(text)} if self._is_packed else {}),
+            **({"encrypted_content": signature_of(text)} if self._is_packed else {}),
         }
 
     def _delta(self, text: str) -> list[Step]:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Discriminator, Field, Tag
 
-from surefoot.server.protocols.bodies import Bounded, Fields, Items, Json
+from surefoot.server.protocols.bodies import Fields, Items, Json, check_size
 
 # Bounded, since a namespace's name is repeated for each of its tools.
 Name = Annotated[str, Field(min_length=1, max_length=256)]
@@ -82,4 +82,4 @@ Tool = Annotated[
         custom_error_message="a tool's type must be function, custom or namespace",
     ),
 ]
-Tools = Annotated[Items[Tool], BeforeValidator(Bounded.func)]
+Tools = Annotated[Items[Tool], BeforeValidator(check_size)]
