@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import feature_work as work
+import tool_chats
 from loading import Setup
 from openai_requests import EMBEDDING, RERANK, Json, Request, chat, completion
 from texts import CODE, MANY_SCRIPTS, PROSE, SENTENCE, passages
@@ -24,6 +25,7 @@ class Feature:
     options: Json = field(default_factory=dict)  # Of `Llama`.
     peer_options: Json = field(default_factory=dict)  # What only the peer needs besides.
     has_adapter: bool = False
+    shows_tools: bool = False  # Whether the model gets the template of tool_chats.py.
     has_peer: bool = True
 
     @property
@@ -89,6 +91,16 @@ def tool_call(number: int) -> Request:
     )
 
 
+def first_turn_with_tools(number: int) -> Request:
+    question = tool_chats.after_a_call(number)[:1]
+    return chat(question, 1, tools=tool_chats.tools(f"id{number}"), tool_choice="auto")
+
+
+def later_turn_with_tools(number: int) -> Request:
+    messages = tool_chats.after_a_call(number)
+    return chat(messages, REPLY_TOKENS, tools=tool_chats.tools(), tool_choice="auto")
+
+
 def several(count: int, request: Callable[[int], Request]) -> Callable[[int], list[Request]]:
     return lambda number: [request(number * count + index) for index in range(count)]
 
@@ -106,6 +118,7 @@ def reranking(documents: list[str]) -> Callable[[int], list[Request]]:
 
 
 CALLS = "library asyncio server"
+PROTOCOLS = "ollama responses messages"  # The server's, beside OpenAI's chat.
 WORDS_GRAMMAR = 'root ::= sentence{50}\nsentence ::= [A-Z] [a-z]* (" " [a-z]+){3,12} ". "'
 HISTORY = conversation(12)
 
@@ -115,7 +128,12 @@ GEMMA = "gemma:Q4_K_M"
 # 256 tokens is what sentence-transformers gives this model. The peer is slower with more.
 EMBEDDER = {"model": "minilm:F16", "options": {"embedding": True, "n_ctx": 256}}
 RERANKER = {"model": "reranker:F16", "options": {"n_ctx": 512}, "has_peer": False}
+AGENT = {"shows_tools": True, "options": {"n_ctx": 4096}}
 
+CHOICES = {
+    "4 letters": [" A", " B", " C", " D"],
+    "32 phrases": [" " + " ".join(text.split()[:6]) for text in passages(32)],
+}
 VOCABULARIES = {
     "SmolLM2": "135m:Q8_0",
     "Llama 3": "llama3:vocabulary",
@@ -182,8 +200,8 @@ FEATURES = [
     *through(CALLS, "completion of 1 token", one(once_upon, tokens=1)),
     *through(CALLS, "completion", one(once_upon)),
     *through("library", "completion with stop strings", one(once_upon, stop=["###", "User:"])),
-    *through(f"{CALLS} ollama", "chat", one(story)),
-    *through(f"{CALLS} ollama cli", "chat, streamed", one(story, stream=True)),
+    *through(f"{CALLS} {PROTOCOLS}", "chat", one(story)),
+    *through(f"{CALLS} {PROTOCOLS} cli", "chat, streamed", one(story, stream=True)),
     *through("library", "chat of 128 tokens, streamed", one(story, tokens=128, stream=True)),
     *through("library server cli", "chat with a long prompt", one(summary)),
     *through("library server", "chat's next turn", one(lambda n: chat(HISTORY + user(f"{n}?"), 1))),
@@ -201,6 +219,7 @@ FEATURES = [
     ),
     *through(CALLS, "JSON schema", one(in_json, schema=cities())),
     *through("library", "new JSON schema, 1 token", one(lambda n: in_json(n, cities(f"k{n}"), 1))),
+    Feature("pydantic response_format", partial(work.answering_in_a_type, tokens=REPLY_TOKENS)),
     *through("library server", "GBNF grammar", one(story, grammar=WORDS_GRAMMAR)),
     # Without this format, the peer would not show SmolLM2 the tools.
     *through(
@@ -208,6 +227,12 @@ FEATURES = [
         "tool call",
         one(tool_call),
         peer_options={"chat_format": "chatml-function-calling"},
+    ),
+    *through("library server", "20 tools, first turn", one(first_turn_with_tools), **AGENT),
+    *through("library server", "20 tools, later turn", one(later_turn_with_tools), **AGENT),
+    *(
+        Feature(f"score {name}", partial(work.scoring, choices=choices), peer_options=ALL_LOGITS)
+        for name, choices in CHOICES.items()
     ),
     *through("library", "LoRA, a reply", one(story), has_adapter=True),
     *through("library", "LoRA, a long prompt", one(summary), has_adapter=True),

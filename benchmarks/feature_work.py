@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import islice
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Literal
 
 from interfaces import INTERFACES
 from loading import Setup
-from openai_requests import Json, Request, check_length
+from openai_requests import Json, Request, chat, check_length
 from texts import PROSE, RENAMING
 
 Work = Iterator[Callable[[int], object]]
@@ -101,6 +101,52 @@ def evaluating(setup: Setup, count: int) -> Work:
         llm.eval(tokens)
         return llm.scores[count - 1].max()
 
+    yield call
+
+
+def scoring(setup: Setup, choices: list[str]) -> Work:
+    """After about 120 tokens. The peer evaluates those once too, and rewinds for each choice."""
+    llm = setup.load()
+
+    def by_hand(prompt: str, choices: list[str]) -> list[float]:
+        start, scores = len(tokens := llm.tokenize(prompt.encode())), []
+        llm.reset()
+        llm.eval(tokens)
+        for choice in choices:
+            own = llm.tokenize(choice.encode(), False)
+            llm.n_tokens = start
+            llm.eval(own[:-1])
+            logprobs = llm.logits_to_logprobs(llm.scores[start - 1 : start - 1 + len(own)])
+            scores.append(float(logprobs[range(len(own)), own].sum()))
+        return scores
+
+    score = llm.score if setup.is_ours else by_hand
+    yield lambda number: score(f"{number}. {PROSE[:500]}\n\nAnswer:", choices)
+
+
+def answering_in_a_type(setup: Setup, tokens: int) -> Work:
+    """The peer is given the class's schema, at each call."""
+    from pydantic import BaseModel, Field
+
+    class City(BaseModel):
+        name: str
+        population: int
+        climate: Literal["tropical", "dry", "temperate", "polar"]
+
+    class Cities(BaseModel):
+        cities: list[City] = Field(min_length=10)  # Too long for a reply to complete.
+
+    def call(number: int) -> None:
+        shape = (
+            Cities
+            if setup.is_ours
+            else {"type": "json_object", "schema": Cities.model_json_schema()}
+        )
+        messages = [{"role": "user", "content": f"{number}. List ten cities in JSON."}]
+        request = chat(messages, tokens, response_format=shape)
+        check_length(request, llm.create_chat_completion(**request.body))
+
+    llm = setup.load()
     yield call
 
 

@@ -17,7 +17,7 @@ from tempfile import TemporaryFile
 from feature_table import FEATURES, Feature
 from flags import require, shared_parser
 from loading import Setup, shared_options
-from models import adapter_file, model_file
+from models import adapter_file, file_with_tools, model_file
 from report import print_table
 from sides import OURS, PEER, Side, our_side, peer_side
 
@@ -33,6 +33,8 @@ class FeatureError(Exception):
 
 def setup_for(feature: Feature, side: Side, options: argparse.Namespace) -> Setup:
     path = model_file(*feature.model.split(":"), options.models, options.llama_quantize)
+    if feature.shows_tools:
+        path = file_with_tools(path)
     keywords = shared_options(options.threads) | {"n_ctx": CONTEXT} | feature.options
     if feature.has_adapter:
         keywords["lora_path"] = str(adapter_file(path))

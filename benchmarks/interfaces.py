@@ -81,6 +81,27 @@ def _post_ollama(port: int, request: Request) -> Json:
     return {"choices": [{"finish_reason": answer["done_reason"]}]}
 
 
+def _post_responses(port: int, request: Request) -> Json:
+    body = request.body
+    fields = {"input": body["messages"], "max_output_tokens": body["max_tokens"], "store": False}
+    answer = post(port, "/v1/responses", _common_fields(body) | fields)
+    was_cut = answer.get("response", answer)["status"] == "incomplete"
+    return {"choices": [{"finish_reason": "length" if was_cut else answer}]}
+
+
+def _post_messages(port: int, request: Request) -> Json:
+    body = request.body
+    fields = {name: body[name] for name in ("messages", "max_tokens")}
+    answer = post(port, "/v1/messages", _common_fields(body) | fields, last="message_delta")
+    reason = answer.get("delta", answer)["stop_reason"]
+    return {"choices": [{"finish_reason": "length" if reason == "max_tokens" else reason}]}
+
+
+def _common_fields(body: Json) -> Json:
+    sampling = {name: body[name] for name in _SAMPLING_FIELDS}
+    return sampling | {"model": "benchmark", "stream": body.get("stream", False)}
+
+
 def server(setup: Setup, send: Callable[[int, Request], Json] = _post_openai) -> Iterator[Send]:
     """A client for each request."""
     options = setup.plain_options() | {"model_alias": "benchmark"}
@@ -91,9 +112,9 @@ def server(setup: Setup, send: Callable[[int, Request], Json] = _post_openai) ->
         yield lambda requests: list(pool.map(partial(send, port), requests))
 
 
-def ollama(setup: Setup) -> Iterator[Send]:
-    """Chats on Ollama's route. The peer has only OpenAI's."""
-    yield from server(setup, _post_ollama if setup.is_ours else _post_openai)
+def other_protocol(send: Callable[[int, Request], Json], setup: Setup) -> Iterator[Send]:
+    """Chats on its route. The peer has only OpenAI's chat completions."""
+    yield from server(setup, send if setup.is_ours else _post_openai)
 
 
 def run_command(setup: Setup) -> Iterator[Send]:
@@ -154,7 +175,9 @@ INTERFACES = {
     "batch": contextmanager(batch),
     "asyncio": contextmanager(in_asyncio),
     "server": contextmanager(server),
-    "ollama": contextmanager(ollama),
+    "ollama": contextmanager(partial(other_protocol, _post_ollama)),
+    "responses": contextmanager(partial(other_protocol, _post_responses)),
+    "messages": contextmanager(partial(other_protocol, _post_messages)),
     "cli": contextmanager(run_command),
     "batch-file": contextmanager(batch_command),
 }

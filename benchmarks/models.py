@@ -3,12 +3,14 @@
 import shutil
 import subprocess
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import gemma_file
+import tool_chats
 from random_models import DESIGNS, write_adapter, write_model, write_sample
 from surefoot.store import convert_model
 
@@ -57,6 +59,18 @@ def adapter_file(model: Path) -> Path:
     if not path.exists():
         with _draft_of(path) as draft:
             write_adapter(draft, model)
+    return path
+
+
+def file_with_tools(model: Path) -> Path:
+    """A copy of that model whose template shows tools, beside it."""
+    digest = zlib.crc32(tool_chats.TEMPLATE.encode())
+    path = model.with_stem(f"{model.stem}-tools-{digest:08x}")
+    if not path.exists():
+        with _draft_of(path) as draft:
+            program = [sys.executable, "-m", "gguf.scripts.gguf_new_metadata", "--force"]
+            arguments = ["--chat-template", tool_chats.TEMPLATE, model, draft]
+            subprocess.run([*program, *arguments], check=True, capture_output=True)
     return path
 
 

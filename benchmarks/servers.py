@@ -52,8 +52,8 @@ def serving(
             process.wait()
 
 
-def post(port: int, route: str, body: Mapping[str, object]) -> dict[str, object]:
-    """The answer, or a stream's last chunk."""
+def post(port: int, route: str, body: Mapping[str, object], last: str = "") -> dict[str, object]:
+    """The answer, or a stream's last chunk. With `last`, its last that has that text."""
     with closing(http.client.HTTPConnection(_HOST, port)) as connection:
         connection.request("POST", route, json.dumps(body), {"Content-Type": "application/json"})
         response = connection.getresponse()
@@ -62,7 +62,7 @@ def post(port: int, route: str, body: Mapping[str, object]) -> dict[str, object]
         sys.exit(f"{route} gave {response.status}: {data.decode()}")
     if body.get("stream"):
         lines = (line.removeprefix(b"data: ") for line in reversed(data.splitlines()))
-        data = next(line for line in lines if line.startswith(b"{"))
+        data = next(line for line in lines if line.startswith(b"{") and last.encode() in line)
     return json.loads(data)
 
 
