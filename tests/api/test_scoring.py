@@ -240,11 +240,11 @@ def test_messages_get_the_prompt_of_a_chat_and_their_choices_are_only_text(llm):
 
 def test_messages_go_through_a_formatter_but_not_a_handler(llm):
     def formatter(messages, ending, **_):
-        return ChatFormatterResponse(prompt=messages[0]["content"] + ending)
+        return ChatFormatterResponse(prompt=ending + messages[-1]["content"])
 
     llm.chat_handler = chat_formatter_to_chat_completion_handler(formatter)
     scores = llm.score(QUESTION, ["1"], chat_template_kwargs={"ending": "="})
-    assert scores == llm.score(QUESTION[0]["content"] + "=", ["1"])
+    assert scores == llm.score(llm.tokenize("=" + QUESTION[0]["content"]), ["1"])
     llm.chat_handler = lambda **_: None
     with pytest.raises(UnsupportedFeatureError, match="give the prompt as text"):
         llm.score(QUESTION, ["1"])

@@ -92,7 +92,8 @@ def _chat_prompt(model: LoadedModel, settings: CallSettings, chat: ChatRequest) 
     *earlier, last = chat.messages
     if not isinstance(last, Mapping) or last.get("role") != "assistant":
         earlier, last = [*earlier, last], {"role": "assistant", "content": ""}
-    if isinstance(begun := last.get("content"), str):
+    # A formatter of the caller's may not know how to continue a message.
+    if isinstance(begun := last.get("content"), str) and settings.formatter is None:
         probed = replace(chat, messages=[*earlier, {**last, "content": begun + _PROBE}])
         *tokens, final = chat_plan(model, settings, probed).prompt
         if (piece := model.tokenizer.piece(final)).endswith(_PROBE.encode()):
