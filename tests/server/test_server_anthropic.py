@@ -198,6 +198,23 @@ def test_a_call_that_is_cut_off_can_be_sent_back(ask):
     assert blocks(ask("Oh", messages=history, tools=[WEATHER])) == [text("Oh")]
 
 
+def test_the_tool_runner_does_without_a_thread(server):
+    @anthropic.beta_tool
+    def weather(city: str) -> str:
+        """Looks outside."""
+        return f"Rain in {city}"
+
+    runner = server.anthropic.beta.messages.tool_runner(
+        model="local", messages=HI, tools=[weather], max_tokens=99
+    )
+    with server.hooks.set("script", call("weather", city="Oslo")):
+        asking = next(runner)
+    with server.hooks.set("script", "Wet"):
+        [answer] = runner
+    assert (asking.stop_reason, blocks(answer)) == ("tool_use", [text("Wet")])
+    assert prompt_length(answer.usage) > prompt_length(asking.usage) + len("Rain in Oslo")
+
+
 def test_a_format(server):
     class Answer(pydantic.BaseModel):
         is_right: bool

@@ -159,7 +159,7 @@ class MessagesBody(LoadingBody, Sampled, ThinkingFields):
             "use output_config and tools, or the route /v1/chat/completions",
         ),
         **misplaced("mcp_servers container", "run the tools in the client, and list them in tools"),
-        **misplaced("thread compaction", "send the whole conversation, and shorten it yourself"),
+        **misplaced("compaction", "ask for a summary in a message"),
     }
 
     messages: Items[Annotated[Message, Field(discriminator="role")]] = Field(min_length=1)
@@ -170,6 +170,7 @@ class MessagesBody(LoadingBody, Sampled, ThinkingFields):
     output_config: OutputConfig = OutputConfig()
     output_format: Annotated[Json, Bounded] | None = None  # The beta's name for the format.
     stream: bool = False
+    thread: Json | None = None
 
     @classmethod
     def rearranged(cls, given: Json) -> Json:

@@ -20,10 +20,10 @@ def error_body(refusal: RefusalError) -> Json:
     usual = "invalid_request_error" if refusal.status < 500 else "api_error"
     is_overflow = refusal.code == "context_length_exceeded"
     message = _as_overflow(str(refusal)) if is_overflow else str(refusal)
-    return {
-        "type": "error",
-        "error": {"type": _TYPES.get(refusal.status, usual), "message": message},
-    }
+    error: Json = {"type": _TYPES.get(refusal.status, usual), "message": message}
+    if refusal.code:
+        error["details"] = {"error_code": refusal.code}
+    return {"type": "error", "error": error}
 
 
 def _as_overflow(message: str) -> str:

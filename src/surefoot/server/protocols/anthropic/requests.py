@@ -10,9 +10,14 @@ from surefoot.server.protocols.anthropic.conversation import conversation_of
 from surefoot.server.protocols.anthropic.tools import tool_choice_of, tools_of
 from surefoot.server.protocols.bodies import Json
 from surefoot.server.protocols.sampling import reply_options
+from surefoot.server.refusals import RefusalError
 
 
 def task_of(entry: Entry, body: MessagesBody) -> ChatRequest:
+    if body.thread is not None:
+        # On this code, the SDK's tool runner goes on without a thread.
+        message = "The server holds no threads: leave thread out, and send the whole conversation"
+        raise RefusalError(400, message, code="thread_unsupported_request")
     options = reply_options(entry, body)
     if body.max_tokens == 0:  # It only fills the cache, but the core's shortest reply is a token.
         options = replace(options, max_tokens=1)
