@@ -20,6 +20,8 @@ from support.json_schemas import INTEGER, STRING
 from support.sizes import full
 from surefoot.errors import GrammarError
 from surefoot.grammar.grammar import Grammar
+from surefoot.grammar.schemas.document import Document
+from surefoot.grammar.schemas.expansion import expand
 from surefoot.grammar.schemas.numbers import number_pattern
 
 LARGE = 1234567890123456789
@@ -274,8 +276,8 @@ def test_references_by_id_and_anchor(walker):
 
 @pytest.mark.parametrize("seeds", [range(40), full(range(40, 1000))], ids=["few", "many"])
 def test_random_schemas(walker, seeds):
-    """Their replies end, fit, and pass the last check."""
-    judged = 0
+    """Their replies end, the last check agrees with jsonschema, and it has little to reject."""
+    judged = rejected = 0
     for seed in seeds:
         schema = random_schema(random.Random(seed))
         for route in (Grammar.from_json_schema, through_gbnf)[: 2 if seed % 4 == 0 else 1]:
@@ -284,7 +286,19 @@ def test_random_schemas(walker, seeds):
             except GrammarError:
                 continue
             for reply in replies(walker, grammar, 3):
-                assert is_valid(schema, reply), (schema, reply)
-                grammar.check_reply(reply)
                 judged += 1
+                if is_valid(schema, reply):
+                    grammar.check_reply(reply)
+                    continue
+                assert needs_the_check(schema), (schema, reply)
+                with pytest.raises(GrammarError, match="does not fit"):
+                    grammar.check_reply(reply)
+                rejected += 1
     assert judged > 2 * len(seeds)
+    assert rejected < judged / 10
+
+
+def needs_the_check(schema):
+    document = Document(schema)
+    expand(document)
+    return document.left_to_check or re.search(r"uniqueItems|\\1", json.dumps(schema))

@@ -24,12 +24,21 @@ class Budget:
 
     def __init__(self, extra_steps: int = 0) -> None:
         self._left = _MOST_STEPS + extra_steps
+        self._whole: Budget | None = None
+
+    def share(self, steps: int) -> "Budget":
+        """For a part that can be done without. It costs this one at most so many steps."""
+        part = Budget(steps - _MOST_STEPS)
+        part._whole = self
+        return part
 
     def spend(self, steps: int) -> None:
         stop_if_abandoned()
         self._left -= steps
         if self._left < 0:
             raise too_large(f"working it out takes more than {_MOST_STEPS:,} steps")
+        if self._whole:
+            self._whole.spend(steps)
 
 
 def check_length(text: str) -> None:

@@ -13,7 +13,7 @@ from surefoot.grammar.exiting import delays_exit
 from surefoot.util.interrupts import on_passing_thread, reraise_interrupt
 
 if TYPE_CHECKING:
-    from llguidance import LLParserLimits
+    from llguidance import LLParserLimits, LLTokenizer
 
 _MEBIBYTE = 1 << 20
 
@@ -24,6 +24,8 @@ _LARGEST_STACK = 255 * _MEBIBYTE if os.name == "nt" else 1 << 40
 # The parser compares each item of a row with all before it.
 _LONGEST_ROW = 10_000
 _MOST_COMPARISONS = 4_000_000_000  # For one token.
+
+_PROBE_FUEL = 2_000_000  # A fifth of what a step of a reply may use.
 
 _T = TypeVar("_T")
 
@@ -63,6 +65,31 @@ def fault_in(source: str) -> str:
         reraise_interrupt()
         return str(error)
     return messages[0] if failed else ""
+
+
+@functools.lru_cache(maxsize=256)  # An agent sends the same tools with every turn.
+def matches_any_text(lark: str) -> bool | None:
+    """For a grammar of one lexeme. None if that is too complex to tell, and so to follow."""
+    from llguidance import LLMatcher, LLParserLimits
+
+    def first_step(source: str) -> str:
+        fuel = LLParserLimits(initial_lexer_fuel=_PROBE_FUEL, step_lexer_fuel=_PROBE_FUEL)
+        matcher = LLMatcher(_bytes_as_tokens(), source, log_level=0, limits=fuel)
+        matcher.compute_bitmask()
+        return matcher.get_error()
+
+    try:
+        fault = run_compiler(first_step, lark)
+    except CompilerPanicError:
+        return None
+    return False if fault.startswith("NoExtension") else None if fault else True
+
+
+@functools.cache
+def _bytes_as_tokens() -> "LLTokenizer":
+    from llguidance import LLTokenizer
+
+    return LLTokenizer("byte")
 
 
 def run_compiler(compiler: Callable[[str], _T], source: str) -> _T:

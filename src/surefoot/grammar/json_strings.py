@@ -18,7 +18,8 @@ _ESCAPES = {
 
 
 def spelled(text: str) -> str:
-    return text.translate(_ESCAPES)
+    """Half a surrogate pair is not text, so it becomes an escape too."""
+    return text.translate(_ESCAPES).encode(errors="backslashreplace").decode()
 
 
 def escaped(node: nodes.Node) -> nodes.Node:

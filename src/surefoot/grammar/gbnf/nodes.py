@@ -48,10 +48,10 @@ class Repeat:
 
 @dataclass(frozen=True, eq=False)
 class Assertion:
-    """Only in a regular expression. An `other`, such as a back-reference, matches some of the texts
-    that its item does."""
+    """Only in a regular expression. A back-reference (`again`), and an `other` such as an atomic
+    group, match some of the texts that their item does."""
 
-    kind: Literal["start", "end", "ahead", "behind", "other"]
+    kind: Literal["start", "end", "ahead", "behind", "again", "other"]
     item: "Node"
     negated: bool = False
 

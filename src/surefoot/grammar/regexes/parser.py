@@ -141,7 +141,7 @@ class _Parser:
         text = part[0]
         if part["again"]:
             name = re.findall(r"\w+", text)[-1]
-            return nodes.Assertion("other", self._captured.get(name, ANY_TEXT))
+            return nodes.Assertion("again", self._captured.get(name, ANY_TEXT))
         # A line's edge may be the text's, but need not be.
         if text in (r"\b", r"\B") or (text in ("^", "$") and "m" in group.flags and group.wide):
             return nodes.Assertion("other", nodes.series())

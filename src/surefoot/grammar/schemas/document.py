@@ -1,83 +1,33 @@
-"""Reads a JSON schema, follows its references, and refuses what cannot be enforced."""
+"""Reads a JSON schema, follows its references, and refuses what is not well formed."""
 
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from surefoot.errors import ArgumentWarning, GrammarError
 from surefoot.grammar.budget import Budget, check_length
-from surefoot.grammar.schemas import formats
+from surefoot.grammar.schemas import dialects, formats
+from surefoot.grammar.schemas.keywords import (
+    CONSTRAINTS,
+    FORMS,
+    TYPES,
+    Schema,
+    all_of,
+    is_schema,
+    subschemas,
+    types_of,
+)
 from surefoot.grammar.schemas.patterns import Pattern
 from surefoot.util.interrupts import reraise_interrupt, suppress
 from surefoot.util.warn import warn
 
-Schema = dict[str, Any]
-
-TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 OPTIONS = "x-guidance"
 
-_LARGEST_COUNT = (1 << 31) - 2  # That llguidance can repeat something.
-
-
-def _is_schema(value: object) -> bool:
-    return isinstance(value, dict | bool)
-
-
-def _is_text(value: object) -> bool:
-    return isinstance(value, str)
-
-
-def _is_number(value: object) -> bool:
-    return type(value) in (int, float)
-
-
-def _list_of(is_item: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, list) and all(map(is_item, value))
-
-
-# Each keyword that is enforced, and what its value must be.
-_FORMS: dict[str, tuple[str, Callable[[Any], bool]]] = {
-    keyword: (description, holds)
-    for keywords, description, holds in [
-        ("const", "a value", lambda _: True),
-        ("enum", "a list", _list_of(lambda _: True)),
-        ("$ref format pattern", "a string", _is_text),
-        ("required", "a list of strings", _list_of(_is_text)),
-        ("type", "a name or a list of names", lambda v: _is_text(v) or _list_of(_is_text)(v)),
-        ("additionalItems additionalProperties", "a schema", _is_schema),
-        ("items", "a schema", lambda v: _is_schema(v) or _list_of(_is_schema)(v)),
-        ("allOf anyOf oneOf prefixItems", "a list of schemas", _list_of(_is_schema)),
-        (
-            "properties patternProperties",
-            "an object whose values are schemas",
-            lambda v: isinstance(v, dict) and all(map(_is_schema, v.values())),
-        ),
-        ("minimum maximum", "a number", _is_number),
-        # Draft 4 has a flag here.
-        ("exclusiveMinimum exclusiveMaximum", "a number", lambda v: isinstance(v, int | float)),
-        ("multipleOf", "a number above 0", lambda v: _is_number(v) and v > 0),
-        (
-            "maxItems maxLength maxProperties",
-            "a whole number, 0 or more",
-            lambda v: _is_number(v) and v >= 0 and v % 1 == 0,
-        ),
-        (
-            "minItems minLength minProperties",
-            f"a whole number from 0 to {_LARGEST_COUNT}",
-            lambda v: _is_number(v) and 0 <= v <= _LARGEST_COUNT and v % 1 == 0,
-        ),
-    ]
-    for keyword in keywords.split()
-}
-CONSTRAINTS = frozenset(_FORMS)
-
-_UNSUPPORTED = frozenset({
-    "$dynamicRef", "$recursiveRef", "contains", "dependencies", "dependentRequired",
-    "dependentSchemas", "if", "not", "propertyNames", "unevaluatedItems", "unevaluatedProperties",
-    "uniqueItems",
-})  # fmt: skip
+_STEPS_FOR_A_TOOLS_PATTERN = 20_000
+_DYNAMIC_ANCHOR = re.compile(r'"\$(?:dynamic|recursive)Anchor":\s*("[^"]*"|true)')
+_LISTING_KEYS = frozenset({"$ref", "allOf", "anyOf", "oneOf", "properties", "patternProperties"})
 _ANNOTATIONS = frozenset({
     "$comment", "$defs", "$id", "$schema", "default", "definitions", "deprecated", "description",
     "examples", "readOnly", "title", "writeOnly", OPTIONS,
@@ -85,39 +35,66 @@ _ANNOTATIONS = frozenset({
 
 
 class Document:
-    """A private copy of a schema, in which every part that a value can reach is well formed."""
+    """A private copy of a schema in draft 2020-12's spelling, in which every part that a value can
+    reach is well formed. A lenient one drops each keyword that a strict one would refuse."""
 
     def __init__(
-        self, schema: Mapping[str, Any] | str | bool, budget: Budget | None = None
+        self,
+        schema: Mapping[str, Any] | str | bool,
+        budget: Budget | None = None,
+        *,
+        is_lenient: bool = False,
     ) -> None:
         self.budget = budget or Budget()
-        self.root = _read(schema_text(schema))
+        self.is_lenient = is_lenient
+        self._text = schema_text(schema)
+        self.root = _read(self._text, _finite_or_none if is_lenient else _finite)
         self.patterns: dict[str, Pattern] = {}
+        self.left_to_check: list[str] = []  # What its shapes do not ensure.
         self._unknown_formats: set[str] = set()
         self._targets: dict[int, Schema | bool] = {}
-        self._draft = self.root.get("$schema")
-        self._walk()
+        self._faulty: set[int] = set()
+        self._scopes: dict[int, list[Schema]] = {}
         # By the standard, an example of a reply is a schema too: one that allows any JSON.
         if not CONSTRAINTS & self.root.keys() and (unknown := self.root.keys() - _ANNOTATIONS):
             raise GrammarError(
                 f"The JSON schema would allow anything: it has no keyword such as 'type' or "
                 f"'properties', only {', '.join(map(repr, sorted(unknown)))}"
             )
+        self._tidy(self._walk())
 
-    def __reduce__(self) -> tuple[type["Document"], tuple[Schema]]:
+    def __reduce__(self) -> tuple[type["Document"], tuple[str]]:
         """Parts are known by their identity, which a copy would not keep."""
-        return Document, (self.root | {"$schema": self._draft},)
+        return Document, (self._text,)
 
     def target(self, schema: Schema) -> Schema | bool:
         """Of its `$ref`."""
         return self._targets[id(schema)]
+
+    def in_place(self, part: Schema) -> list[Schema]:
+        """The part, and then all within it that may describe the same value."""
+
+        def inner(each: Schema) -> Iterator[Schema | bool]:
+            for keyword in ("allOf", "anyOf", "oneOf"):
+                yield from each.get(keyword, ())
+            yield from (each[keyword] for keyword in ("if", "then", "else") if keyword in each)
+            yield from each.get("dependentSchemas", {}).values()
+
+        if id(part) not in self._scopes:
+            self._scopes[id(part)] = self._reached([part], inner)
+        self.budget.spend(len(self._scopes[id(part)]) // 4)
+        return self._scopes[id(part)]
+
+    def leave_to_check(self, what: str) -> None:
+        if what not in self.left_to_check:
+            self.left_to_check.append(what)
 
     def warn_of_unknown_formats(self) -> None:
         """By the standard, any string fits one."""
         for name in sorted(self._unknown_formats):
             warn(f"The JSON schema's string format {name!r} is not enforced", ArgumentWarning)
 
-    def _walk(self) -> None:
+    def _walk(self) -> list[Schema]:
         references = _References(self.root)
         pending: list[tuple[Schema | bool, Any]] = [(self.root, None)]
         seen: dict[int, Schema] = {}
@@ -128,30 +105,89 @@ class Document:
             seen[id(part)] = part
             self.budget.spend(2)
             self._check(part)
-            if "$id" in part and part is not self.root:
-                scope = references.within(part, scope)
-            if "$ref" in part:
-                pending.append(references.follow(part["$ref"], scope))
-                self._targets[id(part)] = pending[-1][0]
-            pending += ((inner, scope) for inner in _subschemas(part))
-        # At each of these, jsonschema would go back to its own keywords, which can hang or fetch.
-        for part in seen.values():
-            part.pop("$schema", None)
+            try:
+                if "$id" in part and part is not self.root:
+                    scope = references.within(part, scope)
+                if "$ref" in part:
+                    pending.append(references.follow(part["$ref"], scope))
+                    self._targets[id(part)] = pending[-1][0]
+            except GrammarError as error:
+                self._drop(part, "$ref", error)
+            pending += ((inner, scope) for inner in subschemas(part))
+        return list(seen.values())
 
     def _check(self, part: Schema) -> None:
-        for keyword, value in part.items():
-            if keyword in _UNSUPPORTED and (keyword, value) != ("uniqueItems", False):
-                raise refusal(f"no grammar can enforce {keyword!r}, so leave it out")
-            if keyword in _FORMS and not _FORMS[keyword][1](value):
-                raise refusal(f"{keyword!r} must be {_FORMS[keyword][0]}, not {value!r:.60}")
+        if self.is_lenient:
+            dialects.mend(part)
+        for keyword, value in list(part.items()):
+            if keyword in FORMS and not FORMS[keyword][1](value):
+                fault = f"{keyword!r} must be {FORMS[keyword][0]}, not {value!r:.60}"
+                self._drop(part, keyword, refusal(fault))
         if unknown := [name for name in types_of(part) if name not in TYPES]:
-            raise refusal(f"Invalid type: {unknown[0]}. The types are {', '.join(TYPES)}")
-        own = [part["pattern"]] if "pattern" in part else []
-        for source in [*own, *part.get("patternProperties", ())]:
-            if source not in self.patterns:
-                self.patterns[source] = Pattern(source, self.budget)
+            fault = f"Invalid type: {unknown[0]}. The types are {', '.join(TYPES)}"
+            self._drop(part, "type", refusal(fault))
+        if "pattern" in part:
+            self._compile(part, "pattern", [part["pattern"]])
+        if "patternProperties" in part:
+            self._compile(part, "patternProperties", part["patternProperties"])
+        for keyword in ("$dynamicRef", "$recursiveRef"):
+            if keyword in part:
+                self._make_static(part, keyword)
         if "string" in types_of(part) and not formats.is_known(name := part.get("format")):
             self._unknown_formats.add(str(name))
+
+    def _compile(self, part: Schema, keyword: str, sources: Iterable[str]) -> None:
+        budget = self.budget
+        try:
+            for source in sources:
+                if source not in self.patterns:
+                    share = budget.share(_STEPS_FOR_A_TOOLS_PATTERN) if self.is_lenient else budget
+                    self.patterns[source] = Pattern(source, share)
+        except GrammarError as error:
+            self._drop(part, keyword, error)
+
+    def _make_static(self, part: Schema, keyword: str) -> None:
+        """With one anchor of each name, a dynamic reference is a plain one."""
+        self.budget.spend(len(self._text) // 1000)
+        anchors = _DYNAMIC_ANCHOR.findall(self._text)
+        if len(set(anchors)) < len(anchors):
+            self._drop(part, keyword, refusal(f"its {keyword!r} has a choice of anchors"))
+        else:
+            part.setdefault("allOf", []).append({"$ref": part.pop(keyword)})
+
+    def _drop(self, part: Schema, keyword: str, error: GrammarError) -> None:
+        if not self.is_lenient:
+            raise error
+        self._faulty.add(id(part))
+        if part.pop(keyword, None) is not None and keyword in _LISTING_KEYS:
+            part["additionalProperties"] = True
+
+    def _tidy(self, parts: list[Schema]) -> None:
+        # Under these, a dropped keyword would rule out valid values.
+        for part in parts if self._faulty else ():
+            for keyword in ("not", "if"):
+                within = self._reached(all_of([part], keyword), subschemas)
+                if not self._faulty.isdisjoint(map(id, within)):
+                    del part[keyword]
+        for part in parts:
+            # At `$schema`, jsonschema would go back to its own keywords, which can hang or fetch.
+            part.pop("$schema", None)
+            part.pop("$id", None)
+            dialects.modernise(part)
+            if (branch := dialects.without_nullable(part)) and "$ref" in branch:
+                self._targets[id(branch)] = self._targets[id(part)]
+
+    def _reached(
+        self, starts: list[Schema | bool], inner: Callable[[Schema], Iterable[Schema | bool]]
+    ) -> list[Schema]:
+        """Through references too."""
+        found: dict[int, Schema] = {}
+        while starts:
+            self.budget.spend(1)
+            if isinstance(part := starts.pop(), dict) and id(part) not in found:
+                found[id(part)] = part
+                starts += [*inner(part), *([self.target(part)] if "$ref" in part else [])]
+        return list(found.values())
 
 
 class _References:
@@ -170,7 +206,7 @@ class _References:
     def follow(self, reference: str, scope: Any) -> tuple[Schema | bool, Any]:
         if (key := (reference, id(scope))) not in self._found:
             found = self._attempt(reference, scope, lambda resolver: resolver.lookup(reference))
-            if not _is_schema(found.contents):
+            if not is_schema(found.contents):
                 raise refusal(f"the $ref {reference!r} does not point to a schema")
             self._found[key] = found.contents, found.resolver, scope
         return self._found[key][:2]
@@ -190,7 +226,7 @@ class _References:
         from referencing import Registry, Resource
 
         registry: Any = Registry()
-        if not re.search(r'"(\$?id|\$anchor)": "', json.dumps(self._root)):
+        if not re.search(r'"(\$?id|\$anchor|\$dynamicAnchor)": "', json.dumps(self._root)):
             # Plain pointers need no draft, and schemas mix the drafts' spellings.
             return registry.with_resource("", Resource.opaque(self._root)).resolver()
         root = self._resource(self._root)
@@ -217,23 +253,13 @@ def schema_text(schema: Mapping[str, Any] | str | bool) -> str:
     return text
 
 
-def types_of(part: Schema) -> list[str]:
-    given = part.get("type", TYPES)
-    return [given] if isinstance(given, str) else list(given)
-
-
-def upper_count(part: Schema, keyword: str) -> int | None:
-    """None also for one that no reply could reach."""
-    return int(part[keyword]) if part.get(keyword, math.inf) <= _LARGEST_COUNT else None
-
-
 def refusal(fault: str) -> GrammarError:
     return GrammarError(f"The JSON schema cannot be used: {fault}")
 
 
-def _read(text: str) -> Schema:
+def _read(text: str, number: Callable[[str], float | None]) -> Schema:
     try:
-        copy = json.loads(text.removeprefix("\ufeff"), parse_constant=_finite, parse_float=_finite)
+        copy = json.loads(text.removeprefix("\ufeff"), parse_constant=number, parse_float=number)
     except (ValueError, RecursionError) as error:
         reraise_interrupt()
         raise GrammarError(f"The JSON schema is not valid JSON: {error}") from None
@@ -250,11 +276,5 @@ def _finite(text: str) -> float:
     return number
 
 
-def _subschemas(part: Schema) -> Iterator[Schema | bool]:
-    for keyword in ("properties", "patternProperties"):
-        yield from part.get(keyword, {}).values()
-    for keyword in ("allOf", "anyOf", "oneOf", "prefixItems"):
-        yield from part.get(keyword, ())
-    for keyword in ("items", "additionalItems", "additionalProperties"):
-        inner = part.get(keyword, [])
-        yield from inner if isinstance(inner, list) else [inner]
+def _finite_or_none(text: str) -> float | None:
+    return number if math.isfinite(number := float(text)) else None

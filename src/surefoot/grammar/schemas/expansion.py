@@ -1,85 +1,86 @@
 """Works out a schema's shapes."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from fractions import Fraction
-from typing import Any, NamedTuple
 
-from surefoot.grammar.schemas import formats
-from surefoot.grammar.schemas.document import (
+from surefoot.grammar.schemas import scalars
+from surefoot.grammar.schemas.document import Document, refusal
+from surefoot.grammar.schemas.endings import needs, possible_choices
+from surefoot.grammar.schemas.keywords import (
     CONSTRAINTS,
-    TYPES,
-    Document,
     Schema,
-    refusal,
-    types_of,
-    upper_count,
+    all_of,
+    allows_anything,
+    counts,
+    kinds_of,
 )
-from surefoot.grammar.schemas.overlap import are_exclusive
+from surefoot.grammar.schemas.overlap import overlapping
 from surefoot.grammar.schemas.patterns import Pattern
-from surefoot.grammar.schemas.shapes import (
-    Array,
-    Constant,
-    Number,
-    Object,
-    Shape,
-    Text,
-    Value,
-    kind_of,
-)
-from surefoot.grammar.schemas.validation import Validator
+from surefoot.grammar.schemas.probing import possible_text, with_possible_keys
+from surefoot.grammar.schemas.shapes import Array, Constant, Object, Shape, Text, Value, kind_of
+from surefoot.grammar.schemas.terms import Overlaps, Term, Terms
 from surefoot.util.interrupts import reraise_interrupt
 
-_COMBINERS = frozenset({"$ref", "allOf", "anyOf", "oneOf"})
-_OWN = CONSTRAINTS - _COMBINERS
 _IMPLYING = {
     "object": {"properties", "required", "additionalProperties", "patternProperties"},
     "array": {"items", "prefixItems"},
 }
-_ASKS_FOR_MORE_KEYS = {"additionalProperties", "patternProperties", "minProperties"}
-
-
-class _Term(NamedTuple):
-    """One way through a schema's choices."""
-
-    parts: tuple[Schema, ...] = ()  # A value must fit the keywords of them all.
-    picks: tuple[tuple[int, int], ...] = ()  # Each `oneOf`, and the branch that it takes there.
+_ASKING_FOR_MORE = ("additionalProperties", "unevaluatedProperties")
+_STRING: Schema = {"type": "string"}
+_MOST_CONTAINED = 100
 
 
 def expand(document: Document) -> Value:
     """No choice that is left needs a value that has none."""
-    try:
-        return _Expansion(document).run()
-    except RecursionError:
-        raise refusal("it is nested too deeply, or is one of its own alternatives") from None
-    except OverflowError:
-        reraise_interrupt()
-        raise refusal("one of its numbers is too large to compare with a float") from None
+    expansion = Expansion(document, {})
+    # Most `oneOf`s are tagged, and need none of the cases that a negation brings.
+    if overlaps := expansion.overlaps():
+        expansion = Expansion(document, overlaps)
+        if any(
+            not each <= overlaps.get(pick, set()) for pick, each in expansion.overlaps().items()
+        ):
+            document.leave_to_check("the overlap of this 'oneOf'")
+    root = expansion.root
+    needed = needs(root.choices[0]) if root.choices else []
+    for value, choices in possible_choices(expansion.schemas).items():
+        value.choices = choices
+    if not root.choices:
+        place = next((f"its part {need.label!r}" for need in needed if not need.choices), "it")
+        raise refusal(f"Unsatisfiable: no value fits {place}. Look for keywords that conflict")
+    return root
 
 
-class _Expansion:
-    def __init__(self, document: Document) -> None:
+class Expansion:
+    """Every value that a schema has, with its choices, of which some may be impossible."""
+
+    def __init__(self, document: Document, overlaps: Overlaps) -> None:
         self._document = document
         self._spend = document.budget.spend
+        self._terms = Terms(document, overlaps)
         self._values: dict[tuple[int, ...], Value] = {}
-        self._unfilled: list[tuple[Value, list[Schema | bool]]] = []
-        self._known_terms: dict[int, list[_Term]] = {}
+        self._unfilled: list[Value] = []
+        self._texts: dict[Text, Text | None] = {}
         self._one_ofs: dict[tuple[Value, int], dict[int, list[Shape]]] = defaultdict(dict)
+        self.schemas: dict[Value, list[Schema | bool]] = {}  # That each value must fit.
+        self.root = self._value([document.root], "")
+        try:
+            while self._unfilled:
+                self._fill(self._unfilled.pop())
+        except RecursionError:
+            raise refusal("it is nested too deeply") from None
+        except OverflowError:
+            reraise_interrupt()
+            raise refusal("one of its numbers is too large to compare with a float") from None
 
-    def run(self) -> Value:
-        root = self._value([self._document.root], "")
-        while self._unfilled:
-            self._fill(*self._unfilled.pop())
-        for branches in self._one_ofs.values():
-            if not are_exclusive(list(branches.values()), self._document.budget):
-                raise refusal("the branches of a 'oneOf' may overlap: use 'anyOf', or tag them")
-        needs = _needs(root.choices[0]) if root.choices else []
-        _drop_impossible(list(self._values.values()))
-        if not root.choices:
-            place = next((f"its part {need.label!r}" for need in needs if not need.choices), "it")
-            raise refusal(f"Unsatisfiable: no value fits {place}. Look for keywords that conflict")
-        return root
+    def overlaps(self) -> dict[tuple[int, int], set[int]]:
+        found = defaultdict(set)
+        for (_, one_of), branches in self._one_ofs.items():
+            if (pairs := overlapping(branches, self._document.budget)) is None:
+                self._document.leave_to_check("the overlap of so large a 'oneOf'")
+            for first, second in pairs or ():
+                found[one_of, first].add(second)
+                found[one_of, second].add(first)
+        return found
 
     def _value(self, schemas: Iterable[Schema | bool], label: str) -> Value:
         """That fits them all. It is filled in later, since it may hold itself."""
@@ -88,209 +89,169 @@ class _Expansion:
             self._spend(1)
             if isinstance(schema, dict) and CONSTRAINTS & schema.keys() == {"$ref"}:
                 schema = self._document.target(schema)
-            if schema is False or (schema is not True and CONSTRAINTS & schema.keys()):
+            if not allows_anything(schema):
                 distinct[id(schema)] = schema
         if (key := tuple(distinct)) not in self._values:
-            self._values[key] = Value(label)
-            self._unfilled.append((self._values[key], list(distinct.values())))
+            value = self._values[key] = Value(label)
+            self.schemas[value] = list(distinct.values())
+            self._unfilled.append(value)
         return self._values[key]
 
-    def _fill(self, value: Value, schemas: list[Schema | bool]) -> None:
-        for parts, picks in self._product(map(self._terms, schemas)):
-            self._spend(4 * (1 + len(parts)))
-            shapes = list(self._shapes(parts, value.label))
-            implied = _implied_kind(parts)
+    def _fill(self, value: Value) -> None:
+        for term in self._terms.of(self.schemas[value]):
+            self._spend(4 * (1 + len(term.parts)))
+            shapes = list(self._shapes(term, value))
+            implied = _implied_kind(term.described)
             for shape in shapes:
                 is_wanted = implied in (None, kind_of(shape))
                 (value.choices if is_wanted else value.unwanted).append(shape)
-            for one_of, branch in picks:
+            for one_of, branch in term.picks:
                 self._spend(len(shapes))
                 self._one_ofs[value, one_of].setdefault(branch, []).extend(shapes)
 
-    def _terms(self, schema: Schema | bool) -> list[_Term]:
-        if isinstance(schema, bool):
-            return [_Term()] if schema else []
-        if id(schema) not in self._known_terms:
-            self._known_terms[id(schema)] = self._product(list(self._factors(schema)))
-        return self._known_terms[id(schema)]
-
-    def _factors(self, schema: Schema) -> Iterator[list[_Term]]:
-        """In the order of the keywords, which is that of the properties in a reply."""
-        for keyword, given in schema.items():
-            if keyword == "properties":
-                yield [_Term((schema,))]
-            elif keyword == "$ref":
-                yield self._terms(self._document.target(schema))
-            elif keyword == "allOf":
-                yield from map(self._terms, given)
-            elif keyword in _COMBINERS:
-                terms = []
-                for index, branch in enumerate(given):
-                    pick = [_Term((), ((id(given), index),) if keyword == "oneOf" else ())]
-                    terms += self._product([self._terms(branch), pick])
-                yield terms
-        if "properties" not in schema and _OWN & schema.keys():
-            yield [_Term((schema,))]
-
-    def _product(self, factors: Iterable[list[_Term]]) -> list[_Term]:
-        terms = [_Term()]
-        for factor in factors:
-            earlier, terms = terms, []
-            for first in earlier:
-                for second in factor:
-                    parts = {id(part): part for part in first.parts + second.parts}
-                    terms.append(_Term(tuple(parts.values()), first.picks + second.picks))
-                    self._spend(1 + (len(parts) + len(terms[-1].picks)) // 8)
-        return terms
-
-    def _shapes(self, parts: Sequence[Schema], label: str) -> Iterator[Shape]:
-        kinds = set(TYPES)
-        for part in parts:
-            named = types_of(part)
-            kinds &= {*named, "integer"} if "number" in named else {*named}
-        if any("const" in part or "enum" in part for part in parts):
-            yield from self._constants(parts, kinds)
+    def _shapes(self, term: Term, value: Value) -> Iterator[Shape]:
+        parts = term.parts
+        if term.has_constants:
+            yield from scalars.constants(self._document, parts)
             return
+        kinds = kinds_of(parts)
+        if any(scalars.excluded(parts, kind) for kind in kinds & {"object", "array"}):
+            self._document.leave_to_check("the opposite of a constant array or object")
         if "object" in kinds:
-            yield from self._object(parts)
+            yield from self._object(term, value)
         if "array" in kinds:
-            yield from self._array(parts, label)
+            yield from self._array(parts, value.label)
         if "string" in kinds:
-            yield from self._text(parts)
+            for text in scalars.texts(self._document, parts):
+                if text not in self._texts:
+                    self._texts[text] = possible_text(self._document, text)
+                yield from filter(None, [self._texts[text]])
         if "integer" in kinds:
             self._spend(20 * any(part.keys() - {"type"} & CONSTRAINTS for part in parts))
-            yield from _number(parts, whole="number" not in kinds)
-        if "boolean" in kinds:
-            yield from (Constant(True), Constant(False))
-        if "null" in kinds:
-            yield Constant(None)
-
-    def _constants(self, parts: Sequence[Schema], kinds: set[str]) -> Iterator[Constant]:
-        lists = [(part, key) for part in parts for key in ("const", "enum") if key in part]
-        source, keyword = min(lists, key=lambda pair: pair[1])
-        values = source["enum"] if keyword == "enum" else [source["const"]]
-        others = [
-            (part, key)
-            for part in parts
-            for key in (_OWN - {"type"}) & part.keys()
-            if part is not source or key != keyword
-        ]
-        self._spend(len(values) * (2 + 20 * len(others)))
-        validator = Validator(self._document, self._document.budget) if others else None
-        for constant in map(Constant, values):
-            is_whole = kind_of(constant) == "number" and constant.value % 1 == 0
-            if ("integer" if is_whole else kind_of(constant)) in kinds and (
-                validator is None or validator.passes(constant.value, others)
-            ):
-                yield constant
-
-    def _text(self, parts: Sequence[Schema]) -> Iterator[Text]:
-        least, most = _counts(parts, "Length")
-        patterns = (self._document.patterns[source] for source in _all_of(parts, "pattern"))
-        names = (
-            n for n in _all_of(parts, "format") if n in formats.PATTERNS or n in formats.CHECKS
-        )
-        if most is None or least <= most:
-            yield Text(least, most, tuple(dict.fromkeys(patterns)), tuple(dict.fromkeys(names)))
+            yield from scalars.numbers(self._document, parts, whole="number" not in kinds)
+        for kind, words in (("boolean", (True, False)), ("null", (None,))):
+            if kind in kinds:
+                yield from (Constant(w) for w in words if w not in scalars.excluded(parts, kind))
 
     def _array(self, parts: Sequence[Schema], label: str) -> Iterator[Array]:
-        least, most = _counts(parts, "Items")
-        tuples = [_items(part) for part in parts]
-        length = max((len(leading) for leading, _ in tuples), default=0)
-        rests = [rest for _, rest in tuples if rest is not None]
-
-        def item(index: int) -> Value:
-            schemas = (first[index] if index < len(first) else rest for first, rest in tuples)
-            return self._value((True if each is None else each for each in schemas), label)
-
+        least, most = counts(parts, "Items")
+        length = max(map(len, all_of(parts, "prefixItems")), default=0)
+        self._spend(length)
+        leading = [list(self._item_schemas(parts, index)) for index in range(length)]
+        rest = list(self._item_schemas(parts, length))
+        containing = [part for part in parts if "contains" in part]
+        fewest = [counts([{"minContains": 1} | part], "Contains")[0] for part in containing]
+        least = max([least, *fewest])
         # A tuple that is silent about further items has none.
-        has_others = rests or not length or least > length
-        others = self._value(rests, f"{label}-item") if has_others else None
+        has_others = rest or containing or not length or least > length
+        # The items that it must contain come first, which a tool's model would not expect.
+        room = _MOST_CONTAINED if most is None else min(most, _MOST_CONTAINED)
+        fits = not length and sum(fewest) <= room
+        if fits and not self._document.is_lenient:
+            for part, count in zip(containing, fewest, strict=True):
+                leading += [[*rest, part["contains"]]] * count
+            least = max(least, len(leading))
+        if containing and (not fits or all_of(containing, "maxContains")):
+            self._document.leave_to_check("this 'contains'")
+        others = self._value(rest, f"{label}-item") if has_others else None
         if most is None or least <= most:
-            yield Array(list(map(item, range(length)))[:most], others, least, most)
+            items = [self._value(schemas, label) for schemas in leading[:most]]
+            is_unique = any(all_of(parts, "uniqueItems")) and (most is None or most > 1)
+            yield Array(items, others, least, most, is_unique)
 
-    def _object(self, parts: Sequence[Schema]) -> Iterator[Object]:
-        least, most = _counts(parts, "Properties")
-        described = [key for listed in _all_of(parts, "properties") for key in listed]
-        required = [key for keys in _all_of(parts, "required") for key in keys]
-        sources = [source for given in _all_of(parts, "patternProperties") for source in given]
-        self._spend((len(described) + len(required)) // 8 + len(sources))
+    def _item_schemas(self, parts: Sequence[Schema], index: int) -> Iterator[Schema | bool]:
+        def own(part: Schema) -> list[Schema | bool]:
+            return part.get("prefixItems", [])[index : index + 1] or all_of([part], "items")
+
+        for part in parts:
+            yield from own(part)
+            if "unevaluatedItems" in part:
+                scope = self._scope(part, "unevaluatedItems")
+                if not any(own(each) or "contains" in each for each in scope):
+                    yield part["unevaluatedItems"]
+
+    def _object(self, term: Term, owner: Value) -> Iterator[Object]:
+        parts, budget = term.parts, self._document.budget
+        least, most = counts(parts, "Properties")
+        keys = [key for listed in all_of(parts, "properties") for key in listed]
+        required = [key for each in all_of(parts, "required") for key in each]
+        sources = [source for given in all_of(parts, "patternProperties") for source in given]
+        self._spend((len(keys) + len(required)) // 8 + len(sources))
         patterns = [self._document.patterns[source] for source in dict.fromkeys(sources)]
+        rules = all_of(parts, "propertyNames")
+        names = self._names(rules, owner) if rules else [Text()]
+        is_open = _is_open(term, is_root=owner is self.root) or least > len(keys)
+        spelled = [each.value for each in names if isinstance(each, Constant)]
+        free = [each for each in names if isinstance(each, Text)]
 
         def member(key: str | None, matched: list[Pattern]) -> Value:
-            return self._value(_member_schemas(parts, key, matched), key or "other")
+            return self._value(self._member_schemas(parts, key, matched), key or "other")
 
-        listed = {}
-        for key in dict.fromkeys(described + required):
-            matched = [each for each in patterns if each.is_in(key, self._document.budget)]
-            listed[key] = member(key, matched)
-        # Only the listed keys where the schema is silent about others, as in llama.cpp: a model
-        # that may invent keys often never stops.
-        is_open = (
-            not _all_of(parts, "properties")
-            or any(_ASKS_FOR_MORE_KEYS & part.keys() for part in parts)
-            or not set(described).issuperset(required)
-        )
-        by_pattern = {pattern: member(None, [pattern]) for pattern in patterns}
-        needed = frozenset(required)
+        listed, known = {}, {*keys, *required}
+        is_name = scalars.judge(self._document, rules)
+        for key in dict.fromkeys(keys + required + spelled):
+            matched = [each for each in patterns if each.is_in(key, budget)]
+            if key in known and not is_name(key):
+                listed[key] = self._value([False], key)
+            elif key in known or is_open or matched:
+                listed[key] = member(key, matched)
+        by_pattern = {pattern: member(None, [pattern]) for pattern in patterns if free}
+        others, needed = member(None, []), frozenset(required)
         if most is None or max(least, len(needed)) <= most:
-            yield Object(listed, needed, by_pattern, member(None, []), is_open, least, most)
+            texts = () if Text() in free else tuple(free)
+            is_open &= bool(free)
+            shape = Object(
+                listed, needed, by_pattern, others, is_open, least, most, texts, is_map=not keys
+            )
+            yield with_possible_keys(self._document, shape, lambda: self._value([], "other"))
+
+    def _names(self, rules: list[Schema | bool], owner: Value) -> list[Shape]:
+        terms = self._terms.of([_STRING, *rules])
+        if any(term.picks for term in terms):
+            self._document.leave_to_check("a 'oneOf' in 'propertyNames'")
+        names = [shape for term in terms for shape in self._shapes(term, owner)]
+        # Zod describes numeric keys as numbers, which no key is.
+        return names or [Text()] * (self._document.is_lenient and False not in rules)
+
+    def _member_schemas(
+        self, parts: Sequence[Schema], key: str | None, matched: list[Pattern]
+    ) -> Iterator[Schema | bool]:
+        def own(part: Schema) -> list[Schema | bool]:
+            by_pattern = part.get("patternProperties", {})
+            found = [by_pattern[each.source] for each in matched if each.source in by_pattern]
+            if key in part.get("properties", ()):
+                found.insert(0, part["properties"][key])
+            return found or all_of([part], "additionalProperties")
+
+        for part in parts:
+            yield from own(part)
+            if "unevaluatedProperties" in part:
+                scope = self._scope(part, "unevaluatedProperties")
+                if not any(map(own, scope)):
+                    yield part["unevaluatedProperties"]
+
+    def _scope(self, part: Schema, keyword: str) -> list[Schema]:
+        """The parts that may evaluate something for this one. Whether they do depends on the value.
+        One with the same keyword evaluates everything."""
+        self._document.leave_to_check(repr(keyword))
+        inner = self._document.in_place(part)
+        if any(keyword in each for each in inner[1:]):
+            return [{"items": True, "additionalProperties": True}]
+        return inner
 
 
-def _member_schemas(
-    parts: Sequence[Schema], key: str | None, matched: list[Pattern]
-) -> Iterator[Schema | bool]:
-    for part in parts:
-        by_pattern = part.get("patternProperties", {})
-        own = [by_pattern[each.source] for each in matched if each.source in by_pattern]
-        if key in part.get("properties", ()):
-            own.insert(0, part["properties"][key])
-        yield from own or [part.get("additionalProperties", True)]
-
-
-def _items(part: Schema) -> tuple[list[Schema | bool], Schema | bool | None]:
-    if isinstance(part.get("items"), list):  # Before draft 2020-12.
-        return part["items"], part.get("additionalItems")
-    return part.get("prefixItems", []), part.get("items")
-
-
-def _number(parts: Sequence[Schema], *, whole: bool) -> Iterator[Number]:
-    low = max(_bounds(parts, "Minimum", 1, whole=whole), default=None)
-    high = min(_bounds(parts, "Maximum", -1, whole=whole), default=None)
-    step = None
-    if steps := [Fraction(str(each)) for each in _all_of(parts, "multipleOf")]:
-        numerator = math.lcm(*(each.numerator for each in steps))
-        step = Fraction(numerator, 1 if whole else math.gcd(*(each.denominator for each in steps)))
-    if low is None or high is None or (math.ceil(low / step) * step if step else low) <= high:
-        yield Number(whole, low, high, step)
-
-
-def _bounds(parts: Sequence[Schema], name: str, sign: int, *, whole: bool) -> Iterator[Fraction]:
-    """As inclusive ones. `sign` points inwards."""
-    for part in parts:
-        inclusive, exclusive = part.get(name.lower()), part.get(f"exclusive{name}")
-        if isinstance(exclusive, bool):
-            exclusive = inclusive if exclusive else None
-        if inclusive is not None:
-            yield _exact(sign * math.ceil(sign * inclusive) if whole else inclusive)
-        if exclusive is not None and (whole or abs(exclusive) >= 2**53):
-            yield Fraction(sign * (math.floor(sign * exclusive) + 1))
-        elif exclusive is not None:
-            yield _exact(math.nextafter(exclusive, sign * math.inf))
-
-
-def _exact(number: float) -> Fraction:
-    """A small float stands for its shortest decimal. A large one is compared with integers."""
-    return Fraction(repr(number) if abs(number) < 2**53 else number)
-
-
-def _counts(parts: Sequence[Schema], name: str) -> tuple[int, int | None]:
-    mosts = [most for part in parts if (most := upper_count(part, f"max{name}")) is not None]
-    return int(max(_all_of(parts, f"min{name}"), default=0)), min(mosts, default=None)
-
-
-def _all_of(parts: Sequence[Schema], keyword: str) -> list[Any]:
-    return [part[keyword] for part in parts if keyword in part]
+def _is_open(term: Term, *, is_root: bool) -> bool:
+    """Only the described keys where the schema is silent about others, as in llama.cpp: a model
+    that may invent keys often never stops."""
+    described = {key for listed in all_of(term.described, "properties") for key in listed}
+    # Within a schema, an empty `properties` stands for free-form data. At the top, for no data.
+    is_empty = is_root and bool(all_of(term.described, "properties"))
+    return (
+        not (described or is_empty or all_of(term.described, "patternProperties"))
+        or any(all_of(term.described, key) for key in _ASKING_FOR_MORE)
+        or bool(all_of(term.parts, "minProperties"))
+        or not all(map(described.issuperset, all_of(term.described, "required")))
+    )
 
 
 def _implied_kind(parts: Sequence[Schema]) -> str | None:
@@ -298,30 +259,3 @@ def _implied_kind(parts: Sequence[Schema]) -> str | None:
     if keywords & {"type", "const", "enum"}:
         return None
     return next((kind for kind, signs in _IMPLYING.items() if signs & keywords), None)
-
-
-def _drop_impossible(values: list[Value]) -> None:
-    """Leaves the choices that can be written to an end."""
-    missing: dict[tuple[Value, int], int] = {}
-    waiting = defaultdict(list)
-    for value in values:
-        for index, shape in enumerate(value.choices):
-            missing[value, index] = len(needs := set(_needs(shape)))
-            for need in needs:
-                waiting[need].append((value, index))
-    possible = [value for (value, _), count in missing.items() if not count]
-    while possible:
-        for choice in waiting.pop(possible.pop(), ()):
-            missing[choice] -= 1
-            if not missing[choice]:
-                possible.append(choice[0])
-    for value in values:
-        value.choices = [each for at, each in enumerate(value.choices) if not missing[value, at]]
-
-
-def _needs(shape: Shape) -> list[Value]:
-    if isinstance(shape, Object):
-        return [value for key, value in shape.listed.items() if key in shape.required]
-    if isinstance(shape, Array):
-        return [*shape.leading, *filter(None, [shape.others])][: shape.least]
-    return []

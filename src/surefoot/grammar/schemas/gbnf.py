@@ -5,6 +5,7 @@ Nothing checks a reply to such a text, so what GBNF cannot express is refused.
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from surefoot.errors import GrammarError
@@ -16,7 +17,7 @@ from surefoot.grammar.schemas.gbnf_strings import literal, matching
 from surefoot.grammar.schemas.members import Member
 from surefoot.grammar.schemas.numbers import number_pattern
 from surefoot.grammar.schemas.patterns import Pattern
-from surefoot.grammar.schemas.shapes import Number, Object, Text
+from surefoot.grammar.schemas.shapes import Array, Number, Object, Text
 from surefoot.grammar.schemas.writer import Brackets, Writer, as_json
 
 JSON_RULES = {
@@ -41,7 +42,10 @@ def rules_as_text(rules: dict[str, str]) -> str:
 
 def schema_as_gbnf(document: Document, first_properties: Sequence[str]) -> str:
     rules = _GbnfRules()
-    root = _JsonInGbnf(rules, first_properties).write(expand(document))
+    value = expand(document)
+    if document.left_to_check:
+        _refuse(document.left_to_check[0])
+    root = _JsonInGbnf(rules, first_properties).write(value)
     own = {name: body for name, body in rules.bodies.items() if name not in JSON_RULES}
     return rules_as_text({"root": root} | own | JSON_RULES)
 
@@ -69,22 +73,33 @@ class _JsonInGbnf(Writer):
         return either(texts) if texts[1:] else texts[0]
 
     def _text(self, shape: Text) -> str:
+        if shape == Text():
+            return "string"
+        return self._rules.rule(self._quoted(shape), "".join(shape.formats) or "string")
+
+    def _quoted(self, shape: Text) -> str:
         if unsure := formats.CHECKS.keys() & shape.formats:
             _refuse(f"the format {min(unsure)!r}")
+        if shape.unmatched:
+            _refuse("the opposite of a 'pattern'")
         sources = [each.source for each in shape.patterns]
         sources += (formats.PATTERNS[name] for name in shape.formats)
         has_length = shape.least > 0 or shape.most is not None
-        if len(sources) + has_length > 1:
-            _refuse("a 'pattern' or 'format' beside another, or beside 'minLength' or 'maxLength'")
+        if len(sources) + has_length + bool(shape.excluded) > 1:
+            _refuse(
+                "more than one of a 'pattern', a 'format', a 'minLength' or 'maxLength', and "
+                "excluded strings"
+            )
+        budget = self._rules.budget
         if sources:
-            inside = matching(sources[0])
+            inside = matching(sources[0], budget)
         elif has_length:
-            # Two escapes can be one character, so a string that must be long enough has no \u.
-            unit = matching(r"[\s\S]") if shape.least else "character"
+            # Two escapes can be one character, so a string that must be long enough has few.
+            unit = matching("(?s).", budget) if shape.least else "character"
             inside = f"{unit}{{{shape.least},{'' if shape.most is None else shape.most}}}"
         else:
-            return "string"
-        return self._rules.rule(f"{_QUOTE} {inside} {_QUOTE}", "".join(shape.formats) or "string")
+            inside = gbnf_strings.any_text_but(shape.excluded, budget)
+        return f"{_QUOTE} {inside} {_QUOTE}"
 
     def _number(self, shape: Number) -> str:
         if shape.step is not None:
@@ -92,7 +107,7 @@ class _JsonInGbnf(Writer):
         if shape.low is None and shape.high is None:
             return "integer" if shape.whole else "number"
         pattern = number_pattern(shape.low, shape.high, whole=shape.whole)
-        return self._rules.rule(matching(pattern), "number")
+        return self._rules.rule(matching(pattern, self._rules.budget), "number")
 
     def _keys(self, keys: list[str]) -> str:
         return f"{self._scalars(keys)} {_COLON}"
@@ -100,10 +115,16 @@ class _JsonInGbnf(Writer):
     def _further_key(self, shape: Object, pattern: Pattern | None) -> str:
         if shape.by_pattern:
             _refuse("'patternProperties'")
-        if not shape.listed:
-            return f"string {_COLON}"
-        others = gbnf_strings.any_text_but(shape.listed, self._rules.budget)
-        return f"{_QUOTE} {others} {_QUOTE} {_COLON}"
+        names = (
+            replace(name, excluded=(*name.excluded, *shape.listed))
+            for name in shape.names or [Text()]
+        )
+        return f"{either(map(self._text, names))} {_COLON}"
+
+    def _array(self, shape: Array) -> str:
+        if shape.is_unique:
+            _refuse("'uniqueItems'")
+        return super()._array(shape)
 
     def _members(self, shape: Object) -> list[Member]:
         if shape.least > len(shape.required) + 1 and shape.others.choices:

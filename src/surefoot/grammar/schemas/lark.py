@@ -1,16 +1,18 @@
 """Writes shapes as JSON, in llguidance's Lark.
 
 llguidance can read a schema itself, but rounds its numbers, bounds no digits, and may take any
-amount of time and memory. It is left only single strings with a pattern, and multiples.
+amount of time and memory. It is left only multiples.
 """
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from surefoot.grammar.rules import LarkRules, quoted
+from surefoot.grammar.json_strings import spelled
+from surefoot.grammar.regexes.terminals import Terminals, as_regex
+from surefoot.grammar.rules import LarkRules, either, quoted
 from surefoot.grammar.schemas import formats
 from surefoot.grammar.schemas.document import OPTIONS, Document, refusal
 from surefoot.grammar.schemas.members import Member, may_repeat
@@ -29,6 +31,9 @@ _CHARACTER = (
     rf"{_KEY_CHARACTER}|\\\/|\\u([0-9a-cA-CefEF]{_HEX}{{3}}|[dD][0-7]{_HEX}{{2}}"
     rf"|[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}})"
 )
+_FRACTION = r"/.*\.[0-9]*[1-9][0-9]*(?:[eE]-.*)?|-?[1-9][eE]-.*/"
+# The lexer keeps 4 KB for each character that it counts, and gives up at about 40,000.
+_LONGEST_COUNTED = 10_000
 _LARGEST_MULTIPLE = 10**15  # llguidance takes bounds as floats.
 
 
@@ -51,7 +56,7 @@ class Spacing(NamedTuple):
         usual = cls() if options.get("whitespace_flexible", True) else cls("")
         return cls(
             *(
-                Pattern(f"^({options[key]})$", document.budget).in_lark()[1:-1]
+                as_regex(Pattern(options[key], document.budget).as_whole())
                 if key in options
                 else default
                 for key, default in zip(kinds, usual, strict=True)
@@ -78,18 +83,7 @@ class JsonInLark(Writer):
         return any_of(self._lark, list(map(as_json, values)))
 
     def _text(self, shape: Text) -> str:
-        if shape.patterns:
-            known = (formats.PATTERNS.get(name) for name in shape.formats)
-            sources = [each.for_llguidance for each in shape.patterns]
-            sources += (f"^({source})$" for source in known if source)
-            lengths = {"minLength": shape.least, "maxLength": shape.most}
-            parts = [{"pattern": source} for source in sources]
-            return _in_llguidance(self._lark, {"type": "string", "allOf": parts} | lengths)
-        if formats.PATTERNS.keys() & shape.formats:
-            inside = f"({' & '.join(text_conditions(self._lark, shape))})"
-        else:
-            inside = self._lark.terminal(f"/{_CHARACTER}/") + _count(shape)
-        return self._lark.terminal(f"{_QUOTE} {inside if shape.most != 0 else ''} {_QUOTE}")
+        return json_text(self._lark, shape)
 
     def _number(self, shape: Number) -> str:
         return number_rule(self._lark, shape)
@@ -99,11 +93,7 @@ class JsonInLark(Writer):
 
     def _further_key(self, shape: Object, pattern: Pattern | None) -> str:
         self._lark.has_free_keys = True
-        character = _PLAIN if shape.by_pattern else _KEY_CHARACTER
-        key = further_key(
-            self._lark, shape, pattern, f"/({character})*/", lambda key: as_json(key)[1:-1]
-        )
-        return f"{self._lark.terminal(f'{_QUOTE} {key} {_QUOTE}')} {self._colon}"
+        return f"{json_key(self._lark, shape, pattern)} {self._colon}"
 
     def _members(self, shape: Object) -> list[Member]:
         members = super()._members(shape)
@@ -116,38 +106,59 @@ def any_of(rules: LarkRules, texts: list[str]) -> str:
     return rules.terminal(" | ".join(map(quoted, texts))) if texts[1:] else quoted(texts[0])
 
 
-def text_conditions(rules: LarkRules, shape: Text) -> list[str]:
-    """What it asks of a string that is written without escapes."""
+def json_text(rules: LarkRules, shape: Text) -> str:
+    conditions = text_conditions(rules, shape, in_json=True)
+    inside = " & ".join(conditions) or rules.terminal(f"/{_CHARACTER}/") + "*"
+    return rules.terminal(f"{_QUOTE} ({inside}) {_QUOTE}")
+
+
+def json_key(rules: LarkRules, shape: Object, pattern: Pattern | None) -> str:
+    key = further_key(rules, shape, pattern, f"/({_KEY_CHARACTER})*/", in_json=True)
+    return rules.terminal(f"{_QUOTE} {key} {_QUOTE}")
+
+
+def text_conditions(rules: LarkRules, shape: Text, *, in_json: bool = False) -> list[str]:
+    """What it asks of a string, which is written without escapes unless it is `in_json`."""
     known = (formats.PATTERNS.get(name) for name in shape.formats)
-    bodies = ["/" + source.replace("/", r"\/") + "/" for source in known if source]
-    bodies += (pattern.in_lark() for pattern in shape.patterns)
-    if shape.least or shape.most is not None:
-        bodies.append(f"/(?s:.{_count(shape)})/")
-    return list(map(rules.terminal, bodies))
+    conditions = [rules.terminal("/" + each.replace("/", r"\/") + "/") for each in known if each]
+    conditions += (each.in_lark(rules, in_json=in_json) for each in shape.patterns)
+    conditions += (each.in_lark(rules, in_json=in_json, negated=True) for each in shape.unmatched)
+    if shape.excluded:
+        anything = Terminals(rules, in_json=in_json).any_text()
+        conditions.append(rules.terminal(f"{anything} & {_but(rules, shape.excluded, in_json)}"))
+    most = "" if shape.most is None or shape.most > _LONGEST_COUNTED else shape.most
+    if shape.least or most != "":
+        character = rules.terminal(f"/{_CHARACTER}/" if in_json else "/(?s:.)/")
+        counted = '""' if most == 0 else f"{character}{{{shape.least},{most}}}"
+        conditions.append(rules.terminal(counted))
+    return conditions
 
 
 def further_key(
-    rules: LarkRules,
-    shape: Object,
-    pattern: Pattern | None,
-    allowed: str,
-    spelled: Callable[[str], str] = str,
+    rules: LarkRules, shape: Object, pattern: Pattern | None, allowed: str, *, in_json: bool = False
 ) -> str:
     """A key among the `allowed` that is not listed, and matches only this of its patterns."""
     rules.budget.spend(len(shape.listed) + 20 * len(shape.by_pattern))
     conditions = [allowed]
     for each in shape.by_pattern:
-        conditions.append("~" * (each is not pattern) + rules.terminal(each.in_lark()))
+        conditions.append(each.in_lark(rules, in_json=in_json, negated=each is not pattern))
+    if shape.names:
+        names = (text_conditions(rules, name, in_json=in_json) for name in shape.names)
+        conditions.append(either(" & ".join(name) or allowed for name in names))
     if shape.listed:
-        conditions.append("~" + any_of(rules, list(map(spelled, shape.listed))))
+        conditions.append(_but(rules, shape.listed, in_json))
     return rules.terminal(" & ".join(conditions))
+
+
+def _but(rules: LarkRules, texts: Iterable[str], in_json: bool) -> str:
+    return "~" + any_of(rules, [spelled(text) if in_json else text for text in texts])
 
 
 def number_rule(rules: LarkRules, shape: Number) -> str:
     rules.budget.spend(100)
     if shape.step is None or shape.step == 1:
         pattern = number_pattern(shape.low, shape.high, whole=shape.whole or shape.step == 1)
-        return rules.terminal(f"/{pattern}/")
+        return rules.terminal(f"/{pattern}/" + f" & {_FRACTION}" * shape.never_whole)
     largest = Fraction(_LARGEST_MULTIPLE)
     low = -largest if shape.low is None else max(shape.low, -largest)
     high = largest if shape.high is None else min(shape.high, largest)
@@ -156,13 +167,5 @@ def number_rule(rules: LarkRules, shape: Number) -> str:
         raise refusal(f"'multipleOf' is enforced only for numbers up to {_LARGEST_MULTIPLE:.0e}")
     kind = "integer" if shape.step.denominator == 1 else "number"
     bounds = {"minimum": float(first), "maximum": float(last), "multipleOf": float(shape.step)}
-    return _in_llguidance(rules, {"type": kind} | bounds)
-
-
-def _in_llguidance(rules: LarkRules, schema: dict[str, Any]) -> str:
-    given = {key: value for key, value in schema.items() if value is not None}
-    return rules.rule("%json " + json.dumps(given | {OPTIONS: {"whitespace_flexible": False}}))
-
-
-def _count(shape: Text) -> str:
-    return f"{{{shape.least},{'' if shape.most is None else shape.most}}}"
+    options = {OPTIONS: {"whitespace_flexible": False}}
+    return rules.rule("%json " + json.dumps({"type": kind, **bounds, **options}))

@@ -1,4 +1,4 @@
-"""Proves that no value fits two branches of a `oneOf`, which a grammar could not tell apart."""
+"""Finds the branches of a `oneOf` that one value might fit."""
 
 import itertools
 from collections import defaultdict
@@ -7,11 +7,22 @@ from surefoot.grammar.budget import Budget
 from surefoot.grammar.schemas.shapes import Object, Shape, is_scalar, kind_of
 
 _DEEPEST = 4  # Tags are not buried, and objects may hold themselves.
+_MOST_PAIRED = 32
 
 _Branches = list[list[Shape]]
 
 
-def are_exclusive(branches: _Branches, budget: Budget, depth: int = 0) -> bool:
+def overlapping(branches: dict[int, list[Shape]], budget: Budget) -> list[tuple[int, int]] | None:
+    """The pairs that cannot be proved exclusive. None if there are too many to try."""
+    if _are_exclusive(list(branches.values()), budget):
+        return []
+    if len(branches) > _MOST_PAIRED:
+        return None
+    pairs = itertools.combinations(branches, 2)
+    return [(a, b) for a, b in pairs if not _are_exclusive([branches[a], branches[b]], budget)]
+
+
+def _are_exclusive(branches: _Branches, budget: Budget, depth: int = 0) -> bool:
     by_kind: dict[str, dict[int, list[Shape]]] = defaultdict(lambda: defaultdict(list))
     for index, shapes in enumerate(branches):
         budget.spend(1 + len(shapes))
@@ -34,7 +45,7 @@ def _differ(branches: _Branches, budget: Budget, depth: int) -> bool:
 
     def is_tag(key: str, among: list[list[Object]]) -> bool:
         held = [[shape for each in branch for shape in _held(each, key)] for branch in among]
-        return are_exclusive(held, budget, depth + 1)
+        return _are_exclusive(held, budget, depth + 1)
 
     def known(key: str, first: Object, second: Object) -> bool:
         return all(key in each.listed or not each.by_pattern for each in (first, second))
@@ -42,7 +53,7 @@ def _differ(branches: _Branches, budget: Budget, depth: int) -> bool:
     shared = frozenset.intersection(*(each.required for branch in objects for each in branch))
     if any(is_tag(key, objects) for key in sorted(shared)):
         return True
-    return all(
+    return len(objects) <= _MOST_PAIRED * 4 and all(
         any(
             known(key, first, second) and is_tag(key, [[first], [second]])
             for key in sorted(first.required | second.required)

@@ -1,61 +1,38 @@
-"""A schema's regular expressions, for llguidance and for the check of a finished reply."""
+"""A schema's regular expressions, for a grammar and for the check of a finished reply."""
 
-import json
 import re
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 import regex
 
 from surefoot.errors import GrammarError
 from surefoot.grammar.budget import Budget
-from surefoot.grammar.compiling import fault_in
+from surefoot.grammar.gbnf import nodes
+from surefoot.grammar.regexes import parser
+from surefoot.grammar.regexes.classes import ESCAPE, RegexError, code_of
+from surefoot.grammar.regexes.terminals import Terminals
+from surefoot.grammar.rules import LarkRules
 from surefoot.util.interrupts import reraise_interrupt
 
 _MOST_SECONDS = 1.0  # For one search. `regex` backtracks, so some would take for ever.
-_DEEPEST = 100
-_ANYTHING = "(?s:.*)"
-_FLAGS = r"\(\?[a-zA-Z-]+\)"
 
-_PART = re.compile(
-    r"(?P<count>[*+?]|\{(?P<least>[0-9]{1,10})(?:,[0-9]*)?\})\??"
-    rf"|{_FLAGS}"
-    r"|(?P<open>\((?:\?[a-zA-Z-]*:|\?P?<\w+>)?)"
-    r"|\[\^?\]?(?:\[:\^?[a-z]+:\]|\\.|[^\]\\])*\]?|\\[pPxu]\{\w*\}|\\.|.",
-    re.DOTALL,
-)
-
-# As Python's `re` has them, by which `jsonschema` judges. llguidance's are narrower.
-_WIDE_CLASSES = {"d": r"\p{Nd}", "w": r"\p{L}\p{N}_", "s": r"\s\x1c-\x1f"}
-
-
-@dataclass
-class _Item:
-    text: str  # A group's is its opening.
-    branches: list[list["_Item"]] = field(default_factory=list)
-    count: str = ""
-    least: int = 1
+# As Python's `re` has them, by which `jsonschema` judges. To `regex`, a mark is part of a word too.
+_CLASSES_OF_RE = {"d": r"\p{Nd}", "w": r"\p{L}\p{N}_", "s": r"\s\x1c-\x1f"}
 
 
 class Pattern:
+    """It may match anywhere in a text."""
+
     def __init__(self, source: str, budget: Budget) -> None:
         self.source = source
-        budget.spend(200 + 8 * len(source))
-        self._branches = _parse(source)
-        self.for_llguidance = _written(self._branches)
-        # `regex` unrolls counts, and a Unicode class has hundreds of ranges.
-        budget.spend(_unrolled(self._branches) + 500 * self.for_llguidance.lower().count(r"\p"))
-        schema = {"type": "string", "pattern": self.for_llguidance}
+        budget.spend(50 + 4 * len(source))
         try:
-            if fault := fault_in(json.dumps({"grammars": [{"json_schema": schema}]})):
-                raise ValueError(fault)
-            self._compiled = regex.compile(
-                _PART.sub(_with_words_of_re, source), cache_pattern=False
-            )
-        except (ValueError, regex.error, RecursionError) as error:
+            self._narrow = parser.parse(source, budget, wide=False)
+            budget.spend(_unrolled(self._narrow))  # As `regex` does with counts.
+            self._compiled = regex.compile(parser.PART.sub(_for_regex, source), cache_pattern=False)
+        except (RegexError, regex.error, RecursionError) as error:
             reraise_interrupt()
-            raise _refusal(source, str(error).strip()) from None
+            raise self.refusal(error) from None
 
     def is_in(self, text: str, budget: Budget) -> bool:
         started = time.thread_time()
@@ -63,90 +40,58 @@ class Pattern:
             found = self._compiled.search(text, timeout=_MOST_SECONDS)
         except TimeoutError:
             reraise_interrupt()
-            raise _refusal(self.source, "it backtracks too much to be checked") from None
+            raise self.refusal("it backtracks too much to be checked") from None
         # Only a search that backtracks is slow enough to count, and many such must add up.
         seconds = time.thread_time() - started
         budget.spend(1 + (int(seconds * 200_000) if seconds > 0.001 else 0))
         return found is not None
 
-    def in_lark(self) -> str:
-        """A schema's pattern may match anywhere, and Lark's must match the whole."""
-        from llguidance import regex_to_lark
+    def in_lark(self, rules: LarkRules, *, in_json: bool, negated: bool = False) -> str:
+        """A terminal for the texts that have it or, if negated, lack it."""
+        node = parser.parse(self.source, rules.budget, wide=True) if negated else self._narrow
+        return Terminals(rules, in_json=in_json).holding(node, negated=negated)
 
-        opened = _unanchored(_unanchored(self._branches, 0), -1)
-        return f"/{regex_to_lark(_written(opened), 'dw')}/"
+    def as_whole(self) -> nodes.Node:
+        """For all of a text. Raises for any assertion but the anchors at its ends."""
+        try:
+            return parser.whole(self._narrow)
+        except RegexError as error:
+            raise self.refusal(error) from None
 
-
-def involves_negation(atom: str) -> bool:
-    """Only then does it matter that `\\d` and the like match more than ASCII."""
-    return atom.startswith("[^") or any(letter in "DSW" for letter in re.findall(r"\\(.)", atom))
-
-
-def _parse(source: str) -> list[list[_Item]]:
-    groups = [_Item("", [[]])]
-    for part in _PART.finditer(source):
-        items = groups[-1].branches[-1]
-        if part["count"] and items:
-            items[-1].count += part[0]
-            items[-1].least *= max(1, int(part["least"] or 1)) + (part["count"] == "+")
-        elif part["open"]:
-            groups.append(_Item(part[0], [[]]))
-            items.append(groups[-1])
-            if len(groups) > _DEEPEST:
-                raise _refusal(source, f"its groups are nested more than {_DEEPEST} deep")
-        elif part[0] == ")" and len(groups) > 1:
-            groups.pop()
-        elif part[0] == "|":
-            groups[-1].branches.append([])
-        else:
-            items.append(_Item(_widened(part[0]) if involves_negation(part[0]) else part[0]))
-    return groups[0].branches
+    def refusal(self, fault: object) -> GrammarError:
+        return GrammarError(
+            f"The JSON schema's pattern {self.source!r:.100} cannot be used: {fault}"
+        )
 
 
-def _widened(atom: str) -> str:
-    def wide(escape: re.Match[str]) -> str:
-        members = _WIDE_CLASSES.get(escape[1].lower())
-        return f"[{'^' * escape[1].isupper()}{members}]" if members else escape[0]
+def _for_regex(part: re.Match[str]) -> str:
+    """With JavaScript's own spellings translated."""
+    text = part[0]
+    if text.startswith(r"\k<"):
+        return f"(?P={text[3:-1]})"
+    if part["again"]:
+        return text
+    if text in ("[^]", r"\z"):
+        return "(?s:.)" if text == "[^]" else r"\Z"
 
-    return re.sub(r"\\(.)", wide, atom)
+    def escape(found: re.Match[str]) -> str:
+        letter = found[0][1]
+        if members := _CLASSES_OF_RE.get(letter.lower()):
+            if text[0] != "[":
+                return f"[{'^' * letter.isupper()}{members}]"
+            return members if letter.islower() else found[0]
+        code = code_of(found[0])
+        return found[0] if code is None else f"\\U{code:08x}"
 
-
-def _with_words_of_re(part: re.Match[str]) -> str:
-    """To `regex`, a combining mark is part of a word too."""
-    if not part[0].startswith("["):
-        return _widened(part[0])
-    return re.sub(r"\\(.)", lambda each: _WIDE_CLASSES.get(each[1], each[0]), part[0])
-
-
-def _written(branches: list[list[_Item]]) -> str:
-    def parts(items: list[_Item]) -> Iterator[str]:
-        for item in items:
-            yield item.text + (_written(item.branches) + ")" if item.branches else "") + item.count
-
-    return "|".join("".join(parts(items)) for items in branches)
-
-
-def _unrolled(branches: list[list[_Item]]) -> int:
-    return sum(item.least * (1 + _unrolled(item.branches)) for items in branches for item in items)
+    return re.sub(ESCAPE, escape, text)
 
 
-def _unanchored(branches: list[list[_Item]], end: int) -> list[list[_Item]]:
-    """At the first or last item, drops an anchor, or else lets any text stand beside it."""
-    anchors = ("$", r"\z") if end else ("^", r"\A")
-    opened = []
-    for branch in branches:
-        flags = branch[:1] if branch and re.fullmatch(_FLAGS, branch[0].text) else []
-        items = branch[len(flags) :]
-        outer = items[end] if items else _Item("")
-        if outer.text in anchors:
-            del items[end]
-        elif outer.branches and not outer.count:
-            items[end] = _Item(outer.text, _unanchored(outer.branches, end))
-        else:
-            items.insert(len(items) if end else 0, _Item(_ANYTHING))
-        opened.append(flags + items)
-    return opened
-
-
-def _refusal(source: str, fault: str) -> GrammarError:
-    return GrammarError(f"The JSON schema's pattern {source!r:.100} cannot be used: {fault}")
+def _unrolled(node: nodes.Node) -> int:
+    if isinstance(node, nodes.Assertion):
+        return 1 if node.kind == "again" else _unrolled(node.item)
+    inside = 1 + sum(map(_unrolled, nodes.children(node)))
+    return (
+        inside * (node.least + (node.most != node.least))
+        if isinstance(node, nodes.Repeat)
+        else inside
+    )

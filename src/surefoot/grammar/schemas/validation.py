@@ -8,7 +8,8 @@ from typing import Any
 from surefoot.errors import GrammarError
 from surefoot.grammar.budget import Budget
 from surefoot.grammar.schemas import formats
-from surefoot.grammar.schemas.document import CONSTRAINTS, Document, Schema
+from surefoot.grammar.schemas.document import Document
+from surefoot.grammar.schemas.keywords import CONSTRAINTS, Schema, exact, identity
 from surefoot.util.interrupts import reraise_interrupt
 
 _Keyword = Callable[[Any, Any, Any, Schema], Iterable[Any] | None]
@@ -44,16 +45,17 @@ class Validator:
         self._standard: dict[str, _Keyword] = dict(Draft202012Validator.VALIDATORS)
         own: dict[str, _Keyword] = {
             "$ref": self._reference,
-            "additionalItems": self._additional_items,
             "additionalProperties": self._additional_properties,
             "enum": self._enum,
-            "exclusiveMaximum": self._exclusive("exclusiveMaximum", "maximum"),
-            "exclusiveMinimum": self._exclusive("exclusiveMinimum", "minimum"),
-            "items": self._items,
+            "multipleOf": _multiple_of,
             "pattern": self._pattern,
             "patternProperties": self._pattern_properties,
+            "unevaluatedItems": self._unevaluated("unevaluatedItems", list),
+            "unevaluatedProperties": self._unevaluated("unevaluatedProperties", dict),
+            "uniqueItems": _unique_items,
         }
-        self._keywords = {k: self._charged((self._standard | own)[k]) for k in CONSTRAINTS}
+        every = self._standard | own
+        self._keywords = {k: self._charged(every[k]) for k in CONSTRAINTS & every.keys()}
         self._texts: dict[int, set[str]] = {}
         checker = FormatChecker(())
         checker.checkers.update(Draft202012Validator.FORMAT_CHECKER.checkers)
@@ -77,6 +79,7 @@ class Validator:
         return not any(
             next(iter(self._keywords[key](self._validator, part[key], value, part) or ()), None)
             for part, key in keywords
+            if key in self._keywords  # Others, such as `then`, belong to one that is.
         )
 
     def _charged(self, keyword: _Keyword) -> _Keyword:
@@ -124,26 +127,68 @@ class Validator:
     def _is_in(self, source: str, text: str) -> bool:
         return self._document.patterns[source].is_in(text, self._budget)
 
-    # Older drafts' spellings, which schemas use without naming their draft.
-
-    def _items(self, validator: Any, given: Any, value: Any, schema: Schema) -> Any:
-        keyword = "prefixItems" if isinstance(given, list) else "items"
-        return self._standard[keyword](validator, given, value, schema)
-
-    def _additional_items(self, validator: Any, given: Any, value: Any, schema: Schema) -> Any:
-        if isinstance(leading := schema.get("items"), list):
-            yield from (
-                self._standard["items"](validator, given, value, {"prefixItems": leading}) or ()
-            )
-
-    def _exclusive(self, keyword: str, inclusive: str) -> _Keyword:
-        def check(validator: Any, given: Any, value: Any, schema: Schema) -> Iterable[Any] | None:
-            bound = schema.get(inclusive, False) if given is True else given
-            return (
-                None if bound is False else self._standard[keyword](validator, bound, value, schema)
-            )
+    def _unevaluated(self, keyword: str, kind: type) -> _Keyword:
+        def check(validator: Any, given: Any, value: Any, schema: Schema) -> Iterator[Any]:
+            if type(value) is not kind:
+                return
+            parts = list(self._applied(validator, schema, value))
+            if any(keyword in part for part in parts[1:]):
+                return
+            for place in value if isinstance(value, dict) else range(len(value)):
+                self._budget.spend(len(parts))
+                if not any(self._evaluates(validator, part, value, place) for part in parts):
+                    yield from validator.descend(value[place], given, path=place)
 
         return check
+
+    def _applied(self, validator: Any, part: Schema | bool, value: Any) -> Iterator[Schema]:
+        """The part, and those within it that describe this value and that it fits."""
+        if isinstance(part, bool):
+            return
+        yield part
+        self._budget.spend(4)
+        inner = [*part.get("allOf", ()), *([self._document.target(part)] if "$ref" in part else [])]
+        branches = (*part.get("anyOf", ()), *part.get("oneOf", ()))
+        inner += (branch for branch in branches if _fits(validator, branch, value))
+        if "if" in part:
+            keywords = ("if", "then") if _fits(validator, part["if"], value) else ("else",)
+            inner += (part.get(keyword, True) for keyword in keywords)
+        if isinstance(value, dict):
+            inner += (
+                each for key, each in part.get("dependentSchemas", {}).items() if key in value
+            )
+        for each in inner:
+            yield from self._applied(validator, each, value)
+
+    def _evaluates(self, validator: Any, part: Schema, value: Any, place: str | int) -> bool:
+        if isinstance(place, int):
+            is_listed = "items" in part or place < len(part.get("prefixItems", ()))
+            return is_listed or _fits(validator, part.get("contains", False), value[place])
+        is_listed = "additionalProperties" in part or place in part.get("properties", ())
+        return is_listed or any(self._is_in(s, place) for s in part.get("patternProperties", ()))
+
+
+def _fits(validator: Any, schema: Schema | bool, value: Any) -> bool:
+    return next(validator.descend(value, schema), None) is None
+
+
+def _multiple_of(validator: Any, given: float, value: Any, _: Schema) -> Iterator[Any]:
+    """As the decimals that they are written as. In floats, 19.99 is no multiple of 0.01."""
+    from jsonschema import ValidationError
+
+    if validator.is_type(value, "number") and exact(value) % exact(given):
+        yield ValidationError(f"{value!r} is not a multiple of {given}")
+
+
+def _unique_items(_: Any, given: bool, value: Any, schema: Schema) -> Iterator[Any]:
+    """Without comparing each pair."""
+    from jsonschema import ValidationError
+
+    seen = set()
+    for item in value if given and isinstance(value, list) else ():
+        if (key := identity(item)) in seen:
+            yield ValidationError(f"the items must be unique, but {item!r:.100} comes twice")
+        seen.add(key)
 
 
 def _for_strings(check: Callable[[str], object]) -> Callable[[object], bool]:

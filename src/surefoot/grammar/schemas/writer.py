@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from surefoot.grammar.budget import check_choices
-from surefoot.grammar.rules import Rules, either, repeated
+from surefoot.grammar.rules import LarkRules, Rules, either, repeated
 from surefoot.grammar.schemas import shapes
+from surefoot.grammar.schemas.distinct import each_once
 from surefoot.grammar.schemas.document import refusal
 from surefoot.grammar.schemas.members import Member, Notation, listed_members, member_rules
 from surefoot.grammar.schemas.patterns import Pattern
@@ -109,7 +110,11 @@ class Writer(ABC):
         leading = list(itertools.takewhile(lambda item: item.choices, shape.leading))
         count, rest = len(leading), ""
         others = shape.others if count == len(shape.leading) and count != shape.most else None
-        if others and others.choices:
+        if isinstance(self._rules, LarkRules) and (distinct := shapes.distinct_items(shape)):
+            written = list(map(self._constant, distinct))
+            close = self._brackets.close
+            rest = each_once(self._rules, written, self._comma, close, shape.least, shape.most)
+        elif others and others.choices:
             most = shape.most and shape.most - count
             items = repeated(self._value(others), self._comma, shape.least - count, most)
             rest = f"{items} {self._brackets.close}"
@@ -129,7 +134,19 @@ class Writer(ABC):
         return f"{self._braces.open} {self._member_rules(shape, further, notation)}"
 
     def _member_rules(self, shape: shapes.Object, further: list[str], notation: Notation) -> str:
-        return member_rules(self._rules, shape, self._members(shape), further, notation)
+        members = self._members(shape)
+        is_free = shape.is_map and not (further or shape.required) and shape.most != 0
+        if (
+            is_free
+            and isinstance(self._rules, LarkRules)
+            and 1 < len(members) <= shapes.MOST_DISTINCT
+        ):
+            items = [f"{notation.keys([key])} {value}" for key, value, _ in members]
+            some = each_once(
+                self._rules, items, notation.comma, notation.close, shape.least, shape.most
+            )
+            return some if shape.least else either([some, notation.close_empty])
+        return member_rules(self._rules, shape, members, further, notation)
 
 
 def further_members(shape: shapes.Object) -> Iterator[tuple[Pattern | None, shapes.Value]]:
