@@ -129,6 +129,7 @@ def test_assertions_in_patterns(walker, pattern):
         (STRING | {"pattern": r"^(?<a>\w)\k<a>\u{e9}$"}, "aaé", "abé"),
         (STRING | {"pattern": r"\ba"}, "b a", "ba"),
         (STRING | {"maxLength": 10_001}, "a", "a" * 10_002),
+        ({"oneOf": [STRING | {"format": "uri"}, STRING | {"maxLength": 3}]}, "a", "a:b"),
         (INTEGER | {"not": {"multipleOf": 2}}, 1, 2),
         (INTEGER | {"multipleOf": 123_456_789}, 246_913_578, 5),
         ({"items": {"type": "object"}, "uniqueItems": True}, [{"a": 1}, {"a": True}], [{}, {}]),

@@ -72,6 +72,27 @@ def test_past_the_budget_a_tool_keeps_its_names_and_types(walker):
     assert [walker.accepts(grammar, text) for text in ('{"a": 1}', '{"a": ""}', "{}")] == [1, 0, 0]
 
 
+def test_any_text_may_be_a_pattern():
+    rng = random.Random(0)
+    parts = [
+        *"()[]{}|*+?^$\\.-,:<>=!#a1 é",
+        "(?",
+        "(?i",
+        "(?x)",
+        "[^",
+        r"\p{",
+        r"\k<",
+        r"\u",
+        r"\1",
+    ]
+    for _ in range(150):
+        pattern = "".join(rng.choices(parts, k=rng.randrange(1, 7)))
+        schema = {"properties": {"a": STRING | {"pattern": pattern}, "b": {"const": 1}}}
+        value = loosely(schema)
+        assert value.choices[0].listed["b"].choices[0].value == 1, pattern
+        grammar_of(value)
+
+
 def test_any_object(walker):
     for value in (any_object(), loosely({"enum": [1]}), loosely({"not": {}})):
         assert walker.accepts(grammar_of(value), '{"a": [1]}')

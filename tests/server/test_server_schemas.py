@@ -8,6 +8,7 @@ import pytest
 from server_process import HI
 
 LARGE = {"enum": [1234567890123456789]}
+BOTH = {"items": {"enum": [*"abc"], "not": {"const": "b"}}, "uniqueItems": True, "minItems": 2}
 # The grammar allows only one key, so the object cannot get a second.
 HOPELESS = {"patternProperties": {"^a$": {"const": 1}}, "additionalProperties": False}
 HOPELESS |= {"minProperties": 2, "maxProperties": 2}
@@ -32,5 +33,6 @@ def from_ollama(server, schema, *, stream):
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_reply_fits_or_is_an_error(server, ask, stream):
     assert json.loads(ask(server, LARGE, stream=stream)) == LARGE["enum"][0]
+    assert sorted(json.loads(ask(server, BOTH, stream=stream))) == ["a", "c"]
     with pytest.raises((openai.APIError, ollama.ResponseError), match="does not fit its JSON"):
         ask(server, HOPELESS, stream=stream)

@@ -1,7 +1,6 @@
 """Text as the inside of a JSON string. Each character has one spelling, so that what a grammar
 rules out cannot come back as an escape."""
 
-import functools
 import json
 from collections import defaultdict
 
@@ -30,18 +29,16 @@ def escaped(node: nodes.Node) -> nodes.Node:
 
 
 def _spellings(ranges: Ranges) -> nodes.Node:
-    plain, escapes = _split(ranges)
-    choices = [nodes.series(*nodes.literal(start), nodes.Characters(end)) for start, end in escapes]
-    return nodes.choice(*[nodes.Characters(plain)] * bool(plain or not choices), *choices)
-
-
-@functools.lru_cache(maxsize=256)
-def _split(ranges: Ranges) -> tuple[Ranges, list[tuple[str, Ranges]]]:
-    """The plain characters, and the escapes: each start, with the characters that can end it."""
     ends = defaultdict(list)
     for low, high in ranges:
         for code in range(low, min(high, 0x7F) + 1):
             if escape := _ESCAPES.get(code):
                 ends[escape[:-1]].append(escape[-1])
+    choices = [
+        nodes.series(*nodes.literal(start), nodes.Characters(merged(each_of(last))))
+        for start, last in ends.items()
+    ]
+    if not choices:
+        return nodes.Characters(ranges)
     plain = complement([*complement(ranges), *NEEDS_ESCAPE])
-    return plain, [(start, merged(each_of(last))) for start, last in ends.items()]
+    return nodes.choice(*[nodes.Characters(plain)] * bool(plain), *choices)

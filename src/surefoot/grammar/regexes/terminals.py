@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from surefoot.grammar.gbnf import nodes
-from surefoot.grammar.gbnf.characters import each_of, in_regex
+from surefoot.grammar.gbnf.characters import Ranges, each_of, in_regex
 from surefoot.grammar.json_strings import escaped
 from surefoot.grammar.regexes.parser import ANY_CHARACTER, ANY_TEXT
 from surefoot.grammar.rules import LarkRules
@@ -25,20 +25,29 @@ class _Where(NamedTuple):
     at_start: bool | None  # None if it may or may not be.
 
 
-def as_regex(node: nodes.Node) -> str:
+def as_regex(node: nodes.Node, in_json: bool = False) -> str:
     """For a node without assertions."""
     match node:
         case nodes.Characters(ranges):
-            return in_regex(ranges) if ranges else _NOTHING[1:-1]
+            return _one_of(ranges, in_json)
         case nodes.Series(items):
-            return "".join(map(as_regex, items))
+            return "".join([as_regex(item, in_json) for item in items])
         case nodes.Choice(items):
-            return f"(?:{'|'.join(map(as_regex, items))})"
+            return f"(?:{'|'.join([as_regex(item, in_json) for item in items])})"
         case nodes.Repeat(item, least, most):
-            inner = as_regex(item)
+            inner = as_regex(item, in_json)
             inner = inner if isinstance(item, nodes.Characters | nodes.Choice) else f"(?:{inner})"
             return f"{inner}{{{least},{'' if most is None else most}}}"
     raise AssertionError(node)
+
+
+@functools.lru_cache(maxsize=256)
+def _one_of(ranges: Ranges, in_json: bool) -> str:
+    if not in_json:
+        return in_regex(ranges) if ranges else _NOTHING[1:-1]
+    spellings = escaped(nodes.Characters(ranges))
+    source = as_regex(spellings)
+    return f"(?:{source})" if isinstance(spellings, nodes.Series) else source
 
 
 class Terminals:
@@ -47,7 +56,6 @@ class Terminals:
     def __init__(self, rules: LarkRules, *, in_json: bool) -> None:
         self._rules = rules
         self._in_json = in_json
-        self._is_plain = functools.cache(self._lacks_assertions)
 
     def any_text(self) -> str:
         return self._plain(ANY_TEXT)
@@ -64,7 +72,9 @@ class Terminals:
         while len(items) > 1 and _is(items[-1], "end") and _is(items[-2], "behind"):
             at_end.append(items.pop(-2))
         start = functools.partial(self._series, items, self.any_text())
-        if any(_is(each, "start") for each in _with_looks(branch)):
+        if items and _is(items[0], "start"):
+            found = start(_Where(is_negated, at_start=True))
+        elif any(_is(each, "start") for each in _with_looks(branch)):
             later = start(_Where(is_negated, at_start=False))
             some = nodes.Repeat(ANY_CHARACTER, 1, None)
             found = self._either([start(_Where(is_negated, True)), self._then(some, later)])
@@ -85,7 +95,7 @@ class Terminals:
         later = where._replace(at_start=False if where.at_start is False else None)
         run: list[nodes.Node] = []
         for at, item in reversed(list(enumerate(items))):
-            if self._is_plain(item):
+            if not any(isinstance(each, nodes.Assertion) for each in nodes.descendants(item)):
                 run.append(item)
                 continue
             rest, run = self._then(nodes.series(*reversed(run)), rest), []
@@ -128,12 +138,8 @@ class Terminals:
             return self._widened(node.item) if _is(node, "again", "other") else nodes.series()
         return nodes.with_children(node, self._widened)
 
-    def _lacks_assertions(self, node: nodes.Node) -> bool:
-        inner = nodes.children(node)
-        return not isinstance(node, nodes.Assertion) and all(map(self._is_plain, inner))
-
     def _plain(self, node: nodes.Node) -> str:
-        source = as_regex(escaped(node) if self._in_json else node)
+        source = as_regex(node, self._in_json)
         return self._rules.terminal(f"/{source}/") if source else _EMPTY
 
     def _then(self, node: nodes.Node, rest: str) -> str:

@@ -26,7 +26,10 @@ _IMPLYING = {
     "array": {"items", "prefixItems"},
 }
 _ASKING_FOR_MORE = ("additionalProperties", "unevaluatedProperties")
-_STRING: Schema = {"type": "string"}
+# Most properties are one of these, and they can share one value.
+_PLAIN: dict[str, Schema] = {
+    name: {"type": name} for name in ("string", "integer", "number", "boolean")
+}
 _MOST_CONTAINED = 100
 
 
@@ -89,6 +92,8 @@ class Expansion:
             self._spend(1)
             if isinstance(schema, dict) and CONSTRAINTS & schema.keys() == {"$ref"}:
                 schema = self._document.target(schema)
+            if isinstance(schema, dict) and CONSTRAINTS & schema.keys() == {"type"}:
+                schema = _PLAIN.get(str(schema["type"]), schema)
             if not allows_anything(schema):
                 distinct[id(schema)] = schema
         if (key := tuple(distinct)) not in self._values:
@@ -206,7 +211,7 @@ class Expansion:
             yield with_possible_keys(self._document, shape, lambda: self._value([], "other"))
 
     def _names(self, rules: list[Schema | bool], owner: Value) -> list[Shape]:
-        terms = self._terms.of([_STRING, *rules])
+        terms = self._terms.of([_PLAIN["string"], *rules])
         if any(term.picks for term in terms):
             self._document.leave_to_check("a 'oneOf' in 'propertyNames'")
         names = [shape for term in terms for shape in self._shapes(term, owner)]

@@ -15,6 +15,7 @@ from surefoot.grammar.rules import LarkRules
 from surefoot.util.interrupts import reraise_interrupt
 
 _MOST_SECONDS = 1.0  # For one search. `regex` backtracks, so some would take for ever.
+_MOST_SIMPLE_GROUPS = 50
 
 # As Python's `re` has them, by which `jsonschema` judges. To `regex`, a mark is part of a word too.
 _CLASSES_OF_RE = {"d": r"\p{Nd}", "w": r"\p{L}\p{N}_", "s": r"\s\x1c-\x1f"}
@@ -33,6 +34,16 @@ class Pattern:
         except (RegexError, regex.error, RecursionError) as error:
             reraise_interrupt()
             raise self.refusal(error) from None
+
+    @property
+    def is_simple(self) -> bool:
+        """Some text surely matches it, and llguidance can surely read it."""
+        try:
+            parts = nodes.descendants(parser.whole(self._narrow))
+        except RegexError:
+            return False
+        has_characters = all(each.ranges for each in parts if isinstance(each, nodes.Characters))
+        return has_characters and self.source.count("(") <= _MOST_SIMPLE_GROUPS
 
     def is_in(self, text: str, budget: Budget) -> bool:
         started = time.thread_time()

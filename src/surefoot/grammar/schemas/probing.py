@@ -17,9 +17,8 @@ _STEPS = 150  # About a millisecond.
 def possible_text(document: Document, shape: Text) -> Text | None:
     """Less any conditions that are too much for the lexer."""
     has_length = shape.least > 0 or shape.most is not None
-    if not (shape.patterns or shape.unmatched) and (
-        has_length + len(shape.formats) + bool(shape.excluded) < 2
-    ):
+    count = has_length + len(shape.formats) + len(shape.patterns) + bool(shape.excluded)
+    if count < 2 and not shape.unmatched and all(each.is_simple for each in shape.patterns):
         return shape
     is_possible = _probe(document, lambda rules: json_text(rules, shape))
     if is_possible is None:

@@ -1,5 +1,6 @@
 """Judges a value by its schema, with the `jsonschema` package."""
 
+import functools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -61,6 +62,9 @@ class Validator:
         checker.checkers.update(Draft202012Validator.FORMAT_CHECKER.checkers)
         for name, check in formats.CHECKS.items():
             checker.checks(name, (ValueError, re.error))(_for_strings(check))
+        # jsonschema knows these only with further packages, and a `oneOf` may tell them apart.
+        for name in {"date-time", "duration", "hostname", "time", "uri"} - checker.checkers.keys():
+            checker.checks(name)(functools.partial(_has_format, name))
         extend: Any = validators.extend
         self._validator = extend(Draft202012Validator, self._keywords)(
             document.root, format_checker=checker
@@ -189,6 +193,10 @@ def _unique_items(_: Any, given: bool, value: Any, schema: Schema) -> Iterator[A
         if (key := identity(item)) in seen:
             yield ValidationError(f"the items must be unique, but {item!r:.100} comes twice")
         seen.add(key)
+
+
+def _has_format(name: str, value: object) -> bool:
+    return not isinstance(value, str) or bool(re.fullmatch(formats.PATTERNS[name], value))
 
 
 def _for_strings(check: Callable[[str], object]) -> Callable[[object], bool]:
