@@ -131,9 +131,9 @@ class Validator:
     def _is_in(self, source: str, text: str) -> bool:
         return self._document.patterns[source].is_in(text, self._budget)
 
-    def _unevaluated(self, keyword: str, kind: type) -> _Keyword:
+    def _unevaluated(self, keyword: str, kind: type[Any]) -> _Keyword:
         def check(validator: Any, given: Any, value: Any, schema: Schema) -> Iterator[Any]:
-            if type(value) is not kind:
+            if not isinstance(value, kind):
                 return
             parts = list(self._applied(validator, schema, value))
             if any(keyword in part for part in parts[1:]):
