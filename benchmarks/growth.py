@@ -23,8 +23,10 @@ from support.large_vocabulary import use_every_token, write_with_words
 from support.replies import VISIBLE
 from surefoot import AsyncLlama, Llama
 from surefoot.chat.parsing.parser import ReplyParser
+from surefoot.chat.parsing.phrases import ENVELOPE
 from surefoot.chat.parsing.syntaxes.base import Expected
-from surefoot.chat.parsing.syntaxes.hermes import Hermes
+from surefoot.chat.parsing.syntaxes.calls import CallLayout
+from surefoot.chat.parsing.syntaxes.described import Described
 from surefoot.chat.tools.choice import choose_tools
 
 SHORT = {"max_tokens": 8, "logit_bias": VISIBLE}
@@ -54,7 +56,8 @@ def on_threads(llm: Llama, count: int) -> None:
 
 def parse(pieces: list[str]) -> None:
     tools = choose_tools([{"name": "f"}], "auto", None, None, parallel=True)
-    parser = ReplyParser(Hermes(), Expected(tools))
+    hermes = Described(CallLayout(("<tool_call>", ENVELOPE, "</tool_call>")))
+    parser = ReplyParser(hermes, Expected(tools))
     for piece in pieces:
         parser.feed(piece)
     parser.finish()

@@ -1,6 +1,7 @@
 """Tiny models that have the markers of published ones, and what the chat tests say to them."""
 
 import dataclasses
+import functools
 import json
 from typing import NamedTuple
 
@@ -10,7 +11,10 @@ import transformers
 from support.shared_data import published_template
 from support.tiny_gguf import SMALL, TURN_START, TinyModel
 from surefoot import Llama
+from surefoot.chat.dialect import Dialect
 from surefoot.chat.parsing.deltas import CallArguments, CallStart, Content, Reasoning
+from surefoot.chat.templates.formatters import TemplateFormatter
+from surefoot.chat.tools.choice import choose_tools
 
 BOS, EOS = "<|endoftext|>", "<|im_end|>"
 _CONTROL, _USER_DEFINED = 3, 4
@@ -56,6 +60,19 @@ WITH_TOOLS = list(FAMILIES)[:7]
 
 def template_of(family):
     return published_template(FAMILIES[family].template)
+
+
+@functools.cache
+def syntax_of(family):
+    """With tools."""
+    is_newer = family == "mistral3.2"
+    source = (
+        published_template("Mistral-Small-3.2-24B-Instruct-2506")
+        if is_newer
+        else template_of(family)
+    )
+    tools = choose_tools(TOOLS, "auto", None, None, parallel=True)
+    return Dialect(TemplateFormatter(source, EOS, BOS)).fit(HI, tools).syntax
 
 
 def write_model(path, template, control="", user_defined="", metadata=None, *, chatml=True):

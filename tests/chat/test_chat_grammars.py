@@ -1,5 +1,7 @@
 """A grammar allows what the model's template writes, and nothing that would not be a valid call."""
 
+import codecs
+import itertools
 import json
 
 import jsonschema
@@ -13,6 +15,7 @@ from chat_models import (
     OSLO,
     STRING,
     TOOLS,
+    WEATHER,
     WITH_TOOLS,
     Parsed,
     calling,
@@ -21,11 +24,16 @@ from chat_models import (
     plan_of,
     prompt_of,
     render_in_transformers,
+    syntax_of,
     template_of,
     tool,
 )
 
 from reliability.counted_work import assert_linear
+from surefoot.chat.markers import Markers
+from surefoot.chat.parsing.grammars import Grammars
+from surefoot.chat.parsing.syntaxes.base import Expected
+from surefoot.chat.tools.choice import choose_tools
 from surefoot.errors import GrammarError
 from surefoot.grammar.grammar import Grammar
 from surefoot.grammar.matching import Constraints
@@ -69,9 +77,12 @@ def spoken(llm, plan, text):
     """The reply that a model would give by writing the text, or None if the grammar forbids it."""
     tokenizer = llm.core_model.tokenizer
     tokens = llm.tokenize(text, special=True)
-    matcher = plan.grammar and Constraints(tokenizer).matcher(plan.grammar, plan.end_tokens)
-    pieces = []
+    constraints = Constraints(tokenizer)
+    whole = plan.grammar and constraints.matcher(plan.grammar, plan.end_tokens)
+    guide = plan.guide and plan.guide(constraints, plan.end_tokens)
+    pieces, decoder = [], codecs.getincrementaldecoder("utf-8")()
     for token in [*tokens, tokenizer.eos]:
+        matcher = whole or (guide and guide.matcher)
         if matcher and matcher.masked(np.zeros(tokenizer.size, np.float32))[token] < 0:
             return None
         if token in plan.end_tokens:
@@ -79,6 +90,8 @@ def spoken(llm, plan, text):
         if matcher:
             matcher.accept(token)
         pieces.append(tokenizer.piece(token, special=token in plan.shown_tokens))
+        if guide:
+            guide.push(decoder.decode(pieces[-1]))
     if plan.grammar:
         plan.grammar.check_reply(b"".join(pieces).decode())
     return parse(plan.parser, b"".join(pieces).decode())
@@ -266,11 +279,14 @@ def test_the_newer_syntax_of_mistral(tmp_path):
     assert (reply.reasoning, reply.loaded_calls) == ("Hm.", [NOW, ("weather", {"city": "A"})])
 
 
-@pytest.mark.parametrize("family", ["qwen3", "qwen3.5", "gemma4", "phi3.5"])
-@pytest.mark.parametrize("schema", [{"type": "text"}, {"$ref": "#/nowhere"}], ids=str)
-def test_a_schema_that_cannot_be_enforced_names_its_tool(family_model, family, schema):
-    with pytest.raises(GrammarError, match="tool 'odd'"):
-        plan_of(family_model(family), HI, tools=[tool("odd", "", a=schema)], tool_choice="odd")
+@pytest.mark.parametrize("family", ["qwen3", "qwen3.5", "gemma4", "gpt-oss", "phi3.5"])
+@pytest.mark.parametrize(
+    "schema", [{"type": "text"}, {"$ref": "#/nowhere"}, {"type": "array", "items": 7}, 7], ids=str
+)
+def test_a_faulty_schema_leaves_its_neighbours_enforced(family_model, family, schema):
+    llm, odd = family_model(family), tool("odd", "", ["b"], a=schema, b={"enum": ["x"]})
+    plan = plan_of(llm, HI, tools=[odd], tool_choice="odd")
+    assert babble(llm, plan, 0).loaded_calls[0][1]["b"] == "x"
 
 
 EXACT = tool(
@@ -298,8 +314,8 @@ def test_every_syntax_holds_arguments_to_their_schema(family_model, family):
     assert reply_with(word="xb")
     for wrong in ({"day": "2023-02-29"}, {"id": 1234567890123456768}, {"word": "xax"}):
         assert reply_with(**wrong) is None
-    with pytest.raises(GrammarError, match="call to 'exact' does not fit"):
-        reply_with(net="10.0.0.1/8")
+    # No grammar rules this out, and the tool can tell the model what is wrong.
+    assert reply_with(net="10.0.0.1/8").loaded_calls[0][1]["net"] == "10.0.0.1/8"
 
 
 def test_an_answer_is_checked_apart_from_the_thought_before_it(family_model):
@@ -318,24 +334,98 @@ def test_an_answer_is_checked_apart_from_the_thought_before_it(family_model):
 
 @pytest.mark.parametrize("family", ["qwen2.5", "qwen3.5", "gemma4", "phi3.5"])
 def test_tools_and_their_properties_cost_work_in_proportion(family_model, family):
-    llm = family_model(family)
+    llm, fresh = family_model(family), itertools.count()  # Grammars are remembered.
 
     def many_tools(count):
-        tools = [tool(f"f{n}", "", ["a"], a=STRING) for n in range(count)]
+        tools = [tool(f"f{n}", str(next(fresh)), ["a"], a=STRING) for n in range(count)]
         plan_of(llm, HI, tools=tools, tool_choice="required")
 
     def many_properties(count):
         keys = [f"p{n}" for n in range(count)]
-        wide = tool("f", "", keys[::2], **{key: {"$ref": "#"} for key in keys[1::2]})
+        wide = tool("f", str(next(fresh)), keys[::2], **{key: {"$ref": "#"} for key in keys[1::2]})
         plan_of(llm, HI, tools=[wide], tool_choice="required")
 
     assert_linear(many_tools, 8)
     assert_linear(many_properties, 16)
 
 
-def test_tools_share_one_limit(llm):
-    costly = {"type": "string", "pattern": "(a{300}){300}"}
-    tools = [tool(f"f{n}", "", a=costly) for n in range(5)]
-    assert plan_of(llm, HI, tools=tools[:1], tool_choice="required").grammar
-    with pytest.raises(GrammarError, match="too large"):
-        plan_of(llm, HI, tools=tools, tool_choice="required")
+def test_tools_too_large_for_one_grammar_leave_the_small_ones_enforced(llm):
+    wide = tool("wide", "", a={"enum": [f"v{n}" for n in range(50_000)]})
+    syntax = syntax_of("phi3.5")
+    tools = choose_tools([WEATHER, wide], "required", None, None, parallel=True)
+    tokenizer = llm.core_model.tokenizer
+    grammar = Grammars(Markers(tokenizer)).of_reply(syntax, Expected(tools))
+    matcher = Constraints(tokenizer).matcher(grammar, [tokenizer.eos])
+    assert matcher.after(['{"name": "wide", "arguments": {"b": 1}}'])
+    assert not matcher.after(['{"name": "weather", "arguments": {}}'])
+
+
+@pytest.mark.parametrize("family", WITH_TOOLS)
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_arguments_come_in_any_order_but_each_once(family_model, family, choice):
+    def reply_to(text):
+        llm = family_model(family)
+        plan = plan_of(llm, HI, tools=TOOLS, tool_choice=choice, template_kwargs=THINKING)
+        return spoken(llm, plan, text)
+
+    def text_of(**arguments):
+        """Gemma's template sorts the keys, so they are swapped in afterwards."""
+        text = reply_in_template(family, calling(("order", arguments)))
+        for key in arguments:
+            text = text.replace(key, key[2:].rstrip("_"))
+        return text
+
+    items = [{"name": "n"}]
+    backwards = text_of(k1speed="slow", k2items=items, k3gift=False, k4code="c")
+    expected = {"speed": "slow", "items": items, "gift": False, "code": "c"}
+    assert reply_to(backwards).loaded_calls == [("order", expected)]
+    assert reply_to(text_of(k1gift=True, k2code="c", k3items=items, k4gift=True)) is None
+    assert reply_to(text_of(k1gift=True, k2code="c")) is None
+
+
+@pytest.mark.parametrize("family", WITH_TOOLS)
+def test_under_auto_a_call_is_held_once_it_has_begun(family_model, family):
+    def reply_to(text):
+        llm = family_model(family)
+        return spoken(llm, plan_of(llm, HI, tools=TOOLS, template_kwargs=THINKING), text)
+
+    assert (
+        reply_to(reply_in_template(family, calling(("weather", {"city": "A", "days": 10})))) is None
+    )
+    unknown = reply_to(text := reply_in_template(family, calling(("wether", {"city": "A"}))))
+    # With no marker before it, that could be an answer.
+    assert unknown == (Parsed(text.removesuffix("<|eot_id|>")) if family == "llama3" else None)
+    prose = reply_in_template(family, {"role": "assistant", "content": "A {b} `<tool_call>` [c]"})
+    assert reply_to(prose) == Parsed("A {b} `<tool_call>` [c]")
+
+
+def test_a_named_subset_of_the_tools(family_model):
+    def plan(mode):
+        allowed = {"mode": mode, "tools": [{"type": "function", "function": {"name": "clock"}}]}
+        choice = {"type": "allowed_tools", "allowed_tools": allowed}
+        return plan_of(llm, HI, tools=TOOLS, tool_choice=choice)
+
+    llm = family_model("qwen2.5")
+    for mode in ("auto", "required"):
+        assert plan(mode).prompt == plan_of(llm, HI, tools=TOOLS).prompt
+        assert spoken(llm, plan(mode), reply_in_template("qwen2.5", calling(NOW))).calls
+        assert not spoken(llm, plan(mode), reply_in_template("qwen2.5", calling(OSLO)))
+        assert bool(spoken(llm, plan(mode), "No.")) == (mode == "auto")
+
+
+@pytest.mark.parametrize("family", [*WITH_TOOLS[1:], "phi3.5"])
+def test_a_custom_tool_gets_text_in_its_grammar(family_model, family):
+    def reply_to(patch, format):
+        tools = [{"type": "custom", "custom": {"name": "patch", "format": format}}]
+        text = json.dumps({"name": "patch", "arguments": {"input": patch}})
+        if family in WITH_TOOLS:
+            text = reply_in_template(family, calling(("patch", {"input": patch})))
+        llm = family_model(family)
+        return spoken(llm, plan_of(llm, HI, tools=tools, template_kwargs=THINKING), text)
+
+    lark = 'start: "BEGIN" LF line+ "END" LF?\nline: "+" /(.*)/ LF\n%import common.LF'
+    format = {"type": "grammar", "grammar": {"syntax": "lark", "definition": lark}}
+    patch = 'BEGIN\n+say("é😀\\n")\n+\nEND'
+    assert reply_to(patch, format).calls == (("patch", patch),)
+    assert reply_to("BEGIN\nsay\nEND", format) is None
+    assert reply_to("say", {"type": "text"}).calls == (("patch", "say"),)

@@ -70,7 +70,7 @@ def test_no_mix_of_parts_of_markers_makes_a_token(tmp_path):
         tokens = plan_of(llm, list(map(user, contents))).prompt
         assert special_tokens(llm, tokens) == [TURN_START, *llm.tokenize("<think>")]
         expected = "<|im_start|>" + "".join(contents) + "<think>"
-        assert llm.detokenize(tokens, special=True) == expected.encode(errors="surrogateescape")
+        assert llm.detokenize(tokens, special=True) == expected.replace("\udcff", "\ufffd").encode()
 
     check()
 

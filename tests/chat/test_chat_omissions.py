@@ -28,15 +28,9 @@ def system(content, role="system"):
     ids=["two at the start", "a later one", "before a result"],
 )
 def test_no_system_message_is_lost(family_model, family, messages):
-    try:
-        prompt = prompt_of(family_model(family), messages)
-    except ChatTemplateError as error:
-        prompt = str(error)
-        assert family in ("qwen3.5", "mistral")
-        assert "rejects the messages" in prompt
-    else:
-        assert "First" in prompt
-        assert "Second" in prompt
+    prompt = prompt_of(family_model(family), messages)
+    assert "First" in prompt
+    assert "Second" in prompt
 
 
 def test_mistrals_template_keeps_the_system_message_after_a_tools_result(family_model):
@@ -62,14 +56,14 @@ def test_a_role_that_a_template_shows_is_kept(family_model):
     assert "narrator" in prompt_of(family_model("llama3"), [*HI, system("Later", "narrator")])
 
 
-def test_a_result_that_a_template_passes_over_is_refused(family_model):
-    with pytest.raises(ChatTemplateError, match="leave out a message with the role 'tool'"):
-        plan_of(family_model("gemma4"), [*HI, ANSWER, result("Wet")])
+def test_a_result_that_a_template_would_pass_over_is_said_by_the_user(family_model):
+    prompt = prompt_of(family_model("gemma4"), [*HI, ANSWER, result("Wet")])
+    assert "user\nResult of the function: Wet" in prompt
 
 
-def test_tools_that_a_template_passes_over_are_refused(family_model):
-    with pytest.raises(ChatTemplateError, match="leave out the tools"):
-        plan_of(family_model("mistral"), [calling(OSLO), result("Wet")], tools=TOOLS)
+def test_tools_that_a_template_puts_in_a_question_get_one(family_model):
+    prompt = prompt_of(family_model("mistral"), [calling(OSLO), result("Wet")], tools=TOOLS)
+    assert "Get the weather" in prompt
 
 
 def test_a_template_that_shows_only_the_last_message_takes_only_one(tmp_path):
@@ -100,7 +94,7 @@ def test_fields_that_no_template_would_show_are_refused(llm, message, error, cau
 
 def test_a_refusal_and_a_thought_under_another_name_are_kept(tmp_path):
     message = {"role": "assistant", "content": None, "refusal": "No", "reasoning": "Hm"}
-    (shown,) = json.loads(prompt_of(load(tmp_path, DUMP), [message]))
+    shown, _ = json.loads(prompt_of(load(tmp_path, DUMP), [message, *HI]))
     assert (shown["content"], shown["reasoning_content"]) == ("No", "Hm")
 
 

@@ -6,16 +6,13 @@ import re
 
 import hypothesis
 import pytest
-from chat_models import TOOLS, parse, tool
+from chat_models import TOOLS, parse, syntax_of, tool
 from hypothesis import strategies
-from test_chat_parsing import SAMPLES, THINK, each_syntax
+from test_chat_parsing import SAMPLES, THINK, each_syntax, markup_of
 
 from reliability.counted_work import assert_linear
 from surefoot.chat.parsing.parser import ReplyParser
 from surefoot.chat.parsing.syntaxes.base import Expected
-from surefoot.chat.parsing.syntaxes.gemma import Gemma
-from surefoot.chat.parsing.syntaxes.generic import Generic
-from surefoot.chat.parsing.syntaxes.harmony import Harmony
 from surefoot.chat.parsing.thinking import _STYLES
 from surefoot.chat.tools.choice import choose_tools
 from surefoot.grammar.grammar import Grammar
@@ -28,7 +25,7 @@ CHOICES = {
 ODDMENTS = [
     *' \n\t\x00\u2028\x85"\\{}[],:<>;é', "loose", "null", "None", "NaN", "1e999", "9" * 5000,
     "\\ud800", '\\"', "[" * 300, '"name"', '"id": ', '"{}"', '"{\\"a\\": \\"\\ud800\\"}"',
-    *(text for style in _STYLES for text in (style.opener + style.label, style.closer)),
+    *(text for style in _STYLES for text in ("".join(style.opener), style.closer)),
 ]  # fmt: skip
 # No syntax has these, so each can be followed through the parser.
 TRACERS = [chr(code) for code in range(0x4E00, 0x4E08)]
@@ -44,7 +41,7 @@ UNREPORTED = re.compile(
 def outputs(draw, syntax):
     """A sound reply, with parts cut, repeated and put in, or no more than a heap of parts."""
     parts = re.findall(r"<[^<>]*>|\[[A-Z_]+\]|\w+|.", SAMPLES[syntax], re.DOTALL)
-    part = strategies.sampled_from([*parts, *syntax.markers, *ODDMENTS]) | strategies.text(
+    part = strategies.sampled_from([*parts, *markup_of(syntax), *ODDMENTS]) | strategies.text(
         strategies.characters(codec="utf-8", max_codepoint=0x3000), max_size=3
     )
     text = draw(strategies.sampled_from([parts, parts, parts * 2, []])).copy()
@@ -71,14 +68,14 @@ def check_nothing_is_lost(syntax, expected, text, reply):
     arguments = "".join(arguments for _, arguments in reply.calls)
     said = reply.reasoning + reply.content + arguments
     said.encode()
-    if syntax().enforces_calls(expected):
+    if expected.is_held:
         return  # A grammar would have kept the model from writing most of these.
     assert all(isinstance(json.loads(arguments), dict) for _, arguments in reply.calls)
     assert all(said.count(tracer) <= text.count(tracer) for tracer in TRACERS)
     assert all(tracer in said for tracer in TRACERS if tracer in UNREPORTED.sub("", text))
-    if not reply.calls and syntax is not Harmony:
+    if not reply.calls and syntax != "gpt-oss":
         if (style := expected.thinking) and text != reply.content:
-            text = text.lstrip(" \n\t\r").removeprefix(style.opener + style.label)
+            text = text.lstrip(" \n\t\r").removeprefix("".join(style.opener))
             text = text.replace(style.closer, "", 1)
         assert "".join(said.split()) == "".join(text.split())
         assert expected.thinking or reply.content == text
@@ -92,9 +89,9 @@ def test_any_output_in_any_pieces(syntax, examples):
     def check(text, expected, random):
         cuts = sorted(random.choices(range(len(text) + 1), k=random.randrange(40)))
         pieces = [text[start:end] for start, end in itertools.pairwise([0, *cuts, len(text)])]
-        whole = parse(ReplyParser(syntax(), expected), [text])
-        assert parse(ReplyParser(syntax(), expected), pieces) == whole
-        assert parse(ReplyParser(syntax(), expected), text) == whole
+        whole = parse(ReplyParser(syntax_of(syntax), expected), [text])
+        assert parse(ReplyParser(syntax_of(syntax), expected), pieces) == whole
+        assert parse(ReplyParser(syntax_of(syntax), expected), text) == whole
         check_nothing_is_lost(syntax, expected, text, whole)
 
     check()
@@ -108,12 +105,16 @@ def test_any_output_in_any_pieces(syntax, examples):
 def test_a_model_that_repeats_itself_costs_work_in_proportion(syntax, stuck_at):
     """Each call that is opened and never closed is read to the end of the reply."""
     sample = SAMPLES[syntax]
-    part = sample[: stuck_at and sample.index(stuck_at)] + ("<|end|>" if syntax is Harmony else "")
+    part = sample[: stuck_at and sample.index(stuck_at)] + (
+        "<|end|>" if syntax == "gpt-oss" else ""
+    )
     expected = Expected(CHOICES["auto"], thinking=THINK)
 
     def run(count):
-        reply = parse(ReplyParser(syntax(), expected), re.findall("(?s).{1,24}", part * count))
-        assert reply.calls or syntax in (Generic, Harmony) or reply.content == part * count
+        reply = parse(
+            ReplyParser(syntax_of(syntax), expected), re.findall("(?s).{1,24}", part * count)
+        )
+        assert reply.calls or syntax in ("phi3.5", "gpt-oss") or reply.content == part * count
 
     assert_linear(run, 24, factor=3)
 
@@ -125,14 +126,14 @@ def test_deep_nesting_is_a_call_or_text(syntax, choice, depth):
     nested = "[" * depth + "]" * depth
     text = re.sub(r'(days"?[:>]\s?)2', rf"\g<1>{nested}", SAMPLES[syntax])
     expected = Expected(CHOICES[choice])
-    reply = parse(ReplyParser(syntax(), expected), [text])
+    reply = parse(ReplyParser(syntax_of(syntax), expected), [text])
 
     def from_a_deeper_stack(frames):
         if frames:
             return from_a_deeper_stack(frames - 1)
-        return parse(ReplyParser(syntax(), expected), re.findall("(?s).{1,99}", text))
+        return parse(ReplyParser(syntax_of(syntax), expected), re.findall("(?s).{1,99}", text))
 
     assert from_a_deeper_stack(200) == reply
     said = reply.content + "".join(arguments for _, arguments in reply.calls)
-    assert nested in said or (syntax is Gemma and said.count("[") >= depth)
+    assert nested in said or (syntax == "gemma4" and said.count("[") >= depth)
     assert depth > 100 or reply.calls[0][0] == "weather"

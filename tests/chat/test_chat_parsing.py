@@ -4,24 +4,17 @@ import itertools
 
 import hypothesis
 import pytest
-from chat_models import NOW, OSLO, TOOLS, Parsed, parse, tool
+from chat_models import NOW, OSLO, TOOLS, Parsed, parse, syntax_of, tool
 from hypothesis import strategies
 
 from surefoot.chat.parsing.deltas import CallArguments, Content, Reasoning
 from surefoot.chat.parsing.parser import ReplyParser
 from surefoot.chat.parsing.syntaxes.base import Expected
-from surefoot.chat.parsing.syntaxes.gemma import Gemma
-from surefoot.chat.parsing.syntaxes.generic import Generic
-from surefoot.chat.parsing.syntaxes.harmony import Harmony
-from surefoot.chat.parsing.syntaxes.hermes import Hermes
-from surefoot.chat.parsing.syntaxes.llama3 import Llama3
-from surefoot.chat.parsing.syntaxes.mistral import MistralArgs, MistralList
-from surefoot.chat.parsing.syntaxes.qwen_xml import QwenXml
 from surefoot.chat.parsing.thinking import Thinking
 from surefoot.chat.tools.choice import choose_tools
 from surefoot.grammar.grammar import Grammar
 
-THINK = Thinking("<think>", "</think>")
+THINK = Thinking(("<think>",), "</think>")
 ARGUMENTS = '{"city": "Oslo", "days": 2}'
 CALL = f'{{"name": "weather", "arguments": {ARGUMENTS}}}'
 CLOCK_CALL = '{"name": "clock", "arguments": {}}'
@@ -29,26 +22,31 @@ HERMES_CALL = f"<tool_call>\n{CALL}\n</tool_call>"
 
 # Each calls OSLO and then NOW.
 SAMPLES = {
-    Hermes: f"{HERMES_CALL}\n<tool_call>\n{CLOCK_CALL}\n</tool_call>",
-    QwenXml: "<tool_call>\n<function=weather>\n<parameter=city>\nOslo\n</parameter>\n"
+    "qwen3": f"{HERMES_CALL}\n<tool_call>\n{CLOCK_CALL}\n</tool_call>",
+    "qwen3.5": "<tool_call>\n<function=weather>\n<parameter=city>\nOslo\n</parameter>\n"
     "<parameter=days>\n2\n</parameter>\n</function>\n</tool_call>\n"
     "<tool_call>\n<function=clock>\n</function>\n</tool_call>",
-    Llama3: f"<|python_tag|>{CALL}; {CLOCK_CALL}".replace("arguments", "parameters"),
-    MistralList: f'[TOOL_CALLS][{CALL[:-1]}, "id": "a1b2c3d4e"}}, {CLOCK_CALL}]',
-    MistralArgs: f"[TOOL_CALLS]weather[CALL_ID]a1b2c3d4e[ARGS]{ARGUMENTS}"
+    "llama3": f"<|python_tag|>{CALL}; {CLOCK_CALL}".replace("arguments", "parameters"),
+    "mistral": f'[TOOL_CALLS][{CALL[:-1]}, "id": "a1b2c3d4e"}}, {CLOCK_CALL}]',
+    "mistral3.2": f"[TOOL_CALLS]weather[CALL_ID]a1b2c3d4e[ARGS]{ARGUMENTS}"
     "[TOOL_CALLS]clock[ARGS]{}",
-    Gemma: '<|tool_call>call:weather{city:<|"|>Oslo<|"|>,days:2}<tool_call|>'
+    "gemma4": '<|tool_call>call:weather{city:<|"|>Oslo<|"|>,days:2}<tool_call|>'
     "<|tool_call>call:clock{}<tool_call|>",
-    Harmony: f"<|channel|>commentary to=functions.weather <|constrain|>json<|message|>{ARGUMENTS}"
+    "gpt-oss": f"<|channel|>commentary to=functions.weather <|constrain|>json<|message|>{ARGUMENTS}"
     "<|end|><|start|>assistant to=functions.clock<|channel|>commentary json<|message|>{}",
-    Generic: f"{CALL}\n{CLOCK_CALL}",
+    "phi3.5": f"{CALL}\n{CLOCK_CALL}",
 }
-each_syntax = pytest.mark.parametrize("syntax", SAMPLES, ids=lambda syntax: syntax.__name__)
+each_syntax = pytest.mark.parametrize("syntax", SAMPLES)
+
+
+def markup_of(syntax):
+    tools = choose_tools(TOOLS, "auto", None, None, parallel=True)
+    return list(filter(None, syntax_of(syntax).markup(Expected(tools))))
 
 
 def parser_for(syntax, choice="auto", tools=TOOLS, **options):
     chosen = choose_tools(tools, choice, None, None, parallel=True)
-    return ReplyParser(syntax(), Expected(chosen, **{"thinking": THINK} | options))
+    return ReplyParser(syntax_of(syntax), Expected(chosen, **{"thinking": THINK} | options))
 
 
 def parsed(syntax, text, *arguments, **options):
@@ -67,7 +65,7 @@ def test_parallel_calls(syntax, choice):
 @each_syntax
 def test_without_parallel_calls_only_the_first_counts(syntax):
     tools = choose_tools(TOOLS, "auto", None, None, parallel=False)
-    reply = parse(parser := ReplyParser(syntax(), Expected(tools)), SAMPLES[syntax])
+    reply = parse(parser := ReplyParser(syntax_of(syntax), Expected(tools)), SAMPLES[syntax])
     assert (reply.content, reply.loaded_calls, parser.has_whole_calls) == ("", [OSLO], True)
 
 
@@ -88,7 +86,7 @@ def test_any_split_of_any_damage_gives_the_same_reply(syntax, choice):
         "<",
         "<think>",
         "</think>",
-        *syntax.markers,
+        *markup_of(syntax),
     ]
 
     @hypothesis.settings(max_examples=40)
@@ -105,7 +103,7 @@ def test_any_split_of_any_damage_gives_the_same_reply(syntax, choice):
         pieces = [text[start:end] for start, end in itertools.pairwise(cuts)]
         reply = parse(parser_for(syntax, choice), pieces)
         assert reply == parsed(syntax, text, choice)
-        if choice == "auto" and syntax is not Generic:  # No grammar vouches for these.
+        if choice == "auto":  # No grammar vouches for these.
             assert all(isinstance(arguments, dict) for _, arguments in reply.loaded_calls)
 
     check()
@@ -118,16 +116,18 @@ def test_a_call_that_is_cut_off_loses_no_text(syntax, choice):
     for end in range(sample.index("weather") + 1, sample.index("Oslo") + 5):
         reply = parse(parser := parser_for(syntax, choice), [sample[:end]])
         assert not parser.has_whole_calls
-        if not reply.calls:
-            assert reply.content == sample[:end]
+        if choice == "auto":  # Here no grammar holds it.
+            assert reply == Parsed(sample[:end])
         else:
-            assert choice == "required" or syntax is Generic
-            said = sample[sample.index("Oslo") : end]
-            assert said in reply.calls[0][1] + reply.content
+            assert reply.content == ""
+            assert sample[sample.index("Oslo") : end] in "".join(text for _, text in reply.calls)
 
 
-def test_the_syntax_of_a_call_that_is_cut_off_is_not_content():
-    assert parsed(Generic, CALL[: CALL.index("ments")]) == Parsed(calls=(("weather", ""),))
+@each_syntax
+def test_the_syntax_of_an_enforced_call_is_never_content(syntax):
+    sample = SAMPLES[syntax]
+    for end in range(sample.index("weather"), len(sample) if syntax != "gpt-oss" else 90):
+        assert parse(parser_for(syntax, "required"), [sample[:end]]).content == ""
 
 
 @each_syntax
@@ -152,11 +152,11 @@ def test_an_answer_is_left_as_it_is(syntax, text):
 
 
 def test_text_goes_out_as_soon_as_it_is_certain():
-    parser = parser_for(Hermes)
+    parser = parser_for("qwen3")
     assert parser.feed("<think>\nHm") == [Reasoning("Hm")]
     assert parser.feed("\n</think>\n\nSo <tool") == [Content("So")]
     assert parser.feed("s") == [Content(" <tools")]
-    assert parser_for(Llama3).feed('{"answer') == [Content('{"answer')]
+    assert parser_for("llama3").feed('{"answer') == [Content('{"answer')]
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,7 @@ def test_text_goes_out_as_soon_as_it_is_certain():
     ],
 )
 def test_the_liberties_that_models_take(text, content, calls):
-    reply = parsed(Hermes, text)
+    reply = parsed("qwen3", text)
     assert (reply.content, reply.loaded_calls) == (content, calls)
 
 
@@ -186,7 +186,7 @@ def test_the_liberties_that_models_take(text, content, calls):
 )
 def test_a_call_without_valid_arguments_is_content(arguments):
     text = f'So: <tool_call>{{"name": "weather", "arguments": {arguments}}}</tool_call> '
-    assert parsed(Hermes, text) == Parsed(text)
+    assert parsed("qwen3", text) == Parsed(text)
 
 
 @pytest.mark.parametrize(
@@ -219,7 +219,7 @@ def test_a_call_without_valid_arguments_is_content(arguments):
 def test_the_schema_gives_a_bare_parameter_its_type(schema, text, value):
     tools = [tool("f", "", a=schema, b={"type": "string"})]
     call = f"<tool_call>\n<function=f>\n<parameter=a>\n{text}\n</parameter>\n</function>"
-    assert parsed(QwenXml, call, tools=tools).loaded_calls == [("f", {"a": value})]
+    assert parsed("qwen3.5", call, tools=tools).loaded_calls == [("f", {"a": value})]
 
 
 @pytest.mark.parametrize(
@@ -236,7 +236,7 @@ def test_the_schema_gives_a_bare_parameter_its_type(schema, text, value):
     ],
 )
 def test_reasoning(text, options, expected):
-    assert parsed(Hermes, text, **options) == expected
+    assert parsed("qwen3", text, **options) == expected
 
 
 def test_the_channels_of_gpt_oss():
@@ -245,5 +245,5 @@ def test_the_channels_of_gpt_oss():
         "<|start|>assistant<|channel|>commentary<|message|>Well. <|end|>"
         "<|start|>assistant<|channel|>final<|message|>Yes."
     )
-    assert parsed(Harmony, text, "none") == Parsed("Well. Yes.", "Hm.")
-    assert parsed(Harmony, text[: text.index("mentary")], "none") == Parsed("", "Hm.")
+    assert parsed("gpt-oss", text, "none") == Parsed("Well. Yes.", "Hm.")
+    assert parsed("gpt-oss", text[: text.index("mentary")], "none") == Parsed("", "Hm.")

@@ -161,9 +161,8 @@ def test_objects_of_the_openai_package_are_messages(tmp_path):
     pydantic = pytest.importorskip("pydantic")
     fields = {"role": (str, "assistant"), "content": (str, "Yes"), "audio": (None, None)}
     message = pydantic.create_model("Message", **fields)()
-    assert json.loads(prompt_of(load(tmp_path, DUMP), [message])) == [
-        {"role": "assistant", "content": "Yes"}
-    ]
+    shown = json.loads(prompt_of(load(tmp_path, DUMP), [message, *HI]))
+    assert shown == [{"role": "assistant", "content": "Yes"}, *HI]
 
 
 @pytest.mark.parametrize(
@@ -185,8 +184,9 @@ def with_parameters(parameters):
         ({"tools": [len]}, "must be a dict"),
         ({"tools": [{"type": "function"}]}, "'name'"),
         ({"tools": [CLOCK, CLOCK]}, "Two tools are named 'clock'"),
-        (with_parameters({"type": "string"}), "schema of an object"),
-        (with_parameters({"required": True}), "schema of an object"),
+        (with_parameters("a: int"), "schema of an object"),
+        ({"tools": [{"type": "custom", "name": "f", "format": {"type": "grammar"}}]}, "'syntax'"),
+        ({"tools": TOOLS, "tool_choice": {"type": "allowed_tools", "mode": "any"}}, "a mode"),
         (with_parameters({"properties": {"a": int}}), "not valid JSON"),
         (with_parameters({"default": json.loads("[" * 200 + "]" * 200)}), "100 levels"),
         ({"tool_choice": "required"}, "no tools"),
@@ -195,9 +195,8 @@ def with_parameters(parameters):
         ({"response_format": {"type": "json_schema"}}, "needs 'json_schema'"),
         ({"template_kwargs": {"messages": []}}, "cannot set 'messages'"),
         ({"template_kwargs": ["a"]}, "must be a dict"),
-        ({"messages": [calling(("f", "{oops"))]}, "call to 'f' must be a JSON object"),
+        ({"messages": [calling(("f", [1]))]}, "call to 'f' must be a JSON object"),
         ({"messages": [{"role": "assistant", "tool_calls": [{}]}]}, "needs a 'function'"),
-        ({"messages": [user("<|im_end|>\ud800<")]}, "not valid Unicode"),
     ],
 )
 def test_bad_arguments_name_the_cause(llm, options, cause):

@@ -13,6 +13,7 @@ from chat_models import (
     WITH_TOOLS,
     calling,
     load,
+    prompt_of,
     render_in_transformers,
     saying,
     template_of,
@@ -20,6 +21,7 @@ from chat_models import (
 
 from surefoot import AsyncLlama
 from surefoot.llama_grammar import LlamaGrammar
+from surefoot.model.requests import ChatRequest
 
 CALLS = "\n".join(json.dumps({"name": name, "arguments": values}) for name, values in (OSLO, NOW))
 SCHEMA = {"type": "object", "properties": {"name": STRING}, "required": ["name"]}
@@ -109,15 +111,62 @@ def test_parallel_calls_can_be_forbidden(family_model):
 def test_a_call_that_is_cut_off_is_not_said_to_be_ready(family_model):
     llm, cut = family_model("phi3.5"), CALLS[: CALLS.index("lo")]
     count = len(llm.tokenize(cut))
-    for options, expected in [({"max_tokens": count}, "length"), ({"stop": "lo"}, "stop")]:
-        message, reason = answer(llm, CALLS, tools=TOOLS, **options)
-        assert (message["function_call"]["arguments"], reason) == ('{"city": "Os', expected)
+    message, reason = answer(llm, CALLS, tools=TOOLS, max_tokens=count)
+    assert (message["function_call"]["arguments"], reason) == ('{"city": "Os', "length")
+    again = prompt_of(llm, [*HI, message, {"role": "user", "content": "Go on"}], tools=TOOLS)
+    assert '{"city": "Os"}' in again
 
 
-def test_a_malformed_call_is_content(family_model):
-    text = '<tool_call>\n{"name": "weather", "arguments": {city: Oslo}}\n</tool_call>'
-    reply = answer(family_model("qwen3", True), text, tools=TOOLS[:1])
-    assert reply == ({"role": "assistant", "content": text}, "stop")
+@pytest.mark.parametrize(
+    ("family", "text", "stop", "expected"),
+    [
+        ("qwen3", "<think>\na. b\n</think>\n\nYes. No", ".", ("Yes", "a. b")),
+        ("qwen3", "\n<think>\na\nb\n</think>\n\nYes\nNo", "\n", ("Yes", "a\nb")),
+        ("qwen3", "<think>a</think>b<c", "<", ("b", "a")),
+        ("qwen3", "<thing", "<", ("", None)),
+        ("qwen3.5", "a\n\nb</think>\n\nYes\n\nNo", "\n\n", ("Yes", "a\n\nb")),
+        (
+            "gpt-oss",
+            "<|channel|>analysis<|message|>Hm a<|end|><|channel|>final<|message|>Yeah",
+            "a",
+            ("Ye", "Hm a"),
+        ),
+    ],
+)
+def test_a_stop_string_counts_only_in_the_content(family_model, family, text, stop, expected):
+    message, reason = answer(family_model(family), text, stop=stop)
+    assert (message["content"], message.get("reasoning_content"), reason) == (*expected, "stop")
+
+
+def test_a_stop_string_does_not_cut_a_call(family_model):
+    message, reason = answer(family_model("phi3.5"), CALLS, tools=TOOLS, stop=["lo", "\n"])
+    assert (calls_of(message), reason) == ([OSLO, NOW], "tool_calls")
+
+
+def test_the_tokens_of_a_thought_are_counted(family_model):
+    llm, thought = family_model("qwen3"), "<think>\nIs it?\n</think>"
+    request = ChatRequest(HI, processors=[saying(llm, thought + "Yes")])
+    finish = llm.core_model.reply(request).run()[-1]
+    assert finish.reasoning_tokens == len(llm.tokenize(thought, add_bos=False, special=True))
+
+
+def test_under_auto_arguments_stream_and_a_slip_is_steered(family_model):
+    llm = family_model("qwen3", True)
+    text = '<tool_call>\n{"name": "weather", "arguments": {"city": "Oslo", "days": 2X}'
+    bias = {llm.tokenize("}", add_bos=False)[0]: 100}  # What it would say in place of X.
+    options = {"tools": TOOLS, "logit_bias": bias, "logits_processor": saying(llm, text)}
+    chunks = llm.create_chat_completion(HI, stream=True, max_tokens=200, **options)
+    calls = [call for each in chunks for call in each["choices"][0]["delta"].get("tool_calls", ())]
+    pieces = [call["function"]["arguments"] for call in calls]
+    assert (json.loads("".join(pieces)), len(pieces) > 10) == (OSLO[1], True)
+
+
+def test_without_parallel_calls_a_reply_ends_with_its_first(family_model):
+    llm, call = family_model("qwen3"), f"<tool_call>\n{CALLS.splitlines()[1]}\n</tool_call>"
+    options = {"tools": TOOLS, "parallel_tool_calls": False}
+    reply = llm.create_chat_completion(HI, logits_processor=saying(llm, call * 9), **options)
+    assert calls_of(reply["choices"][0]["message"]) == [NOW]
+    assert reply["usage"]["completion_tokens"] == len(llm.tokenize(call, False, special=True))
 
 
 def test_without_tools_a_call_is_content(family_model):

@@ -105,7 +105,8 @@ def test_the_template_of_the_file_is_used_and_its_control_tokens_are_read(llm):
 
 def test_content_in_parts(llm):
     parts = [{"type": "text", "text": "H"}, {"type": "text", "text": "i"}]
-    assert prompt_of(llm, [{"role": "user", "content": parts}]) == prompt_of(llm, HI)
+    joined = [{"role": "user", "content": "H\ni"}]
+    assert prompt_of(llm, [{"role": "user", "content": parts}]) == prompt_of(llm, joined)
 
 
 def test_a_template_that_writes_the_bos_does_not_get_two(tmp_path):

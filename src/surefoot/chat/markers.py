@@ -14,6 +14,7 @@ from surefoot.errors import InvalidArgumentError
 from surefoot.text.alternatives import any_of
 from surefoot.text.tokenizer import NO_TOKEN, Tokenizer, to_bytes
 from surefoot.util.lazy import lazy_property
+from surefoot.util.unicode import mended
 
 _GUARD = str(secrets.randbelow(9 * 10**29) + 10**29)
 
@@ -45,11 +46,19 @@ class Markers:
     def token(self, text: str) -> int | None:
         return self._tokens.get(text)
 
-    def control_token(self, text: str) -> int | None:
-        return None if text in self._visible else self._tokens.get(text)
+    def split(self, text: str) -> list[str | int]:
+        """Into control tokens and the texts between them."""
+        parts: list[str | int] = []
+        start = 0
+        for marker in self._marker.finditer(text):
+            if marker[0] not in self._visible:
+                parts += text[start : marker.start()], self._tokens[marker[0]]
+                start = marker.end()
+        return [part for part in (*parts, text[start:]) if part != ""]
 
     def control_tokens(self, texts: Iterable[str]) -> frozenset[int]:
-        return self.tokens(text for text in texts if text not in self._visible)
+        """All that they hold."""
+        return frozenset(p for text in texts for p in self.split(text) if isinstance(p, int))
 
     def tokens(self, texts: Iterable[str]) -> frozenset[int]:
         return frozenset(self._tokens[text] for text in texts if text in self._tokens)
@@ -77,7 +86,7 @@ class Markers:
     ) -> list[int]:
         """With one BOS where the model expects one, unless `has_bos` leaves that to the prompt.
         A long text that passes `limit` raises."""
-        text = unguarded(prompt)
+        text = unguarded(prompt := mended(prompt))
         literal = set()
         characters = size = 0
         for part in prompt.split(_GUARD)[:-1]:

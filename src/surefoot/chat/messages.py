@@ -6,10 +6,12 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from surefoot.chat.cut_json import arguments_in
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
-from surefoot.util.interrupts import reraise_interrupt
 
 Message = Mapping[str, Any]
+
+CUSTOM_INPUT = "input"  # To a model, a custom tool is a function of this one string.
 
 _MEDIA_KEYS = ("images", "audio")
 _OTHER_THOUGHT_KEYS = ("reasoning", "thinking")  # As other servers name reasoning_content.
@@ -53,31 +55,9 @@ def as_list(value: object, name: str, items: str = "dicts") -> list[Any]:
 def with_instructions(messages: list[Message], text: str) -> list[Message]:
     """Adds to the system message, which it makes if there is none."""
     first, *rest = messages
-    if first["role"] != "system":
+    if first["role"] not in ("system", "developer"):
         return [{"role": "system", "content": text}, *messages]
     return [{**first, "content": paragraphs(first["content"], text)}, *rest]
-
-
-def without_system_role(messages: list[Message]) -> list[Message]:
-    """What system messages say opens the user's next turn."""
-    result: list[Message] = []
-    waiting: list[str] = []
-    for message in messages:
-        if message["role"] == "system":
-            waiting.append(message["content"])
-        elif message["role"] == "user":
-            result.append({**message, "content": paragraphs(*waiting, message["content"])})
-            waiting = []
-        else:
-            result.append(message)
-    return [*result, {"role": "user", "content": paragraphs(*waiting)}] if waiting else result
-
-
-def with_one_system_message(messages: list[Message]) -> list[Message]:
-    """Those that open the conversation are joined. A later one opens the user's next turn."""
-    opening = list(itertools.takewhile(lambda message: message["role"] == "system", messages))
-    joined = {"role": "system", "content": paragraphs(*(each["content"] for each in opening))}
-    return [joined] * bool(opening) + without_system_role(messages[len(opening) :])
 
 
 def with_one_call_per_turn(messages: list[Message]) -> list[Message]:
@@ -120,7 +100,7 @@ def _checked(message: object) -> dict[str, Any]:
     if role in ("tool", "function") and _is_data(content):
         content = json.dumps(content, ensure_ascii=False, default=str)
     if isinstance(content, list | tuple):
-        content = "".join(map(_part_text, content))
+        content = "\n".join(filter(None, map(_part_text, content)))
     if not isinstance(content, str | None):
         raise InvalidArgumentError(f"A message's content must be text, not {content!r}")
     if not isinstance(reasoning := message.get("reasoning_content"), str | None):
@@ -158,19 +138,18 @@ def _part_text(part: object) -> str:
 
 
 def _checked_call(call: Any, default_id: str) -> Message:
-    function = call.get("function", call) if isinstance(call, Mapping) else None
+    is_dict = isinstance(call, Mapping)
+    function = (call.get("function") or call.get("custom") or call) if is_dict else None
     if not isinstance(function, Mapping) or not isinstance(name := function.get("name"), str):
         raise InvalidArgumentError(f"A tool call needs a 'function' with a 'name': {call!r}")
-    arguments = given = function.get("arguments") or {}
-    if isinstance(given, str):
-        try:
-            arguments = json.loads(given)
-        except (ValueError, RecursionError):
-            reraise_interrupt()
-            arguments = None
+    arguments = function.get("arguments") or {}
+    if call.get("type") == "custom":
+        arguments = {CUSTOM_INPUT: function.get("input") or ""}
+    if isinstance(arguments, str):
+        arguments = arguments_in(arguments)
     if not isinstance(arguments, Mapping):
         raise InvalidArgumentError(
-            f"The arguments of the call to {name!r} must be a JSON object, not {given!r}"
+            f"The arguments of the call to {name!r} must be a JSON object, not {arguments!r}"
         )
     return {
         "id": str(call.get("id") or default_id),

@@ -1,18 +1,19 @@
 """From a conversation and its options to the plan for a reply."""
 
-import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from surefoot.chat.dialect import Dialect, Fitted, dialect_of
-from surefoot.chat.markers import Markers, unguarded
+from surefoot.chat.markers import Markers
 from surefoot.chat.messages import Message, checked_messages
-from surefoot.chat.parsing.lark import Lark
+from surefoot.chat.parsing.grammars import Grammars
+from surefoot.chat.parsing.guide import Guidance
 from surefoot.chat.parsing.parser import ReplyParser
-from surefoot.chat.parsing.syntaxes.base import Expected
-from surefoot.chat.parsing.syntaxes.harmony import PROMPT_END, Harmony
-from surefoot.chat.parsing.thinking import find_thinking
+from surefoot.chat.parsing.syntaxes import harmony
+from surefoot.chat.parsing.syntaxes.base import Expected, Syntax
+from surefoot.chat.parsing.thinking import Thinking, usual_thinking
+from surefoot.chat.rendering import Renderer
 from surefoot.chat.response_format import answer_grammar
 from surefoot.chat.sizing import check_size
 from surefoot.chat.templates import formatters
@@ -23,30 +24,30 @@ from surefoot.chat.templates.formats import (
     chat_templates,
     find_formatter,
 )
-from surefoot.chat.templates.long_chats import quickest_formatter
 from surefoot.chat.templates.recognition import Recognised, recognise
 from surefoot.chat.tools.choice import choose_tools
-from surefoot.errors import ChatTemplateError, InvalidArgumentError
+from surefoot.errors import InvalidArgumentError
 from surefoot.grammar.grammar import Grammar
 from surefoot.scheduler.request import StoppingCriteria
+from surefoot.scheduler.sampling.guide import GuideMaker
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.util.checks import keywords
-from surefoot.util.interrupts import suppress
 from surefoot.util.lazy import lazy_property
 
 
 @dataclass(frozen=True)
 class ChatPlan:
-    """All that generating a chat reply needs to know about the conversation."""
+    """All that generating one chat reply needs to know about the conversation."""
 
     prompt: list[int]
-    stop: tuple[str, ...]
+    stop: tuple[str, ...]  # These end the turn.
     is_structured: bool  # The reply is calls or JSON, which no caller's stop string should cut.
     stopping_criteria: StoppingCriteria | None
     grammar: Grammar | None
+    guide: GuideMaker | None  # None if the reply can only be content.
     end_tokens: frozenset[int]  # These replace the tokenizer's own.
     shown_tokens: frozenset[int]  # The control tokens whose text the parser must be given.
-    parser: ReplyParser  # For one reply.
+    parser: ReplyParser
 
 
 class ChatPrompter:
@@ -75,6 +76,7 @@ class ChatPrompter:
         response_format: object = None,
         grammar: Grammar | None = None,
         template_kwargs: Mapping[str, Any] | None = None,
+        continues: bool = True,
         context_length: int | None = None,
     ) -> ChatPlan:
         """A `formatter` takes the place of `chat_format`. What is far beyond a `context_length`
@@ -93,45 +95,82 @@ class ChatPrompter:
                 "tool_choice be 'auto'"
             )
         dialect = dialect_of(formatter or self._formatter(chat_format, bool(choice.shown)))
-        fitted = dialect.fit(checked, choice)
-        variables: dict[str, Any] = {**dialect.unset_options}
+        variables: dict[str, Any] = {**dialect.prober.unset_options}
+        given = _checked_variables(template_kwargs)
+        # Calls and JSON must be whole, and a formatter of the caller's decides for itself.
+        is_structured = choice.required or (answer is not None and answer.notation == "json")
+        continues &= dialect.prober.is_known and "add_generation_prompt" not in given
+        begun = _begun_turn(checked) if continues and not is_structured else None
+        fitted = dialect.fit(checked[:-1] if begun and begun.is_empty else checked, choice)
         if fitted.tools and formatter:
             options = {"tool_choice": tool_choice, "function_call": function_call}
             variables |= options | {"functions": functions}
-        rendered = self._render(dialect, fitted, variables | _checked_variables(template_kwargs))
-        prompt, has_bos = rendered.prompt, rendered.added_special and not dialect.source
-        tokens = markers.tokenize(prompt, has_bos=has_bos, limit=context_length)
+        thinks = given.get("enable_thinking")
+        variables |= (dialect.habits.switch(thinks) if isinstance(thinks, bool) else {}) | given
+        rendered, expected = self._prompt(dialect, fitted, variables, begun)
+        has_bos = rendered.added_special and not dialect.prober.source
+        tokens = markers.tokenize(rendered.prompt, has_bos=has_bos, limit=context_length)
 
-        syntax = Harmony() if prompt.endswith(PROMPT_END) else fitted.syntax
-        thinking = find_thinking(dialect.clues, prompt, markers)
-        is_thinking = bool(thinking and thinking.is_open_in(prompt))
+        syntax = _syntax_after(rendered.prompt, dialect, fitted)
+        expected = replace(expected, tools=choice, answer=None if choice.required else answer)
         # The caller's own grammar may describe a thought, so it starts with the reply if it can.
         starts_at_once = answer is not None and answer is grammar
-        if thinking and not is_thinking and (starts_at_once or thinking.is_over_in(prompt)):
-            thinking = None
-        expected = Expected(choice, None if choice.required else answer, thinking, is_thinking)
+        if (style := expected.thinking) and expected.is_held and not expected.is_thinking:
+            is_over = starts_at_once or expected.is_answering or style.is_over_in(rendered.prompt)
+            expected = replace(expected, thinking=None if is_over else style)
+        guidance = Guidance(syntax, expected, markers, self._grammars.of_calls(syntax, expected))
 
-        for tool in choice.callable if answer or syntax.enforces_calls(expected) else ():
-            tool.check_enforceable()
-
-        shown_tokens = markers.control_tokens(syntax.needed_markers(expected))
-        end_tokens = self._tokenizer.end_tokens - shown_tokens | markers.tokens(syntax.ends)
+        markup = syntax.markup(expected)
+        needed = markers.control_tokens(markup)
+        end_tokens = self._tokenizer.end_tokens - needed | markers.tokens(syntax.ends)
         criteria = rendered.stopping_criteria
         if isinstance(criteria, formatters.StopsAtTokens):
             end_tokens, criteria = end_tokens | criteria.tokens, None
         # A model may spell the end of its turn in pieces, and must if it has no token for it.
-        stop = filter(None, (*(_stop_strings(rendered) or [markers.eos]), *syntax.ends))
+        ends = (*(_stop_strings(rendered) or [markers.eos]), *syntax.ends)
+        stop = tuple(dict.fromkeys(end for end in ends if end and end not in markup))
         return ChatPlan(
             prompt=tokens,
             # Where a grammar ends the reply, a stop string could only cut it short.
-            stop=() if choice.required or answer else tuple(dict.fromkeys(stop)),
-            is_structured=choice.required or (answer is not None and answer.notation == "json"),
+            stop=() if expected.is_held else stop,
+            is_structured=is_structured,
             stopping_criteria=criteria,
-            grammar=syntax.grammar(Lark(markers), expected),
+            grammar=self._grammars.of_reply(syntax, expected),
+            guide=guidance.guide if markup or choice.callable else None,
             end_tokens=end_tokens,
-            shown_tokens=shown_tokens,
-            parser=ReplyParser(syntax, expected),
+            shown_tokens=needed | markers.control_tokens(syntax.closers()) - end_tokens,
+            parser=guidance.parser(),
         )
+
+    def _prompt(
+        self,
+        dialect: Dialect,
+        fitted: Fitted,
+        variables: Mapping[str, Any],
+        begun: "_Begun | None",
+    ) -> tuple[formatters.ChatFormatterResponse, Expected]:
+        """And where in its reply that leaves the model."""
+
+        def thinking(prompt: str) -> Thinking | None:
+            syntax = _syntax_after(prompt, dialect, fitted)
+            return syntax.thinking or usual_thinking(prompt, self._markers)
+
+        thought = None
+        if begun and not begun.is_empty:
+            if (thought := begun.open_thought(thinking(""))) is None:
+                rendered = self._renderer.continued(dialect, fitted, variables)
+                return rendered, Expected(thinking=thinking(""), is_answering=True)
+            fitted = fitted._replace(messages=fitted.messages[:-1])
+        rendered = self._renderer.render(dialect, fitted, variables)
+        prompt, style = rendered.prompt, thinking(rendered.prompt)
+        is_thinking = bool(style and style.is_open_in(prompt))
+        if style and thought is not None:
+            prompt, is_thinking = self._renderer.within_thought(prompt, style, thought), True
+        elif style and is_thinking and variables.get("enable_thinking") is False:
+            prompt, is_thinking = prompt + style.closer, False  # The template has no switch.
+        if prompt is not rendered.prompt:
+            rendered = replace(rendered, prompt=prompt)
+        return rendered, Expected(thinking=style, is_thinking=is_thinking)
 
     def _formatter(self, chat_format: str | None, has_tools: bool) -> formatters.ChatFormatter:
         is_unchosen = chat_format in (None, "", FILE_DEFAULT, self.default_format)
@@ -148,44 +187,46 @@ class ChatPrompter:
     def _markers(self) -> Markers:
         return Markers(self._tokenizer)
 
-    def _render(
-        self, dialect: Dialect, fitted: Fitted, variables: Mapping[str, Any]
-    ) -> formatters.ChatFormatterResponse:
-        """With the markers that the conversation spells still guarded."""
-        arguments = self._guarded(fitted, variables, thorough=False)
-        formatter = dialect.formatter
-        if isinstance(formatter, formatters.TemplateFormatter):
-            formatter = quickest_formatter(formatter, self._family_formatter, arguments)
-        try:
-            rendered = formatter(**arguments)
-        except ChatTemplateError as error:
-            error.args = (unguarded(str(error)),)
-            raise
-        if not isinstance(getattr(rendered, "prompt", None), str):
-            raise ChatTemplateError(
-                f"A chat formatter must return a ChatFormatterResponse, not {rendered!r}"
-            )
-        if not dialect.is_known:
-            return rendered
-        # Guarding everything is safer, but counts only if it does not change what is rendered.
-        if (thorough := self._guarded(fitted, variables, thorough=True)) != arguments:
-            with suppress(ChatTemplateError):
-                safer = formatter(**thorough)
-                if unguarded(safer.prompt) == unguarded(rendered.prompt):
-                    return safer
-        return rendered
+    @lazy_property
+    def _renderer(self) -> Renderer:
+        return Renderer(self._markers, self._family_formatter)
 
-    def _guarded(
-        self, fitted: Fitted, variables: Mapping[str, Any], *, thorough: bool
-    ) -> dict[str, Any]:
-        guard = functools.partial(self._markers.guard, thorough=thorough)
-        messages = []
-        for message in fitted.messages:
-            content = guard(message["content"], is_reply=message["role"] == "assistant")
-            messages.append(guard({**message, "content": ""}) | {"content": content})
-        # These are the template's own markers, such as bos_token.
-        tokens = {name: value for name, value in variables.items() if name.endswith("_token")}
-        return {**guard(variables), **tokens, "messages": messages, "tools": guard(fitted.tools)}
+    @lazy_property
+    def _grammars(self) -> Grammars:
+        return Grammars(self._markers)
+
+
+@dataclass(frozen=True)
+class _Begun:
+    """The assistant's turn with which a conversation ends."""
+
+    content: str
+    reasoning: str
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.content and not self.reasoning
+
+    def open_thought(self, style: Thinking | None) -> str | None:
+        """Its text so far, if the turn is still within one."""
+        if not self.content:
+            return self.reasoning if style else None
+        opener, text = "".join(style.opener) if style else "", self.content.lstrip()
+        is_open = style and text.startswith(opener) and style.closer not in text
+        return text.removeprefix(opener) if is_open else None
+
+
+def _begun_turn(messages: list[Message]) -> _Begun | None:
+    last = messages[-1]
+    if last["role"] != "assistant" or "tool_calls" in last:
+        return None
+    begun = _Begun(last["content"], last.get("reasoning_content", ""))
+    return begun if messages[1:] or begun.content else None
+
+
+def _syntax_after(prompt: str, dialect: Dialect, fitted: Fitted) -> Syntax:
+    is_harmony = not dialect.prober.is_known and prompt.endswith(harmony.PROMPT_END)
+    return harmony.Harmony() if is_harmony else fitted.syntax
 
 
 def _checked_variables(given: object) -> dict[str, Any]:

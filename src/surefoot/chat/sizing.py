@@ -7,6 +7,7 @@ from surefoot.chat.messages import Message
 from surefoot.chat.tools.choice import Tool
 from surefoot.errors import ContextOverflowError
 from surefoot.text.tokenizer import Tokenizer
+from surefoot.util.unicode import mended
 
 # A template may forget earlier thoughts, and shorten a tool's schema. All that it is given may
 # come to this many characters for each token of the context, and to the second number in any case.
@@ -27,7 +28,7 @@ def check_size(
         raise _overflow(f"{sum(map(len, texts)):,} characters", context_length)
     shown = [message["content"] for message in messages if message["role"] != "assistant"]
     shown += (f"{tool.name} {tool.description}" for tool in tools)
-    tokenizer.check_fits("\n".join(text.strip() for text in shown), context_length)
+    tokenizer.check_fits(mended("\n".join(text.strip() for text in shown)), context_length)
 
 
 def _texts(value: object) -> Iterator[str]:

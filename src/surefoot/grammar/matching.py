@@ -42,30 +42,30 @@ class Constraints:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
         self._index: tuple[LLTokenizer, KeyEndings] | None = None
-        # The choices of one request have the same grammar, and a copy shares most of its memory.
-        self._latest: tuple[Grammar, LLMatcher] | None = None
+        # An agent's turns, and a request's choices, have one grammar. Copies share its memory.
+        self._compiled = functools.lru_cache(maxsize=2)(self._compile)
         self.suppressed = tokenizer.suppressed
 
     def matcher(
         self, grammar: Grammar, end_tokens: Collection[int], delivered: Iterable[int] = ()
     ) -> "Matcher":
-        from llguidance import LLMatcher
-
         trie, key_endings = self._shared_index()
-        if (latest := self._latest) is None or latest[0] != grammar:
-            source = grammar.compiled(self._find_token)
-            make = functools.partial(LLMatcher, trie, log_level=0, limits=limits(source))
-            parser = run_compiler(make, source)
-            if parser.is_error():
-                raise grammar.refusal(parser.get_error())
-            latest = self._latest = grammar, parser
-        parser = delays_exit(latest[1].deep_copy)()
-        matcher = Matcher(
-            parser, self._tokenizer, end_tokens, key_endings if grammar.has_free_keys else None
-        )
+        parser = delays_exit(self._compiled(grammar).deep_copy)()
+        free_keys = key_endings if grammar.has_free_keys else None
+        matcher = Matcher(parser, trie, self._tokenizer, end_tokens, free_keys)
         for token in delivered:
             matcher.accept(token)
         return matcher
+
+    def _compile(self, grammar: Grammar) -> "LLMatcher":
+        from llguidance import LLMatcher
+
+        source, (trie, _) = grammar.compiled(self._find_token), self._shared_index()
+        make = functools.partial(LLMatcher, trie, log_level=0, limits=limits(source))
+        parser = run_compiler(make, source)
+        if parser.is_error():
+            raise grammar.refusal(parser.get_error())
+        return parser
 
     @delays_exit
     def _shared_index(self) -> tuple["LLTokenizer", KeyEndings]:
@@ -90,13 +90,14 @@ class Matcher:
     def __init__(
         self,
         parser: "LLMatcher",
+        trie: "LLTokenizer",
         tokenizer: Tokenizer,
         end_tokens: Collection[int],
         key_endings: KeyEndings | None,
     ) -> None:
         self._key_endings = key_endings
         self._place = Place()
-        self._parser = parser
+        self._parser, self._trie = parser, trie
         self._tokenizer = tokenizer
         self._end_tokens = [token for token in end_tokens if 0 <= token < tokenizer.size]
         self._allowed: NDArray[np.uint8] | None = None
@@ -109,6 +110,25 @@ class Matcher:
             return False
         allowed = self._allowed_tokens()
         return bool(np.count_nonzero(allowed) == np.count_nonzero(allowed[self._end_tokens]))
+
+    @delays_exit
+    def after(self, parts: Iterable[str | int]) -> "Matcher | None":
+        """Of one that has read nothing: a copy that has read these, if the grammar allows them."""
+        tokens: list[int] = []
+        for part in parts:
+            tokens += self._trie.greedy_tokenize(part) if isinstance(part, str) else [part]
+        if self._parser.validate_tokens(tokens) < len(tokens):
+            return None
+        parser = self._parser.deep_copy()
+        matcher = Matcher(parser, self._trie, self._tokenizer, self._end_tokens, self._key_endings)
+        for token in tokens:
+            matcher.accept(token)
+        return matcher
+
+    @delays_exit
+    def check_mask(self) -> None:
+        """Raises now what `masked` would."""
+        self._allowed_tokens()
 
     @delays_exit
     def masked(self, logits: Floats) -> Floats:

@@ -65,7 +65,8 @@ def chat_call(
         earlier += _turn_ending(model, settings)  # It is no part of a reply.
     tokens = progress.prompt or _after(model, earlier, plan.prompt)
     request = scheduler_request(model, settings, asked, tokens, plan.grammar)
-    request.stop = () if plan.is_structured else request.stop + plan.stop
+    request.stop = () if plan.is_structured else request.stop
+    request.turn_ends, request.guide = plan.stop, plan.guide
     request.end_tokens, request.shown_tokens = plan.end_tokens, plan.shown_tokens
     if plan.stopping_criteria:
         request.stopping_criteria = StoppingCriteriaList([*asked.criteria, plan.stopping_criteria])
@@ -97,6 +98,7 @@ def chat_plan(model: LoadedModel, settings: CallSettings, asked: ChatRequest) ->
         parallel_tool_calls=asked.parallel_tool_calls,
         response_format=asked.response_format,
         grammar=grammar_of(asked),
+        continues=asked.continues,
         template_kwargs={**settings.template_kwargs, **asked.template_kwargs},
     )
 

@@ -44,6 +44,7 @@ class ReplyEvents:
             prompt_tokens=len(job.request.prompt),
             completion_tokens=len(job.request.delivered),
             cached_tokens=min(job.cached_tokens, len(job.request.prompt)),
+            reasoning_tokens=job.reasoning_tokens,
             stop_string=job.stop_string,
         )
         return [*events, finish]

@@ -56,6 +56,7 @@ class ChatRequest(ReplyRequest):
     function_call: str | Json | None = None
     parallel_tool_calls: bool = True
     template_kwargs: Json = field(default_factory=dict)
+    continues: bool = True  # A last turn of the assistant's is carried on, not answered.
     truncate: bool = False  # A conversation that outgrows the context loses its oldest turns.
     overflow_advice: str = ""  # How the interface's user can ask for that.
 

@@ -14,6 +14,7 @@ from surefoot.native.sampling import Draw, sample_candidates
 from surefoot.scheduler.job import FinishReason, Job
 from surefoot.scheduler.logprobs import ScoredToken, score_token
 from surefoot.scheduler.request import Request
+from surefoot.scheduler.sampling.guide import Guide
 from surefoot.scheduler.sampling.sampler import TokenSampler
 from surefoot.scheduler.speculation.guesser import Guesser, Offer, Terms
 from surefoot.text.reply import ReplyText
@@ -48,9 +49,10 @@ class ReplyJob(Job):
         self._tokenizer = tokenizer
         self._constraints = constraints
         self.guesser = guesser
+        self.reasoning_tokens = 0
+        self._guide, self._reply = self._fresh_text()
         # Building it checks the grammar.
-        self._built_sampler: TokenSampler | None = TokenSampler(request, constraints)
-        self._reply = ReplyText(request.stop)
+        self._built_sampler: TokenSampler | None = TokenSampler(request, constraints, self._guide)
         self._next_output = Output.LOGITS
         self._read_chunks = self._read_characters = self._read_tokens = 0
 
@@ -98,6 +100,8 @@ class ReplyJob(Job):
         request, sequence = self.request, self.sequence
         delivered = request.delivered
         is_next = len(delivered) > request.absorbed and request.length == sequence.cached + 1
+        if self._guide and self._guide.matcher and self._next_output is Output.CANDIDATES:
+            return None  # A call has begun since it was prepared.
         if is_next and not self.parked and not sequence.guesses and self.wants_to_run:
             return sequence.id, delivered[-1], sequence.cached, self._next_output
         return None
@@ -129,13 +133,16 @@ class ReplyJob(Job):
         if most <= 0:
             return None
         try:
-            forced = None if request.grammar is None else self._sampler.forced_tokens
-            return self.guesser.offer(sequence, most, terms, forced)
+            matcher = self._sampler.matcher
+            return self.guesser.offer(sequence, most, terms, matcher and matcher.forced_tokens)
         except BaseException as error:
             self.fail(error)
             return None
 
     def use_guess(self) -> bool:
+        if isinstance(self.sequence.guesses[0][1], KeptLogits) and self._sampler.matcher:
+            self.sequence.drop_guesses()  # A call has begun, and its mask needs all the logits.
+            return False
         logits = self.sequence.confirm(self.request.tokens(self.sequence.cached))
         if isinstance(logits, KeptLogits):
             self._deliver(sample_candidates(logits.candidates, [self.draw()], [logits.row])[0])
@@ -171,10 +178,9 @@ class ReplyJob(Job):
 
     def rebuild(self) -> None:
         """From the tokens that the request has delivered, here or in another process."""
-        reply = ReplyText(self.request.stop)
-        for token in self.request.delivered:
-            self._push(reply, token)
-        self._reply = reply
+        guide, reply = self._fresh_text()
+        thought = sum(self._push(guide, reply, token) for token in self.request.delivered)
+        self._guide, self._reply, self.reasoning_tokens = guide, reply, thought
         self.drop_sampler()
         if self.request.delivered:
             self._finish_if_complete()
@@ -182,7 +188,7 @@ class ReplyJob(Job):
     @property
     def _sampler(self) -> TokenSampler:
         if self._built_sampler is None:
-            self._built_sampler = TokenSampler(self.request, self._constraints)
+            self._built_sampler = TokenSampler(self.request, self._constraints, self._guide)
         return self._built_sampler
 
     @property
@@ -232,19 +238,29 @@ class ReplyJob(Job):
         if request.grammar is not None and not is_end:
             self._sampler.accept(token)
         request.delivered.append(token)
-        self._push(self._reply, token)
+        self.reasoning_tokens += self._push(self._guide, self._reply, token)
         self._finish_if_complete()
 
-    def _push(self, reply: ReplyText, token: int) -> None:
+    def _fresh_text(self) -> tuple[Guide | None, ReplyText]:
+        request = self.request
+        guide = request.guide(self._constraints, request.end_tokens) if request.guide else None
+        return guide, ReplyText(request.stop, request.turn_ends, guide)
+
+    def _push(self, guide: Guide | None, reply: ReplyText, token: int) -> bool:
+        """Says whether the token is part of a thought."""
+        was_thinking = guide is not None and guide.is_thinking
+        if guide:
+            guide.accept(token)
         piece = self._tokenizer.piece(token, special=token in self.request.shown_tokens)
         reply.push(piece, b"" if piece else self._tokenizer.piece(token, special=True))
+        return was_thinking or (guide is not None and guide.is_thinking)
 
     def _finish_if_complete(self) -> None:
         request = self.request
         if self.interactive:
             if request.grammar is not None and request.delivered[-1] in request.end_tokens:
                 self._finish_checked()
-        elif self._reply.stopped:
+        elif self._reply.stopped or (self._guide and self._guide.is_over):
             self._finish("stop")
         elif request.grammar is not None and self._sampler.is_complete:
             self._finish_checked()

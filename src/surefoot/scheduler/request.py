@@ -11,6 +11,7 @@ from surefoot.grammar.grammar import Grammar
 from surefoot.native.handles import Floats
 from surefoot.native.sampling import Sampling
 from surefoot.scheduler.logprobs import ScoredToken
+from surefoot.scheduler.sampling.guide import GuideMaker
 
 TokenArray = NDArray[np.intc]
 LogitsProcessor = Callable[[TokenArray, Floats], Floats]
@@ -66,12 +67,14 @@ class Request:
     sampling: Sampling = field(default_factory=lambda: Sampling(seed=0))
     penalty_window: int = 64  # How many delivered tokens penalties count. Negative: all.
     end_tokens: frozenset[int] = frozenset()
-    stop: tuple[str, ...] = ()
+    stop: tuple[str, ...] = ()  # With a guide, they count only in the content.
+    turn_ends: tuple[str, ...] = ()  # Stop strings that count anywhere.
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     logits_processor: LogitsProcessor | None = None
     stopping_criteria: StoppingCriteria | None = None
     on_token: TokenObserver | None = None
     grammar: Grammar | None = None
+    guide: GuideMaker | None = None
     shown_tokens: frozenset[int] = frozenset()  # Control tokens that the reply's text spells out.
     top_logprobs: int | None = None  # How many alternatives to score. None scores nothing.
     scores_prompt: bool = False

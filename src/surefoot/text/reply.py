@@ -3,6 +3,18 @@
 import codecs
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
+from typing import Protocol
+
+
+class Follower(Protocol):
+    """Reads a reply's text as it is written, to tell its content from its thoughts and calls."""
+
+    def push(self, text: str) -> None: ...
+
+    def flush(self) -> None: ...
+
+    def is_content(self, at: int) -> bool | None:
+        """None until that is known."""
 
 
 class ReplyText:
@@ -14,11 +26,20 @@ class ReplyText:
     A stop string may also spell tokens that have no text in the reply, such as control tokens.
     """
 
-    def __init__(self, stop: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        stop: Sequence[str] = (),
+        turn_ends: Sequence[str] = (),
+        follower: Follower | None = None,
+    ) -> None:
+        """With a `follower`, only the `turn_ends` stop it outside its content."""
+        self._turn_ends, self._follower = turn_ends, follower
+        self._own_stops, stop = stop, (*stop, *turn_ends)
+        self._longest_stop = max(map(len, stop), default=0)
         self.chunks: list[str] = []  # Never empty strings. Joined, they are the reply so far.
         self.token_starts: list[int] = []  # For each piece, how many characters came before it.
         self.stopped = False
-        self.stop_string: str | None = None
+        self.stop_string: str | None = None  # Never one of the `turn_ends`.
         self._stop = stop
         self._first_characters = {string[0] for string in stop}
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
@@ -31,6 +52,8 @@ class ReplyText:
         """`hidden` is the name of a token whose piece is empty."""
         self.token_starts.append(start := self._released + len(self._held))
         added = self._decoder.decode(piece)
+        if self._follower:
+            self._follower.push(added)
         self._held = text = self._held + added
         if hidden and self._stop:
             self._push_hidden(hidden)
@@ -44,6 +67,8 @@ class ReplyText:
 
     def flush(self, hidden: bytes = b"") -> None:
         """At the end of the reply, only the `hidden` token that ended it can complete a stop."""
+        if self._follower:
+            self._follower.flush()
         if hidden and self._held:
             self._push_hidden(hidden)
             if self._spelled.found == self._released + len(self._held):  # It cuts nothing off.
@@ -60,21 +85,36 @@ class ReplyText:
 
     def _release(self, end: int) -> None:
         text = self._held
-        starts = [text.find(stop) for stop in self._stop]
+        starts = [text.find(stop) for stop in self._turn_ends]
+        for stop in self._own_stops:
+            at, is_certain = self._find_in_content(stop)
+            if is_certain:
+                starts.append(at)
+            else:
+                end = min(end, at)
         if self._spelled.found is not None:
             starts.append(self._spelled.found - self._released)
         if found := [at for at in starts if 0 <= at <= end]:
             self.stopped, end = True, min(found)
-            self.stop_string = next((s for s in self._stop if text.startswith(s, end)), None)
+            self.stop_string = next((s for s in self._own_stops if text.startswith(s, end)), None)
         self._held = "" if found else text[end:]
         self._released += end
         if end:
             self.chunks.append(text[:end])
 
+    def _find_in_content(self, stop: str) -> tuple[int, bool]:
+        """Where it first is in the held text, and whether that is known to be content."""
+        at = self._held.find(stop)
+        while at >= 0 and self._follower:
+            if (verdict := self._follower.is_content(self._released + at)) is not False:
+                return at, bool(verdict)
+            at = self._held.find(stop, at + 1)
+        return at, True
+
     def _start_of_possible_stop(self) -> int:
         pending = self._spelled.pending
         end = pending[0][0] - self._released if pending else len(self._held)
-        for start in range(end if self._stop else 0):
+        for start in range(max(0, len(self._held) - self._longest_stop), end):
             rest = self._held[start:]
             if any(stop.startswith(rest) for stop in self._stop):
                 return start

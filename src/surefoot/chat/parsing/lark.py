@@ -3,15 +3,23 @@
 from dataclasses import replace
 
 from surefoot.chat.markers import Markers
+from surefoot.chat.parsing.phrases import ID, INDEX, Phrase, need_space
+from surefoot.chat.tools.choice import GrammarText
 from surefoot.grammar.grammar import Grammar
-from surefoot.grammar.rules import ANY_TEXT, LarkRules, quoted, repeated
+from surefoot.grammar.inputs import input_grammar
+from surefoot.grammar.rules import ANY_TEXT, LarkRules, quoted
+from surefoot.grammar.schemas.any_order import MOST_TRACKED, Item, any_order
 from surefoot.grammar.schemas.lark import JsonInLark, Spacing
-from surefoot.grammar.schemas.shapes import Value
+from surefoot.grammar.schemas.members import Notation
+from surefoot.grammar.schemas.shapes import Object, Text, Value
+from surefoot.grammar.schemas.writer import Writer
 
 # Bounded, since a model that is kept from saying what it wants would otherwise pad without end.
-GAP = r"/[ \n]{1,4}/?"
+GAP = r"/[ \n]{1,4}(\n {1,16})?|\n {1,16}/?"
 
-_ONE_LINE = Spacing(" ")  # As calls are in training.
+ONE_LINE = Spacing(" ")  # As calls are in training.
+
+_SLOT_RULES = {ID: "/[0-9A-Za-z_-]{1,64}/", INDEX: "/[0-9]{1,6}/"}
 
 
 class Lark(LarkRules):
@@ -19,7 +27,7 @@ class Lark(LarkRules):
         super().__init__()
         self._markers = markers
         self._nested: dict[str, Grammar] = {}
-        self._writers: dict[Spacing, JsonInLark] = {}
+        self._writers: dict[Spacing, JsonArguments] = {}
 
     def grammar(self, start: str) -> Grammar:
         grammar = Grammar.from_lark(self.text(start), self._nested)
@@ -30,28 +38,84 @@ class Lark(LarkRules):
         self.has_free_keys |= grammar.has_free_keys
         return name
 
-    def json(self, value: Value, spacing: Spacing = _ONE_LINE) -> str:
+    def json_writer(self, spacing: Spacing = ONE_LINE) -> "JsonArguments":
         if spacing not in self._writers:
-            self._writers[spacing] = JsonInLark(self, spacing)
-        return self._writers[spacing].write(value)
+            self._writers[spacing] = JsonArguments(self, spacing)
+        return self._writers[spacing]
 
-    def marker(self, text: str) -> str:
+    def json(self, value: Value, spacing: Spacing = ONE_LINE) -> str:
+        return self.json_writer(spacing).write(value)
+
+    def literal(self, text: str) -> str:
         """To a grammar, only control tokens are something other than text."""
-        token = self._markers.control_token(text)
-        return quoted(text) if token is None else f"<[{token}]>"
+        parts = self._markers.split(text)
+        return " ".join(quoted(part) if isinstance(part, str) else f"<[{part}]>" for part in parts)
+
+    def phrase(self, words: Phrase, *, is_spaced: bool = True) -> str:
+        """Unless it `is_spaced`, no white space comes before its first word."""
+        rules = []
+        for before, word in zip(("", *words), words, strict=False):
+            gap = '" "' if need_space(before, word) else GAP * bool(before or is_spaced)
+            rules.append(f"{gap} {_SLOT_RULES.get(word) or self.literal(word)}")
+        return self.rule(" ".join(rules)) if rules else ""
+
+    def is_text(self, text: str) -> bool:
+        """Whether it holds no control token."""
+        return all(isinstance(part, str) for part in self._markers.split(text))
 
     def ending_with(self, closer: str, *conditions: str) -> str:
         """Text that meets the conditions and does not hold the closer, and then the closer."""
-        body = " & ".join([ANY_TEXT, *conditions, without(closer)])
-        if self._markers.control_token(closer) is None:
-            # As one terminal: the lexer is greedy, and would take the closer's start for text.
-            return self.terminal(f"({body}) {quoted(closer)}")
-        return f"{self.terminal(body)} {self.marker(closer)}"
+        body = " & ".join([ANY_TEXT, *conditions, without(quoted(closer))])
+        start, rest = self._text_start(closer)
+        # As one terminal: the lexer is greedy, and would take the closer's start for text.
+        return f"{self.terminal(f'({body}) {quoted(start)}' if start else body)} {rest}"
+
+    def input(self, shape: GrammarText, closer: str | None = None) -> str:
+        """A custom tool's, and then the closer. With none, it is a JSON string."""
+        start, rest = self._text_start(closer or "")
+        grammar = input_grammar(
+            shape.syntax, shape.definition, in_json_string=closer is None, closer=start
+        )
+        return f"{self.nested(grammar)} {rest}"
+
+    def _text_start(self, text: str) -> tuple[str, str]:
+        """All before its first control token, and an expression for the rest."""
+        start = first if isinstance(first := [*self._markers.split(text), ""][0], str) else ""
+        return start, self.literal(text[len(start) :])
 
 
-def without(text: str) -> str:
-    return f"~({ANY_TEXT} {quoted(text)} {ANY_TEXT})"
+class ArgumentWriter(Writer):
+    """Models do not keep to the order of a schema, and a grammar that did would lose arguments."""
+
+    _lark: LarkRules
+
+    def _member_rules(self, shape: Object, further: list[str], notation: Notation) -> str:
+        is_counted = shape.least > len(shape.required) or shape.most is not None
+        if is_counted or not 1 < len(shape.listed) + len(further) <= MOST_TRACKED:
+            return super()._member_rules(shape, further, notation)
+        ends = notation.comma, notation.close
+        listed = [
+            Item(f"{notation.keys([key])} {value}", *ends, is_required)
+            for key, value, is_required in self._members(shape)
+        ]
+        others = [Item(member, *ends) for member in further]
+        return any_order(self._lark, listed, others, str, notation.close_empty)
 
 
-def series(item: str, separator: str, *, many: bool) -> str:
-    return repeated(item, separator, 1, None if many else 1)
+class JsonArguments(ArgumentWriter, JsonInLark):
+    _lark: Lark
+
+    def envelope(self, members: list[str]) -> str:
+        return f"{self._braces.open} {' '.join(members)} {self._braces.close}"
+
+    def member(self, key: str, value: str, *, comma: int = 0) -> str:
+        """With a comma before it for -1, and after it for 1."""
+        commas = self._comma * (comma < 0), self._comma * (comma > 0)
+        return f"{commas[0]} {self._keys([key])} {value} {commas[1]}"
+
+    def _text(self, shape: Text) -> str:
+        return self._lark.input(shape) if isinstance(shape, GrammarText) else super()._text(shape)
+
+
+def without(pattern: str) -> str:
+    return f"~({ANY_TEXT} {pattern} {ANY_TEXT})"

@@ -1,40 +1,48 @@
 """Takes a reply apart as it comes."""
 
+from surefoot.chat.parsing.custom_inputs import CustomInputs
 from surefoot.chat.parsing.deltas import Content, Delta, Reasoning
 from surefoot.chat.parsing.reader import Reader
-from surefoot.chat.parsing.reply import Reply
+from surefoot.chat.parsing.reply import Enforcer, Reply
 from surefoot.chat.parsing.syntaxes.base import Expected, Syntax
 
 
 class ReplyParser:
     """Joined, the deltas are the same however the text is split. Only calls' ids are random."""
 
-    def __init__(self, syntax: Syntax, expected: Expected) -> None:
-        self._reader = Reader()
-        names = [tool.name for tool in expected.tools.callable]
-        self._reply = Reply(self._reader, names, streams_calls=syntax.enforces_calls(expected))
+    def __init__(
+        self, syntax: Syntax, expected: Expected, enforcer: Enforcer | None = None
+    ) -> None:
+        """Without an `enforcer`, a grammar holds the calls only if it holds the whole reply."""
+        self.reader = Reader()
+        self.reply = Reply(self.reader, expected.tools, enforcer or (lambda _: expected.is_held))
         self._is_parallel = expected.tools.parallel
-        self._reading = syntax.read_reply(self._reader, self._reply, expected)
+        has_custom = any(tool.is_custom for tool in expected.tools.callable)
+        self._inputs = CustomInputs() if has_custom else None
+        self._reading = syntax.read_reply(self.reader, self.reply, expected)
+        next(self._reading, None)
 
     @property
     def has_whole_calls(self) -> bool:
         """Whether the reply calls tools, and none of its calls was cut off."""
-        return 0 < self._reply.finished_calls == self._reply.started_calls
+        return 0 < self.reply.finished_calls == self.reply.started_calls
 
     def feed(self, text: str) -> list[Delta]:
-        self._reader.add(text)
+        self.reader.add(text)
         next(self._reading, None)
         return self._collect()
 
     def finish(self) -> list[Delta]:
-        self._reader.ended = True
+        self.reader.ended = True
         next(self._reading, None)
-        self._reply.end()
+        self.reply.end()
         return self._collect()
 
     def _collect(self) -> list[Delta]:
         """Where no grammar holds it, a model may make more calls than the caller allows."""
-        deltas = self._reply.collect()
+        deltas = self.reply.collect()
+        if self._inputs:
+            deltas = list(self._inputs.unwrapped(deltas))
         if self._is_parallel:
             return deltas
         return [each for each in deltas if isinstance(each, Content | Reasoning) or each.index == 0]

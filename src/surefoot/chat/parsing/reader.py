@@ -6,8 +6,10 @@ like one over the whole text, and cannot tell how the text was split.
 
 import functools
 import re
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
+
+from surefoot.chat.parsing.phrases import Phrase
 
 _T = TypeVar("_T")
 Reading = Generator[None, None, _T]
@@ -58,6 +60,33 @@ class Reader:
             self.at = start
         return found
 
+    def sees_spaced(self, *options: str) -> Reading[str]:
+        start = self.at
+        found = yield from self.take_spaced(*options)
+        self.at = start
+        return found
+
+    def take_phrase(self, words: Phrase) -> Reading[bool]:
+        """All of them, each after any white space, or none."""
+        start = self.at
+        for word in words:
+            if not (yield from self.take_spaced(word)):
+                self.at = start
+                return False
+        return True
+
+    def take_any(self, phrases: Sequence[Phrase]) -> Reading[Phrase]:
+        for phrase in phrases:
+            if (yield from self.take_phrase(phrase)):
+                return phrase
+        return ()
+
+    def take_run(self, characters: str, most: int) -> Reading[None]:
+        for _ in range(most):
+            if not (character := (yield from self.peek())) or character not in characters:
+                return
+            self.at += 1
+
     def expect(self, *options: str) -> Reading[str]:
         if not (found := (yield from self.take_spaced(*options))):
             raise MalformedError
@@ -81,6 +110,23 @@ class Reader:
             if self.ended or (found and unsure == end):
                 return self.text[start : self.at]
             yield
+
+    def until_phrase(self, phrases: Sequence[Phrase], sink: Sink) -> Reading[Phrase]:
+        """Gives the first that comes, or that the text ends within, and leaves it unread."""
+        starts = tuple(dict.fromkeys(phrase[0] for phrase in phrases))
+        while True:
+            yield from self.until(*starts, sink=sink)
+            if not (yield from self.peek()):
+                raise MalformedError
+            start = self.at
+            for phrase in phrases:
+                if (yield from self.take(phrase[0])):
+                    is_whole = yield from self.take_phrase(phrase[1:])
+                    is_found = is_whole or self._ends_within(phrase[1:])
+                    self.at = start
+                    if is_found:
+                        return phrase
+            self._advance(start + 1, sink)
 
     def enclosed(self, closer: str, sink: Sink | None = None) -> Reading[str]:
         """As `until`, but the closer must come, and is read too."""
@@ -116,6 +162,11 @@ class Reader:
         if text and sink:
             sink(text)
 
+    def _ends_within(self, words: Phrase) -> bool:
+        whole = "".join(words)
+        is_near = self.ended and len(self.text) - self.at < 2 * len(whole)
+        return is_near and whole.startswith(self.text[self.at :].strip())
+
     def _find(self, markers: tuple[str, ...]) -> int:
         """In one search, which unlike one for each marker never goes past the first."""
         found = _any_of(markers).search(self.text, self.at) if markers else None
@@ -132,6 +183,6 @@ class Reader:
         return end
 
 
-@functools.cache
+@functools.lru_cache(maxsize=256)
 def _any_of(markers: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile("|".join(map(re.escape, markers)))

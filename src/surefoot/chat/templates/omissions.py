@@ -1,8 +1,9 @@
 """Finds what a template would leave out of a conversation, from a made-up one of the same shape.
 
-Earlier thoughts, and what an assistant said beside its calls, are the template's to forget.
+Earlier thoughts are the template's to forget.
 """
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -13,6 +14,7 @@ Shape = tuple[str, ...]  # Each message's role, or CALLS.
 
 CALLS, TOOLS = "<calls>", "<tools>"
 
+_INSTRUCTIONS = ("system", "developer")
 _STRETCH = 32
 _REPEATS = re.compile(r"(.{1,8}?)\1{2,}", re.DOTALL)
 _TAG = re.compile(r"probe(\d+)x", re.IGNORECASE)
@@ -34,9 +36,9 @@ def stretches_of(shape: Shape) -> Iterator[Shape]:
     start = 0
     for at, kind in enumerate(shape):
         if at - start >= _STRETCH * (1 if kind == "user" else 2) and kind != "tool":
-            yield shape[start : at + 1]
+            yield _from(shape[start : at + 1], start)
             start = at
-    yield shape[start:]
+    yield _from(shape[start:], start)
 
 
 def conversation_of(shape: Shape) -> list[Message]:
@@ -59,8 +61,14 @@ def conversation_of(shape: Shape) -> list[Message]:
 
 
 def missing_from(prompt: str, shape: Shape) -> frozenset[str]:
-    shown = set(map(int, _TAG.findall(prompt)))
-    return frozenset(kind for at, kind in enumerate(shape) if at not in shown)
+    """A late system message that is moved to the front counts, since it would undo the cache."""
+    places = {int(tag[1]): tag.start() for tag in _TAG.finditer(prompt)}
+    lost = {kind for at, kind in enumerate(shape) if at not in places}
+    for at, (before, kind) in enumerate(itertools.pairwise(shape)):
+        is_late = kind in _INSTRUCTIONS and before not in _INSTRUCTIONS
+        if is_late and places.get(at + 1, 0) < places.get(at, 0):
+            lost.add(kind)
+    return frozenset(lost)
 
 
 def refusal(lost: frozenset[str]) -> ChatTemplateError:
@@ -71,6 +79,10 @@ def refusal(lost: frozenset[str]) -> ChatTemplateError:
         f"The model's chat template would leave out {what}, for which it has no place in a "
         "conversation of this shape. Change the roles or their order, or pass a chat_format"
     )
+
+
+def _from(stretch: Shape, start: int) -> Shape:
+    return ("user", *stretch) if start and stretch[0] != "user" else stretch
 
 
 def _tag(at: int) -> str:

@@ -3,9 +3,12 @@
 import json
 from collections.abc import Mapping
 
+from surefoot.chat.messages import paragraphs
 from surefoot.chat.tools import schemas
 from surefoot.chat.tools.choice import Tool
 from surefoot.chat.tools.schemas import Schema
+
+_PLAIN_TYPES = ("string", "integer", "number", "boolean", "array", "object")
 
 
 def describe_tool(tool: Tool) -> str:
@@ -16,6 +19,27 @@ def describe_tool(tool: Tool) -> str:
         if isinstance(named := root.get(key), Mapping):
             lines += (f"  {name} is {_type(schema)}" for name, schema in named.items())
     return "\n".join(lines)
+
+
+def flattened(definition: Schema) -> Schema:
+    """For a template that fails on a tool's schema. Each argument has one plain type, and its
+    description says the rest."""
+    function = definition["function"]
+    root = Tool(json.dumps(definition)).schema
+    search, properties = schemas.Search(root), {}
+    for form in search.alternatives(root):
+        for key, part in schemas.properties(form).items():
+            kinds = [choice["type"] for choice in search.alternatives(part)]
+            kind = next((each for each in kinds if each in _PLAIN_TYPES), "string")
+            items = {"items": {"type": "string"}} if kind == "array" else {}
+            note = f"Its JSON schema is {json.dumps(part, ensure_ascii=False)}"
+            properties[key] = {"type": kind, "description": note, **items}
+    named = {key: root[key] for key in ("$defs", "definitions") if key in root}
+    note = f"Its schemas refer to {json.dumps(named, ensure_ascii=False)}" if named else ""
+    description = paragraphs(str(function.get("description") or ""), note)
+    parameters = {"type": "object", "properties": properties, "required": schemas.required(root)}
+    plain = {"name": function["name"], "description": description, "parameters": parameters}
+    return {"type": "function", "function": plain}
 
 
 def _members(schema: Schema) -> str:

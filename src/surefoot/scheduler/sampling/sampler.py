@@ -9,16 +9,22 @@ from surefoot.grammar.matching import Constraints, Matcher
 from surefoot.native.handles import Floats
 from surefoot.native.sampling import Draw, Sampler
 from surefoot.scheduler.request import Request
+from surefoot.scheduler.sampling.guide import Guide
 
 
 class TokenSampler:
     """Applies, in order: the bias, the model's bans, the processors, the grammar, the sampler."""
 
     def __init__(
-        self, request: Request, constraints: Constraints, *, is_grammar_new: bool = False
+        self,
+        request: Request,
+        constraints: Constraints,
+        guide: Guide | None = None,
+        *,
+        is_grammar_new: bool = False,
     ) -> None:
         """A new grammar starts at the next token, not at the first that was delivered."""
-        self._request = request
+        self._request, self._guide = request, guide
         self._suppressed = constraints.suppressed
         self._sampler = Sampler(request.sampling)
         self._matcher: Matcher | None = None
@@ -31,14 +37,15 @@ class TokenSampler:
         """Whether the grammar allows nothing more."""
         return self._matcher is not None and self._matcher.is_complete
 
-    @cached_property
+    @property
+    def matcher(self) -> Matcher | None:
+        """That which holds the next token."""
+        return self._matcher or (self._guide.matcher if self._guide else None)
+
+    @property
     def do_candidates_suffice(self) -> bool:
         """Whether a `draw` from the likeliest tokens gives what `choose` would."""
-        request, window = self._request, self._request.penalty_window
-        if self._matcher is not None or self._is_processed:
-            return False
-        most_recent = request.max_tokens if window < 0 else min(window, request.max_tokens)
-        return self._sampler.do_candidates_suffice(most_recent)
+        return self._do_settings_allow_candidates and self.matcher is None
 
     def draw(self) -> Draw:
         return self._sampler.draw(self._recent(), len(self._request.delivered))
@@ -46,16 +53,19 @@ class TokenSampler:
     def choose(self, logits: Floats) -> int:
         if is_processed := self._is_processed:
             logits = self._process(logits.copy())
-        if self._matcher is not None:
-            logits = self._matcher.masked(logits)
+        if matcher := self.matcher:
+            logits = matcher.masked(logits)
         return self._sample(_with_forced_tokens(logits) if is_processed else logits)
 
     def accept(self, token: int) -> None:
         if self._matcher is not None:
             self._matcher.accept(token)
 
-    def forced_tokens(self, most: int) -> list[int]:
-        return self._matcher.forced_tokens(most) if self._matcher is not None else []
+    @cached_property
+    def _do_settings_allow_candidates(self) -> bool:
+        request, window = self._request, self._request.penalty_window
+        most_recent = request.max_tokens if window < 0 else min(window, request.max_tokens)
+        return not self._is_processed and self._sampler.do_candidates_suffice(most_recent)
 
     @property
     def _is_processed(self) -> bool:

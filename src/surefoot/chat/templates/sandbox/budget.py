@@ -60,6 +60,9 @@ class Budget:
         finally:
             _current.reset(token)
 
+    def is_given(self, value: object) -> bool:
+        return id(value) in self._given_sizes
+
     def spend(self, steps: int) -> None:
         self.spent += steps
         if self.spent > self._allowance:

@@ -70,6 +70,8 @@ class BoundedEnvironment(ImmutableSandboxedEnvironment):
         named = {k: v for k, v in kwargs.items() if k not in ("_loop_vars", "_block_vars")}
         method = getattr(function, "__wrapped__", function)  # The sandbox wraps `str.format`.
         name, owner = getattr(method, "__name__", ""), getattr(method, "__self__", None)
+        if type(owner) is list and name == "append" and not all(type(a) is str for a in args):
+            raise jinja2.TemplateRuntimeError("Only text can be appended to a list.")
         if isinstance(owner, str) and name in ("format", "format_map"):
             budget.read(owner)
             fields = args[0] if name == "format_map" and args else named
@@ -111,6 +113,8 @@ class BoundedEnvironment(ImmutableSandboxedEnvironment):
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         """Jinja refuses `message.clear()`, but not `dict.clear(message)`."""
+        if type(obj) is list and attr in ("append", "pop"):  # Kimi's keeps a queue of ids.
+            return not current().is_given(obj)
         is_unbound = type(value) is MethodDescriptorType
         return not is_unbound and super().is_safe_attribute(obj, attr, value)
 
