@@ -107,7 +107,7 @@ def test_any_order_of_roles_reaches_every_template(tmp_path, half):
                 assert "stumble" in prompt_of(llm, [user("Hi")], tools=[ODD_TOOL, bare])
             except (AssertionError, ChatTemplateError) as error:
                 faults[name] = roles, str(error)[:200]
-    assert faults == {}
+    assert not faults, "\n".join(map(str, faults.items()))
 
 
 @pytest.mark.parametrize(

@@ -51,8 +51,8 @@ class Dialect:
         if (tools.shown and not native) or (has_calls and not self._shows_calls):
             messages = with_calls_as_text(messages)
         messages = self._repaired(messages, has_tools=is_listed)
-        shown = [habits.described(tool.definition) for tool in tools.shown] if is_listed else None
-        return Fitted(habits.applied(messages), shown, native or self._plain_syntax)
+        shown = [habits.described(tool.definition) for tool in tools.shown if is_listed]
+        return Fitted(habits.applied(messages), shown or prober.no_tools, native or self._plain_syntax)
 
     def _repaired(self, messages: list[Message], *, has_tools: bool) -> list[Message]:
         """Templates refuse what they do not expect, or pass over it."""

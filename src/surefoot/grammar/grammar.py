@@ -15,6 +15,7 @@ from surefoot.grammar.schemas.document import Document, schema_text
 from surefoot.grammar.schemas.expansion import expand
 from surefoot.grammar.schemas.lark import JsonInLark, Spacing
 from surefoot.grammar.schemas.validation import check_json
+from surefoot.grammar.sets import Sets
 
 _TITLES = {"gbnf": "grammar", "lark": "grammar", "json": "JSON schema"}
 
@@ -27,8 +28,9 @@ class Grammar:
     text: str  # A JSON schema's is Lark.
     nested: tuple[tuple[str, "Grammar"], ...] = ()
     choices_in_lexemes: bool = True
-    has_free_keys: bool = False  # It has a JSON object that could repeat a key.
+    has_free_keys: bool = False  # It has a JSON object that could repeat a key, or a set.
     check: Callable[[str], None] | None = field(default=None, compare=False)
+    sets: Sets | None = field(default=None, compare=False)
 
     @classmethod
     def from_gbnf(cls, text: str) -> "Grammar":
@@ -46,7 +48,9 @@ class Grammar:
 
         Lark's lexemes are greedy, so what precedes a nested grammar must not match its start.
         """
-        return cls("lark", _checked_text(text), tuple((nested or {}).items()))._checked()
+        inner = tuple((nested or {}).items())
+        sets = next((grammar.sets for _, grammar in inner if grammar.sets), None)
+        return cls("lark", _checked_text(text), inner, sets=sets)._checked()
 
     @classmethod
     def from_json_schema(cls, schema: Mapping[str, Any] | str | bool) -> "Grammar":
@@ -58,9 +62,11 @@ class Grammar:
     @functools.lru_cache(maxsize=2)  # The choices of one request have the same schema.
     def _from_schema_text(cls, text: str) -> tuple["Grammar", Document]:
         document, rules = Document(text), LarkRules()
-        start = JsonInLark(rules, Spacing.of(document)).write(expand(document))
+        start = JsonInLark(rules, Spacing.of(document)).write(root := expand(document))
         check = functools.partial(check_json, document)
-        grammar = cls("json", rules.text(start), has_free_keys=rules.has_free_keys, check=check)
+        sets = Sets(root) if rules.has_sets else None
+        has_keys = rules.has_free_keys or rules.has_sets
+        grammar = cls("json", rules.text(start), has_free_keys=has_keys, check=check, sets=sets)
         return grammar._checked(), document
 
     @classmethod

@@ -52,7 +52,7 @@ class Constraints:
         trie, key_endings = self._shared_index()
         parser = delays_exit(self._compiled(grammar).deep_copy)()
         free_keys = key_endings if grammar.has_free_keys else None
-        matcher = Matcher(parser, trie, self._tokenizer, end_tokens, free_keys)
+        matcher = Matcher(parser, trie, self._tokenizer, end_tokens, free_keys, Place(grammar.sets))
         for token in delivered:
             matcher.accept(token)
         return matcher
@@ -94,9 +94,10 @@ class Matcher:
         tokenizer: Tokenizer,
         end_tokens: Collection[int],
         key_endings: KeyEndings | None,
+        place: Place,
     ) -> None:
         self._key_endings = key_endings
-        self._place = Place()
+        self._place = place
         self._parser, self._trie = parser, trie
         self._tokenizer = tokenizer
         self._end_tokens = [token for token in end_tokens if 0 <= token < tokenizer.size]
@@ -120,7 +121,7 @@ class Matcher:
         if self._parser.validate_tokens(tokens) < len(tokens):
             return None
         parser = self._parser.deep_copy()
-        matcher = Matcher(parser, self._trie, self._tokenizer, self._end_tokens, self._key_endings)
+        matcher = Matcher(parser, self._trie, self._tokenizer, self._end_tokens, self._key_endings, self._place)
         for token in tokens:
             matcher.accept(token)
         return matcher

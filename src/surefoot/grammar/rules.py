@@ -42,6 +42,7 @@ class LarkRules(Rules):
     def __init__(self) -> None:
         super().__init__()
         self.has_free_keys = False  # A JSON object could repeat one.
+        self.has_sets = False  # An array could repeat an item that must be unique.
         self._terminals: dict[str, str] = {}
 
     def terminal(self, body: str) -> str:

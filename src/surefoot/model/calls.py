@@ -27,6 +27,9 @@ class Call:
     `poll`: `drain` here, `AsyncLlama` on an event loop, and the server's worker for many at once.
     """
 
+    cache: PromptCache | None = None
+    cached_job: Job  # That which starts from the `cache`, and is kept in it.
+
     def __init__(
         self,
         scheduler: Scheduler,
@@ -44,9 +47,13 @@ class Call:
 
     def begin(self) -> None:
         """Before the first `poll`. It may block."""
+        if self.cache:
+            self.cache.prepare(self.cached_job)
 
     def end(self) -> None:
         """After the last. It may block."""
+        if self.cache:
+            self.cache.keep(self.cached_job)
 
     def is_ready(self) -> bool:
         return not self.running or any(job.done for job in self.running)
@@ -103,15 +110,8 @@ class ReplyCall(Call):
         stream: bool,
     ) -> None:
         super().__init__(scheduler, [job], events.closing)
-        self.job, self.events, self.cache, self.stream = job, events, cache, stream
-
-    def begin(self) -> None:
-        if self.cache:
-            self.cache.prepare(self.job)
-
-    def end(self) -> None:
-        if self.cache:
-            self.cache.keep(self.job)
+        self.job, self.events, self.stream = job, events, stream
+        self.cache, self.cached_job = cache, job
 
     def is_ready(self) -> bool:
         return (self.stream and self.job.has_news()) or self.job.done or not self.running

@@ -53,7 +53,7 @@ def completion_call(
     request.scores_prompt = asked.echo and asked.top_logprobs is not None
     job = _job(model, settings, asked, request, progress)
     events = ReplyEvents(job, model.tokenizer, prompt=prompt, echo=asked.echo)
-    return ReplyCall(model.scheduler, job, events, _cache(model, settings), stream=asked.stream)
+    return ReplyCall(model.scheduler, job, events, prompt_cache(model, settings), stream=asked.stream)
 
 
 def chat_call(
@@ -72,7 +72,7 @@ def chat_call(
         request.stopping_criteria = StoppingCriteriaList([*asked.criteria, plan.stopping_criteria])
     job = _job(model, settings, asked, request, progress)
     events = ReplyEvents(job, model.tokenizer, parser=plan.parser)
-    return ReplyCall(model.scheduler, job, events, _cache(model, settings), stream=asked.stream)
+    return ReplyCall(model.scheduler, job, events, prompt_cache(model, settings), stream=asked.stream)
 
 
 def text_prompt(model: LoadedModel, settings: CallSettings, text: str | bytes) -> list[int]:
@@ -173,7 +173,7 @@ def _bound_logprobs(request: Request, most: float, *, stream: bool) -> None:
         request.stopping_criteria = criteria
 
 
-def _cache(model: LoadedModel, settings: CallSettings) -> PromptCache | None:
+def prompt_cache(model: LoadedModel, settings: CallSettings) -> PromptCache | None:
     if settings.cache is None:
         return None
     seed = model.seeds.state

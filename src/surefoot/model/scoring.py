@@ -8,10 +8,10 @@ from surefoot.model.calls import Call
 from surefoot.model.choices import tokenized
 from surefoot.model.events import Event, Measured
 from surefoot.model.loading import LoadedModel
+from surefoot.model.replies import prompt_cache
 from surefoot.model.requests import CallSettings, ChatRequest
 from surefoot.scheduler.job import Job
 from surefoot.scheduler.scoring_job import BranchJob, PromptJob
-from surefoot.state.prompt_cache import PromptCache
 
 _Path = tuple[int, ...]
 
@@ -39,20 +39,8 @@ class ScoreCall(Call):
         firsts = [choice[0] for choice in self._choices]
         self._prompt_job = PromptJob(prompt, firsts, len(self._endings))
         self._scored: dict[_Path, tuple[list[float], dict[int, float]]] = {}
-        self.cache = None
-        if settings.cache is not None:
-            self.cache = PromptCache(
-                settings.cache, model.identity, model.tokenizer, model.scheduler, model.seeds.state
-            )
         super().__init__(model.scheduler, self._jobs(), self._measured, self._keep)
-
-    def begin(self) -> None:
-        if self.cache:
-            self.cache.prepare(self._prompt_job)
-
-    def end(self) -> None:
-        if self.cache:
-            self.cache.keep(self._prompt_job)
+        self.cache, self.cached_job = prompt_cache(model, settings), self._prompt_job
 
     def _jobs(self) -> Iterator[Job]:
         if self._choices:

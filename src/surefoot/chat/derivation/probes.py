@@ -7,7 +7,9 @@ from surefoot.chat.messages import Message
 from surefoot.chat.templates.families.base import FamilyFormat
 from surefoot.chat.templates.formatters import ChatFormatter, TemplateFormatter
 from surefoot.chat.templates.named_formats import NamedFormat
+from surefoot.errors import ChatTemplateError
 from surefoot.util.interrupts import reraise_interrupt
+from surefoot.util.lazy import lazy_property
 
 # No template has these words of its own.
 QUESTION, SAID, PONDERED, RESULT = "probequestion", "probesaid", "probepondered", "proberesult"
@@ -61,12 +63,23 @@ class Prober:
         """A formatter may count on these keywords. A template asks whether they are defined."""
         return {} if self.is_known else dict.fromkeys(("tool_choice", "functions", "function_call"))
 
+    @lazy_property
+    def no_tools(self) -> list[Message] | None:
+        """A template that is meant for tools may fail on None."""
+        if isinstance(self._formatter, TemplateFormatter) and "tools" in self.source:
+            try:
+                self._formatter(messages=[ASKING])
+            except ChatTemplateError:
+                reraise_interrupt()
+                return []
+        return None
+
     def prompt(
         self, messages: Sequence[Message], tools: Sequence[Message] | None = None, **variables: Any
     ) -> str:
         """Nothing, if it fails."""
         try:
-            copies, listed = [dict(message) for message in messages], tools and list(tools)
+            copies, listed = [dict(m) for m in messages], list(tools) if tools else self.no_tools
             variables |= self.unset_options
             return str(self._formatter(messages=copies, tools=listed, **variables).prompt)
         except Exception:  # A formatter may fail in any way on what it was not written for.

@@ -18,7 +18,7 @@ from surefoot.grammar.schemas.document import OPTIONS, Document, refusal
 from surefoot.grammar.schemas.members import Member, may_repeat
 from surefoot.grammar.schemas.numbers import number_pattern
 from surefoot.grammar.schemas.patterns import Pattern
-from surefoot.grammar.schemas.shapes import Number, Object, Text
+from surefoot.grammar.schemas.shapes import Array, Number, Object, Text, distinct_items
 from surefoot.grammar.schemas.writer import Brackets, Writer, as_json
 
 _QUOTE = quoted('"')
@@ -94,6 +94,10 @@ class JsonInLark(Writer):
     def _further_key(self, shape: Object, pattern: Pattern | None) -> str:
         self._lark.has_free_keys = True
         return f"{json_key(self._lark, shape, pattern)} {self._colon}"
+
+    def _array(self, shape: Array) -> str:
+        self._lark.has_sets |= shape.is_unique and distinct_items(shape) is None
+        return super()._array(shape)
 
     def _members(self, shape: Object) -> list[Member]:
         members = super()._members(shape)

@@ -16,7 +16,7 @@ from surefoot.util.interrupts import reraise_interrupt
 _Keyword = Callable[[Any, Any, Any, Schema], Iterable[Any] | None]
 
 
-def check_json(document: Document, text: str, subject: str = "The reply") -> None:
+def check_json(document: Document, text: str) -> None:
     """Raises unless the text is JSON that fits."""
     # What the reply's own length explains is free.
     budget = Budget(extra_steps=20 * len(text))
@@ -29,7 +29,7 @@ def check_json(document: Document, text: str, subject: str = "The reply") -> Non
         fault = f"it cannot be checked: {error}"
     if fault:
         raise GrammarError(
-            f"{subject} does not fit its JSON schema: {fault}. No grammar could prevent that, so "
+            f"The reply does not fit its JSON schema: {fault}. No grammar could prevent that, so "
             "say in the prompt what is needed, or try another seed"
         )
 
