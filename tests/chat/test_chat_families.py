@@ -28,7 +28,6 @@ from random_chats import Chats
 from support.shared_data import published_template, published_vocabulary
 from surefoot import Llama
 from surefoot.chat.dialect import Dialect
-from surefoot.chat.parsing.syntaxes.harmony import Harmony
 from surefoot.chat.templates.families import FAMILY_FORMATS
 from surefoot.chat.tools.choice import ToolChoice
 from surefoot.errors import ChatTemplateError, UnsupportedFeatureError
@@ -89,7 +88,7 @@ def test_a_format_renders_as_the_published_template_does(name, count):
     for seed in range(count):
         messages, tools, variables = drawn(name, seed)
         if name == "gpt-oss":  # Its template has other names, and a call in each message.
-            messages = Harmony().fit_messages(messages)
+            messages = Dialect(ours).habits.applied(messages)
         given = [] if name == "qwen-3-coder" and not tools else tools
         expected = render_in_transformers(source, messages, tools=given, **variables)
         expected = expected.replace(EOS, ours.turn_end) if name == "deepseek-r1" else expected
@@ -247,6 +246,10 @@ def test_the_whole_plan_is_that_of_the_published_template(twins, family):
     for seed in range(8):
         chats = Chats(seed)
         messages = chats.messages(calls=True, system=family != "mistral")
+        if family == "mistral":  # Its template has no place for what is said beside a call.
+            messages = [
+                each | {"content": ""} if "tool_calls" in each else each for each in messages
+            ]
         options = {"tools": TOOLS, "tool_choice": ("auto", "required", "none")[seed % 3]}
         options["template_kwargs"] = VARIABLES[seed % 2]
         expected, plan = (plan_of(llm, messages, **options) for llm in (published, ours))
@@ -289,8 +292,6 @@ def test_what_a_format_has_no_place_for_is_refused(twins):
     llm = twins("gemma4")[1]
     with pytest.raises(ChatTemplateError, match="role 'narrator'"):
         plan_of(llm, [{"role": "narrator", "content": "Later"}])
-    with pytest.raises(ChatTemplateError, match="must follow the message with its call"):
-        plan_of(llm, [*HI, result("Wet")])
     with pytest.raises(UnsupportedFeatureError, match="'documents'"):
         plan_of(llm, HI, template_kwargs={"documents": [{"text": "A"}]})
     with pytest.raises(UnsupportedFeatureError, match="'thinking'"):

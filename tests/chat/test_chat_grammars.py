@@ -417,7 +417,7 @@ def test_a_named_subset_of_the_tools(family_model):
 def test_a_custom_tool_gets_text_in_its_grammar(family_model, family):
     def reply_to(patch, format):
         tools = [{"type": "custom", "custom": {"name": "patch", "format": format}}]
-        text = json.dumps({"name": "patch", "arguments": {"input": patch}})
+        text = json.dumps({"name": "patch", "arguments": {"input": patch}}, ensure_ascii=False)
         if family in WITH_TOOLS:
             text = reply_in_template(family, calling(("patch", {"input": patch})))
         llm = family_model(family)

@@ -52,7 +52,9 @@ class Dialect:
             messages = with_calls_as_text(messages)
         messages = self._repaired(messages, has_tools=is_listed)
         shown = [habits.described(tool.definition) for tool in tools.shown if is_listed]
-        return Fitted(habits.applied(messages), shown or prober.no_tools, native or self._plain_syntax)
+        return Fitted(
+            habits.applied(messages), shown or prober.no_tools, native or self._plain_syntax
+        )
 
     def _repaired(self, messages: list[Message], *, has_tools: bool) -> list[Message]:
         """Templates refuse what they do not expect, or pass over it."""

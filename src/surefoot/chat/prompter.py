@@ -28,8 +28,8 @@ from surefoot.chat.templates.recognition import Recognised, recognise
 from surefoot.chat.tools.choice import choose_tools
 from surefoot.errors import InvalidArgumentError
 from surefoot.grammar.grammar import Grammar
+from surefoot.scheduler.guide import GuideMaker
 from surefoot.scheduler.request import StoppingCriteria
-from surefoot.scheduler.sampling.guide import GuideMaker
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.util.checks import keywords
 from surefoot.util.lazy import lazy_property

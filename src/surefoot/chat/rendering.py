@@ -60,7 +60,7 @@ class Renderer:
         if style.is_over_in(prompt):
             prompt = prompt.rpartition(style.closer)[0]
         opened = prompt if style.is_open_in(prompt) else appended(prompt, style.opener)
-        return opened + self._markers.guard(thought)
+        return f"{opened}{self._markers.guard(thought)}"
 
     def _render(
         self, dialect: Dialect, fitted: Fitted, variables: Mapping[str, Any]

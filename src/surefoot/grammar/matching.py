@@ -121,7 +121,9 @@ class Matcher:
         if self._parser.validate_tokens(tokens) < len(tokens):
             return None
         parser = self._parser.deep_copy()
-        matcher = Matcher(parser, self._trie, self._tokenizer, self._end_tokens, self._key_endings, self._place)
+        matcher = Matcher(
+            parser, self._trie, self._tokenizer, self._end_tokens, self._key_endings, self._place
+        )
         for token in tokens:
             matcher.accept(token)
         return matcher

@@ -53,7 +53,9 @@ def completion_call(
     request.scores_prompt = asked.echo and asked.top_logprobs is not None
     job = _job(model, settings, asked, request, progress)
     events = ReplyEvents(job, model.tokenizer, prompt=prompt, echo=asked.echo)
-    return ReplyCall(model.scheduler, job, events, prompt_cache(model, settings), stream=asked.stream)
+    return ReplyCall(
+        model.scheduler, job, events, prompt_cache(model, settings), stream=asked.stream
+    )
 
 
 def chat_call(
@@ -72,7 +74,9 @@ def chat_call(
         request.stopping_criteria = StoppingCriteriaList([*asked.criteria, plan.stopping_criteria])
     job = _job(model, settings, asked, request, progress)
     events = ReplyEvents(job, model.tokenizer, parser=plan.parser)
-    return ReplyCall(model.scheduler, job, events, prompt_cache(model, settings), stream=asked.stream)
+    return ReplyCall(
+        model.scheduler, job, events, prompt_cache(model, settings), stream=asked.stream
+    )
 
 
 def text_prompt(model: LoadedModel, settings: CallSettings, text: str | bytes) -> list[int]:

@@ -11,10 +11,10 @@ from surefoot.grammar.matching import Constraints
 from surefoot.native.context import Candidates, KeptLogits, Output, Row
 from surefoot.native.handles import Floats
 from surefoot.native.sampling import Draw, sample_candidates
+from surefoot.scheduler.guide import Guide
 from surefoot.scheduler.job import FinishReason, Job
 from surefoot.scheduler.logprobs import ScoredToken, score_token
 from surefoot.scheduler.request import Request
-from surefoot.scheduler.sampling.guide import Guide
 from surefoot.scheduler.sampling.sampler import TokenSampler
 from surefoot.scheduler.speculation.guesser import Guesser, Offer, Terms
 from surefoot.text.reply import ReplyText
@@ -133,8 +133,8 @@ class ReplyJob(Job):
         if most <= 0:
             return None
         try:
-            matcher = self._sampler.matcher
-            return self.guesser.offer(sequence, most, terms, matcher and matcher.forced_tokens)
+            forced = matcher.forced_tokens if (matcher := self._sampler.matcher) else None
+            return self.guesser.offer(sequence, most, terms, forced)
         except BaseException as error:
             self.fail(error)
             return None

@@ -10,8 +10,8 @@ from surefoot.errors import ContextOverflowError, InvalidArgumentError
 from surefoot.grammar.grammar import Grammar
 from surefoot.native.handles import Floats
 from surefoot.native.sampling import Sampling
+from surefoot.scheduler.guide import GuideMaker
 from surefoot.scheduler.logprobs import ScoredToken
-from surefoot.scheduler.sampling.guide import GuideMaker
 
 TokenArray = NDArray[np.intc]
 LogitsProcessor = Callable[[TokenArray, Floats], Floats]

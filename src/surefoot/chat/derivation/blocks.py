@@ -88,7 +88,7 @@ class Blocks:
 
     def _rendered(self, turn: Message) -> str:
         variables = self._habits.switch(True) | {"add_generation_prompt": False}
-        text = self._prober.after_question(self._habits.styled([turn]), **variables)
+        text = self._prober.after_question(self._habits.styled([turn]), probes.TOOLS, **variables)
         return text.replace(probes.SAID, CONTENT).replace(probes.PONDERED, THOUGHT)
 
     def _past_prompt(self, text: str) -> str:

@@ -12,6 +12,8 @@ from surefoot.chat.derivation.probes import ARGUMENTS, KEYS, NAMES, Prober, call
 from surefoot.chat.messages import Message, paragraphs, with_one_call_per_turn
 from surefoot.util.lazy import lazy_property
 
+IdStyle = Literal["any", "short", "named"]
+
 _ALONE: Mapping[str, Any] = {"add_generation_prompt": False}
 _NO_THOUGHT = {"reasoning_content": ""}
 _THOUGHT_KEYS = ("reasoning_content", "thinking", "reasoning", "thought", "think", "tool_plan")
@@ -31,7 +33,7 @@ class CallStyle(NamedTuple):
     names_results: bool = False
     encodes_arguments: bool = False  # As JSON text.
     has_no_content: bool = False  # A turn that only calls has None.
-    ids: Literal["any", "short", "named"] = "any"
+    ids: IdStyle = "any"
 
     def applied(self, messages: list[Message]) -> list[Message]:
         if self == CallStyle():
@@ -65,9 +67,11 @@ class CallStyle(NamedTuple):
         return {**call, "id": ids[self.ids], "function": {"name": name, "arguments": arguments}}
 
 
+_ID_STYLES: tuple[IdStyle, ...] = ("any", "short", "named")
 _STYLES = [
-    CallStyle(*each)
-    for each in itertools.product(*[(False, True)] * 3, ("any", "short", "named"))  # type: ignore[arg-type]
+    CallStyle(names, encodes, is_bare, ids)
+    for names, encodes, is_bare in itertools.product((False, True), repeat=3)
+    for ids in _ID_STYLES
 ]
 
 
@@ -85,6 +89,10 @@ class Habits:
             messages = with_one_call_per_turn(messages)
         if any("reasoning_content" in each for each in messages):
             messages = list(map(self._with_thought, messages))
+        if any(map(_is_silent, messages)) and self._refuses_silence:
+            messages = [
+                {**each, "content": "..."} if _is_silent(each) else each for each in messages
+            ]
         return self.styled(messages)
 
     def styled(self, messages: list[Message]) -> list[Message]:
@@ -122,8 +130,12 @@ class Habits:
 
     @lazy_property
     def has_parallel_calls(self) -> bool:
-        both = calling(ARGUMENTS, {KEYS[0]: probes.VALUES[1]})
-        return probes.VALUES[1] in self._after(both, *results(2))
+        """Within one turn."""
+        text = self._after(calling(ARGUMENTS, {KEYS[0]: probes.VALUES[1]}), *results(2))
+        between, second, _ = text.partition(probes.VALUES[0])[2].partition(probes.VALUES[1])
+        turn_end = self._after(saying(), **_ALONE).partition(probes.SAID)[2].strip()
+        is_apart = bool(turn_end) and turn_end in between
+        return bool(second) and not is_apart
 
     @lazy_property
     def shows_results(self) -> bool:
@@ -136,12 +148,12 @@ class Habits:
     @lazy_property
     def thought_key(self) -> str | None:
         """None if the template writes no thoughts."""
-        if not re.search("think|thought|reason|channel|tool_plan", self._prober.clues, re.I):
+        if not self._prober.clues:
             return None
+        source = self._prober.source
+        keys = [key for key in _THOUGHT_KEYS if key in source] if source else _THOUGHT_KEYS[:2]
         for turn in (saying(), calling(ARGUMENTS)):
-            for key in _THOUGHT_KEYS[:1] if not self._prober.source else _THOUGHT_KEYS:
-                if key != _THOUGHT_KEYS[0] and key not in self._prober.source:
-                    continue
+            for key in keys:
                 thinker = {**turn, key: probes.PONDERED}
                 if probes.PONDERED in self._after(thinker, **self.switch(True), **_ALONE):
                     return key
@@ -154,6 +166,11 @@ class Habits:
         if not any(each["role"] == "assistant" for each in messages) or not self._needs_thoughts:
             return messages
         return [{**_NO_THOUGHT, **m} if m["role"] == "assistant" else m for m in messages]
+
+    @lazy_property
+    def _refuses_silence(self) -> bool:
+        empty, spoken = (self._after(saying(text), probes.ASKING) for text in ("", probes.SAID))
+        return bool(spoken) and not empty
 
     @lazy_property
     def _needs_thoughts(self) -> bool:
@@ -183,15 +200,16 @@ class Habits:
         thought, key = message.get("reasoning_content"), self.thought_key
         if not thought or key in (None, "reasoning_content"):
             return message
-        if "tool_calls" in message and message["content"] and self._refuses_both:
+        if "tool_calls" in message and message["content"] and self._loses_content:
             return {**message, str(key): paragraphs(thought, message["content"]), "content": ""}
         return {**message, str(key): thought}
 
     @lazy_property
-    def _refuses_both(self) -> bool:
-        """A thought and content, beside a call."""
+    def _loses_content(self) -> bool:
+        """Beside a call and a thought."""
         thought = {str(self.thought_key): probes.PONDERED}
-        return not self._after(calling(ARGUMENTS, content=probes.SAID, **thought), *results())
+        both = calling(ARGUMENTS, content=probes.SAID, **thought)
+        return probes.SAID not in self._after(both, *results())
 
     @lazy_property
     def _takes_bare_tools(self) -> bool:
@@ -206,12 +224,18 @@ class Habits:
                 isinstance(off, str) and not re.search(f"['\"]{off}", source)
             ):
                 return False
-            prompts = {self._prober.prompt([probes.ASKING], **{name: each}) for each in (on, off)}
+            prompts = {
+                self._prober.prompt([probes.ASKING], None, **{name: each}) for each in (on, off)
+            }
             return len(prompts - {""}) == 2
 
         if has_effect("enable_thinking", True, False):
             return None
         return next((switch for switch in _SWITCHES if has_effect(*switch)), None)
+
+
+def _is_silent(message: Message) -> bool:
+    return message["role"] == "assistant" and not message["content"] and "tool_calls" not in message
 
 
 def _apart(message: Message) -> list[Message]:

@@ -40,7 +40,8 @@ class ReplyGuide:
         grammar = guidance.calls_grammar
         # Compiled now, so that other replies do not wait for it in mid-step.
         self._fresh_matcher = grammar and constraints.matcher(grammar, end_tokens)
-        self._parser = ReplyParser(guidance.syntax, guidance.expected, grammar and self._enforce)
+        enforcer = self._enforce if grammar else None
+        self._parser = ReplyParser(guidance.syntax, guidance.expected, enforcer)
 
     @property
     def is_thinking(self) -> bool:

@@ -8,11 +8,8 @@ from surefoot.chat.tools.choice import GrammarText
 from surefoot.grammar.grammar import Grammar
 from surefoot.grammar.inputs import input_grammar
 from surefoot.grammar.rules import ANY_TEXT, LarkRules, quoted
-from surefoot.grammar.schemas.any_order import MOST_TRACKED, Item, any_order
 from surefoot.grammar.schemas.lark import JsonInLark, Spacing
-from surefoot.grammar.schemas.members import Notation
-from surefoot.grammar.schemas.shapes import Object, Text, Value
-from surefoot.grammar.schemas.writer import Writer
+from surefoot.grammar.schemas.shapes import Text, Value
 
 # Bounded, since a model that is kept from saying what it wants would otherwise pad without end.
 GAP = r"/[ \n]{1,4}(\n {1,16})?|\n {1,16}/?"
@@ -84,25 +81,9 @@ class Lark(LarkRules):
         return start, self.literal(text[len(start) :])
 
 
-class ArgumentWriter(Writer):
-    """Models do not keep to the order of a schema, and a grammar that did would lose arguments."""
-
-    _lark: LarkRules
-
-    def _member_rules(self, shape: Object, further: list[str], notation: Notation) -> str:
-        is_counted = shape.least > len(shape.required) or shape.most is not None
-        if is_counted or not 1 < len(shape.listed) + len(further) <= MOST_TRACKED:
-            return super()._member_rules(shape, further, notation)
-        ends = notation.comma, notation.close
-        listed = [
-            Item(f"{notation.keys([key])} {value}", *ends, is_required)
-            for key, value, is_required in self._members(shape)
-        ]
-        others = [Item(member, *ends) for member in further]
-        return any_order(self._lark, listed, others, str, notation.close_empty)
-
-
-class JsonArguments(ArgumentWriter, JsonInLark):
+class JsonArguments(JsonInLark):
+    # Models do not keep to a schema's order, and a grammar that did would lose arguments.
+    takes_any_order = True
     _lark: Lark
 
     def envelope(self, members: list[str]) -> str:

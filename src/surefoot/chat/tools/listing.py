@@ -8,6 +8,7 @@ from surefoot.chat.tools import schemas
 from surefoot.chat.tools.choice import Tool
 from surefoot.chat.tools.schemas import Schema
 
+_INNER = {"array": "items", "object": "additionalProperties"}
 _PLAIN_TYPES = ("string", "integer", "number", "boolean", "array", "object")
 
 
@@ -31,7 +32,7 @@ def flattened(definition: Schema) -> Schema:
         for key, part in schemas.properties(form).items():
             kinds = [choice["type"] for choice in search.alternatives(part)]
             kind = next((each for each in kinds if each in _PLAIN_TYPES), "string")
-            items = {"items": {"type": "string"}} if kind == "array" else {}
+            items = {_INNER[kind]: {"type": "string"}} if kind in _INNER else {}
             note = f"Its JSON schema is {json.dumps(part, ensure_ascii=False)}"
             properties[key] = {"type": kind, "description": note, **items}
     named = {key: root[key] for key in ("$defs", "definitions") if key in root}

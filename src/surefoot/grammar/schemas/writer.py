@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from surefoot.grammar.budget import check_choices
 from surefoot.grammar.rules import LarkRules, Rules, either, repeated
 from surefoot.grammar.schemas import shapes
-from surefoot.grammar.schemas.distinct import each_once
+from surefoot.grammar.schemas.any_order import Item, any_order
 from surefoot.grammar.schemas.document import refusal
 from surefoot.grammar.schemas.members import Member, Notation, listed_members, member_rules
 from surefoot.grammar.schemas.patterns import Pattern
@@ -23,6 +23,8 @@ class Brackets(NamedTuple):
 
 class Writer(ABC):
     """Each method gives an expression."""
+
+    takes_any_order = False  # Otherwise an object's listed members keep theirs.
 
     def __init__(self, rules: Rules, comma: str, braces: Brackets, brackets: Brackets) -> None:
         self._rules = rules
@@ -111,9 +113,10 @@ class Writer(ABC):
         count, rest = len(leading), ""
         others = shape.others if count == len(shape.leading) and count != shape.most else None
         if isinstance(self._rules, LarkRules) and (distinct := shapes.distinct_items(shape)):
-            written = list(map(self._constant, distinct))
-            close = self._brackets.close
-            rest = each_once(self._rules, written, self._comma, close, shape.least, shape.most)
+            distinct_items = [
+                Item(self._constant(each), self._comma, self._brackets.close) for each in distinct
+            ]
+            rest = any_order(self._rules, distinct_items, (), shape.least, shape.most)
         elif others and others.choices:
             most = shape.most and shape.most - count
             items = repeated(self._value(others), self._comma, shape.least - count, most)
@@ -135,17 +138,16 @@ class Writer(ABC):
 
     def _member_rules(self, shape: shapes.Object, further: list[str], notation: Notation) -> str:
         members = self._members(shape)
-        is_free = shape.is_map and not (further or shape.required) and shape.most != 0
-        if (
-            is_free
-            and isinstance(self._rules, LarkRules)
-            and 1 < len(members) <= shapes.MOST_DISTINCT
-        ):
-            items = [f"{notation.keys([key])} {value}" for key, value, _ in members]
-            some = each_once(
-                self._rules, items, notation.comma, notation.close, shape.least, shape.most
-            )
-            return some if shape.least else either([some, notation.close_empty])
+        is_counted = shape.least > len(shape.required) or shape.most is not None
+        can_count = shape.most != 0 and not (is_counted and (further or shape.required))
+        is_free = self.takes_any_order or (shape.is_map and not (further or shape.required))
+        is_few = len(members) + len(further) > 1 and len(members) <= shapes.MOST_DISTINCT
+        if is_free and can_count and is_few and isinstance(self._rules, LarkRules):
+            ends = notation.comma, notation.close
+            listed = [Item(f"{notation.keys([k])} {v}", *ends, needed) for k, v, needed in members]
+            others = [Item(member, *ends) for member in further]
+            some = any_order(self._rules, listed, others, shape.least, shape.most)
+            return some if shape.least or shape.required else either([some, notation.close_empty])
         return member_rules(self._rules, shape, members, further, notation)
 
 

@@ -8,8 +8,8 @@ from surefoot.errors import InvalidArgumentError
 from surefoot.grammar.matching import Constraints, Matcher
 from surefoot.native.handles import Floats
 from surefoot.native.sampling import Draw, Sampler
+from surefoot.scheduler.guide import Guide
 from surefoot.scheduler.request import Request
-from surefoot.scheduler.sampling.guide import Guide
 
 
 class TokenSampler:

@@ -7,7 +7,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from surefoot.chat.parsing.lark import ArgumentWriter, Lark
+from surefoot.chat.parsing.lark import Lark
 from surefoot.chat.parsing.notations.base import ArgumentNotation
 from surefoot.chat.parsing.notations.json_text import dumped, escaped, loaded
 from surefoot.chat.parsing.phrases import Phrase
@@ -19,7 +19,7 @@ from surefoot.grammar.schemas.lark import any_of, further_key, number_rule, text
 from surefoot.grammar.schemas.members import Notation
 from surefoot.grammar.schemas.patterns import Pattern
 from surefoot.grammar.schemas.shapes import Number, Object, Text
-from surefoot.grammar.schemas.writer import Brackets, further_members
+from surefoot.grammar.schemas.writer import Brackets, Writer, further_members
 
 PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 
@@ -131,8 +131,8 @@ def _read_escape(reader: Reader) -> Reading[str]:
     return "\\"
 
 
-class LiteralWriter(ArgumentWriter):
-    _lark: Lark
+class LiteralWriter(Writer):
+    takes_any_order = True
 
     def __init__(self, lark: Lark, notation: Literals) -> None:
         braces, brackets = Brackets('"{"', '"}"', '"}"'), Brackets('"["', '"]"', '"]"')

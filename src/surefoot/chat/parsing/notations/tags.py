@@ -89,7 +89,7 @@ class Tags(ArgumentNotation):
             pad, choices = self.wrapper, [{"type": "string"}]
         else:
             yield from reader.take(pad[0])
-        kinds, endings, parts = {choice["type"] for choice in choices}, self._endings(pad[1]), []
+        kinds, endings = {choice["type"] for choice in choices}, self._endings(pad[1])
         is_json = reply.is_enforced and "string" not in kinds and not self.is_python
         if kinds == {"string"}:
             reply.arguments('"')
@@ -98,6 +98,7 @@ class Tags(ArgumentNotation):
         elif is_json and (yield from reader.sees_spaced("{", "[")):
             yield from reader.json_text(reply.arguments)
         else:
+            parts: list[str] = []
             yield from reader.until_phrase(endings, parts.append)
             reply.arguments(_typed("".join(parts), choices, search))
         yield from reader.take(pad[1])
@@ -167,7 +168,10 @@ class _TagWriter:
             Item(further_key(lark, shape, pattern, r'/[^<>"\n]+/'), *self._rests(value))
             for pattern, value in further_members(shape)
         ]
-        return any_order(lark, listed, further, lambda rest: f"{self._more} {rest}", self._end)
+        if not listed + further or shape.most == 0:
+            return self._end
+        some = f"{self._more} {any_order(lark, listed, further, shape.least, shape.most)}"
+        return some if shape.required or shape.least else either([some, self._end])
 
     def _rests(self, value: Value) -> tuple[str, str]:
         """All that follows a key, before another and before the end."""

@@ -45,10 +45,11 @@ class GptOss(FamilyFormat):
             if functions := functions_called(message):
                 if at > last_final and (thought := message.get("thinking") or content):
                     yield _message("assistant<|channel|>analysis", thought)
-                for function in functions:
-                    called = f"functions.{function['name']}"
-                    header = f"assistant to={called}<|channel|>commentary json"
-                    yield _message(header, as_json(function["arguments"]), "<|call|>")
+                if functions[1:]:
+                    raise ChatTemplateError("This chat format has one call in each message")
+                called = f"functions.{functions[0]['name']}"
+                header = f"assistant to={called}<|channel|>commentary json"
+                yield _message(header, as_json(functions[0]["arguments"]), "<|call|>")
             elif role == "assistant":
                 called = None
                 yield _message("assistant<|channel|>final", content)

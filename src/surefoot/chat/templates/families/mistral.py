@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from surefoot.chat.messages import Message
 from surefoot.chat.templates.families.base import Chat, FamilyFormat, as_json, last_question
+from surefoot.errors import ChatTemplateError
 
 
 class MistralV1(FamilyFormat):
@@ -65,7 +66,7 @@ class MistralV3Tekken(FamilyFormat):
         return text
 
     def calls(self, message: Message) -> str:
-        calls = [call["function"] | {"id": call["id"]} for call in message["tool_calls"]]
+        calls = [call["function"] | {"id": _checked_id(call)} for call in message["tool_calls"]]
         return f"[TOOL_CALLS]{self.space}{as_json(calls)}"
 
     def result(self, message: Message) -> str:
@@ -105,7 +106,9 @@ class MistralV11(MistralV7):
     """Mistral Small 3.2."""
 
     def calls(self, message: Message) -> str:
-        return "".join(_call(call, f"[CALL_ID]{call['id']}") for call in message["tool_calls"])
+        return "".join(
+            _call(call, f"[CALL_ID]{_checked_id(call)}") for call in message["tool_calls"]
+        )
 
 
 class MistralV13(MistralV7):
@@ -135,3 +138,10 @@ def _unescaped(function: Message) -> str:
         for key, value in function.items()
     )
     return f'{{"type": "function", "function": {{{", ".join(members)}}}}}'
+
+
+def _checked_id(call: Message) -> str:
+    """As the templates insist, since the models know no others."""
+    if len(call_id := str(call["id"])) != 9:
+        raise ChatTemplateError("This chat format needs ids of nine letters and digits")
+    return call_id
