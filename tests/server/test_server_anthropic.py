@@ -150,7 +150,7 @@ def test_thinking(ask):
         assert blocks(reply) == [thought, text("Yes")]
     assert blocks(ask("Yes")) == blocks(ask("Yes", thinking={"type": "disabled"})) == [text("Yes")]
     stubborn = {"chat_template_kwargs": {"always_thinks": True}}
-    assert blocks(ask("Unasked.</think>Yes", extra_body=stubborn)) == [text("Yes")]
+    assert blocks(ask("<think>Unasked.</think>Yes", extra_body=stubborn)) == [text("Yes")]
 
 
 def test_an_omitted_thought_returns_in_its_signature(server, ask):

@@ -1,6 +1,7 @@
 """Follows a reply as it is generated, to hold each call to its grammar once it has begun."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from surefoot.chat.markers import Markers
@@ -52,7 +53,8 @@ class ReplyGuide:
 
     def accept(self, token: int) -> None:
         if self.matcher:
-            self.matcher.accept(token)
+            with self._matching():
+                self.matcher.accept(token)
 
     def push(self, text: str) -> None:
         self._parser.feed(text)
@@ -61,15 +63,21 @@ class ReplyGuide:
             self.matcher = None
             self.is_over = reply.finished_calls > 0 and not reply.tools.parallel
         elif self.matcher:
-            try:
+            with self._matching():
                 self.is_over = self.matcher.is_complete
                 self.matcher.check_mask()
-            except GrammarError:  # It is too complex to follow, which must fail no request.
-                reraise_interrupt()
-                self.matcher = None
 
     def flush(self) -> None:
         self._parser.finish()
+
+    @contextmanager
+    def _matching(self) -> Iterator[None]:
+        """A schema that proves too complex to follow must fail no request."""
+        try:
+            yield
+        except GrammarError:
+            reraise_interrupt()
+            self.matcher = None
 
     def _enforce(self, start: int) -> bool:
         """The last token may have gone on with what no call has, and then it is none."""
