@@ -35,7 +35,8 @@ TEMPLATE = """
 </tool_call>{% endfor %}<|im_end|>
 {% endfor %}
 {%- if add_generation_prompt %}<|im_start|>assistant
-<think>{% if enable_thinking is false and not always_thinks %}</think>{% endif %}{% endif %}"""
+{% if not by_itself %}<think>{% if enable_thinking is false %}</think>{% endif %}{% endif %}
+{%- endif %}"""
 
 
 def call(name, **arguments):
@@ -143,13 +144,23 @@ def test_why_a_reply_ends(ask):
     assert ending("a" * 99, messages=full)[1] == "model_context_window_exceeded"
 
 
+def test_a_prefill_is_continued(server, ask):
+    begun = {"role": "assistant", "content": [text("It is")]}
+    reply = ask(" Paris", messages=[*HI, begun])
+    assert blocks(reply) == [text(" Paris")]
+    prompt = "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nIt is"
+    count = server.answer("/extras/tokenize/count", input=prompt)["count"]
+    assert prompt_length(reply.usage) == count
+
+
 def test_thinking(ask):
     thought = {"type": "thinking", "thinking": "Hm."}
     for thinking in (THINKING, {"type": "adaptive"}):
         reply = ask("Hm.</think>Yes", thinking=thinking, output_config={"effort": "high"})
         assert blocks(reply) == [thought, text("Yes")]
+        assert 0 < reply.usage.output_tokens_details.thinking_tokens <= len("Hm.</think>")
     assert blocks(ask("Yes")) == blocks(ask("Yes", thinking={"type": "disabled"})) == [text("Yes")]
-    stubborn = {"chat_template_kwargs": {"always_thinks": True}}
+    stubborn = {"chat_template_kwargs": {"by_itself": True}}
     assert blocks(ask("<think>Unasked.</think>Yes", extra_body=stubborn)) == [text("Yes")]
 
 
@@ -190,8 +201,7 @@ def test_a_call_that_is_required(ask, choice):
 
 def test_a_call_that_is_cut_off_can_be_sent_back(ask):
     script = call("weather", city="Oslo", note="a long one")
-    options = {"tools": [WEATHER], "tool_choice": {"type": "any"}}
-    reply = ask(script, **options, max_tokens=script.index("long"))
+    reply = ask(script, tools=[WEATHER], max_tokens=script.index("long"))
     assert (reply.stop_reason, reply.content[0].input) == ("max_tokens", {"city": "Oslo"})
     result = {"type": "tool_result", "tool_use_id": reply.content[0].id, "is_error": True}
     history = [*HI, {"role": "assistant", "content": reply.content}, user(result)]

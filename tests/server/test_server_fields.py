@@ -132,6 +132,23 @@ def test_keep_alive(server, path, body):
         assert round((model.expires_at.timestamp() - time.time()) / 3600) == hours
 
 
+@pytest.mark.parametrize("path", [CHAT, "/api/chat"])
+def test_a_last_message_of_the_assistants(server, path):
+    def reply(**fields):
+        return said(server, path, messages=[*HI, {"role": "assistant", "content": "So"}], **fields)
+
+    def after(ending):
+        prompt = f"<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nSo{ending}"
+        if path == CHAT:
+            return said(server, COMPLETIONS, prompt=prompt, temperature=0)
+        return said(server, "/api/generate", prompt=prompt, raw=True, temperature=0)
+
+    for fields in ({}, {"continue_final_message": True}, {"add_generation_prompt": False}):
+        assert reply(**fields, temperature=0) == after("")
+    for fields in ({"continue_final_message": False}, {"add_generation_prompt": True}):
+        assert reply(**fields, temperature=0) == after("<|im_end|>\n<|im_start|>assistant\n")
+
+
 def test_ollamas_options_beside_their_object(server):
     options = {"temperature": 2, "num_predict": 9}
     inside = said(server, "/api/chat", options=options)
@@ -148,6 +165,9 @@ def test_ollamas_options_beside_their_object(server):
         (CHAT, {"thinking_budget_tokens": 9}, "budget"),
         (CHAT, {"samplers": "temperature;top_k"}, "order"),
         (CHAT, {"n_predict": 3, "max_tokens": 4}, "n_predict and max_tokens"),
+        (CHAT, {"continue_final_message": True}, "Only an assistant's"),
+        (CHAT, {"continue_final_message": True, "add_generation_prompt": True}, "only one"),
+        ("/api/chat", {"tools": [{"type": "custom", "custom": {"name": "a"}}]}, "custom tools"),
         (CHAT, {"best_of": 2}, "best_of"),
         (CHAT, {"grammar": 'root ::= "a"', "json_schema": SCHEMA}, "grammar"),
         (COMPLETIONS, {"grammar": 'root ::= "a"', "json_schema": SCHEMA}, "grammar"),

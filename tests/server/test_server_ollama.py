@@ -7,7 +7,7 @@ import jsonschema
 import numpy as np
 import ollama
 import pytest
-from server_process import HI, eventually, serving
+from server_process import HI, events, eventually, serving
 
 from support.replies import text_of
 from surefoot import Llama
@@ -122,6 +122,20 @@ def test_tools(server, stream):
     assert server.ollama.chat("chat", messages, tools=[weather], options=OPTIONS).done
 
 
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("limit", [45, 99])
+def test_a_call_that_is_cut_off_is_owned_up_to(server, stream, limit):
+    def weather(city: str) -> str:
+        """Gets the weather."""
+
+    with server.hooks.set("script", '{"name": "weather", "arguments": {"city": "Oslo<|im_end|>'):
+        options = {"num_predict": limit}
+        reply = server.ollama.chat("chat", HI, tools=[weather], stream=stream, options=options)
+        lines = list(reply) if stream else [reply]
+    assert not any(line.message.content or line.message.tool_calls for line in lines)
+    assert lines[-1].done_reason == "length"
+
+
 def test_old_turns_make_way_only_when_asked(server, library, chat_path):
     kept = [{"role": "system", "content": "Be brief"}, {"role": "developer", "content": "Be kind"}]
     turns = [{"role": ("user", "assistant")[i % 2], "content": f"{i:3}" * 30} for i in range(41)]
@@ -221,3 +235,52 @@ def test_errors_have_ollamas_shape(server, path, body, status, words):
     response = server.post(f"/api/{path}", **body)
     assert response.status_code == status
     assert words in response.json()["error"]
+
+
+PROMPT = "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
+TOP = {"logprobs": True, "top_logprobs": 100}
+ROUTES = [
+    ("/v1/chat/completions", {"messages": HI, **TOP}),
+    ("/v1/completions", {"prompt": PROMPT, "logprobs": 100}),
+    ("/api/chat", {"messages": HI, **TOP}),
+    ("/api/generate", {"prompt": "Hi", **TOP}),
+    ("/api/generate", {"prompt": PROMPT, "raw": True, **TOP}),
+]
+
+
+def entries(server, path, body):
+    response = server.post(path, **body).raise_for_status()
+    if path.startswith("/api/"):
+        lines = map(json.loads, response.text.splitlines())
+        return [each for line in lines for each in line.get("logprobs", ())]
+    replies = events(response) if body["stream"] else [response.json()]
+    scored = filter(None, (reply["choices"][0]["logprobs"] for reply in replies))
+    return [each for logprobs in scored for each in logprobs["content"]]
+
+
+def unnamed(found):
+    """A control token has its name in a chat, and no text in a completion."""
+
+    def plain(other):
+        return other | {"token": "", "bytes": []} if other["token"].startswith("<|") else other
+
+    return [each | {"top_logprobs": list(map(plain, each["top_logprobs"]))} for each in found]
+
+
+@pytest.mark.parametrize(
+    ("script", "ending", "kept"),
+    [
+        ("aé€😀b", {}, "aé€😀b".encode()),
+        ("a😀", {"max_tokens": 3}, "a😀".encode()[:3]),
+        ("é. b", {"stop": ["."]}, "é".encode()),
+    ],
+)
+def test_logprobs_are_the_same_on_openais_routes(server, script, ending, kept):
+    with server.hooks.set("script", script):
+        first, *others = (
+            entries(server, path, body | ending | {"stream": stream})
+            for path, body in ROUTES
+            for stream in (False, True)
+        )
+    assert bytes(byte for each in first for byte in each["bytes"]) == kept
+    assert list(map(unnamed, others)) == [unnamed(first)] * len(others)

@@ -155,6 +155,36 @@ def test_tool_calls_and_their_results(server):
     assert chat(server, messages=[*HI, choice.message, result], tools=TOOLS, max_tokens=1).choices
 
 
+def test_allowed_tools(server):
+    other = {"type": "function", "function": {"name": "other", "parameters": SCHEMA}}
+    for name in ("weather", "other"):
+        allowed = {"mode": "required", "tools": [{"type": "function", "function": {"name": name}}]}
+        choice = {"type": "allowed_tools", "allowed_tools": allowed}
+        reply = chat(server, tools=[*TOOLS, other], tool_choice=choice, seed=1, max_tokens=60)
+        assert {call.function.name for call in reply.choices[0].message.tool_calls} == {name}
+
+
+def test_a_custom_tool(server):
+    grammar = {"syntax": "regex", "definition": 'say "(hi|ho)"\n'}
+    custom = {"name": "shell", "format": {"type": "grammar", "grammar": grammar}}
+    tools = [{"type": "custom", "custom": custom}]
+    choice = {"type": "custom", "custom": {"name": "shell"}}
+    options = {"tools": tools, "tool_choice": choice, "seed": 1}
+    message = chat(server, **options).choices[0].message
+    [call] = message.tool_calls
+    assert (call.type, call.custom.name, message.function_call) == ("custom", "shell", None)
+    assert call.custom.input in ('say "hi"\n', 'say "ho"\n')
+
+    with server.stream("/v1/chat/completions", messages=HI, **options) as response:
+        deltas = [chunk["choices"][0]["delta"] for chunk in events(response)]
+    first, *rest = [part for delta in deltas for part in delta.get("tool_calls", ())]
+    assert (first["type"], first["custom"]) == ("custom", {"name": "shell", "input": ""})
+    assert "".join(part["custom"]["input"] for part in rest) == call.custom.input
+
+    result = {"role": "tool", "tool_call_id": call.id, "content": "hi"}
+    assert chat(server, messages=[*HI, message, result], tools=tools, max_tokens=1).choices
+
+
 def test_a_json_schema(server):
     described = {"type": "json_schema", "json_schema": {"name": "trip", "schema": SCHEMA}}
     reply = chat(server, response_format=described, seed=1)
@@ -163,12 +193,14 @@ def test_a_json_schema(server):
 
 def test_reasoning(server):
     with server.hooks.set("script", "Hm.</think>Yes"):
-        message = chat(server, model="thinker:1b").choices[0].message
+        reply = chat(server, model="thinker:1b")
+        message, counts = reply.choices[0].message, reply.usage.completion_tokens_details
         chunks = list(chat(server, model="thinker:1b", stream=True))
         for hiding in ({"include_reasoning": False}, {"reasoning": {"exclude": True}}):
             [choice] = chat(server, model="thinker:1b", extra_body=hiding).choices
             assert choice.message.to_dict() == {"role": "assistant", "content": "Yes"}
     assert (message.reasoning_content, message.reasoning, message.content) == ("Hm.", "Hm.", "Yes")
+    assert len("Hm.") <= counts.reasoning_tokens <= len("Hm.</think>")
     for key in ("reasoning", "reasoning_content"):
         assert "".join(getattr(each.choices[0].delta, key, "") for each in chunks) == "Hm."
     with server.hooks.set("script", "Yes"):

@@ -1,7 +1,6 @@
 """What the request bodies of all protocols have in common, limits included."""
 
 import json
-import re
 from collections.abc import Sequence
 from datetime import datetime, timezone
 from typing import Annotated, Any, ClassVar, TypeVar
@@ -12,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_va
 from surefoot.server.durations import seconds
 from surefoot.server.protocols.other_fields import Refusals, Spellings, respelled
 from surefoot.server.refusals import RefusalError
+from surefoot.util.unicode import mended
 
 # Parsed, a few bytes of JSON can take a hundred times their size. A key counts as a value.
 MOST_VALUES, MOST_CONTAINERS = 1 << 20, 1 << 17
@@ -20,8 +20,6 @@ MOST_SCHEMA_BYTES = 1 << 20  # Of a schema, a grammar, or a list of tools.
 MOST_INPUTS = 2048
 
 Json = dict[str, Any]
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 _T = TypeVar("_T")
 # Otherwise pydantic describes the fault of every item, in a thousand bytes each.
@@ -97,7 +95,7 @@ class Body(Fields):
             level = [value for value in values if type(value) in (dict, list)]
         if level:
             raise ValueError(f"it is nested deeper than the limit of {MOST_DEPTH} levels")
-        return _mended(given) if isinstance(given, dict) else given
+        return _all_mended(given) if isinstance(given, dict) else given
 
 
 class LoadingBody(Body):
@@ -106,13 +104,13 @@ class LoadingBody(Body):
     keep_alive: Annotated[float, BeforeValidator(seconds)] | None = None
 
 
-def _mended(value: Any) -> Any:
+def _all_mended(value: Any) -> Any:
     """A client that cuts text by UTF-16 units leaves half an emoji, and resends it every turn."""
     if isinstance(value, str):
-        return value if value.isascii() else _SURROGATE.sub("\ufffd", value)
+        return mended(value)
     if isinstance(value, dict):
-        return {_mended(key): _mended(item) for key, item in value.items()}
-    return list(map(_mended, value)) if isinstance(value, list) else value
+        return {mended(key): _all_mended(item) for key, item in value.items()}
+    return list(map(_all_mended, value)) if isinstance(value, list) else value
 
 
 def refusal_of(faults: Sequence[Any]) -> RefusalError:

@@ -13,6 +13,7 @@ from surefoot.server.protocols.bodies import (
     ThinkingFields,
     check_size,
 )
+from surefoot.server.protocols.continuing import ContinuingFields
 from surefoot.server.protocols.other_fields import THINKING_SPELLINGS, misplaced
 from surefoot.server.protocols.sampling import Sampled
 
@@ -150,7 +151,7 @@ class OutputConfig(Fields):
     format: Annotated[Json, Bounded] | None = None
 
 
-class MessagesBody(LoadingBody, Sampled, ThinkingFields):
+class MessagesBody(LoadingBody, Sampled, ThinkingFields, ContinuingFields):
     spellings = {**Sampled.spellings, **THINKING_SPELLINGS}
     refusals = {
         **Sampled.refusals,

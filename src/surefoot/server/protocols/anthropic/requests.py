@@ -27,6 +27,7 @@ def task_of(entry: Entry, body: MessagesBody) -> ChatRequest:
         tool_choice_of(body),
         parallel_tool_calls=not body.tool_choice.disable_parallel_tool_use,
         template_kwargs=_variables(entry, body),
+        continues=body.continues(body.messages[-1].role),
         options=options,
         response_format=_format(body.output_config.format or body.output_format),
         stream=body.stream,

@@ -15,6 +15,7 @@ from surefoot.server.protocols.bodies import (
     ThinkingFields,
     listed,
 )
+from surefoot.server.protocols.continuing import ContinuingFields
 from surefoot.server.protocols.other_fields import (
     RETRIEVAL_REFUSALS,
     SAMPLING_REFUSALS,
@@ -104,7 +105,7 @@ class Message(Fields):
     tool_call_id: str | None = None
 
 
-class ChatBody(GenerationBody):
+class ChatBody(GenerationBody, ContinuingFields):
     refusals = {
         **GenerationBody.refusals,
         **misplaced("prompt suffix raw template context", "use /api/generate"),

@@ -46,6 +46,8 @@ async def lines(
     *rest, finish = unsent if body.stream else run.tickets[0].result
     assert isinstance(finish, Finish)
     line, ending = _line(entry, body, rest + calls), _ending(run, finish, body)
+    if not all(_finished_call(*each) for each in deltas.calls_in(rest + calls)):
+        ending["done_reason"] = "length"  # Even if the model ended its turn there.
     yield [line, _line(entry, body, []) | ending] if calls else [line | ending]
 
 

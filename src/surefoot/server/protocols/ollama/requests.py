@@ -30,6 +30,7 @@ def task_of(entry: Entry, body: ChatBody | GenerateBody) -> Generate:
     }
     if isinstance(body, ChatBody):
         shared |= {"tools": body.tools or None, "truncate": bool(body.truncate)}
+        shared["continues"] = body.continues(body.messages[-1].role.lower())
         shared["overflow_advice"] = ". To drop old turns, send truncate: true, or serve --truncate"
         return _chat(entry, body, body.messages, shared)
 

@@ -14,6 +14,7 @@ from surefoot.server.protocols.bodies import (
     LoadingBody,
     ThinkingFields,
 )
+from surefoot.server.protocols.continuing import ContinuingFields
 from surefoot.server.protocols.other_fields import RETRIEVAL_REFUSALS, THINKING_SPELLINGS, misplaced
 from surefoot.server.protocols.sampling import Sampled, TopCount
 
@@ -95,7 +96,7 @@ class CompletionBody(GenerationBody):
     logprobs: TopCount | None = None
 
 
-class ChatBody(GenerationBody, ThinkingFields):
+class ChatBody(GenerationBody, ThinkingFields, ContinuingFields):
     spellings = {**GenerationBody.spellings, **THINKING_SPELLINGS, "system_prompt": "system"}
     refusals = {**GenerationBody.refusals, **misplaced("prompt suffix echo", "use /v1/completions")}
 

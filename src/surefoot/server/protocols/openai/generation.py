@@ -116,6 +116,7 @@ def _chat(entry: Entry, body: ChatBody, shared: Json) -> ChatRequest:
         body.function_call,
         body.parallel_tool_calls,
         body.template_variables(),
+        continues=body.continues(body.messages[-1].get("role")),
         top_logprobs=body.top_logprobs if body.logprobs else None,
         **shared,
     )
