@@ -67,3 +67,36 @@ def test_several_replies_draw_from_their_own_rows(path, monkeypatch):
     with Llama(path, device="cuda") as llm:
         assert [reply["choices"] for reply in llm.batch(requests)] == expected
     assert any(len(rows) > len({row[0] for row in rows}) == 2 for rows in batches[1:])
+
+
+@pytest.mark.parametrize("speculate", [False, True])
+def test_a_call_that_begins_in_mid_reply_is_held_to_its_grammar(gpu, write, monkeypatch, speculate):
+    """Until then only candidates come back, and those of guesses may be waiting."""
+    template = (
+        "{% for t in tools or () %}{{ t.function.name }}{% endfor %}{% for m in messages %}"
+        "{{ m.content }}{% for c in m.tool_calls %}<|im_start|>{{ c.function.name }}"
+        "{{ c.function.arguments | tojson }}{% endfor %}{% endfor %}"
+    )
+    path = write(TinyModel("F32", NARROW, metadata={"tokenizer.chat_template": template}))
+    schema = {"properties": {"a": {"enum": ["yes", "no"]}}, "required": ["a"]}
+    options = {"tools": [{"name": "f", "parameters": schema}], "parallel_tool_calls": False}
+
+    def reply(llm, seed):
+        ask = [{"role": "user", "content": str(seed)}]
+        whole = llm.create_chat_completion(ask, seed=seed, max_tokens=30, temperature=9, **options)
+        return (
+            whole["choices"][0]["message"]["content"],
+            whole["choices"][0]["finish_reason"],
+            [call["function"] for call in whole["choices"][0]["message"].get("tool_calls", ())],
+        )
+
+    with Llama(path, device="cpu", speculate=False) as cpu:
+        replies = ((seed, reply(cpu, seed)) for seed in range(2000))
+        seed, expected = next((s, r) for s, r in replies if r[0] and r[1] == "tool_calls")
+        tokens = cpu.eval_tokens
+    monkeypatch.setattr(speculator, "Costs", lambda **_: Costs(are_rows_cheap=True))
+    batches = record_batches(monkeypatch)
+    guesses = {"draft_model": lambda ids: tokens[len(ids) :]} if speculate else {"speculate": False}
+    with Llama(path, device="cuda", **guesses) as llm:
+        assert reply(llm, seed) == expected
+    assert {row[3] for rows in batches for row in rows} >= {Output.CANDIDATES, Output.LOGITS}
