@@ -95,6 +95,9 @@ def test_a_thought_text_and_calls(server):
     ]
     calls = [(item["name"], item.get("namespace")) for item in response["output"][2:]]
     assert calls == [("weather", None), ("weather", "maps")]
+    assert (
+        len("Hm.") <= response["usage"]["output_tokens_details"]["reasoning_tokens"] <= len(THOUGHT)
+    )
     assert (response["status"], response["tools"]) == ("completed", [MAPS, WEATHER])
 
 
@@ -129,6 +132,37 @@ def test_a_format_and_a_choice_of_tool_bind_the_model(server):
         "pin",
         {"a": 1},
     )
+
+
+def test_a_custom_tool(server):
+    tools = [WEATHER, MAPS | {"tools": [PATCH]}]
+    first = respond(server, call("maps__patch", input='+a"\n'), tools=tools)
+    [item] = first["output"]
+    assert outline(first) == [("custom_tool_call", '+a"\n')]
+    assert (item["namespace"], item["name"], first["tools"]) == ("maps", "patch", tools)
+
+    result = {"type": "custom_tool_call_output", "call_id": item["call_id"], "output": "Done"}
+    digit = {"type": "grammar", "syntax": "regex", "definition": "[0-9]"}
+    tools.append({"type": "custom", "name": "digit", "format": digit})
+    asked = {"input": [result], "previous_response_id": first["id"], "tools": tools, "seed": 1}
+    asked |= {"reasoning": {"effort": "none"}, "parallel_tool_calls": False}
+    allowed = [{"type": "custom", "name": "digit"}]
+    for choice in (*allowed, {"type": "allowed_tools", "mode": "required", "tools": allowed}):
+        [item] = checked(server.answer(PATH, tool_choice=choice, **asked))["output"]
+        assert (item["name"], len(item["input"]), item["input"].isdigit()) == ("digit", 1, True)
+
+
+def test_only_a_message_that_was_cut_off_is_continued(server):
+    asked = {"reasoning": {"effort": "none"}}
+    # Each digit is a token, both as the script writes it and as it is read back.
+    cut = respond(server, "12345", max_output_tokens=3, **asked)
+    rest = respond(server, "45", input=[], previous_response_id=cut["id"], **asked)
+    assert outline(cut) + outline(rest) == [("message", "123"), ("message", "45")]
+    assert rest["usage"]["input_tokens"] == cut["usage"]["total_tokens"]
+    whole = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "12345"}]
+    count = tokens_in(server, input=whole, **asked)
+    assert count == tokens_in(server, previous_response_id=rest["id"], **asked)
+    assert count > rest["usage"]["total_tokens"] + len("assistant")
 
 
 def test_a_search_for_tools_that_the_client_runs(server):

@@ -9,7 +9,7 @@ from surefoot.server.protocols.billing_header import without_billing_header
 from surefoot.server.protocols.bodies import Json
 from surefoot.server.protocols.responses import history
 from surefoot.server.protocols.responses.bodies import ResponseBody
-from surefoot.server.protocols.responses.conversation import messages_of
+from surefoot.server.protocols.responses.conversation import is_cut_off, messages_of
 from surefoot.server.protocols.responses.items import Item, MoreTools
 from surefoot.server.protocols.responses.rendering import Renderer
 from surefoot.server.protocols.responses.toolbox import Toolbox
@@ -90,6 +90,7 @@ def _chat_request(
         toolbox.choice(body.tool_choice),
         parallel_tool_calls=body.parallel_tool_calls,
         template_kwargs=body.template_variables(),
+        continues=is_cut_off(items),
         truncate=body.truncation == "auto",
         overflow_advice='. To drop old turns, send truncation: "auto"',
         options=reply_options(entry, body),
