@@ -76,6 +76,24 @@ install_release() {
         --config-settings=cmake.define.SUREFOOT_CUDA=OFF "build/$release.tar"
 }
 
+# Installs the Agents SDK, and points SUREFOOT_AGENTS at the programs of tests/agents/package.json.
+install_agents() {
+    step "Installing the agents"
+    pip install --quiet --requirement requirements-agents.txt
+    if ! { need unshare util-linux && need ip iproute2 && need npm npm; }; then
+        echo "Going on without Codex CLI and opencode, whose tests will be skipped" >&2
+        return
+    fi
+    local folder=build/tools/agents
+    if ! cmp -s tests/agents/package.json $folder/installed-from; then
+        rm -rf $folder && mkdir -p $folder && cp tests/agents/package.json $folder
+        # Their own code runs only in the tests, where it has no network.
+        npm install --prefix $folder --ignore-scripts --no-audit --no-fund --loglevel=error
+        cp tests/agents/package.json $folder/installed-from
+    fi
+    export SUREFOOT_AGENTS=$PWD/$folder/node_modules
+}
+
 # Points SUREFOOT_NEWEST_LLAMA_SOURCE at the llama.cpp in llama-cpp-python's newest release.
 fetch_newest_converter() {
     [ -z "${SUREFOOT_NEWEST_LLAMA_SOURCE:-}" ] || return 0

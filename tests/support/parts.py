@@ -24,6 +24,7 @@ PARTS = {
         "text",
     ],
     "server": ["scheduler", "server"],
+    "agents": ["agents"],
     "reliability": ["reliability"],
     "gpu": ["gpu"],
     "cuda": ["cuda_build", "cuda_sim"],
