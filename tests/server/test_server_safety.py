@@ -46,8 +46,29 @@ def test_the_host_is_checked(server, host, status):
         assert server.http.get(path, headers={"Host": host}).status_code == status
 
 
-def test_no_web_page_may_call(server):
-    for origin in (FRIEND, "null", "http://localhost:3000"):
+@pytest.mark.parametrize(
+    "origin",
+    [
+        *("http://localhost:3000", "https://127.0.0.1", "http://[::1]:5173", "app://obsidian.md"),
+        *("tauri://localhost", "http://tauri.localhost", "vscode-webview://1a2b", "file://"),
+    ],
+)
+def test_apps_on_this_machine_may_call(server, strict, origin):
+    asking = {"Origin": origin, "Access-Control-Request-Method": "DELETE", "Authorization": ""}
+    asking["Access-Control-Request-Headers"] = "authorization,x-stainless-os"
+    preflight = strict.http.options("/api/delete", headers=asking)
+    assert "DELETE" in preflight.headers["access-control-allow-methods"]
+    assert "x-stainless-os" in preflight.headers["access-control-allow-headers"]
+    answer = server.http.get("/api/tags", headers={"Origin": origin})
+    keyless = strict.http.get("/api/tags", headers={"Origin": origin, "Authorization": ""})
+    for response, status in ((preflight, 200), (answer, 200), (keyless, 401)):
+        assert response.status_code == status
+        assert response.headers["access-control-allow-origin"] == origin
+
+
+def test_no_web_site_may_call(server):
+    lookalikes = ["http://localhost.example", "http://127.0.0.1.example", "https://app", "app"]
+    for origin in (FRIEND, "null", "", "http://[", "chrome-extension://abc", *lookalikes):
         for method in ("POST", "OPTIONS"):
             headers = {"Origin": origin, "Access-Control-Request-Method": "POST"}
             response = server.http.request(method, "/api/generate", json=REQUEST, headers=headers)

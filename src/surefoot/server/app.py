@@ -6,7 +6,6 @@ from typing import NoReturn
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.middleware.cors import CORSMiddleware
 from starlette.exceptions import HTTPException
 
 from surefoot.errors import InvalidArgumentError
@@ -21,6 +20,7 @@ from surefoot.server.service import Service
 from surefoot.server.settings import ModelSettings, ServerSettings, Settings
 from surefoot.server.web.gate import Gate
 from surefoot.server.web.monitoring import router as monitoring_router
+from surefoot.server.web.origins import Cors
 from surefoot.util.version import VERSION
 
 __all__ = ["create_app"]
@@ -66,10 +66,7 @@ def application(service: Service, *, is_embedded: bool = True) -> FastAPI:
     for router in (*protocols, monitoring_router):
         app.include_router(router)
     app.add_middleware(Gate, service=service, is_embedded=is_embedded)
-    if origins := service.settings.cors_origins:
-        app.add_middleware(
-            CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"]
-        )
+    app.add_middleware(Cors, listed=service.settings.cors_origins)
     return app
 
 

@@ -16,7 +16,7 @@ from surefoot.server.batch_files.cluster import with_thread_limit
 from surefoot.server.configuration import Configuration, configure, secured
 from surefoot.server.service import Service
 from surefoot.server.settings import ServerSettings
-from surefoot.server.web.access import is_loopback
+from surefoot.server.web.addresses import is_loopback
 
 __all__ = ["build"]
 

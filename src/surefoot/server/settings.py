@@ -107,7 +107,7 @@ class ServerSettings(_Settings):
     ssl_certfile: _Filled | None = _setting(None, "the certificate for HTTPS")
     root_path: str = _setting("", "the prefix under which a proxy serves the routes")
     allowed_hosts: _Words = _setting([], "the names by which the server may be reached")
-    cors_origins: _Words = _setting([], "the web origins that may call the server")
+    cors_origins: _Words = _setting([], "web origins that may call it, beside this machine's apps")
     trusted_proxies: _Networks = _setting(
         [], "addresses or networks whose X-Forwarded-* is believed"
     )

@@ -1,6 +1,5 @@
 """Who may call the server."""
 
-import ipaddress
 import secrets
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -10,6 +9,8 @@ from starlette.types import Scope
 
 from surefoot.server.refusals import RefusalError
 from surefoot.server.settings import ServerSettings
+from surefoot.server.web.addresses import address_of, is_everywhere, is_loopback
+from surefoot.server.web.origins import is_allowed
 
 # No web site can make these point anywhere. Docker Desktop's reaches the host's loopback.
 _LOCAL_NAMES = ("localhost", "host.docker.internal")
@@ -19,7 +20,7 @@ def check_access(settings: ServerSettings, scope: Scope, *, needs_key: bool) -> 
     headers = Headers(scope=scope)
     host = headers.get("host", "")
     # The settings' host may be a name, and under another ASGI server it is not what is bound.
-    is_local = is_loopback((scope.get("server") or [""])[0]) and not _is_everywhere(settings.host)
+    is_local = is_loopback((scope.get("server") or [""])[0]) and not is_everywhere(settings.host)
     if is_local or settings.allowed_hosts:
         _check_host(settings, host)
     if (origin := headers.get("origin")) is not None:
@@ -50,31 +51,14 @@ def _check_host(settings: ServerSettings, host: str) -> None:
     with suppress(ValueError):
         name = (urlsplit(f"//{host}").hostname or "localhost").removesuffix(".")
     allowed = {*_LOCAL_NAMES, *(each.lower() for each in (settings.host, *settings.allowed_hosts))}
-    if not (name in allowed or "*" in allowed or name.endswith(".localhost") or _address(name)):
+    if not (name in allowed or "*" in allowed or name.endswith(".localhost") or address_of(name)):
         raise RefusalError(403, f"The server is not named {host!r}: add it to --allowed_hosts")
 
 
 def _check_origin(settings: ServerSettings, origin: str, host: str) -> None:
     """Browsers send some requests without asking first, and only hide the answer from the page."""
     is_own = origin.partition("://")[2] == host
-    if not is_own and not {origin, "*"} & {*settings.cors_origins}:
+    if not is_own and not is_allowed(origin, settings.cors_origins):
         raise RefusalError(
             403, f"Pages from {origin!r} may not call the server: add it to --cors_origins"
         )
-
-
-def _is_everywhere(host: str) -> bool:
-    address = _address(host.strip("[]"))
-    return address.is_unspecified if address else host == "0"
-
-
-def is_loopback(host: str) -> bool:
-    address = _address(host.strip("[]"))
-    return address.is_loopback if address else host.lower() == "localhost"
-
-
-def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(name)
-    except ValueError:
-        return None
