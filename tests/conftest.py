@@ -25,6 +25,8 @@ from surefoot.store import convert_model  # noqa: E402
 
 # Only tests/gpu uses a GPU, whatever this machine has.
 os.environ["SUREFOOT_CUDA_DRIVER"] = os.devnull
+# A test that pulls names its own stand-in.
+os.environ["SUREFOOT_OLLAMA_REGISTRY"] = "off"
 
 # The same examples every run, and no failures for being slow on a busy machine.
 hypothesis.settings.register_profile(

@@ -9,8 +9,8 @@ from support.split_gguf import write_parts
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
 from surefoot.errors import UnsupportedModelError
-from surefoot.server.catalog.entry import Entry, normal_name
-from surefoot.server.catalog.ollama_store import OllamaStore
+from surefoot.server.catalog.catalog import Catalog
+from surefoot.server.catalog.entry import Entry
 from surefoot.server.protocols.ollama.descriptions import shown
 from surefoot.server.settings import ModelSettings
 
@@ -46,11 +46,11 @@ def weights(tmp_path):
 
 
 def store():
-    return OllamaStore(ModelSettings(model="found"))
+    return Catalog([], ModelSettings(model="found"))
 
 
 def find(name):
-    return store().find(normal_name(name))
+    return store().find(name)
 
 
 def add_to_v2(root, name, manifest, *, as_link=True):

@@ -17,12 +17,11 @@ from support.hub_server import folder_contents, stand_in_hub
 from surefoot import Llama
 from surefoot.convert import encoding
 from surefoot.errors import ModelFileError, ModelNotFoundError, UnsupportedModelError
-from surefoot.server.catalog.pulled import PulledModels
-from surefoot.server.settings import ModelSettings
-from surefoot.store import convert_model, resolve_model
+from surefoot.store import catalog, convert_model, resolve_model
 from surefoot.store import folder as folders
 from surefoot.store.cache import converted_path
 from surefoot.store.listings import Listing, remember
+from surefoot.store.records import NAMED
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 
@@ -265,13 +264,11 @@ def test_a_repositorys_old_conversion_likewise(hub, adapted, tmp_path, has_adapt
     old = tmp_path / f"surefoot-cache/v1/converted/acme--tiny-{commit[:12]}-q8_0.gguf"
     old.parent.mkdir()
     old.write_bytes(b"old")
-    pulled = PulledModels(ModelSettings(model="unused"))
-    pulled.remember("acme/tiny", old)
-    assert (pulled.find("acme/tiny") is None) == has_adapter
+    NAMED.save(catalog.Entry("acme/tiny", old, "hub"))
+    assert (catalog.find("acme/tiny") is None) == has_adapter
     path = resolve_model("acme/tiny", progress=False)
     assert (path != old) == has_adapter
-    pulled.remember("acme/tiny", path)
-    assert pulled.find("acme/tiny").path == path
+    assert catalog.find("acme/tiny").path == path
 
 
 @pytest.mark.full

@@ -19,9 +19,8 @@ from store_checks import raises_one_line
 
 from support.hub_server import TOKEN, Fault, StandInHub, running, stand_in_hub
 from surefoot.errors import DownloadError, ModelNotFoundError, StorageError
-from surefoot.server.catalog.pulled import PulledModels
-from surefoot.server.settings import ModelSettings
-from surefoot.store import fetch_model, transfer
+from surefoot.store import catalog, fetch_model, transfer
+from surefoot.store.records import NAMED
 
 NAME, FILE = "acme/gguf", "m-Q4_K_M.gguf"
 WEIGHTS = random.Random(0).randbytes(300_000)
@@ -339,10 +338,8 @@ def test_pruning_spares_what_is_in_use_and_takes_what_was_replaced(hub, tmp_path
     hub.requests.clear()
     assert os.path.samefile(fetch_model("old/b"), used)
     assert hub.requests == []
-    models = PulledModels(ModelSettings(model="unused"))
-    models.remember("old/c", tmp_path / pulled)
-    shutil.rmtree(tmp_path / "hub-cache/models--old--c/refs")
-    assert models.find("old/c")
+    NAMED.save(catalog.Entry("old/c", tmp_path / pulled, "hub"))
+    assert catalog.find("old/c")
 
     prune()
     assert [os.path.exists(path) for path in (*kept, used, pulled)] == [True] * 5

@@ -100,7 +100,7 @@ def test_another_programs_download_is_found_offline(hub):
 def test_a_damaged_cache_heals(tmp_path):
     resolve_model("acme/gguf").resolve().unlink()
     assert resolve_model("acme/gguf").read_bytes() == b"four"
-    (listing,) = (tmp_path / "surefoot-cache").rglob("*.json")
+    (listing,) = (tmp_path / "surefoot-cache/v1/listings").rglob("*.json")
     listing.write_text("{")
     assert resolve_model("acme/gguf").read_bytes() == b"four"
 

@@ -1,6 +1,7 @@
-"""Resolving a model's name to a GGUF file: a local path, a hub download or a conversion."""
+"""Models by name: the catalogue, downloads, conversions, and opening a model's files."""
 
 from surefoot.convert.formats import WEIGHT_FORMATS
-from surefoot.store.resolve import convert_model, fetch_model, resolve_model
+from surefoot.store.catalog.resolving import resolve, resolve_model
+from surefoot.store.sources import convert_model, fetch_model
 
-__all__ = ["WEIGHT_FORMATS", "convert_model", "fetch_model", "resolve_model"]
+__all__ = ["WEIGHT_FORMATS", "convert_model", "fetch_model", "resolve", "resolve_model"]

@@ -4,7 +4,7 @@ import os
 import shutil
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -17,13 +17,21 @@ from surefoot.convert.checkpoint import (
 )
 from surefoot.convert.formats import DEFAULT_FORMAT, WEIGHT_FORMATS
 from surefoot.errors import DownloadError, InvalidArgumentError, ModelNotFoundError, ModelWarning
+from surefoot.store import downloads
 from surefoot.store.cache import commit_version, converted_path
+from surefoot.store.entry import Entry
 from surefoot.store.file_kinds import Kind, kind_of_file
 from surefoot.store.hub import Repository, is_commit
 from surefoot.store.hub_errors import RepositoryNotFoundError
 from surefoot.store.listings import Listing, remember, remembered
 from surefoot.store.parts import first_part, parts_of
-from surefoot.store.selection import choose_gguf, matching_files, no_model_error, require_converted
+from surefoot.store.selection import (
+    choose_gguf,
+    matching_files,
+    no_model_error,
+    require_converted,
+    tag_for,
+)
 from surefoot.util.atomic import atomic_write
 
 _DEFAULT_BRANCH = "main"
@@ -46,15 +54,40 @@ class Request:
     additional_files: Sequence[str] = ()
     must_convert: bool = False
     output: Path | None = None  # Where a conversion goes instead of the cache.
+    used: list[Path] = field(default_factory=list)  # Grows as files are found or downloaded.
+
+    @property
+    def is_catalogued(self) -> bool:
+        """What goes to a folder that the user chose is the user's."""
+        return self.repository.local_dir is None and self.repository.cache_dir is None
+
+    def name(self, tag: str | None = None) -> str:
+        is_format_chosen = self.weight_format != DEFAULT_FORMAT
+        tag = self.tag or (self.weight_format if is_format_chosen else tag)
+        return downloads.name_of(self.repository.repo_id, tag, self.revision)
 
 
-def fetch(request: Request) -> Path:
+def fetch(request: Request) -> Entry:
+    if not request.is_catalogued:
+        return _fetch(request)
+
+    def claim(partial: Path) -> None:
+        downloads.note_unfinished(request.name(), [*request.used, partial])
+
+    entry = _fetch(replace(request, repository=replace(request.repository, on_start=claim)))
+    if request.output is not None:  # The file is the user's, but `rm` is to find its sources.
+        downloads.note_unfinished(request.name(), request.used)
+        return entry
+    return downloads.note(entry, begun_as=request.name())
+
+
+def _fetch(request: Request) -> Entry:
     repository, repo_id = request.repository, request.repository.repo_id
     revision = request.revision or _DEFAULT_BRANCH
     known = remembered(repo_id, revision)
     # Naming a branch or tag is how a user asks what it holds now.
     refreshing = bool(request.revision) and not is_commit(revision)
-    if not refreshing and isinstance(path := _from_disk(request, known), Path):
+    if not refreshing and isinstance(path := _from_disk(request, known), Entry):
         return path
 
     try:
@@ -90,6 +123,7 @@ class _OnDisk:
             raise _MissingPartError(name, repository.repo_id)
         if path is None:
             raise ModelNotFoundError(f"{name} of {repository.repo_id} has not been downloaded")
+        self.request.used.append(path)
         return path
 
     def kind_of(self, name: str) -> Kind | None:
@@ -117,6 +151,7 @@ class _Online(_OnDisk):
         path = repository.download(commit, name, self.request.progress and is_weights)
         # At once, so that whole files outlast an interruption and a pruning.
         repository.set_branch(self.request.revision or _DEFAULT_BRANCH, commit, is_current=True)
+        self.request.used.append(path)
         return path
 
     def kind_of(self, name: str) -> Kind | None:
@@ -125,7 +160,7 @@ class _Online(_OnDisk):
         return kind
 
 
-def _from_disk(request: Request, listings: list[Listing]) -> Path | _MissingPartError | None:
+def _from_disk(request: Request, listings: list[Listing]) -> Entry | _MissingPartError | None:
     missing = None
     for listing in listings:
         try:
@@ -137,7 +172,8 @@ def _from_disk(request: Request, listings: list[Listing]) -> Path | _MissingPart
     return missing
 
 
-def _obtain(request: Request, source: _OnDisk) -> Path:
+def _obtain(request: Request, source: _OnDisk) -> Entry:
+    request.used.clear()
     origin, files = request.repository.repo_id, source.listing.files
     gguf_file = _choose(request, source)
     # All patterns are checked before the first download starts.
@@ -150,7 +186,13 @@ def _obtain(request: Request, source: _OnDisk) -> Path:
         for name in names:
             source.path_of(name)
     source.keep(gguf_file or CONFIG)
-    return paths[0]
+    tag = None
+    if gguf_file and request.pattern is not None:
+        tag = tag_for(gguf_file, files)
+    elif not gguf_file and any(name.lower().endswith(".gguf") for name in files):
+        tag = "converted"  # The plain name stands for one of those.
+    sources = tuple(path for path in dict.fromkeys(request.used) if path != paths[0])
+    return Entry(request.name(tag), paths[0], "hub", sources=sources)
 
 
 def _choose(request: Request, source: _OnDisk) -> str | None:
@@ -224,5 +266,7 @@ def _base_model(adapter: Request, repo_id: str, revision: str | None) -> Checkpo
         return None
     if not holds_checkpoint(listing.files):
         raise no_model_error(listing.files, f"{repo_id}, the adapter's base,", converting=True)
-    request = Request(repository, revision, adapter.weight_format, adapter.progress)
+    request = Request(
+        repository, revision, adapter.weight_format, adapter.progress, used=adapter.used
+    )
     return _Online(request, listing).checkpoint()

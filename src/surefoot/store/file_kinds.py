@@ -20,9 +20,10 @@ _SCALAR_BYTES = {0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 1
 _MOST_HEAD_TENSORS = 100
 
 
-def kind_of_file(path: Path) -> Kind | None:
+def kind_of_file(path: Path, name: str | None = None) -> Kind | None:
+    """`name` is the one that it had, if it is kept under another."""
     with suppress(OSError), path.open("rb") as file:
-        return kind_of_stream(iter(lambda: file.read(2**16), b""), path.name)
+        return kind_of_stream(iter(lambda: file.read(2**16), b""), name or path.name)
     return None
 
 

@@ -16,6 +16,7 @@ from surefoot.convert.checkpoint import (
 from surefoot.errors import ModelFileError
 from surefoot.store.cache import converted_path
 from surefoot.store.file_kinds import kind_of_file
+from surefoot.store.records import files_in_use
 from surefoot.store.selection import choose_gguf, no_model_error, require_converted
 from surefoot.util.interrupts import reraise_interrupt, suppress
 
@@ -112,6 +113,6 @@ def _remove_superseded(current: Path, source: str, weight_format: str) -> None:
     """A folder that training overwrites again and again must not fill the cache."""
     any_version = converted_path(glob.escape(source), "?" * _DIGEST_LENGTH, weight_format)
     for path in current.parent.glob(any_version.name):
-        if path != current:
+        if path != current and os.path.realpath(path) not in files_in_use():
             with suppress(OSError):
                 path.unlink()

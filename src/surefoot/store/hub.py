@@ -10,7 +10,6 @@ from pathlib import Path, PureWindowsPath
 from huggingface_hub import constants, get_session, hf_hub_url
 from huggingface_hub.hf_api import HfApi
 from huggingface_hub.utils import WeakFileLock, validate_repo_id  # type: ignore[attr-defined]
-from huggingface_hub.utils.tqdm import tqdm
 
 from surefoot.convert.checkpoint import is_safetensors
 from surefoot.errors import DownloadError, ModelNotFoundError, StorageError, SurefootError
@@ -19,11 +18,11 @@ from surefoot.store.file_kinds import LARGEST_HEADER, Kind, kind_of_file, kind_o
 from surefoot.store.hub_cache import CacheFolder, LocalFolder
 from surefoot.store.hub_errors import NotTheHubError, Retries
 from surefoot.store.listings import Listing
+from surefoot.store.receipts import write_receipt
 from surefoot.store.transfer import RemoteFile
 from surefoot.util.interrupts import reraise_interrupt
 
 _LISTING_TIMEOUT_SECONDS = 10
-_LONGEST_LABEL = 40
 
 # Is told a file's name, how many of its bytes have come, and its size. Raising ends the download.
 Watcher = Callable[[str, int, int], None]
@@ -37,6 +36,7 @@ class Repository:
     on_download: Watcher | None = None
     pause: Callable[[float], None] | None = None  # Waits before a retry. Raising ends that.
     offline: bool = False  # Only what has been downloaded is found.
+    on_start: Callable[[Path], None] | None = None  # Is told each partial file.
 
     def __post_init__(self) -> None:
         self._retries().run(lambda: validate_repo_id(self.repo_id))
@@ -44,7 +44,7 @@ class Repository:
     def list_files(self, revision: str) -> Listing:
         if self.offline:
             raise DownloadError(f"{self.repo_id} has not been downloaded")
-        _start_client()
+        start_client()
         return self._retries(connected=False).run(lambda: self._listing(revision))
 
     def download(self, commit: str, name: str, progress: bool) -> Path:
@@ -146,30 +146,20 @@ class Repository:
                 return place.record(commit, name, remote.etag)
             if cached := self._cache.find(commit, name):
                 shutil.copyfile(cached, partial)  # It is checked as a download would be.
-        with self._reporting(remote, partial, progress) as report:
-            transfer.download(remote, partial, self._retries(), report)
-        return place.add(commit, name, remote.etag, partial)
-
-    @contextmanager
-    def _reporting(
-        self, remote: RemoteFile, partial: Path, progress: bool
-    ) -> Iterator[Callable[[int], None]]:
-        label = "".join(filter(str.isprintable, remote.name[-_LONGEST_LABEL:]))
-        with tqdm(  # type: ignore[no-untyped-call]
-            desc=label,
-            total=remote.size,
-            initial=partial.stat().st_size if partial.exists() else 0,
-            unit="B",
-            unit_scale=True,
-            disable=None if progress else True,  # None is for "unless on a terminal".
-        ) as bar:
+        if self.on_start:
+            self.on_start(partial)
+        with transfer.bar(name, remote.size, partial, progress) as draw:
 
             def report(size: int) -> None:
-                bar.update(size - bar.n)
+                draw(size)
                 if self.on_download:
-                    self.on_download(remote.name, size, remote.size or size)
+                    self.on_download(name, size, remote.size or size)
 
-            yield report
+            transfer.download(remote, partial, self._retries(), report)
+        path = place.add(commit, name, remote.etag, partial)
+        if isinstance(place, CacheFolder):
+            write_receipt(path)
+        return path
 
     @contextmanager
     def _disk_errors(self) -> Iterator[None]:
@@ -200,7 +190,7 @@ def _stays_inside(name: str) -> bool:
     return not path.anchor and ".." not in path.parts and "\0" not in name
 
 
-def _start_client() -> None:
+def start_client() -> None:
     """It reads the environment when it is made. Its errors would show a proxy's password."""
     try:
         get_session()

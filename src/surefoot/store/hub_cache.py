@@ -8,6 +8,7 @@ import logging
 import os
 import shutil
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +38,10 @@ class CacheFolder:
             if folder.name.startswith(_REPOSITORY_PREFIX) and os.path.isdir(folder / "snapshots"):
                 return cls(folder)
         return None
+
+    @property
+    def repo_id(self) -> str:
+        return self.path.name.removeprefix(_REPOSITORY_PREFIX).replace("--", "/")
 
     def snapshot(self, commit: str) -> Path:
         return self.path / "snapshots" / commit
@@ -91,8 +96,41 @@ class CacheFolder:
 
         Each purpose has one ref, so what an update replaces can be pruned.
         """
-        digest = hashlib.sha256(purpose.encode(errors="replace")).hexdigest()
-        self.set_ref(f"surefoot-{digest[:12]}", commit)
+        self.set_ref(_own_ref(purpose), commit)
+
+    def release(self, purpose: str) -> None:
+        with suppress(OSError):
+            (self.path / "refs" / _own_ref(purpose)).unlink()
+
+    def delete(self, pointer: Path, before: Callable[[Path], None]) -> int:
+        """Gives the bytes freed. The content stays while another snapshot links to it."""
+        content = Path(os.path.realpath(pointer))
+        if pointer.is_symlink():
+            pointer.unlink()
+            links = (self.path / "snapshots").rglob("*")
+            is_shared = any(os.path.realpath(link) == str(content) for link in links)
+            if is_shared or not content.is_relative_to(os.path.realpath(self.path)):
+                return 0
+        before(content)
+        size = content.stat().st_size
+        content.unlink()
+        return size
+
+    def tidy(self) -> bool:
+        """Removes empty snapshots, and refs to them. Gives whether nothing else was left."""
+        for folder in sorted((self.path / "snapshots").rglob("*"), reverse=True):
+            with suppress(OSError):
+                folder.rmdir()
+        for ref in list((self.path / "refs").rglob("*")):
+            if (commit := _lines(ref)) and not os.path.isdir(self.snapshot(commit[0])):
+                ref.unlink()
+        if any((self.path / "snapshots").glob("*")) or any((self.path / "blobs").glob("*")):
+            return False
+        with suppress(OSError):  # A download may just have begun.
+            (self.path / "blobs").rmdir()
+        if not (self.path / "blobs").exists():
+            shutil.rmtree(self.path, ignore_errors=True)
+        return True
 
     def _link(self, pointer: Path, blob: Path) -> bool:
         pointer.parent.mkdir(parents=True, exist_ok=True)
@@ -157,6 +195,10 @@ def keep_download(path: Path, purpose: str) -> None:
     """Shields a file from `hf cache prune`, if it is in the hub's cache."""
     if folder := CacheFolder.around(path):
         folder.keep(path.relative_to(folder.path).parts[1], purpose)
+
+
+def _own_ref(purpose: str) -> str:
+    return f"surefoot-{hashlib.sha256(purpose.encode(errors='replace')).hexdigest()[:12]}"
 
 
 def _lines(path: Path) -> list[str]:

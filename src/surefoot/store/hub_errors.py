@@ -23,7 +23,7 @@ _PAUSES = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
 # A machine without a network should hear so at once, or get on with its cached copy.
 _RETRIES_TO_CONNECT = 2
 _LONGEST_WAIT = 600  # In all. The hub counts requests in windows of five minutes.
-_PASSING_STATUSES = {408, 425, 429, *range(500, 600)} - {501, 505}
+PASSING_STATUSES = {408, 425, 429, *range(500, 600)} - {501, 505}
 
 _log = logging.getLogger(__name__)
 
@@ -44,8 +44,14 @@ class Retries:
     """Repeats a request while its failure may pass, and raises a typed error if it does not."""
 
     def __init__(
-        self, repo_id: str, pause: Callable[[float], None] | None, *, connected: bool
+        self,
+        repo_id: str,
+        pause: Callable[[float], None] | None,
+        *,
+        connected: bool,
+        explain: Callable[[Exception, str], SurefootError | None] | None = None,
     ) -> None:
+        self._explain = explain or _explain
         self._repo_id, self._pause, self._connected = repo_id, pause or time.sleep, connected
         self.reset()
 
@@ -59,7 +65,7 @@ class Retries:
                 return request()
             except Exception as error:
                 reraise_interrupt()
-                failure = _explain(error, self._repo_id)
+                failure = self._explain(error, self._repo_id)
                 if failure is None:
                     raise
                 if (seconds := self._next_pause(error)) is None:
@@ -76,7 +82,7 @@ class Retries:
     def _next_pause(self, error: Exception) -> float | None:
         response = _response(error)
         if response is not None:
-            most = len(_PAUSES) if response.status_code in _PASSING_STATUSES else 0
+            most = len(_PAUSES) if response.status_code in PASSING_STATUSES else 0
         elif _caused_by(error, ssl.SSLCertVerificationError) or _is_bad_header(error):
             most = 0
         elif isinstance(error, TransferError) or _is_from_client(error, "TransportError"):
@@ -122,6 +128,18 @@ def _explain(error: Exception, repo_id: str) -> SurefootError | None:
     return DownloadError(f"{repo_id} is not cached and cannot be downloaded: {cause}")
 
 
+def registry_fault(error: Exception, name: str, variable: str) -> SurefootError | None:
+    """As for the hub, but `variable` holds the address."""
+    if isinstance(error, errors.OfflineModeIsEnabled):
+        return _explain(error, name)
+    if (cause := _network_fault(error)) is None:
+        return None
+    if isinstance(error, NotTheHubError):
+        cause = _brief(error)
+    cause = cause.replace("HF_ENDPOINT", variable).replace("the hub's", "the registry's")
+    return DownloadError(f"{name} cannot be downloaded from Ollama's registry: {cause}")
+
+
 def _refusal(error: Exception, response: Any) -> str:
     status, answer = response.status_code, _brief(error)
     if status == HTTPStatus.TOO_MANY_REQUESTS:
@@ -131,7 +149,7 @@ def _refusal(error: Exception, response: Any) -> str:
         return f"the hub's rate limit is reached ({answer}); try again {when}{login}"
     if status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
         return f"the proxy wants a login ({answer}); put it in HTTPS_PROXY"
-    if status in _PASSING_STATUSES:
+    if status in PASSING_STATUSES:
         server = f"{_host(error)} or the proxy before it" if _proxy(error) else _host(error)
         return f"{server} has a server fault ({answer}); try again later"
     if isinstance(error, errors.DisabledRepoError):

@@ -105,6 +105,14 @@ def choose_gguf(
     return models[0]
 
 
+def tag_for(name: str, files: Iterable[str]) -> str:
+    """A tag that picks this GGUF file: its format if no other has that, or else its name."""
+    models, stem = gguf_files(files), re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", name, flags=re.I)
+    tags = (*_PREFERENCE, *_LAST_RESORTS, stem.rpartition("/")[2])
+    unique = (tag for tag in tags if _tagged(models, tag) == [name])
+    return re.sub(r"[^\w.-]", "-", next(unique, stem), flags=re.ASCII)
+
+
 def _preferred(files: list[str], companions: Companions, origin: str) -> str | None:
     for names, formats in [(_whole(files), _PREFERENCE), (files, _PREFERENCE + _LAST_RESORTS)]:
         for preferred in formats:

@@ -10,7 +10,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
@@ -18,12 +18,14 @@ from typing import Any, BinaryIO
 
 from huggingface_hub import constants, get_hf_file_metadata, get_session
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+from huggingface_hub.utils.tqdm import tqdm
 
 from surefoot.errors import DownloadError
 from surefoot.store.hub_errors import NotTheHubError, Retries, TransferError
 
 # The hub's CDN sends no file of over 50 GB in one answer.
 _LARGEST_REQUEST = 2**33
+_LONGEST_LABEL = 40
 _READ_BYTES = 2**20
 _LARGEST_GIT_BLOB = 10 * 2**20  # Larger files are in LFS or Xet.
 _ETAG = re.compile(r"[\w-]{1,128}", re.ASCII)  # It becomes a file's name.
@@ -37,13 +39,14 @@ class RemoteFile:
     url: str
     etag: str
     size: int | None  # Some mirrors leave it out.
+    open: Callable[[str, range | None], AbstractContextManager[Any]]
 
     @classmethod
     def at(cls, name: str, url: str) -> "RemoteFile":
         found = get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
         if not found.commit_hash or not found.etag or not _ETAG.fullmatch(found.etag):
             raise NotTheHubError(f"{name} has no commit or no ETag")
-        return cls(name, url, found.etag, found.size)
+        return cls(name, url, found.etag, found.size, streamed)
 
     def equals(self, path: Path) -> bool:
         """Whether a file of unknown origin is this one."""
@@ -113,8 +116,8 @@ def download(
             check.restart()
     partial.unlink()
     raise DownloadError(
-        f"{remote.name} came twice with other content than the hub's hash says; a proxy or "
-        "mirror changes it, so use another network or HF_ENDPOINT"
+        f"{remote.name} came twice with other content than its hash says; a proxy or "
+        "mirror changes it, so use another network or mirror (HF_ENDPOINT is the hub's)"
     )
 
 
@@ -140,7 +143,7 @@ class _Transfer:
             if start >= remote.size:  # The connection failed just after the last byte.
                 return
             span = range(start, min(start + _LARGEST_REQUEST, remote.size))
-        with streamed(remote.url, span) as response:
+        with remote.open(remote.url, span) as response:
             if response.status_code != HTTPStatus.PARTIAL_CONTENT:  # It is sent from the start.
                 check.restart()
             elif _first_byte(response) != start:
@@ -165,18 +168,33 @@ class _Transfer:
 def streamed(url: str, span: range | None) -> Iterator[Any]:
     """Each request goes to the hub, since the CDN's addresses expire. The client follows it there,
     and keeps the token back."""
-    headers = build_hf_headers() | {"Accept-Encoding": "identity"}
-    if span is not None:
-        headers["Range"] = f"bytes={span.start}-{span.stop - 1}"
-    with get_session().stream(
-        "GET",
-        url,
-        headers=headers,
-        follow_redirects=True,
-        timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
-    ) as response:
+    with requested(url, span, build_hf_headers()) as response:
         hf_raise_for_status(response)
         yield response
+
+
+def requested(url: str, span: range | None, headers: dict[str, str]) -> AbstractContextManager[Any]:
+    headers = headers | {"Accept-Encoding": "identity"}
+    if span is not None:
+        headers["Range"] = f"bytes={span.start}-{span.stop - 1}"
+    timeout = constants.HF_HUB_DOWNLOAD_TIMEOUT
+    return get_session().stream("GET", url, headers=headers, follow_redirects=True, timeout=timeout)
+
+
+@contextmanager
+def bar(name: str, size: int | None, partial: Path, shown: bool) -> Iterator[Callable[[int], None]]:
+    """Gives a function to tell how many bytes have come."""
+    with (
+        tqdm(  # type: ignore[no-untyped-call]
+            desc="".join(filter(str.isprintable, name[-_LONGEST_LABEL:])),
+            total=size,
+            initial=partial.stat().st_size if partial.exists() else 0,
+            unit="B",
+            unit_scale=True,
+            disable=None if shown else True,  # None is for "unless on a terminal".
+        ) as drawn
+    ):
+        yield lambda done: drawn.update(done - drawn.n)
 
 
 def _first_byte(response: Any) -> int | None:

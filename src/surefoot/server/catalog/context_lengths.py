@@ -11,8 +11,8 @@ from surefoot.model.loading import source_of
 from surefoot.model.options.load import LoadOptions
 from surefoot.native.context import Device
 from surefoot.native.forecast import forecast
-from surefoot.server.catalog.details import read_details
 from surefoot.server.catalog.entry import Entry
+from surefoot.store.catalog.details import read_details
 from surefoot.store.opening import open_source
 
 

@@ -1,28 +1,16 @@
 """A model that the server can load."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from surefoot.chat.messages import Message
 from surefoot.chat.templates.formats import FILE_DEFAULT, chat_templates
-from surefoot.errors import UnsupportedFeatureError
-from surefoot.server.catalog.details import read_details, recognised_format
 from surefoot.server.settings import ModelSettings
-
-
-@dataclass(frozen=True)
-class Modelfile:
-    """What Ollama's store holds beside a model's weights."""
-
-    digest: str = ""
-    template: str = ""  # In Go's language.
-    renderer: str = ""
-    system: str = ""
-    messages: Sequence[Message] = ()
-    parameters: Mapping[str, Any] = field(default_factory=dict)
-    cannot_chat: str = ""  # The reason.
+from surefoot.store import catalog
+from surefoot.store.catalog import Modelfile
+from surefoot.store.catalog.details import read_details, recognised_format
+from surefoot.store.catalog.preparing import prepared
 
 
 @dataclass(frozen=True)
@@ -30,7 +18,15 @@ class Entry:
     name: str
     path: Path
     settings: ModelSettings
-    modelfile: Modelfile = Modelfile()
+    modelfile: Modelfile = field(default_factory=Modelfile)
+    stored: catalog.Entry | None = None
+
+    @classmethod
+    def of(cls, name: str, stored: catalog.Entry, settings: ModelSettings) -> "Entry":
+        """What `settings` say beats what the catalogue does."""
+        options, modelfile = prepared(stored, dict(settings))
+        path = stored.path.absolute()
+        return cls(name, path, settings.model_copy(update=options), modelfile, stored)
 
     def template(self) -> str:
         """The file's own, or the one that is to replace it."""
@@ -48,17 +44,4 @@ class Entry:
 
     def conversation(self, messages: Sequence[Message]) -> list[Message]:
         """With what the Modelfile puts first."""
-        modelfile = self.modelfile
-        if modelfile.cannot_chat:
-            raise UnsupportedFeatureError(modelfile.cannot_chat)
-        if messages and messages[0].get("role") in ("system", "developer"):
-            return [messages[0], *modelfile.messages, *messages[1:]]
-        system = [{"role": "system", "content": modelfile.system}] if modelfile.system else []
-        return [*system, *modelfile.messages, *messages]
-
-
-def normal_name(name: str) -> str:
-    """Ollama's names ignore case, and have defaults for the registry, namespace and tag."""
-    name = name.lower().removeprefix("registry.ollama.ai/").removeprefix("ollama.com/")
-    name = name.removeprefix("library/")
-    return name.removeprefix("huggingface.co/").removeprefix("hf.co/").removesuffix(":latest")
+        return self.modelfile.conversation(messages)

@@ -9,10 +9,10 @@ from contextlib import suppress
 from surefoot.chat.templates.families import FAMILY_FORMATS
 from surefoot.errors import ModelError
 from surefoot.native.model_file import ArrayValue, MetadataValue
-from surefoot.server.catalog.details import Details, read_details, recognised_format
 from surefoot.server.catalog.entry import Entry
 from surefoot.server.protocols.bodies import Json, timestamp
 from surefoot.server.worker.messages import Status
+from surefoot.store.catalog.details import Details, read_details, recognised_format
 
 _FOR_EVER = 100 * 365 * 86400
 _THINKING_WORDS = ("think", "reasoning", "thought")

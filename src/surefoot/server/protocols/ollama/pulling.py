@@ -4,16 +4,15 @@ import asyncio
 import hashlib
 import re
 import threading
-import time
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from pathlib import Path
 
-from surefoot import store
 from surefoot.errors import DownloadError, ModelNotFoundError
 from surefoot.server.catalog.catalog import Catalog
 from surefoot.server.protocols.bodies import Json
 from surefoot.server.refusals import RefusalError
+from surefoot.store.catalog import pull as pull_model
 
 _HUB_NAME = re.compile(
     r"(?:(?:hf|huggingface)\.co/)?(?P<repo>\w[\w-]*/\w[\w.-]*)(?P<tag>:[\w.-]+)?", re.ASCII
@@ -28,21 +27,22 @@ async def pull(catalog: Catalog, name: str) -> AsyncGenerator[list[Json], None]:
     if await asyncio.to_thread(catalog.lookup, name):  # Apps pull at each start.
         yield [{"status": "success"}]
         return
-    if not (match := _HUB_NAME.fullmatch(name.removesuffix(":latest"))):
+    if not _HUB_NAME.fullmatch(name.removesuffix(":latest")):
         raise ModelNotFoundError(
             f"model {name!r} not found. This server pulls from Hugging Face, by names such as "
             "hf.co/OWNER/NAME[:TAG]. It also runs what Ollama itself has pulled, and whatever it "
             "is started with, under any --model_alias"
         )
-    download = _Download(match["repo"] + (match["tag"] or ""))
+    download = _Download(name)
     try:
         yield [{"status": "pulling manifest"}]
         while not download.path.done():
             await asyncio.wait([download.path], timeout=_REPORT_SECONDS)
             yield download.news()
-        catalog.pulled.remember(name, download.path.result())
+        download.path.result()
     finally:
         download.path.cancel()
+        download.cancelled.set()
     yield [{"status": "success"}]
 
 
@@ -53,7 +53,7 @@ class _Download:
         if not _downloads.acquire(blocking=False):
             raise RefusalError(429, f"{_MOST_AT_ONCE} pulls are under way: try again after them")
         self.path: asyncio.Future[Path] = asyncio.get_running_loop().create_future()
-        self._hub_name = hub_name
+        self._hub_name, self.cancelled = hub_name, threading.Event()
         self._unreported: dict[str, tuple[int, int]] = {}
         threading.Thread(target=self._run, daemon=True).start()
 
@@ -70,9 +70,11 @@ class _Download:
     def _run(self) -> None:
         outcome: Path | Exception
         try:
-            outcome = store.fetch_model(
-                self._hub_name, progress=False, on_download=self._note, pause=self._pause
-            )
+            outcome = pull_model(
+                self._hub_name,
+                lambda each: self._note(each.file, each.completed, each.total),
+                cancelled=self.cancelled,
+            ).path
         except Exception as error:
             outcome = error
         _downloads.release()
@@ -82,13 +84,6 @@ class _Download:
     def _note(self, file: str, completed: int, total: int) -> None:
         self._require_client()
         self._unreported[file] = (completed, total)
-
-    def _pause(self, seconds: float) -> None:
-        """A rate limit can last for minutes, during which a pull must not outlive its client."""
-        end = time.monotonic() + seconds
-        while (left := end - time.monotonic()) > 0:
-            self._require_client()
-            time.sleep(min(left, _REPORT_SECONDS))
 
     def _require_client(self) -> None:
         if self.path.cancelled():

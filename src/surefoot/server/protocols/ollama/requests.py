@@ -5,11 +5,11 @@ from dataclasses import replace
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
 from surefoot.model.requests import ChatRequest, CompletionRequest
 from surefoot.server.catalog.entry import Entry
-from surefoot.server.catalog.ollama_prompts import is_plain
 from surefoot.server.protocols.bodies import Json, with_system
 from surefoot.server.protocols.ollama.bodies import ChatBody, GenerateBody, GenerationBody, Message
 from surefoot.server.protocols.sampling import reply_options
 from surefoot.server.tasks import Generate
+from surefoot.store.catalog.ollama_prompts import is_plain
 
 _USUAL = {"top_p": 0.9, "min_p": 0.0}  # Where Ollama's differ from ours.
 

@@ -1,8 +1,7 @@
-"""The store's entry points: from a name that a user typed to a GGUF file on this disk."""
+"""Models that are named by where they are: a path, or a repository on the hub."""
 
 import errno
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,42 +10,32 @@ from typing import Any
 from surefoot.convert.checkpoint import is_safetensors
 from surefoot.convert.formats import DEFAULT_FORMAT, checked_format
 from surefoot.errors import InvalidArgumentError, ModelNotFoundError
+from surefoot.store.entry import Entry
 from surefoot.store.folder import check_named_weights, convert_folder, resolve_folder
+from surefoot.store.names import HubName, hub_name
 from surefoot.store.output import check_output
 from surefoot.store.parts import is_part
 from surefoot.util.interrupts import reraise_interrupt
 from surefoot.util.text_files import StrPath
 
-_HUB_NAME = re.compile(r"(?P<owner>\w[\w.-]*)/(?P<repo>\w[\w.-]*)(:[\w.-]+)?", re.ASCII)
-_MODEL_SUFFIXES = (".gguf", ".ggml", ".safetensors", ".bin", ".pt", ".pth", ".onnx")
 
-
-def resolve_model(
-    name: StrPath,
-    filename: str | None = None,
-    *,
-    weight_format: str = DEFAULT_FORMAT,
-    revision: str | None = None,
-    progress: bool = True,
-    offline: bool = False,
-) -> Path:
-    """Return the GGUF file for a file, a folder, `owner/name` or `owner/name:TAG`.
-
-    `filename` is a glob that picks among the GGUF files of a folder or repository. Safetensors
-    are converted to `weight_format` once, and cached.
-    """
-    weight_format = checked_format(weight_format)
-    path = _local_model(name)
-    if path is None:
-        with as_hub_name(name) as repo_id:
-            options: Any = {"revision": revision, "progress": progress, "offline": offline}
-            return fetch_model(repo_id, filename, weight_format=weight_format, **options)
+def local_model(
+    name: StrPath, filename: str | None, weight_format: str, progress: bool
+) -> Path | None:
+    """The GGUF file for a file or a folder, or None if there is no such path."""
+    if (path := _local_path(name)) is None:
+        return None
     if path.is_dir():
         path = resolve_folder(path, filename, weight_format, progress)
     return _linked_part(path) or path
 
 
-def fetch_model(
+def fetch_model(repo_id: str, filename: str | None = None, **options: Any) -> Path:
+    """The GGUF file of what `fetch_entry` finds."""
+    return fetch_entry(repo_id, filename, **options).path
+
+
+def fetch_entry(
     repo_id: str,
     filename: str | None = None,
     *,
@@ -59,8 +48,8 @@ def fetch_model(
     offline: bool = False,
     on_download: Callable[[str, int, int], None] | None = None,
     pause: Callable[[float], None] | None = None,
-) -> Path:
-    """Return the GGUF file for a hub repository, downloading and converting what is missing.
+) -> Entry:
+    """Return the model of a hub repository, downloading and converting what is missing.
 
     A model that is already here needs no request, unless `revision` names a branch or a tag.
     `local_dir` and `cache_dir` say where downloads go, as in huggingface_hub. `pause` takes the
@@ -69,6 +58,8 @@ def fetch_model(
     from surefoot.store.fetch import Request, fetch
     from surefoot.store.hub import Repository
 
+    if (parsed := hub_name(repo_id)) and parsed.has_host:
+        repo_id, filename, revision = _address(parsed, filename, revision)
     repo_id, _, tag = repo_id.partition(":")
     if tag and filename is not None:
         raise InvalidArgumentError(f"Give either the tag {tag} or the file name {filename}")
@@ -103,7 +94,7 @@ def convert_model(
 ) -> Path:
     """Convert a folder or hub repository of safetensors, to `output` or else into the cache."""
     weight_format = checked_format(weight_format)
-    path = _local_model(name)
+    path = _local_path(name)
     destination = None if output is None else _expanded(output)
     if destination is not None:
         check_output(destination, path)
@@ -114,11 +105,11 @@ def convert_model(
             )
         return convert_folder(path, destination, weight_format, progress)
 
-    with as_hub_name(name) as hub_name:
+    with as_hub_name(name, None, revision) as (tagged, _, revision):
         from surefoot.store.fetch import Request, fetch
         from surefoot.store.hub import Repository
 
-        repo_id, _, tag = hub_name.partition(":")
+        repo_id, _, tag = tagged.partition(":")
         return fetch(
             Request(
                 Repository(repo_id),
@@ -129,14 +120,14 @@ def convert_model(
                 must_convert=True,
                 output=destination,
             )
-        )
+        ).path
 
 
 def _expanded(path: StrPath) -> Path:
     return Path(os.path.expanduser(path))  # Unlike pathlib's, it lets an unknown `~user` pass.
 
 
-def _local_model(name: StrPath) -> Path | None:
+def _local_path(name: StrPath) -> Path | None:
     if not os.path.exists(os.path.expanduser(name)):
         return None
     path = _expanded(name)
@@ -170,20 +161,31 @@ def _why_missing(name: StrPath) -> str:
     return ""
 
 
+def missing_path(name: StrPath) -> str:
+    """As llama-cpp-python reports it."""
+    return f"Model path does not exist: {os.fspath(name)}{_why_missing(name)}"
+
+
 @contextmanager
-def as_hub_name(name: StrPath) -> Iterator[str]:
-    """A name that is no repository either is reported as llama-cpp-python reports a bad path."""
-    missing = f"Model path does not exist: {os.fspath(name)}{_why_missing(name)}"
-    match = _HUB_NAME.fullmatch(os.fspath(name))
-    if (
-        not match
-        or match["repo"].lower().endswith(_MODEL_SUFFIXES)
-        or os.path.isdir(match["owner"])
-    ):
-        raise ModelNotFoundError(missing)
+def as_hub_name(
+    name: StrPath, filename: str | None, revision: str | None
+) -> Iterator[tuple[str, str | None, str | None]]:
+    """Gives `owner/name[:tag]`, the file and the revision. What is no repository is a bad path."""
+    parsed = hub_name(os.fspath(name))
+    if not parsed or (not parsed.has_host and os.path.isdir(parsed.repo_id.partition("/")[0])):
+        raise ModelNotFoundError(missing_path(name))
     from surefoot.store.hub_errors import RepositoryNotFoundError
 
     try:
-        yield match[0]
+        yield _address(parsed, filename, revision)
     except RepositoryNotFoundError as error:
-        raise ModelNotFoundError(f"{missing}. {error}") from error
+        other = f". If it is one of Ollama's, name it ollama.com/{os.fspath(name)}"
+        hint = "" if parsed.has_host or not parsed.repo_id.islower() else other
+        raise ModelNotFoundError(f"{missing_path(name)}. {error}{hint}") from error
+
+
+def _address(
+    parsed: HubName, filename: str | None, revision: str | None
+) -> tuple[str, str | None, str | None]:
+    tagged = parsed.repo_id + (f":{parsed.tag}" if parsed.tag else "")
+    return tagged, parsed.pattern if filename is None else filename, revision or parsed.revision

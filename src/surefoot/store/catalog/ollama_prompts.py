@@ -10,7 +10,7 @@ from surefoot.chat.templates.formats import FILE_DEFAULT, chat_templates
 from surefoot.chat.templates.go_templates import as_jinja, literal_text
 from surefoot.chat.templates.recognition import gemma4_variant, recognise
 from surefoot.errors import ChatTemplateError
-from surefoot.server.catalog.details import Details, read_details, read_tokenizer
+from surefoot.store.catalog.details import Details, read_details, read_tokenizer
 from surefoot.text.tokenizer import Tokenizer
 
 TEMPLATE_KEY = "tokenizer.chat_template"
@@ -37,10 +37,14 @@ class Prompting(NamedTuple):
 
 
 def prompting_of(weights: Path, template: str, renderer: str) -> Prompting:
+    if not renderer and is_plain(template):
+        return Prompting()
     details = read_details(weights)
     if renderer:  # Ollama then has no use for a template.
         return Prompting() if _has_template(details) else _of_renderer(renderer, details)
-    return Prompting() if is_plain(template) else _of_template(weights, details.modified, template)
+    if re.search(r"\{%-?\s*(for|if|set)\b", template):
+        return Prompting(template=template)
+    return _of_template(weights, details.modified, template)
 
 
 def is_plain(template: str) -> bool:

@@ -1,0 +1,139 @@
+"""New names, for a model with other defaults or for files that were uploaded."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from surefoot.convert.checkpoint import Checkpoint, holds_checkpoint
+from surefoot.convert.formats import DEFAULT_FORMAT, checked_format
+from surefoot.errors import InvalidArgumentError, ModelFileError, ModelNotFoundError
+from surefoot.store.cache import converted_path
+from surefoot.store.catalog.blobs import blob_path, joined
+from surefoot.store.catalog.finding import require
+from surefoot.store.catalog.modelfiles import ROLES, Recipe, checked_parameters
+from surefoot.store.catalog.preparing import prepared
+from surefoot.store.catalog.removing import put
+from surefoot.store.catalog.resolving import resolve
+from surefoot.store.entry import Entry, Modelfile
+from surefoot.store.file_kinds import kind_of_file
+from surefoot.store.names import check_new_name, normal_name
+from surefoot.store.parts import parts_of
+
+
+def create(
+    name: str,
+    modelfile: Modelfile = Modelfile(),  # noqa: B008
+    *,
+    source: str | None = None,
+    files: Mapping[str, str] | None = None,
+    adapters: Mapping[str, str] | None = None,
+    weight_format: str | None = None,
+) -> Entry:
+    """Gives `name` to `source`, a name that is in the catalogue, or else to stored `files`.
+
+    `files` and `adapters` map files' names to the digests of blobs. `files` are a GGUF file or its
+    parts, with any projector; or a checkpoint of safetensors, which is converted to
+    `weight_format`. What `modelfile` leaves empty stays as the source has it, and parameters add
+    up. A model that had the name is replaced.
+    """
+    check_new_name(name)
+    if bool(source) == bool(files):
+        raise InvalidArgumentError("A model is made from either another model or files: give one")
+    blobs = _stored(files or {})
+    if weight_format and not holds_checkpoint(blobs):
+        raise InvalidArgumentError(
+            "Only safetensors can be quantized: a GGUF file is used as it is"
+        )
+    added = _stored(adapters or {}).values()
+    base = require(source) if source else _of_blobs(name, blobs, weight_format or DEFAULT_FORMAT)
+    return _create(name, base, modelfile, added)
+
+
+def create_from(name: str, recipe: Recipe, folder: Path, *, progress: bool = False) -> Entry:
+    """For a user's own Modelfile, whose paths count from `folder`. It downloads what is missing.
+    The user's files stay where they are, and are not copied."""
+    from surefoot.store.opening import find_adapter
+
+    def located(text: str) -> str:
+        path = folder / os.path.expanduser(text)
+        return str(path) if os.path.exists(path) or text.startswith(".") else text
+
+    check_new_name(name)
+    adapters = [find_adapter(str(folder / os.path.expanduser(each))) for each in recipe.adapters]
+    base = resolve(located(recipe.source), progress=progress)
+    if base.origin == "path":
+        parts = (base.path.with_name(part).absolute() for part in parts_of(base.path.name)[1:])
+        base = replace(base, path=base.path.absolute(), sources=tuple(parts))
+    if recipe.draft:
+        base = replace(
+            base, draft=resolve(located(recipe.draft), progress=progress).path.absolute()
+        )
+    return _create(name, base, recipe.modelfile, (path.absolute() for path in adapters))
+
+
+def copy(source: str, destination: str) -> Entry:
+    """A second name for the same files, which are freed with the last of their names."""
+    check_new_name(destination)
+    entry = require(source)
+    if normal_name(source) == normal_name(destination):
+        return entry
+    return put(replace(entry, name=destination, origin="created"))
+
+
+def _create(name: str, base: Entry, given: Modelfile, adapters: Iterable[Path]) -> Entry:
+    from surefoot.store.catalog.details import read_details
+
+    if any(message.get("role") not in (*ROLES, "tool") for message in given.messages):
+        raise InvalidArgumentError(f"A message's role must be one of {', '.join(ROLES)}")
+    old = base.modelfile
+    modelfile = Modelfile(
+        template=given.template or old.template,
+        renderer=given.renderer or ("" if given.template else old.renderer),
+        system=given.system or old.system,
+        messages=tuple(given.messages or old.messages),
+        parameters={**old.parameters, **checked_parameters(given.parameters)},
+        licenses=tuple(dict.fromkeys((*old.licenses, *given.licenses))),
+    )
+    if old.digest:  # It says that a model without a template is one that does not chat.
+        digest = hashlib.sha256(ascii((old.digest, modelfile)).encode()).hexdigest()
+        modelfile = replace(modelfile, digest=digest)
+    adapters = tuple(dict.fromkeys((*base.adapters, *adapters)))
+    entry = replace(base, name=name, origin="created", modelfile=modelfile, adapters=adapters)
+    for path in entry.needed_files:
+        read_details(path)  # Raises for what is no GGUF file.
+    if (reason := prepared(entry)[1].cannot_chat) and (given.template or given.renderer):
+        raise InvalidArgumentError(reason.partition(". Send raw")[0])
+    return put(entry)
+
+
+def _stored(files: Mapping[str, str]) -> dict[str, Path]:
+    paths = {name: blob_path(digest) for name, digest in sorted(files.items())}
+    for name, path in paths.items():
+        if not path.is_file():
+            raise ModelNotFoundError(f"The blob {files[name]} is not here: upload it first")
+    return paths
+
+
+def _of_blobs(name: str, blobs: dict[str, Path], weight_format: str) -> Entry:
+    if holds_checkpoint(blobs):
+        from surefoot.convert.converter import convert_checkpoint
+
+        weight_format = checked_format(weight_format)
+        version = hashlib.sha256(ascii(blobs).encode()).hexdigest()[:12]
+        path = converted_path("upload", version, weight_format)
+        if not path.is_file():
+            checkpoint = Checkpoint(name, name, list(blobs), blobs.__getitem__)
+            convert_checkpoint(checkpoint, path, weight_format, False)
+        return Entry(name, path, sources=tuple(blobs.values()))
+    kinds = {file: kind_of_file(path, file) for file, path in blobs.items()}
+    models = [file for file, kind in kinds.items() if kind == "model"]
+    if not models or (len(models) > 1 and len(models) != len(parts_of(models[0]))):
+        raise ModelFileError(
+            f"The files hold {len(models)} GGUF models: give one, whole or in all its parts, or "
+            "safetensors with their config.json"
+        )
+    weights, parts = joined(name, [blobs[file] for file in models])
+    projector = next((blobs[file] for file, kind in kinds.items() if kind == "companion"), None)
+    return Entry(name, weights, projector=projector, sources=parts)

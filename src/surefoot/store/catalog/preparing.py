@@ -1,0 +1,57 @@
+"""What an entry asks of the model that loads it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from surefoot.errors import UnsupportedModelError
+from surefoot.store.entry import Entry, Modelfile
+from surefoot.store.file_kinds import kind_of_file
+
+
+def prepared(
+    entry: Entry, chosen: Mapping[str, Any] | None = None
+) -> tuple[dict[str, Any], Modelfile]:
+    """The options for loading that it adds to those `chosen`, and its defaults, with any reason
+    why it cannot chat."""
+    chosen = chosen or {}
+    overrides = chosen.get("kv_overrides") or {}
+    has_format = chosen.get("chat_format") or "tokenizer.chat_template" in overrides
+    if len(entry.adapters) > 1:
+        raise UnsupportedModelError(
+            f"{entry.name} has {len(entry.adapters)} adapters, and only one can be applied: "
+            "merge the others into the weights"
+        )
+    options: dict[str, Any] = {}
+    if entry.adapters and not chosen.get("lora_path"):
+        options["lora_path"] = str(entry.adapters[0])
+    if entry.draft and not chosen.get("draft_model") and _can_draft(entry):
+        options["draft_model"] = str(entry.draft)
+    modelfile = entry.modelfile
+    if has_format or not (modelfile.template or modelfile.renderer):
+        return options, modelfile
+
+    from surefoot.store.catalog.ollama_prompts import TEMPLATE_KEY, prompting_of
+
+    prompting = prompting_of(entry.path, modelfile.template, modelfile.renderer)
+    if prompting.chat_format:
+        options["chat_format"] = prompting.chat_format
+    if prompting.template:
+        options["kv_overrides"] = {TEMPLATE_KEY: prompting.template, **overrides}
+    if prompting.cannot_chat:
+        reason = (
+            f"{entry.name} cannot chat: {prompting.cannot_chat}. Send raw prompts, or load it "
+            "with --chat_format"
+        )
+        modelfile = replace(modelfile, cannot_chat=reason)
+    return options, modelfile
+
+
+def _can_draft(entry: Entry) -> bool:
+    """A draft changes no answer, so one of a kind that the engine lacks must not fail the load."""
+    from surefoot.store.catalog.details import read_details
+
+    if entry.draft is None or (kind := kind_of_file(entry.draft)) is None:
+        return False
+    architecture = read_details(entry.draft).architecture
+    return kind == "model" or not architecture.startswith(("eagle", "dflash", "dspark", "clip"))

@@ -1,0 +1,68 @@
+"""A model in the catalogue: its files and its defaults."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from surefoot.errors import UnsupportedFeatureError
+
+# "ollama" is its local store, and "converted" a conversion of one of the user's folders.
+Origin = Literal["path", "hub", "registry", "created", "ollama", "converted"]
+
+
+@dataclass(frozen=True)
+class Modelfile:
+    """A model's defaults, as Ollama keeps them beside its weights."""
+
+    digest: str = ""  # Of Ollama's manifest, if there is one.
+    template: str = ""  # In Go's language, or in Jinja.
+    renderer: str = ""
+    system: str = ""
+    messages: Sequence[Mapping[str, Any]] = ()
+    parameters: Mapping[str, Any] = field(default_factory=dict)  # By Ollama's names.
+    licenses: Sequence[str] = ()
+    cannot_chat: str = ""  # The reason. Only an entry that is prepared for loading has it.
+
+    def conversation(self, messages: Sequence[Any]) -> list[Any]:
+        """With what the Modelfile puts first."""
+        if self.cannot_chat:
+            raise UnsupportedFeatureError(self.cannot_chat)
+        first = messages[0] if messages else None
+        if isinstance(first, Mapping) and first.get("role") in ("system", "developer"):
+            return [first, *self.messages, *messages[1:]]
+        system = [{"role": "system", "content": self.system}] if self.system else []
+        return [*system, *self.messages, *messages]
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    path: Path  # Of the weights, or of their first part.
+    origin: Origin = "path"
+    modelfile: Modelfile = Modelfile()
+    adapters: tuple[Path, ...] = ()
+    projector: Path | None = None
+    draft: Path | None = None
+    sources: tuple[Path, ...] = ()  # Other parts, and what the weights were converted from.
+
+    @property
+    def needed_files(self) -> list[Path]:
+        return [self.path, *self.adapters, *filter(None, [self.draft])]
+
+    @property
+    def files(self) -> list[Path]:
+        return [*self.needed_files, *filter(None, [self.projector]), *self.sources]
+
+    @property
+    def size(self) -> int:
+        """Of all its files, in bytes."""
+        return sum(map(size_of, {os.path.realpath(path) for path in self.files}))
+
+
+def size_of(path: str | Path) -> int:
+    try:
+        return os.stat(path).st_size
+    except OSError:
+        return 0
