@@ -8,6 +8,7 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from surefoot.server.page.assets import is_public
 from surefoot.server.protocols.anthropic.errors import error_body as anthropic_error
 from surefoot.server.protocols.bodies import check_complexity
 from surefoot.server.protocols.ollama.errors import error_body as ollama_error
@@ -17,7 +18,6 @@ from surefoot.server.refusals import RefusalError
 from surefoot.server.service import Service
 from surefoot.server.web.access import check_access, check_encryption
 
-_LIVENESS = "/"
 _CLIENT_LEFT = 499  # nginx's status for it.
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
@@ -56,7 +56,7 @@ class Gate:
         try:
             if self._is_embedded:
                 check_encryption(self._settings, scope)
-            check_access(self._settings, scope, needs_key=path != _LIVENESS)
+            check_access(self._settings, scope, needs_key=not is_public(path))
             body = await self._read_body(Request(scope, receive))
             check_complexity(body)
             await self._while_connected(scope, body, receive, watched_send)

@@ -1,4 +1,4 @@
-"""Liveness, health and metrics."""
+"""Health and metrics."""
 
 from typing import Any
 
@@ -10,11 +10,6 @@ from surefoot.server.service import Service
 from surefoot.server.supervision.pool import Resident
 
 router = APIRouter(tags=["Monitoring"])
-
-
-@router.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
-async def liveness() -> Response:
-    return Response("Ollama is running", media_type="text/plain")  # Some apps look for these words.
 
 
 @router.get("/health")
