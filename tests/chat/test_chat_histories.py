@@ -84,6 +84,12 @@ def test_text_parts_and_half_an_emoji(family_model):
     assert prompt.count("\ufffd") == 4
 
 
+def test_results_are_put_in_the_order_of_their_calls(family_model):
+    turn = calling(("weather", {"city": "Oslo"}), ("weather", {"city": "Rome"}))
+    prompt = prompt_of(family_model("qwen3"), [*HI, turn, result("Hot", 1), result("Cold", 0)])
+    assert prompt.index("Cold") < prompt.index("Hot")
+
+
 def test_a_custom_tools_call_goes_back_as_the_model_wrote_it(family_model):
     call = {"id": "a", "type": "custom", "custom": {"name": "patch", "input": "+x"}}
     messages = [*HI, assistant(None, tool_calls=[call]), result("Done")]

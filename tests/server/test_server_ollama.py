@@ -258,15 +258,6 @@ def entries(server, path, body):
     return [each for logprobs in scored for each in logprobs["content"]]
 
 
-def unnamed(found):
-    """A control token has its name in a chat, and no text in a completion."""
-
-    def plain(other):
-        return other | {"token": "", "bytes": []} if other["token"].startswith("<|") else other
-
-    return [each | {"top_logprobs": list(map(plain, each["top_logprobs"]))} for each in found]
-
-
 @pytest.mark.parametrize(
     ("script", "ending", "kept"),
     [
@@ -283,4 +274,4 @@ def test_logprobs_are_the_same_on_openais_routes(server, script, ending, kept):
             for stream in (False, True)
         )
     assert bytes(byte for each in first for byte in each["bytes"]) == kept
-    assert list(map(unnamed, others)) == [unnamed(first)] * len(others)
+    assert others == [first] * len(others)

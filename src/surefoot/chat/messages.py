@@ -18,7 +18,7 @@ _OTHER_THOUGHT_KEYS = ("reasoning", "thinking")  # As other servers name reasoni
 
 
 def checked_messages(messages: object) -> list[Message]:
-    """Content is a string, calls have ids and objects for arguments, and results name a call."""
+    """Content is a string, calls have ids and objects for arguments, and results follow theirs."""
     checked: list[Message] = []
     unanswered = _Unanswered([])
     for position, given in enumerate(as_list(messages, "messages", "at least one message")):
@@ -42,7 +42,7 @@ def checked_messages(messages: object) -> list[Message]:
         checked.append(message)
     if not checked:
         raise InvalidArgumentError("messages must be a list of at least one message")
-    return checked
+    return _with_results_in_order(checked)
 
 
 def as_list(value: object, name: str, items: str = "dicts") -> list[Any]:
@@ -84,6 +84,18 @@ def with_one_call_per_turn(messages: list[Message]) -> list[Message]:
 
 def paragraphs(*texts: str) -> str:
     return "\n\n".join(filter(None, texts))
+
+
+def _with_results_in_order(messages: list[Message]) -> list[Message]:
+    """That of their calls. Most templates show no ids, so a model can pair them only by place."""
+    ordered: list[Message] = []
+    for are_results, run in itertools.groupby(messages, lambda each: each["role"] == "tool"):
+        calls = ordered[-1].get("tool_calls", ()) if are_results and ordered else ()
+        places = {call["id"]: at for at, call in enumerate(calls)}
+        ordered += (
+            sorted(run, key=lambda m: places.get(m["tool_call_id"], len(calls))) if calls else run
+        )
+    return ordered
 
 
 def _as_dict(item: Any) -> Any:

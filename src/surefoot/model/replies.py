@@ -52,7 +52,13 @@ def completion_call(
         request.stopping_criteria = lambda *_: True
     request.scores_prompt = asked.echo and asked.top_logprobs is not None
     job = _job(model, settings, asked, request, progress)
-    events = ReplyEvents(job, model.tokenizer, prompt=prompt, echo=asked.echo)
+    events = ReplyEvents(
+        job,
+        model.tokenizer,
+        prompt=prompt,
+        echo=asked.echo,
+        names_alternatives=asked.names_alternatives,
+    )
     return ReplyCall(
         model.scheduler, job, events, prompt_cache(model, settings), stream=asked.stream
     )

@@ -18,11 +18,13 @@ class ReplyEvents:
         parser: ReplyParser | None = None,
         prompt: str | bytes | list[int] = "",
         echo: bool = False,
+        names_alternatives: bool = True,
     ) -> None:
         """A chat has a `parser`. A completion has its `prompt`, as it was given."""
         self.is_started = False
         self.read_scores = 0  # How many of the reply's scores its events hold so far.
         self._job, self._tokenizer, self._parser, self._echo = job, tokenizer, parser, echo
+        self._names_alternatives = names_alternatives
         self._has_logprobs = job.request.top_logprobs is not None
         self._prompt_is_text = not isinstance(prompt, list)
         if isinstance(prompt, list):
@@ -88,5 +90,5 @@ class ReplyEvents:
 
     def _logprob(self, scored: ScoredToken, offset: int) -> TokenLogprob:
         piece, special = self._tokenizer.piece, self._parser is not None
-        top = [(piece(token, special=special), logprob) for token, logprob in scored.top]
+        top = [(piece(token, special=self._names_alternatives), p) for token, p in scored.top]
         return TokenLogprob(piece(scored.token, special=special), scored.logprob, top, offset)

@@ -45,6 +45,7 @@ class CompletionRequest(ReplyRequest):
     suffix: str | None = None
     echo: bool = False
     only_echoes: bool = False
+    names_alternatives: bool = False  # In logprobs, a control token has its name, as in a chat.
 
 
 @dataclass

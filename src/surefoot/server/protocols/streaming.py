@@ -51,7 +51,11 @@ class Framing:
 class Streamed(Response):
     """A failure before the stream has started has its own status. A later one is the last line."""
 
-    def __init__(self, batches: Batches, framing: Framing) -> None:
+    def __init__(
+        self, batches: Batches, framing: Framing, waiting: Callable[[], list[Any]] | None = None
+    ) -> None:
+        """`waiting` gives objects to send in place of the framing's ping."""
+        self._waiting = waiting
         self.background = None
         self.status_code, self.media_type = 200, framing.media_type
         self.init_headers({"Cache-Control": "no-cache", "X-Accel-Buffering": "no"})
@@ -93,4 +97,5 @@ class Streamed(Response):
             self._is_quiet = True
             await asyncio.sleep(_PING_SECONDS)
             if self._is_quiet and (self._is_started or self._framing.pings_first):
-                await self._write(send, self._framing.ping)
+                ping = self._lines(self._waiting()) if self._waiting else self._framing.ping
+                await self._write(send, ping)

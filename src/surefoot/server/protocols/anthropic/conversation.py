@@ -6,9 +6,9 @@ from typing import Any
 
 from surefoot.chat.messages import paragraphs
 from surefoot.server.protocols.anthropic import bodies
-from surefoot.server.protocols.anthropic.signatures import thought_in
 from surefoot.server.protocols.billing_header import without_billing_header
 from surefoot.server.protocols.bodies import Json
+from surefoot.server.protocols.signatures import thought_in
 
 
 def conversation_of(body: bodies.MessagesBody) -> list[Json]:

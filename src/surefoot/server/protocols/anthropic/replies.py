@@ -12,8 +12,8 @@ from surefoot.chat.parsing.deltas import CallArguments, CallStart, Content, Reas
 from surefoot.model.events import Event, Finish
 from surefoot.model.requests import ChatRequest
 from surefoot.server.protocols.anthropic.bodies import MessagesBody
-from surefoot.server.protocols.anthropic.signatures import signature_of
 from surefoot.server.protocols.bodies import Json
+from surefoot.server.protocols.signatures import signature_of
 
 # For each type of block, the type of its deltas and their key.
 _DELTAS = {

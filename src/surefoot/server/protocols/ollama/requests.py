@@ -38,7 +38,9 @@ def task_of(entry: Entry, body: ChatBody | GenerateBody) -> Generate:
     shared["earlier_tokens"] = body.context
     if reason := _why_raw(entry, body):
         _refuse_what_needs_a_template(body, reason)
-        return CompletionRequest(body.prompt, body.suffix or None, **shared)
+        return CompletionRequest(
+            body.prompt, body.suffix or None, names_alternatives=True, **shared
+        )
     return _chat(entry, body, [Message(role="user", content=body.prompt)], shared)
 
 

@@ -80,6 +80,7 @@ def _tasks(entry: Entry, body: ChatBody | CompletionBody) -> list[Generate]:
         requests, sizes = [_chat(entry, body, shared)], [1]
     else:
         shared |= {"top_logprobs": body.logprobs, "only_echoes": body.echo and body.max_tokens == 0}
+        shared["names_alternatives"] = True
         requests = [CompletionRequest(p, body.suffix, body.echo, **shared) for p in body.prompt]
         sizes = [len(prompt) + 1 for prompt in body.prompt]
     if len(requests) * body.n > 1:

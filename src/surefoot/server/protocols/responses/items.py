@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from typing_extensions import Self
 
-from surefoot.server.protocols.anthropic.signatures import thought_in
 from surefoot.server.protocols.bodies import Fields, Items, Json, listed
 from surefoot.server.protocols.responses.tool_bodies import Name, Tools
+from surefoot.server.protocols.signatures import thought_in
 
 _TEXT_PARTS = ("input_text", "output_text", "text", "summary_text", "reasoning_text", "refusal")
 

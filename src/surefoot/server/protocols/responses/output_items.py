@@ -5,9 +5,9 @@ import json
 import secrets
 from contextlib import suppress
 
-from surefoot.server.protocols.anthropic.signatures import signature_of
 from surefoot.server.protocols.bodies import Json
 from surefoot.server.protocols.responses.toolbox import Address
+from surefoot.server.protocols.signatures import signature_of
 
 # The type of an event, after `response.`, and its own fields.
 Step = tuple[str, Json]

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
-from starlette.types import Send
 
 from surefoot.server.protocols.openai.errors import error_body
 from surefoot.server.protocols.responses.bodies import ResponseBody
@@ -19,25 +18,14 @@ _EVENTS = Framing("text/event-stream", "data: %s\n\n", error_body, ping="ping", 
 router = APIRouter(tags=["OpenAI Responses"])
 
 
-class _Stream(Streamed):
-    """Its pings are events, and so each needs the next number."""
-
-    def __init__(self, generation: Generation, framing: Framing) -> None:
-        super().__init__(generation.events(), framing)
-        self._renderer = generation.renderer
-
-    async def _write(self, send: Send, text: str) -> None:
-        is_ping = text == _EVENTS.ping
-        await super()._write(send, self._lines(self._renderer.waiting()) if is_ping else text)
-
-
 @router.post("/v1/responses")
 async def create_response(service: CurrentService, body: ResponseBody) -> Response:
     generation = await _generation(service, body)
     if not body.stream:
         return json_response(await generation.whole())
     is_silent = service.settings.disable_ping_events
-    return _Stream(generation, replace(_EVENTS, ping="") if is_silent else _EVENTS)
+    framing = replace(_EVENTS, ping="") if is_silent else _EVENTS
+    return Streamed(generation.events(), framing, generation.renderer.waiting)
 
 
 @router.post("/v1/responses/input_tokens")
