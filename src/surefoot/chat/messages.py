@@ -92,9 +92,7 @@ def _with_results_in_order(messages: list[Message]) -> list[Message]:
     for are_results, run in itertools.groupby(messages, lambda each: each["role"] == "tool"):
         calls = ordered[-1].get("tool_calls", ()) if are_results and ordered else ()
         places = {call["id"]: at for at, call in enumerate(calls)}
-        ordered += (
-            sorted(run, key=lambda m: places.get(m["tool_call_id"], len(calls))) if calls else run
-        )
+        ordered += sorted(run, key=lambda m: places.get(str(m.get("tool_call_id")), len(calls)))
     return ordered
 
 
