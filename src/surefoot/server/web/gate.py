@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import traceback
 import uuid
 
 from starlette.datastructures import Headers
@@ -65,13 +66,8 @@ class Gate:
         except Exception as error:
             if status is not None:
                 raise
-            refusal = RefusalError.of(error)
-            if request_id:
-                answer = anthropic_error(refusal) | {"request_id": request_id}
-            else:
-                answer = (ollama_error if path.startswith("/api/") else openai_error)(refusal)
-            response = json_response(answer, refusal.status, _HEADERS.get(refusal.status))
-            await response(scope, receive, watched_send)
+            await _refused(RefusalError.of(error), path, request_id)(scope, receive, watched_send)
+            _forget_frames(error)
         finally:
             route = getattr(scope.get("route"), "path", "none")
             self._metrics.requests.labels(route, status if is_whole else _CLIENT_LEFT).inc()
@@ -114,3 +110,18 @@ class Gate:
             await asyncio.wait([route])
         if not route.cancelled():
             route.result()
+
+
+def _refused(refusal: RefusalError, path: str, request_id: str) -> ASGIApp:
+    if request_id:
+        answer = anthropic_error(refusal) | {"request_id": request_id}
+    else:
+        answer = (ollama_error if path.startswith("/api/") else openai_error)(refusal)
+    return json_response(answer, refusal.status, _HEADERS.get(refusal.status))
+
+
+def _forget_frames(error: BaseException | None) -> None:
+    """They hold the body in a cycle, which would last until the collector's next full pass."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
