@@ -1,8 +1,8 @@
 """What every request passes through: access, the body's limit, disconnects, errors and metrics."""
 
 import asyncio
+import gc
 import time
-import traceback
 import uuid
 
 from starlette.datastructures import Headers
@@ -20,6 +20,8 @@ from surefoot.server.service import Service
 from surefoot.server.web.access import check_access, check_encryption
 
 _CLIENT_LEFT = 499  # nginx's status for it.
+# Runs and exceptions hold a body in cycles, and Python's collector counts objects, not their size.
+_MOST_UNCOLLECTED_BYTES = 4 << 20
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
@@ -33,6 +35,7 @@ class Gate:
     def __init__(self, app: ASGIApp, service: Service, *, is_embedded: bool) -> None:
         self._app = app
         self._is_embedded = is_embedded
+        self._uncollected_bytes = 0
         self._settings = service.settings
         self._metrics = service.pool.metrics
 
@@ -67,7 +70,6 @@ class Gate:
             if status is not None:
                 raise
             await _refused(RefusalError.of(error), path, request_id)(scope, receive, watched_send)
-            _forget_frames(error)
         finally:
             route = getattr(scope.get("route"), "path", "none")
             self._metrics.requests.labels(route, status if is_whole else _CLIENT_LEFT).inc()
@@ -78,11 +80,15 @@ class Gate:
         too_large = RefusalError(413, f"The body is larger than max_body_bytes, which is {limit}")
         if declared.isdecimal() and int(declared) > limit:
             raise too_large
+        if self._uncollected_bytes > _MOST_UNCOLLECTED_BYTES:
+            self._uncollected_bytes = 0
+            gc.collect()
         body = bytearray()
         async for part in request.stream():
             body += part
             if len(body) > limit:
                 raise too_large
+        self._uncollected_bytes += len(body)
         return bytes(body)
 
     async def _while_connected(
@@ -118,10 +124,3 @@ def _refused(refusal: RefusalError, path: str, request_id: str) -> ASGIApp:
     else:
         answer = (ollama_error if path.startswith("/api/") else openai_error)(refusal)
     return json_response(answer, refusal.status, _HEADERS.get(refusal.status))
-
-
-def _forget_frames(error: BaseException | None) -> None:
-    """They hold the body in a cycle, which would last until the collector's next full pass."""
-    while error:
-        traceback.clear_frames(error.__traceback__)
-        error = error.__context__
