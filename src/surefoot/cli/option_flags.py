@@ -78,6 +78,10 @@ def add_flag(group: Any, name: str, option: Option) -> None:
     reading: dict[str, Any] = {"type": values.of(kind), "metavar": kind.metavar}
     if kind.is_list:
         reading |= {"type": str, "action": _Items, "const": kind}
+    elif name == "stop":
+        reading |= {"action": "append", "metavar": "TEXT"}
+    elif name == "ignore_eos":
+        reading = {"action": "store_const", "const": True}
     elif name == "lora_path":  # llama.cpp applies each that is named.
         reading |= {"action": Once, "const": "only one adapter can be applied"}
     group.add_argument(*flags_of(name, option), dest=name, help=option.help or SUPPRESS, **reading)

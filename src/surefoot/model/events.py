@@ -21,6 +21,7 @@ class TokenLogprob(NamedTuple):
     logprob: float | None  # A prompt's first token has none.
     top: list[tuple[bytes, float]]  # The likeliest at its place, in falling order.
     offset: int  # In characters. A completion's count from the start of its prompt.
+    ids: tuple[int, ...] = ()  # Its own, and then those of `top`.
 
 
 @dataclass(frozen=True)

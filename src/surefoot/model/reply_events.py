@@ -91,4 +91,5 @@ class ReplyEvents:
     def _logprob(self, scored: ScoredToken, offset: int) -> TokenLogprob:
         piece, special = self._tokenizer.piece, self._parser is not None
         top = [(piece(token, special=self._names_alternatives), p) for token, p in scored.top]
-        return TokenLogprob(piece(scored.token, special=special), scored.logprob, top, offset)
+        ids = (scored.token, *(token for token, _ in scored.top))
+        return TokenLogprob(piece(scored.token, special=special), scored.logprob, top, offset, ids)

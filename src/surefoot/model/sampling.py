@@ -34,12 +34,17 @@ def tokenize(
 
 
 def token_array(
-    model: LoadedModel, settings: CallSettings, text: str | bytes, *, special: bool
+    model: LoadedModel,
+    settings: CallSettings,
+    text: str | bytes,
+    *,
+    special: bool,
+    add_bos: bool = True,
 ) -> TokenArray:
-    """With any BOS. It takes a ninth of a list's memory."""
+    """It takes a ninth of a list's memory."""
     if settings.tokenize is None:
-        return np.fromiter(model.tokenizer.stream(text, add_bos=True, special=special), np.intc)
-    return np.array(tokenize(model, settings, text, add_bos=True, special=special), np.intc)
+        return np.fromiter(model.tokenizer.stream(text, add_bos=add_bos, special=special), np.intc)
+    return np.array(tokenize(model, settings, text, add_bos=add_bos, special=special), np.intc)
 
 
 def grammar_of(asked: SamplingRequest) -> Grammar | None:

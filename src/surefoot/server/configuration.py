@@ -12,7 +12,13 @@ from pydantic import ValidationError
 from surefoot.errors import InvalidArgumentError
 from surefoot.model.options.load import LOADING, LoadOptions
 from surefoot.server.config_file import read_config_file
-from surefoot.server.settings import SECURING_KEYS, ModelSettings, ServerSettings, Settings
+from surefoot.server.settings import (
+    REPLY_KEYS,
+    SECURING_KEYS,
+    ModelSettings,
+    ServerSettings,
+    Settings,
+)
 
 _OLLAMA_PORT = 11434
 
@@ -20,6 +26,7 @@ _OLLAMA_PORT = 11434
 _SHARED_KEYS = {
     *(key for key, option in LoadOptions.declared().items() if option.group == LOADING),
     *("keep_alive", "cache", "cache_type", "cache_size", "seed", "speculate", "verbose"),
+    *REPLY_KEYS,
 }
 # What changes a model's answers, and suits only one model.
 _PARTICULAR_PREFIXES = (

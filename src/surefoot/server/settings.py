@@ -4,6 +4,7 @@ and a key of the config file."""
 import ipaddress
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import fields, make_dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -21,6 +22,7 @@ from typing_extensions import Self
 from surefoot.errors import UnsupportedFeatureError
 from surefoot.model.options import kinds
 from surefoot.model.options.load import LoadOptions
+from surefoot.model.options.reply import ReplyOptions
 from surefoot.server.durations import seconds
 
 __all__ = ["ConfigFileSettings", "ModelSettings", "ServerSettings", "Settings"]
@@ -28,12 +30,16 @@ __all__ = ["ConfigFileSettings", "ModelSettings", "ServerSettings", "Settings"]
 # Without one of these the server is open, so a value that went missing must not pass for none.
 SECURING_KEYS = ("api_key", "ssl_certfile", "ssl_keyfile")
 
+# The options of a reply that are settings too. The seed and the penalties' window are load options.
+REPLY_KEYS = [key for key in ReplyOptions.declared() if key not in ("seed", "repeat_last_n")]
+_DECLARED = {**{key: ReplyOptions.declared()[key] for key in REPLY_KEYS}, **LoadOptions.declared()}
+
 # llama-cpp-python lacks these keys, so their variables need not go without a prefix.
 _PREFIXED = {
     "allowed_hosts", "cors_origins", "trusted_proxies", "log_level", "max_body_bytes", "max_queue",
     "worker_timeout", "read_timeout", "write_timeout", "drain_timeout", "truncate", "keep_alive",
     "device", "n_cpu_moe", "pooling_type", "attention_type", "lora_scale", "swa_full", "spm_infill",
-    "speculate", "max_stored_bytes", "max_stored_responses",
+    "speculate", "max_stored_bytes", "max_stored_responses", *REPLY_KEYS,
 }  # fmt: skip
 
 
@@ -125,8 +131,13 @@ class ServerSettings(_Settings):
     interrupt_requests: bool = _setting(False)  # No effect: requests are batched.
 
 
-class ModelSettings(_Settings, LoadOptions):
-    """The options for loading a model, and these."""
+_ReplyDefaults: Any = make_dataclass(
+    "_ReplyDefaults", [(f.name, f.type, None) for f in fields(ReplyOptions) if f.name in REPLY_KEYS]
+)
+
+
+class ModelSettings(_Settings, LoadOptions, _ReplyDefaults):  # type: ignore[misc]
+    """The options for loading a model, defaults for its replies, and these."""
 
     model: str = _setting(..., "as the operand MODEL")
     model_alias: str | None = _setting(None, "the name that clients use, such as llama3:8b")
@@ -151,9 +162,9 @@ class ModelSettings(_Settings, LoadOptions):
     n_ubatch: int | None = None
     n_threads_batch: int | None = None
     use_mlock: bool | None = None
-    numa: bool | int | None = None
+    numa: bool | int | Literal["distribute", "isolate", "numactl"] | None = None
     offload_kqv: bool | None = None
-    flash_attn: bool | None = None
+    flash_attn: bool | Literal["auto"] | None = None
     mul_mat_q: bool | None = None
     lora_base: str | None = None
 
@@ -161,11 +172,16 @@ class ModelSettings(_Settings, LoadOptions):
     clip_model_path: str | None = None
     rpc_servers: str | None = None
 
-    @field_validator(*LoadOptions.declared(), mode="wrap")
+    def reply_defaults(self) -> dict[str, Any]:
+        return {key: value for key in REPLY_KEYS if (value := getattr(self, key)) is not None}
+
+    @field_validator(*_DECLARED, mode="wrap")
     @classmethod
     def _as_declared(cls, value: Any, validate: Callable[[Any], Any], info: ValidationInfo) -> Any:
-        kind = LoadOptions.declared()[name := info.field_name or ""].kind
-        if isinstance(value, str) or (kind.is_list and isinstance(value, list)):
+        kind = _DECLARED[name := info.field_name or ""].kind
+        if name == "stop" and isinstance(value, str):
+            value = [value]
+        elif isinstance(value, str) or (kind.is_list and isinstance(value, list)):
             value = kind.read(value)
         try:
             return None if (value := validate(value)) is None else kind.check(name, value)

@@ -1,8 +1,9 @@
 """Prompts that ask a code model for the text between a prefix and a suffix."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from surefoot.errors import UnsupportedFeatureError
+from surefoot.text.encoders import too_many_tokens
 from surefoot.text.tokenizer import Tokenizer
 
 # For each marker: the names of its id in the metadata, and its text where a file names none.
@@ -18,6 +19,8 @@ _MIDDLE = (
     ("fim_mid", "middle"),
     ("<|fim_middle|>", "<fim_middle>", "<fim-middle>", "<｜fim▁end｜>", "<MID>", "[MIDDLE]"),  # noqa: RUF001
 )
+_REPOSITORY = (("fim_rep",), ("<|repo_name|>", "<repo_name>", "<reponame>"))
+_FILE = (("fim_sep",), ("<|file_sep|>", "<file_sep>", "<|file_separator|>"))
 # A model that has filled the gap may go on to the next file, or pad.
 _ENDS = (
     ("fim_pad", "fim_rep", "fim_sep"),
@@ -54,6 +57,22 @@ class Infill:
         before = self._prefix + (prefix[len(bos) :] if prefix[:1] == bos else prefix)
         after = self._suffix + self._tokenizer.continuation(suffix, limit=limit)
         return bos + (after + before if suffix_first else before + after) + self._middle
+
+    def other_files(self, files: Sequence[tuple[str, str]], *, limit: int) -> list[int]:
+        """What goes before a prompt to show these files, each a name and a text. A model that was
+        trained on whole repositories gets them in that layout."""
+        if not files:
+            return []
+        separator = self._find(*_FILE)[:1]
+        tokens = [self._tokenizer.bos] if self._tokenizer.adds_bos else []
+        parts = [(marker, "project\n")] if (marker := self._find(*_REPOSITORY)[:1]) else []
+        for name, text in files:
+            parts.append((separator, f"{name}\n{text}" if separator else f"{text}\n\n"))
+        for marker, text in [*parts, (separator, "file\n" if separator else "")]:
+            tokens += marker + self._tokenizer.continuation(text, limit=limit)
+            if len(tokens) > limit:
+                raise too_many_tokens(len(tokens), limit)
+        return tokens
 
     def _find(self, names: tuple[str, ...], texts: tuple[str, ...]) -> list[int]:
         ids = (self._metadata.get(f"tokenizer.ggml.{name}_token_id", "") for name in names)

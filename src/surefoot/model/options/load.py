@@ -56,8 +56,21 @@ def _choice(numbers: dict[str, int]) -> kinds.Kind:
     return kinds.named(numbers, kinds.whole(lowest, highest).check, "KIND")
 
 
+def _device_named(text: str) -> str:
+    """llama.cpp's names are `none` and `CUDA0`."""
+    return "cpu" if text == "none" else re.sub(r"^CUDA(?=\d)", "cuda:", text)
+
+
 _DEVICES = kinds.Kind(
-    "auto, cpu, cuda or cuda:N", _device, str, lambda name: bool(_DEVICE.fullmatch(name)), "DEVICE"
+    "auto, cpu, cuda or cuda:N",
+    _device,
+    _device_named,
+    lambda name: bool(_DEVICE.fullmatch(name)),
+    "DEVICE",
+)
+_GPU_LAYERS = replace(
+    kinds.whole(-1, LARGEST_INT32, partial(whole_number, lowest=-LARGEST_INT32)),
+    parse=lambda text: -1 if text in ("all", "auto") else int(text),
 )
 _CACHE_TYPE = kinds.named({"f16": F16, "q8_0": Q8_0}, _cache_type, "TYPE")
 _OVERRIDES = kinds.Kind(
@@ -82,10 +95,13 @@ class LoadOptions(Options):
         kinds.whole(-1, 1024), "CPU threads (default: the usable physical cores)", "-t --threads"
     )
     device: str = _loading(
-        _DEVICES, "auto (default), cpu, cuda or cuda:N; naming cuda requires it", default="auto"
+        _DEVICES,
+        "auto (default), cpu, cuda or cuda:N; naming cuda requires it",
+        "-dev",
+        default="auto",
     )
     n_gpu_layers: int | None = _loading(
-        kinds.whole(-1, LARGEST_INT32, partial(whole_number, lowest=-LARGEST_INT32)),
+        _GPU_LAYERS,
         "how many layers to put on a GPU; -1 is all",
         "-ngl --gpu-layers",
     )
@@ -140,7 +156,7 @@ class LoadOptions(Options):
     draft_model: str | None = _replying(
         replace(kinds.NAME, metavar="MODEL"),
         "guesses tokens ahead: a smaller model of the same family, or its MTP or assistant file",
-        "-md --model-draft",
+        "-md --model-draft -hfd --hf-repo-draft --spec-draft-model",
     )
     seed: int | None = _replying(SEED, "make replies repeatable (default: -1, random)", "-s")
     chat_format: str | None = _replying(

@@ -30,9 +30,13 @@ class ReplyOptions(Options):
     """None leaves a value to the model's defaults, then to its file, then to `Sampling`."""
 
     max_tokens: int | None = option(
-        _LIMIT, "the longest reply (default: -1, until the context is full)", "-n --n-predict"
+        _LIMIT,
+        "the longest reply (default: -1, until the context is full)",
+        "-n --n-predict --predict",
     )
-    stop: list[str] | None = option(kinds.Kind("text", _stop_strings, str))
+    stop: list[str] | None = option(
+        kinds.Kind("text", _stop_strings, str), aliases="-r --reverse-prompt"
+    )
     seed: int | None = option(SEED)
     temperature: float | None = option(
         kinds.NON_NEGATIVE, "0 always takes the likeliest token", "--temp", file_key="temp"
@@ -44,15 +48,19 @@ class ReplyOptions(Options):
     min_p: float | None = option(
         kinds.PROBABILITY, "drop tokens below this share of the likeliest", file_key="min_p"
     )
-    typical_p: float | None = option(kinds.PROBABILITY)
+    typical_p: float | None = option(kinds.PROBABILITY, aliases="--typical")
     repeat_penalty: float | None = option(
         kinds.POSITIVE, "above 1 discourages recent tokens", file_key="penalty_repeat"
     )
     frequency_penalty: float | None = option(kinds.NUMBER, "lower a logit for each recent use")
     presence_penalty: float | None = option(kinds.NUMBER, "lower a logit once if recently used")
     repeat_last_n: int | None = option(_COUNT, file_key="penalty_last_n")
-    mirostat_mode: int | None = option(_COUNT, file_key="mirostat")
-    mirostat_tau: float | None = option(kinds.NUMBER, file_key="mirostat_tau")
-    mirostat_eta: float | None = option(kinds.NUMBER, file_key="mirostat_eta")
+    mirostat_mode: int | None = option(_COUNT, aliases="--mirostat", file_key="mirostat")
+    mirostat_tau: float | None = option(
+        kinds.NUMBER, aliases="--mirostat-ent", file_key="mirostat_tau"
+    )
+    mirostat_eta: float | None = option(
+        kinds.NUMBER, aliases="--mirostat-lr", file_key="mirostat_eta"
+    )
     min_tokens: int | None = option(_COUNT)
     ignore_eos: bool | None = option(kinds.SWITCH)

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,7 +58,7 @@ class Run:
         await self._until(self._is_done)
         return [ticket.result for ticket in self.tickets]
 
-    async def events(self) -> AsyncIterator[list[tuple[int, list[Any]]]]:
+    async def events(self) -> AsyncGenerator[list[tuple[int, list[Any]]], None]:
         """Gives all that have come since the last time, each with the index of its task."""
         self._reader = asyncio.current_task()
         while self._unread or not self._is_done():

@@ -38,6 +38,11 @@ def check_encryption(settings: ServerSettings, scope: Scope) -> None:
         )
 
 
+def sends_key(scope: Scope) -> bool:
+    """Right or wrong."""
+    return any(name in Headers(scope=scope) for name in ("authorization", "x-api-key"))
+
+
 def _has_key(headers: Headers, key: str) -> bool:
     """Anthropic's clients may send both headers, each from a variable of its own."""
     scheme, _, token = headers.get("authorization", "").partition(" ")

@@ -12,13 +12,16 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from surefoot.server.page.assets import is_public
 from surefoot.server.protocols.anthropic.errors import error_body as anthropic_error
 from surefoot.server.protocols.bodies import check_complexity
+from surefoot.server.protocols.llama_server import errors as llama_server
 from surefoot.server.protocols.ollama.errors import error_body as ollama_error
 from surefoot.server.protocols.openai.errors import error_body as openai_error
 from surefoot.server.protocols.streaming import json_response
 from surefoot.server.refusals import RefusalError
 from surefoot.server.service import Service
-from surefoot.server.web.access import check_access, check_encryption
+from surefoot.server.web.access import check_access, check_encryption, sends_key
 
+_HEALTH = ("/health", "/v1/health")
+_ALSO_WITHOUT_V1 = ("/models/", "/chat/completions/", "/responses/")
 _CLIENT_LEFT = 499  # nginx's status for it.
 # Runs and exceptions hold a body in cycles, and Python's collector counts objects, not their size.
 _MOST_UNCOLLECTED_BYTES = 4 << 20
@@ -47,6 +50,9 @@ class Gate:
         root = scope["root_path"] = self._settings.root_path or scope.get("root_path", "")
         is_under_root = f"{scope['path']}/".startswith(f"{root}/")
         path = scope["path"].removeprefix(root if is_under_root else "") or "/"
+        if f"{path}/".startswith(_ALSO_WITHOUT_V1):
+            path = f"/v1{path}"
+            scope["path"] = root + path
         request_id = f"req_{uuid.uuid4().hex}" if _is_anthropics(path, scope) else ""
 
         async def watched_send(message: Message) -> None:
@@ -60,7 +66,8 @@ class Gate:
         try:
             if self._is_embedded:
                 check_encryption(self._settings, scope)
-            check_access(self._settings, scope, needs_key=not is_public(path))
+            is_open = is_public(path) or (path in _HEALTH and not sends_key(scope))
+            check_access(self._settings, scope, needs_key=not is_open)
             body = await self._read_body(Request(scope, receive))
             check_complexity(body)
             await self._while_connected(scope, body, receive, watched_send)
@@ -121,6 +128,8 @@ class Gate:
 def _refused(refusal: RefusalError, path: str, request_id: str) -> ASGIApp:
     if request_id:
         answer = anthropic_error(refusal) | {"request_id": request_id}
+    elif path in llama_server.PATHS:
+        answer = llama_server.error_body(refusal)
     else:
         answer = (ollama_error if path.startswith("/api/") else openai_error)(refusal)
     return json_response(answer, refusal.status, _HEADERS.get(refusal.status))

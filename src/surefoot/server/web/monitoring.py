@@ -2,22 +2,26 @@
 
 from typing import Any
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from surefoot.server.protocols.streaming import CurrentService, json_response
 from surefoot.server.service import Service
 from surefoot.server.supervision.pool import Resident
+from surefoot.server.web.access import sends_key
 
 router = APIRouter(tags=["Monitoring"])
 
 
 @router.get("/health")
 @router.head("/health", include_in_schema=False)
-async def health(service: CurrentService) -> Response:
+@router.get("/v1/health", include_in_schema=False)
+async def health(service: CurrentService, request: Request) -> Response:
+    """A container's check has no key, and needs only the status."""
     models = [_health_of(resident) for resident in _watched(service)]
     status = "degraded" if any(model["problem"] for model in models) else "ok"
-    return json_response({"status": status, "models": models})
+    is_stranger = service.settings.api_key is not None and not sends_key(request.scope)
+    return json_response({"status": status} | ({} if is_stranger else {"models": models}))
 
 
 @router.get("/metrics")

@@ -1,16 +1,14 @@
 """Checks a task in the server's terms, and makes its call."""
 
-from typing import Any
-
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
 from surefoot.model.calls import Call
 from surefoot.model.model import Model
 from surefoot.model.ranking import ranking_call
 from surefoot.model.requests import EmbedRequest
-from surefoot.model.sampling import token_array
 from surefoot.scheduler.embedding_job import Pooling
-from surefoot.server.tasks import CountPrompt, Generate, Rank, Task, Tokenize
+from surefoot.server.tasks import Generate, Rank, Task
 from surefoot.server.worker.activities import Activity, Replying
+from surefoot.server.worker.lookups import look_up
 from surefoot.server.worker.messages import Start
 from surefoot.text.tokenizer import Tokenizer
 
@@ -27,15 +25,7 @@ def prepare(model: Model, order: Start) -> Activity:
     if isinstance(task, Rank):
         ranking = ranking_call(model, task.request, as_probabilities=task.as_probabilities)
         return Activity(order.id, ranking)
-    result: Any
-    if isinstance(task, Tokenize):
-        tokens = token_array(model, model.settings, task.text, special=True)
-        result = len(tokens) if task.only_counts else tokens
-    elif isinstance(task, CountPrompt):
-        result = model.prompt_length(task.request)
-    else:
-        detokenize = model.settings.detokenize or model.tokenizer.detokenize
-        result = detokenize(task.tokens).decode(errors="replace")
+    result = look_up(model, task)
     return Activity(order.id, Call(model.scheduler, [], lambda: [result]))
 
 

@@ -1,23 +1,19 @@
 """Completions and chat: from a body to the core's requests, and from their events to choices."""
 
-import pickle
 from collections.abc import AsyncGenerator
-from dataclasses import replace
 
 from surefoot.chat.parsing.deltas import Reasoning
-from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
+from surefoot.errors import UnsupportedFeatureError
 from surefoot.model.events import Event
 from surefoot.model.requests import ChatRequest, CompletionRequest
 from surefoot.server.catalog.entry import Entry
 from surefoot.server.protocols.billing_header import without_billing_header
 from surefoot.server.protocols.bodies import Json, with_system
 from surefoot.server.protocols.openai.bodies import ChatBody, CompletionBody
-from surefoot.server.protocols.sampling import reply_options
+from surefoot.server.protocols.sampling import choices_of, reply_options
 from surefoot.server.supervision.pool import Pool
 from surefoot.server.tasks import Generate
 from surefoot.shapes.responses import Responder
-
-_MOST_BYTES_IN_ALL = 64 << 20
 
 
 async def whole(
@@ -77,38 +73,16 @@ def _tasks(entry: Entry, body: ChatBody | CompletionBody) -> list[Generate]:
     }
     requests: list[Generate]
     if isinstance(body, ChatBody):
-        requests, sizes = [_chat(entry, body, shared)], [1]
+        requests, sizes = [chat_request(entry, body, shared)], [1]
     else:
         shared |= {"top_logprobs": body.logprobs, "only_echoes": body.echo and body.max_tokens == 0}
         shared["names_alternatives"] = True
         requests = [CompletionRequest(p, body.suffix, body.echo, **shared) for p in body.prompt]
         sizes = [len(prompt) + 1 for prompt in body.prompt]
-    if len(requests) * body.n > 1:
-        _check_copies(body, requests)
-    is_seeded, total_size = options.seed not in (None, -1), body.n * sum(sizes)
-    choices = [
-        replace(options, seed=(options.seed or 0) + choice) if is_seeded else options
-        for choice in range(body.n)
-    ]
-    return [
-        replace(request, options=each, logprobs_share=size / total_size)
-        for request, size in zip(requests, sizes, strict=True)
-        for each in choices
-    ]
+    return choices_of(requests, sizes, options, body.n)
 
 
-def _check_copies(body: ChatBody | CompletionBody, requests: list[Generate]) -> None:
-    """A worker is sent all of each choice's request."""
-    room = _MOST_BYTES_IN_ALL // body.n - len(requests) * len(pickle.dumps(body.stop))
-    for request in requests:
-        if (room := room - len(pickle.dumps(request))) < 0:
-            raise InvalidArgumentError(
-                f"The request's size, counted for each choice, exceeds {_MOST_BYTES_IN_ALL} bytes: "
-                "ask for fewer at a time"
-            )
-
-
-def _chat(entry: Entry, body: ChatBody, shared: Json) -> ChatRequest:
+def chat_request(entry: Entry, body: ChatBody, shared: Json) -> ChatRequest:
     return ChatRequest(
         entry.conversation(without_billing_header(with_system(body.system, body.messages))),
         body.tools,

@@ -62,23 +62,23 @@ async def rerank(service: CurrentService, body: bodies.RerankBody) -> Response:
 
 @router.post("/extras/tokenize")
 async def tokenize(service: CurrentService, body: bodies.TokenizeBody) -> Response:
-    tokens = await _answer(service, body, Tokenize(body.input))
+    tokens = await answer(service, body, Tokenize(body.input))
     return json_response({"tokens": tokens.tolist()})
 
 
 @router.post("/extras/tokenize/count")
 async def count_tokens(service: CurrentService, body: bodies.TokenizeBody) -> Response:
     task = Tokenize(body.input, only_counts=True)
-    return json_response({"count": await _answer(service, body, task)})
+    return json_response({"count": await answer(service, body, task)})
 
 
 @router.post("/extras/detokenize")
 async def detokenize(service: CurrentService, body: bodies.DetokenizeBody) -> Response:
-    text = await _answer(service, body, Detokenize(body.tokens))
+    text = await answer(service, body, Detokenize(body.tokens))
     return json_response({"text": text})
 
 
-async def _answer(service: Service, body: LoadingBody, task: Task) -> Any:
+async def answer(service: Service, body: LoadingBody, task: Task) -> Any:
     return await service.pool.answer(await service.find(body.model), task, body.keep_alive)
 
 
