@@ -37,6 +37,12 @@ conda_tool() {
     echo "${*:2}" >"$folder/installed-from"
 }
 
+# For tests/server/other_servers.py.
+install_other_servers() {
+    conda_tool ollama 'ollama=0.24.0=cpu*'
+    conda_tool llama.cpp 'llama.cpp=9222=cpu*'
+}
+
 need_mingw() { need x86_64-w64-mingw32-g++-posix g++-mingw-w64-x86-64-posix; }
 
 # Wine, MinGW, and CPython for Windows with Surefoot's dependencies, for tests/support/wine.py.

@@ -79,7 +79,7 @@ def test_biases_and_formats(server):
         return server.answer("/completion", prompt="a", **body)["content"]
 
     assert content(logit_bias=[["q", 100]]) == content(logit_bias={"113": 100}) == "qqqqq"
-    assert content(grammar="root ::= [ab]{3}", logit_bias=[[97, False]]) == "bbb"
+    assert content(grammar="root ::= [78]{3}", logit_bias=[[ord("7"), False]]) == "888"
     assert json.loads(content(json_schema={"enum": [7]})) == 7
 
 
@@ -104,6 +104,7 @@ def test_flags_are_defaults_on_every_route(server):
         assert server.ollama.chat("tiny", HI, options={"num_predict": 2}).message.content == "01"
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
 def test_openais_routes_without_v1(server):
     with openai.OpenAI(base_url=server.url, api_key="sesame", max_retries=0) as client:
         assert [each.id for each in client.models.list()] == [client.models.retrieve("tiny").id]
@@ -130,7 +131,7 @@ def test_health_tells_a_stranger_only_the_status(server):
     ("path", "body", "words"),
     [
         ("/completion", {}, "Bad prompt"),
-        ("/completion", {"prompt": "a" * 600}, "exceed_context_size_error"),
+        ("/completion", {"prompt": "7" * 600}, "exceed_context_size_error"),
         ("/completion", {"prompt": ["a", 10**12]}, "out of range"),
         ("/completion", {"prompt": "a", "dry_multiplier": 1}, "dry_multiplier"),
         ("/completion", {"prompt": "a", "logit_bias": [[1]]}, "logit_bias"),

@@ -65,10 +65,10 @@ class Infill:
             return []
         separator = self._find(*_FILE)[:1]
         tokens = [self._tokenizer.bos] if self._tokenizer.adds_bos else []
-        parts = [(marker, "project\n")] if (marker := self._find(*_REPOSITORY)[:1]) else []
+        parts = [(marker, "myproject\n")] if (marker := self._find(*_REPOSITORY)[:1]) else []
         for name, text in files:
             parts.append((separator, f"{name}\n{text}" if separator else f"{text}\n\n"))
-        for marker, text in [*parts, (separator, "file\n" if separator else "")]:
+        for marker, text in [*parts, (separator, "filename\n" if separator else "")]:
             tokens += marker + self._tokenizer.continuation(text, limit=limit)
             if len(tokens) > limit:
                 raise too_many_tokens(len(tokens), limit)
