@@ -24,9 +24,10 @@ def chunks_of(response):
 
 
 @pytest.fixture(scope="module")
-def server(own_surroundings, chat_path):
+def server(own_surroundings, chat_path, tmp_path_factory):
     words = "-a tiny -c 512 -ngl 0 -np 4 --jinja -fa on --temp 0 --top-k 7 -n 5 --api-key sesame"
-    with serving("-m", chat_path, *words.split(), key="sesame") as running:
+    cache = str(tmp_path_factory.mktemp("cache"))
+    with serving("-m", chat_path, *words.split(), key="sesame", SUREFOOT_CACHE=cache) as running:
         yield running
 
 
