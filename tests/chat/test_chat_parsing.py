@@ -247,3 +247,10 @@ def test_the_channels_of_gpt_oss():
     )
     assert parsed("gpt-oss", text, "none") == Parsed("Well. Yes.", "Hm.")
     assert parsed("gpt-oss", text[: text.index("mentary")], "none") == Parsed("", "Hm.")
+
+
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_a_custom_tools_input_is_unescaped_however_it_is_split(choice):
+    tools = [{"type": "custom", "custom": {"name": "run"}}]
+    call = r'<tool_call>{"name": "run", "arguments": {"input": "a\"\\\n\ud83d\ude00\ud83d!"}}'
+    assert parsed("qwen3", call, choice, tools).calls == (("run", 'a"\\\n😀\ufffd!'),)

@@ -8,9 +8,10 @@ from surefoot.chat.parsing.deltas import CallArguments, CallStart, Delta
 from surefoot.util.unicode import mended
 
 _OPENING = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*(?=\S)')
+_UNIT = r"\\u[0-9a-fA-F]{4}"
 # The first half of a surrogate pair waits for what follows it.
 _WHOLE_CHARACTERS = re.compile(
-    r'(?:[^"\\]+|\\[^u]|\\u(?![dD][89abAB])\w{4}|\\u\w{4}(?:\\u\w{4}|(?=[^\\]|\\[^u])))*'
+    rf'(?:[^"\\]+|\\["\\/bfnrt]|(?!\\u[dD][89abAB]){_UNIT}|{_UNIT}(?:{_UNIT}|(?=[^\\]|\\[^u])))*'
 )
 
 
