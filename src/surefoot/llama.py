@@ -4,6 +4,8 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
 
 from surefoot import llama_types as types
@@ -121,7 +123,7 @@ class Llama(TokenMethods):
         verbose: bool = False,
         **kwargs: object,
     ) -> None:
-        """Loads a GGUF file, a folder of safetensors or a hub repository.
+        """Loads a GGUF file, a folder of safetensors, a hub repository or one of Ollama's names.
 
         Args:
             device: "auto" or "cpu"; "cuda" or "cuda:N" makes a GPU a requirement.
@@ -170,10 +172,15 @@ class Llama(TokenMethods):
         draft = self._draft()
 
         name = path_or_name("model_path", model_path)
-        path = store.resolve_model(name, progress=progress)
+        entry = store.resolve(
+            model_path if isinstance(model_path, Path) else name, progress=progress
+        )
+        path = entry.path
+        if draft is not None:
+            entry = replace(entry, draft=None)
         recovers = on_device_error == "recover"
-        core = Model(
-            path,
+        core = Model.of(
+            entry,
             options,
             defaults,
             vocab_only=vocab_only,
@@ -195,7 +202,10 @@ class Llama(TokenMethods):
             raise
         self._core: Model | None = core
         self._seeds = core.seeds  # A closed model can still be pickled.
-        stored = {"model_path": str(core.path), "kv_overrides": options.kv_overrides or None}
+        if entry.draft and not self.draft_model and core.settings.drafter:
+            self._draft_path = self.draft_model = str(entry.draft)
+        again = entry.name if entry.origin in ("registry", "created", "ollama") else str(core.path)
+        stored = {"model_path": again, "kv_overrides": options.kv_overrides or None}
         self._keywords = keywords | defaults.given() | stored
         self.model_path, self.metadata = str(path), core.metadata
         self.chat_format = core.settings.chat_format

@@ -9,6 +9,7 @@ import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from hashlib import sha256
 from pathlib import Path
 
@@ -28,6 +29,7 @@ from surefoot.server.batch_files.replica import LocalReplica
 from surefoot.server.batch_files.results import OtherBatchError, Results
 from surefoot.server.batch_files.running import Batch
 from surefoot.server.configuration import exact_model_settings
+from surefoot.store import resolve
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX files")
 
@@ -157,7 +159,7 @@ def test_replicas_with_different_files_stop_the_batch(chat_path, tmp_path, monke
 
     monkeypatch.setattr(LocalReplica, "start", never)
     other, settings = edited_copy(chat_path, tmp_path / "m"), exact_model_settings({"model": "m"})
-    replicas = [LocalReplica(lambda: chat_path, settings), LocalReplica(lambda: other, settings)]
+    replicas = [LocalReplica(partial(resolve, path), settings) for path in (chat_path, other)]
     lines = read_lines(source := write_lines(tmp_path / "in.jsonl", [line_of(0)]))
     with Results.resumed(tmp_path / "out.jsonl", source, lines) as results:
         run = Batch("m", lines, results, print).run(replicas)

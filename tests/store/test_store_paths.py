@@ -34,7 +34,7 @@ def test_a_file_is_returned_without_heavy_imports(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["", "a/model.GGUF", "a/b/c", "./a", "/a/b", "~nobody/a", "models/absent"]
+    "name", ["", "model.ggfu", "a/model.GGUF", "a/b/c", "./a", "/a/b", "~nobody/a", "models/absent"]
 )
 def test_a_missing_path_never_reaches_the_hub(name, hub, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

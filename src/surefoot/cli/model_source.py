@@ -10,8 +10,12 @@ from surefoot.cli.progress import plain_progress_unless_terminal
 from surefoot.convert.checkpoint import is_safetensors
 from surefoot.convert.formats import DEFAULT_FORMAT
 from surefoot.errors import InvalidArgumentError
+from surefoot.store.entry import Entry
 
-_ANY_MODEL = "a GGUF file, a folder, or a Hugging Face repository (owner/name or owner/name:TAG)"
+_ANY_MODEL = (
+    "a GGUF file, a folder, a Hugging Face repository (owner/name[:TAG]) or address, or a name "
+    "such as llama3.2:1b"
+)
 
 
 def add_source_arguments(
@@ -41,11 +45,15 @@ def add_source_arguments(
     )
 
 
-def find_model(arguments: Namespace, *, offline: bool = False) -> Path:
+def find_entry(arguments: Namespace, *, offline: bool = False) -> Entry:
     """Downloads and converts as needed."""
     with plain_progress_unless_terminal():
         chosen = store_keywords(arguments)
-        return store.resolve_model(arguments.model, arguments.file, offline=offline, **chosen)
+        return store.resolve(arguments.model, arguments.file, offline=offline, **chosen)
+
+
+def find_model(arguments: Namespace, *, offline: bool = False) -> Path:
+    return find_entry(arguments, offline=offline).path
 
 
 def find_draft(arguments: Namespace) -> str | None:

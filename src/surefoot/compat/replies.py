@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from surefoot.chat.templates.formatters import ChatFormatter
@@ -121,6 +121,9 @@ def _by_own_handler(
     if not callable(handler):
         raise InvalidArgumentError(f"chat_handler must be a function, not {handler!r}")
     keywords = requests.with_defaults(llm.core_model, given, requests.USUAL_IN_CHAT)
+    modelfile = replace(llm.core_model.modelfile, cannot_chat="")
+    if modelfile.system or modelfile.messages:
+        keywords["messages"] = modelfile.conversation(keywords["messages"])
     # Handlers written for llama-cpp-python do not know these.
     if not keywords["chat_template_kwargs"]:
         del keywords["chat_template_kwargs"]

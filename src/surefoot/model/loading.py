@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from surefoot import errors
 from surefoot.chat.prompter import ChatPrompter
@@ -23,6 +24,7 @@ from surefoot.scheduler.runner import Runner
 from surefoot.scheduler.sampling.seeds import Seeds
 from surefoot.scheduler.scheduler import Scheduler
 from surefoot.state.identity import ModelIdentity, changes_in
+from surefoot.store.entry import Modelfile
 from surefoot.store.opening import ModelSource, files_of, find_adapter, open_companion, open_source
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.util.interrupts import start_thread
@@ -51,6 +53,7 @@ class LoadedModel:
         its first token before its weights are repacked, for a caller who is waiting already."""
         self.path, self.vocab_only = path.absolute(), vocab_only
         self.seeds = Seeds(options.seed)
+        self.modelfile = Modelfile()  # What it puts before each conversation.
         self.classifier: Classifier | None = None
         self._runner: Runner | None = None
         source = source_of(path, replace(options, lora_path=None) if vocab_only else options)
@@ -115,6 +118,14 @@ class LoadedModel:
     @property
     def placement(self) -> Placement:
         return self.scheduler.between_steps(self.context.placement)
+
+    def conversation(self, messages: Any, settings: CallSettings) -> Any:
+        """With what its Modelfile puts first. What is no list is left to be refused."""
+        modelfile = self.modelfile
+        if settings.formatter or settings.chat_format != self.settings.chat_format:
+            modelfile = replace(modelfile, cannot_chat="")
+        is_list = isinstance(messages, list | tuple) and messages
+        return modelfile.conversation(messages) if is_list else messages
 
     def close(self) -> None:
         if self._runner:

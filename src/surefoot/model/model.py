@@ -12,6 +12,7 @@ from surefoot.model.embeddings import embedding_call
 from surefoot.model.loading import LoadedModel
 from surefoot.model.old_turns import without_old_turns
 from surefoot.model.options.load import LoadOptions
+from surefoot.model.options.parameters import own_options
 from surefoot.model.options.reply import ReplyOptions
 from surefoot.model.ranking import ranking_call
 from surefoot.model.requests import (
@@ -27,6 +28,8 @@ from surefoot.model.sampling import grammar_of, scheduler_request
 from surefoot.model.scoring import ScoreCall, ScoreRequest
 from surefoot.scheduler.runner import TokenStream
 from surefoot.store import resolve_model
+from surefoot.store.catalog.preparing import prepared
+from surefoot.store.entry import Entry
 from surefoot.store.file_kinds import kind_of_file
 from surefoot.util.warn import warn
 
@@ -86,6 +89,23 @@ class Model(LoadedModel):
         except BaseException:
             self.close()
             raise
+
+    @classmethod
+    def of(
+        cls, entry: Entry, options: LoadOptions, defaults: ReplyOptions | None = None, **modes: bool
+    ) -> "Model":
+        """With the entry's own files and defaults, where the caller's leave room for them."""
+        added, modelfile = prepared(entry, vars(options))
+        own = own_options(entry.name, modelfile).given()
+        if options.seed not in (None, -1, 0xFFFFFFFF):
+            own.pop("seed", None)
+        if options.last_n_tokens_size is None:
+            added["last_n_tokens_size"] = own.get("repeat_last_n")
+        own.pop("repeat_last_n", None)
+        defaults = ReplyOptions(**own | (defaults.given() if defaults else {}))
+        model = cls(entry.path, replace(options, **added), defaults, **modes)
+        model.modelfile = modelfile
+        return model
 
     def close(self) -> None:
         super().close()

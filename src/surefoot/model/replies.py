@@ -97,7 +97,7 @@ def text_prompt(model: LoadedModel, settings: CallSettings, text: str | bytes) -
 def chat_plan(model: LoadedModel, settings: CallSettings, asked: ChatRequest) -> ChatPlan:
     model.runner.require_generation()  # Before the template, which an encoder lacks.
     return model.prompter.plan(
-        asked.messages,
+        model.conversation(asked.messages, settings),
         chat_format=settings.chat_format,
         formatter=settings.formatter,
         context_length=model.context.context_length,

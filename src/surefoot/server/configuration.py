@@ -110,6 +110,12 @@ def secured(values: Mapping[str, Any]) -> ServerSettings:
     return settings
 
 
+def suits_any_model(settings: ModelSettings) -> bool:
+    """Whether they say nothing of one model in particular."""
+    stated = {key for key in settings.model_fields_set if getattr(settings, key) is not None}
+    return not any(key.startswith((*_PARTICULAR_PREFIXES, "model_alias")) for key in stated)
+
+
 def exact_model_settings(values: Mapping[str, Any]) -> ModelSettings:
     """The environment has no say in them."""
     defaults = {key: field.default for key, field in ModelSettings.model_fields.items()}

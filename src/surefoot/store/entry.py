@@ -9,7 +9,7 @@ from typing import Any, Literal
 from surefoot.errors import UnsupportedFeatureError
 
 # "ollama" is its local store, and "converted" a conversion of one of the user's folders.
-Origin = Literal["path", "hub", "registry", "created", "ollama", "converted"]
+Origin = Literal["path", "hub", "registry", "created", "ollama", "converted", "unfinished"]
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,8 @@ class Modelfile:
         if self.cannot_chat:
             raise UnsupportedFeatureError(self.cannot_chat)
         first = messages[0] if messages else None
-        if isinstance(first, Mapping) and first.get("role") in ("system", "developer"):
+        role = first.get("role") if isinstance(first, Mapping) else getattr(first, "role", None)
+        if role in ("system", "developer"):
             return [first, *self.messages, *messages[1:]]
         system = [{"role": "system", "content": self.system}] if self.system else []
         return [*system, *self.messages, *messages]
@@ -46,6 +47,8 @@ class Entry:
     projector: Path | None = None
     draft: Path | None = None
     sources: tuple[Path, ...] = ()  # Other parts, and what the weights were converted from.
+    # A `num_ctx` that the user wrote. A publisher's is for another engine's use of memory.
+    context_length: int = 0
 
     @property
     def needed_files(self) -> list[Path]:

@@ -19,6 +19,7 @@ from surefoot.convert.formats import DEFAULT_FORMAT, WEIGHT_FORMATS
 from surefoot.errors import DownloadError, InvalidArgumentError, ModelNotFoundError, ModelWarning
 from surefoot.store import downloads
 from surefoot.store.cache import commit_version, converted_path
+from surefoot.store.earlier import adopt_earlier_downloads
 from surefoot.store.entry import Entry
 from surefoot.store.file_kinds import Kind, kind_of_file
 from surefoot.store.hub import Repository, is_commit
@@ -68,6 +69,7 @@ class Request:
 
 
 def fetch(request: Request) -> Entry:
+    adopt_earlier_downloads()
     if not request.is_catalogued:
         return _fetch(request)
 

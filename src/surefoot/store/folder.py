@@ -55,8 +55,7 @@ def convert_folder(folder: Path, output: Path | None, weight_format: str, progre
         files += [f"{templates.name}/{name}" for name in _files_in(templates)]
     files += _files_below(folder, "*Pooling/config.json")  # Of sentence-transformers.
 
-    # A name is cut short to stay within the file system's limit.
-    source = f"{folder.name[:40]}-{_digest(str(folder))}"
+    source = _source_name(folder)
     destination = output or converted_path(source, _fingerprint(folder, files), weight_format)
     if output is not None or not os.path.isfile(destination):
         from surefoot.convert.converter import convert_checkpoint
@@ -67,6 +66,16 @@ def convert_folder(folder: Path, output: Path | None, weight_format: str, progre
         if output is None:
             _remove_superseded(destination, source, weight_format)
     return destination
+
+
+def conversions_of(folder: Path) -> list[Path]:
+    pattern = converted_path(glob.escape(_source_name(folder.resolve())), "*", "*")
+    return sorted(pattern.parent.glob(pattern.name))
+
+
+def _source_name(folder: Path) -> str:
+    """Cut short, to stay within the file system's limit."""
+    return f"{folder.name[:40]}-{_digest(str(folder))}"
 
 
 def _files_in(folder: Path) -> list[str]:

@@ -15,6 +15,8 @@ from surefoot.store.file_kinds import Kind
 from surefoot.util.atomic import atomic_write
 from surefoot.util.interrupts import suppress
 
+# A key that the listings of versions without a catalogue lack.
+CATALOGUED = "catalogued"
 _CONVERTED = re.compile(r"(?P<repository>.+)-(?P<commit>[0-9a-f]{12})-\w+\.gguf")
 
 _log = logging.getLogger(__name__)
@@ -30,7 +32,7 @@ class Listing:
 
 def remember(repo_id: str, revision: str, listing: Listing) -> None:
     """Older listings stay, as files downloaded under them must still be found."""
-    record = {"revision": revision, **vars(listing), "saved_ns": time.time_ns()}
+    record = {"revision": revision, **vars(listing), "saved_ns": time.time_ns(), CATALOGUED: True}
     name = hashlib.sha256(f"{revision}@{listing.commit}".encode()).hexdigest()[:16]
     try:
         with atomic_write(listings_folder(repo_id) / f"{name}.json") as draft:

@@ -13,6 +13,12 @@ def first_part(name: str) -> str:
     return parts_of(name)[0]
 
 
+def stem_of(name: str) -> str:
+    """Without the extension, or the number of a part."""
+    match = _PART.fullmatch(name)
+    return match["stem"] if match else re.sub(r"(?i)\.gguf$", "", name)
+
+
 def parts_of(name: str) -> list[str]:
     """Every file of the model that `name` is, or is a part of."""
     if not (match := _PART.fullmatch(name)) or not (count := int(match["count"])):

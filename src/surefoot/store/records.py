@@ -91,5 +91,6 @@ def _read(path: Path) -> Entry | None:
             Path(record["projector"]) if record.get("projector") else None,
             Path(record["draft"]) if record.get("draft") else None,
             tuple(map(Path, record.get("sources", ()))),
+            int(record.get("context_length", 0)),
         )
     return None

@@ -19,7 +19,7 @@ from surefoot.convert.formats import DEFAULT_FORMAT
 from surefoot.errors import InvalidArgumentError, ModelNotFoundError
 from surefoot.store.companions import Companions, bare_name, telling_words
 from surefoot.store.file_kinds import Kind
-from surefoot.store.parts import first_part, is_part
+from surefoot.store.parts import first_part, is_part, stem_of
 
 # Q4_K_M is what other tools pick, and Q8_0 is nearly lossless.
 _PREFERENCE = (
@@ -107,7 +107,7 @@ def choose_gguf(
 
 def tag_for(name: str, files: Iterable[str]) -> str:
     """A tag that picks this GGUF file: its format if no other has that, or else its name."""
-    models, stem = gguf_files(files), re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", name, flags=re.I)
+    models, stem = gguf_files(files), stem_of(name)
     tags = (*_PREFERENCE, *_LAST_RESORTS, stem.rpartition("/")[2])
     unique = (tag for tag in tags if _tagged(models, tag) == [name])
     return re.sub(r"[^\w.-]", "-", next(unique, stem), flags=re.ASCII)

@@ -5,7 +5,24 @@ Each has a docstring for its `--help`, a `SUMMARY`, its `OPERANDS`, `add_argumen
 those is called.
 """
 
-from surefoot.cli.commands import batch, bench, convert, doctor, inspect, run, serve
+from surefoot.cli.commands import (
+    batch,
+    bench,
+    convert,
+    cp,
+    create,
+    doctor,
+    inspect,
+    ps,
+    pull,
+    rm,
+    run,
+    serve,
+    show,
+    stop,
+)
+from surefoot.cli.commands import list as list_models
 
-_IN_ORDER = (run, serve, batch, convert, inspect, bench, doctor)
+_CATALOGUE = (list_models, pull, rm, create, show, cp, ps, stop)
+_IN_ORDER = (run, serve, *_CATALOGUE, batch, convert, inspect, bench, doctor)
 COMMANDS = {module.__name__.rpartition(".")[2]: module for module in _IN_ORDER}

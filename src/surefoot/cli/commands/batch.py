@@ -91,15 +91,15 @@ def _replicas(arguments: Namespace) -> Iterator[list["Replica"]]:
         options.draft_model = _absolute_if_here(options.draft_model)
     settings = exact_model_settings(vars(options) | {"model": arguments.model})
     if not arguments.ray:
-        path = model_source.find_model(arguments)
-        yield [LocalReplica(lambda: path, settings)]
+        entry = model_source.find_entry(arguments)
+        yield [LocalReplica(lambda: entry, settings)]
         return
     from surefoot.server.batch_files.cluster import cluster_replicas
 
     chosen = model_source.store_keywords(arguments)
     chosen["progress"] = False
     name = _absolute_if_here(arguments.model)
-    find_model = functools.partial(store.resolve_model, name, arguments.file, **chosen)
+    find_model = functools.partial(store.resolve, name, arguments.file, **chosen)
     with cluster_replicas(arguments.ray, find_model, settings) as replicas:
         yield replicas
 

@@ -83,21 +83,34 @@ def execute(arguments: Namespace) -> None:
     # The seed is the model's, so that the replies of a chat differ from each other.
     asked = ReplyOptions.of(vars(arguments) | {"seed": None})
     context_settings(options)  # What is wrong in itself fails before any download.
-    path = model_source.find_model(arguments)
+    entry = model_source.find_entry(arguments)
     options.draft_model = model_source.find_draft(arguments)
-    with closing(Model(path, options, defers=not is_chat)) as model:
+    with closing(Model.of(entry, options, defers=not is_chat)) as model:
         model.runner.require_generation()
         if arguments.verbose:
             threads = console.counted(model.context.threads, "thread")
-            console.status(f"Loaded {console.printable(str(path))}\n{model.placement}")
+            console.status(f"Loaded {console.printable(str(entry.path))}\n{model.placement}")
             console.status(f"{threads}, a context of {model.context.context_length} tokens")
         conversation = Conversation(
-            model, asked, system=arguments.system, raw=arguments.raw, show_speed=not arguments.quiet
+            model,
+            asked,
+            system=_system(model, arguments),
+            raw=arguments.raw,
+            show_speed=not arguments.quiet,
         )
         if prompt is None:
             chat(conversation, greet=not arguments.quiet)
         else:
             conversation.answer(prompt)
+
+
+def _system(model: Model, arguments: Namespace) -> str | None:
+    """The model adds its own to a chat, but plain text does not pass that way."""
+    system: str | None = arguments.system
+    if arguments.raw:
+        return system
+    model.modelfile.conversation([])  # Raises if it cannot chat.
+    return model.modelfile.system if system is None and not model.settings.chat_format else system
 
 
 def _read_prompt(arguments: Namespace) -> str:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import ray
@@ -16,11 +15,12 @@ from surefoot.server.batch_files.fingerprint import Fingerprint
 from surefoot.server.batch_files.replica import LocalReplica, Replica
 from surefoot.server.protocols.bodies import Json
 from surefoot.server.settings import ModelSettings
+from surefoot.store import catalog
 
 
 @contextmanager
 def cluster_replicas(
-    address: str, find_model: Callable[[], Path], settings: ModelSettings
+    address: str, find_model: Callable[[], catalog.Entry], settings: ModelSettings
 ) -> Iterator[list[Replica]]:
     """One for each GPU, and one for each node without. Each node finds the model for itself."""
     try:
@@ -50,13 +50,19 @@ def with_thread_limit(settings: ModelSettings, cpus: float) -> ModelSettings:
 
 
 class _Actor(LocalReplica):
-    def __init__(self, find_model: Callable[[], Path], settings: ModelSettings, cpus: int) -> None:
+    def __init__(
+        self, find_model: Callable[[], catalog.Entry], settings: ModelSettings, cpus: int
+    ) -> None:
         super().__init__(find_model, with_thread_limit(settings, cpus))
 
 
 class _Remote:
     def __init__(
-        self, node: Json, share: Json, find_model: Callable[[], Path], settings: ModelSettings
+        self,
+        node: Json,
+        share: Json,
+        find_model: Callable[[], catalog.Entry],
+        settings: ModelSettings,
     ) -> None:
         self._node = node
         self._share = share

@@ -12,6 +12,7 @@ from surefoot.model.options.load import LoadOptions
 from surefoot.server.settings import ModelSettings
 from surefoot.state.digests import file_digest
 from surefoot.state.identity import changes_in
+from surefoot.store.entry import Modelfile
 from surefoot.store.opening import files_of, open_source
 
 _DIGITS = 16
@@ -39,7 +40,9 @@ class Fingerprint(NamedTuple):
         return cls(found[1], found[2], int(found[3])) if found else None
 
 
-def fingerprint_of(path: Path, settings: ModelSettings) -> Fingerprint:
+def fingerprint_of(
+    path: Path, settings: ModelSettings, modelfile: Modelfile | None = None
+) -> Fingerprint:
     """Reads the model's files whole, the first time that they are seen on this machine."""
     options = LoadOptions.of(dict(settings))
     # As the engine has them, so that two spellings of one setting agree.
@@ -55,6 +58,8 @@ def fingerprint_of(path: Path, settings: ModelSettings) -> Fingerprint:
         ]
     if others := {name: value for name, value in options.given().items() if name in _ALSO_CHANGING}:
         changes.append(others)
+    if modelfile and any(own := [modelfile.system, modelfile.messages, modelfile.parameters]):
+        changes.append(own)
     return Fingerprint(
         _short_digest(b"".join(map(file_digest, parts))),
         _short_digest(json.dumps(changes, sort_keys=True).encode()),

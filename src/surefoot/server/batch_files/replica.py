@@ -7,7 +7,6 @@ import sys
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from pathlib import Path
 from typing import Any, Protocol
 
 from pydantic import ValidationError
@@ -22,6 +21,7 @@ from surefoot.server.protocols.responses.bodies import ResponseBody
 from surefoot.server.refusals import RefusalError
 from surefoot.server.settings import ModelSettings, ServerSettings
 from surefoot.server.supervision.pool import Pool
+from surefoot.store import catalog
 
 _ENDPOINTS: dict[str, tuple[type[Body], Callable[[Pool, Entry, Any], Awaitable[Json]]]] = {
     "/v1/chat/completions": (bodies.ChatBody, generation.whole),
@@ -47,9 +47,8 @@ class Replica(Protocol):
 
 
 class LocalReplica:
-    def __init__(self, find_model: Callable[[], Path], settings: ModelSettings) -> None:
-        self._find_model = functools.cache(find_model)
-        self._settings = settings
+    def __init__(self, find_model: Callable[[], catalog.Entry], settings: ModelSettings) -> None:
+        self._found = functools.cache(lambda: Entry.of(settings.model, find_model(), settings))
         # The batch bounds its own queue, and what a variable says of a port means nothing here.
         self._pool = Pool(ServerSettings(max_queue=sys.maxsize, port=0, log_level="warning"))
 
@@ -60,7 +59,8 @@ class LocalReplica:
 
         def compute() -> None:
             try:
-                outcome.set_result(fingerprint_of(self._find_model(), self._settings))
+                entry = self._found()
+                outcome.set_result(fingerprint_of(entry.path, entry.settings, entry.modelfile))
             except BaseException as error:
                 outcome.set_exception(error)
 
@@ -68,7 +68,7 @@ class LocalReplica:
         return await asyncio.wrap_future(outcome)
 
     async def start(self) -> None:
-        self._entry = Entry(self._settings.model, self._find_model().absolute(), self._settings)
+        self._entry = self._found()
         await self._pool.load(self._entry, keep_alive=math.inf)
 
     async def answer(self, url: str, body: Json) -> tuple[int, Json]:

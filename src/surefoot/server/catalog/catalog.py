@@ -1,17 +1,21 @@
 """Finds a model by the name that a request gives. A name is only ever compared, never opened."""
 
 import math
+import os
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from surefoot import store
 from surefoot.errors import InvalidArgumentError, ModelError, ModelNotFoundError
 from surefoot.server.catalog.entry import Entry
-from surefoot.server.configuration import Configuration
+from surefoot.server.catalog.folders import ServedFolder
+from surefoot.server.configuration import Configuration, suits_any_model
 from surefoot.server.settings import ModelSettings
 from surefoot.server.tasks import PROMPT_LOOKUP
 from surefoot.store import catalog
 from surefoot.store.catalog.details import read_details
+from surefoot.store.catalog.folders import models_in
 from surefoot.store.names import normal_name, suggestion
 from surefoot.store.sources import fetch_entry
 
@@ -19,11 +23,16 @@ _MOST_SUGGESTED = 20
 
 
 class Catalog:
-    """The configured models come first, then those in the catalogue."""
+    """The configured models come first, then those of folders, then the catalogue's."""
 
-    def __init__(self, configured: Sequence[Entry], found_models: ModelSettings) -> None:
+    def __init__(
+        self,
+        configured: Sequence[Entry],
+        found_models: ModelSettings,
+        folders: Sequence[ServedFolder] = (),
+    ) -> None:
         self.configured = configured
-        self._found_models = found_models
+        self._found_models, self._folders = found_models, folders
         self._by_name = {normal_name(entry.name): entry for entry in reversed(configured)}
         if twins := [e for e in configured if self._by_name[normal_name(e.name)] is not e]:
             raise InvalidArgumentError(
@@ -36,11 +45,19 @@ class Catalog:
     @classmethod
     def resolve(cls, configuration: Configuration, *, progress: bool = False) -> "Catalog":
         """Downloads and converts what is missing. The first model stays loaded by default."""
-        models = [_with_draft_found(each, progress) for each in configuration.models]
-        if models and models[0].keep_alive is None:
-            models[0] = models[0].model_copy(update={"keep_alive": math.inf})
-        entries = [Entry.of(m.model_alias or m.model, _stored(m, progress), m) for m in models]
-        return cls(entries, configuration.found_models)
+        entries: list[Entry] = []
+        folders = []
+        for settings in configuration.models:
+            settings = _with_draft_found(settings, progress)
+            if folder := _as_folder(settings, progress):
+                folders.append(folder)
+            stored = _usual_in(folder) if folder else _stored(settings, progress)
+            if stored:
+                if not entries and settings.keep_alive is None:
+                    settings = settings.model_copy(update={"keep_alive": math.inf})
+                name = stored.name if folder else settings.model_alias or settings.model
+                entries.append(Entry.of(name, stored, settings))
+        return cls(entries, configuration.found_models, folders)
 
     def find_configured(self, name: str | None) -> Entry | None:
         """Without a name, gives the first. Only this never reads the disk."""
@@ -63,24 +80,51 @@ class Catalog:
     def lookup(self, name: str) -> Entry | None:
         if entry := self._by_name.get(normal_name(name)):
             return entry
-        if not (stored := catalog.find(name)):
-            return None
-        read_details(stored.path)  # Raises if the weights are damaged.
-        return Entry.of(stored.name, stored, self._settings_of(stored))
+        for folder in self._folders:
+            if stored := folder.find(name):
+                served = self._by_name.get(normal_name(stored.name))
+                is_same = served and served.path == stored.path
+                return served if is_same else _found(stored, folder.settings)
+        stored = catalog.find(name)
+        return _found(stored, self._found_models) if stored else None
 
     def entries(self) -> list[Entry]:
         """To list, not to load. One that cannot be read explains itself when it is asked for."""
-        found = []
-        for each in catalog.entries():
-            if normal_name(each.name) not in self._by_name:
-                with suppress(ModelError):
-                    read_details(each.path)
-                    settings = self._settings_of(each)
-                    found.append(Entry(each.name, each.path, settings, each.modelfile, each))
-        return [*self.configured, *found]
+        groups = [(folder.entries(), folder.settings) for folder in self._folders]
+        found: dict[str, Entry] = {}
+        for entries, usual in (*groups, (catalog.entries(), self._found_models)):
+            for each in entries:
+                if (key := normal_name(each.name)) not in self._by_name and key not in found:
+                    with suppress(ModelError):
+                        read_details(each.path)
+                        length = usual.n_ctx or each.context_length or None
+                        settings = usual.model_copy(update={"model": each.name, "n_ctx": length})
+                        found[key] = Entry(each.name, each.path, settings, each.modelfile, each)
+        return [*self.configured, *found.values()]
 
-    def _settings_of(self, stored: catalog.Entry) -> ModelSettings:
-        return self._found_models.model_copy(update={"model": stored.name})
+
+def _found(stored: catalog.Entry, settings: ModelSettings) -> Entry:
+    read_details(stored.path)  # Raises if the weights are damaged.
+    return Entry.of(stored.name, stored, settings.model_copy(update={"model": stored.name}))
+
+
+def _as_folder(settings: ModelSettings, progress: bool) -> ServedFolder | None:
+    """None if it names one model: a folder of safetensors, or of one model's files, does too."""
+    path = Path(os.path.expanduser(settings.model)).absolute()
+    if not settings.model or not os.path.isdir(path) or not suits_any_model(settings):
+        return None
+    places = [entry.path for entry, _ in models_in(path)]
+    is_one = len(places) == 1 and places[0].is_file() and path in places[0].parents[:2]
+    return ServedFolder(path, settings, progress) if places and not is_one else None
+
+
+def _usual_in(folder: ServedFolder) -> catalog.Entry | None:
+    """The one that `surefoot run FOLDER` would pick, which answers a request that names none."""
+    entries = folder.entries()
+    with suppress(ModelError):
+        path = store.resolve_model(folder.settings.model, progress=False).absolute()
+        return next((entry for entry in entries if entry.path == path), None)
+    return entries[0] if len(entries) == 1 else None
 
 
 def _stored(settings: ModelSettings, progress: bool) -> catalog.Entry:

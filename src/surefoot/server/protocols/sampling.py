@@ -1,17 +1,18 @@
-"""The sampling fields of both protocols, and of Ollama's Modelfiles."""
+"""The sampling fields of every protocol."""
 
 import pickle
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import BeforeValidator, Field
 
-from surefoot.errors import InvalidArgumentError, ModelFileError
+from surefoot.errors import InvalidArgumentError
 from surefoot.model.options.defaults import samplers_left_out
+from surefoot.model.options.parameters import own_options
 from surefoot.model.options.reply import ReplyOptions
 from surefoot.server.catalog.entry import Entry
-from surefoot.server.protocols.bodies import Fields, Items, Json, listed, refusal_of
+from surefoot.server.protocols.bodies import Fields, Items, listed
 from surefoot.server.protocols.other_fields import SAMPLING_REFUSALS, SAMPLING_SPELLINGS
 from surefoot.server.tasks import Generate
 
@@ -40,7 +41,7 @@ def reply_options(entry: Entry, body: Sampled) -> ReplyOptions:
     given = body.model_dump(
         include=set(Sampled.model_fields), exclude_unset=True, exclude_none=True
     )
-    options = _parameters(entry) | entry.settings.reply_defaults() | given
+    options = own_options(entry.name, entry.modelfile).given() | entry.settings.reply_defaults() | given
     if samplers := options.pop("samplers", None):
         options |= samplers_left_out(samplers)
     return ReplyOptions(**options)
@@ -73,16 +74,3 @@ def _check_copies(requests: Sequence[Generate], options: ReplyOptions, count: in
                 f"The request's size, counted for each choice, exceeds {_MOST_BYTES_IN_ALL} bytes: "
                 "ask for fewer at a time"
             )
-
-
-def _parameters(entry: Entry) -> Json:
-    if not (parameters := entry.modelfile.parameters):
-        return {}
-    # Ollama has retired these, so they do nothing where the Modelfile was tried.
-    current = {name: parameters[name] for name in parameters.keys() - SAMPLING_REFUSALS.keys()}
-    try:
-        return Sampled.model_validate(current).model_dump(exclude_unset=True)
-    except ValidationError as error:
-        raise ModelFileError(
-            f"The parameters of {entry.name} cannot be used. {refusal_of(error.errors())}"
-        ) from None

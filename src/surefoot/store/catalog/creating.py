@@ -101,6 +101,8 @@ def _create(name: str, base: Entry, given: Modelfile, adapters: Iterable[Path]) 
         modelfile = replace(modelfile, digest=digest)
     adapters = tuple(dict.fromkeys((*base.adapters, *adapters)))
     entry = replace(base, name=name, origin="created", modelfile=modelfile, adapters=adapters)
+    if "num_ctx" in given.parameters:
+        entry = replace(entry, context_length=max(modelfile.parameters.get("num_ctx", 0), 0))
     for path in entry.needed_files:
         read_details(path)  # Raises for what is no GGUF file.
     if (reason := prepared(entry)[1].cannot_chat) and (given.template or given.renderer):

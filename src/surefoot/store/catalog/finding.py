@@ -1,27 +1,40 @@
 """The models that are on this disk, by name. Nothing here downloads, or opens a name as a path."""
 
 import os
+from dataclasses import replace
 
 from surefoot.errors import ModelFileError, ModelNotFoundError
 from surefoot.store.catalog import ollama_store
+from surefoot.store.earlier import adopt_earlier_downloads, unnamed_conversions
 from surefoot.store.entry import Entry
 from surefoot.store.hub_cache import keep_download
 from surefoot.store.listings import lacks_its_adapter
 from surefoot.store.names import normal_name, suggestion
 from surefoot.store.parts import parts_of
-from surefoot.store.records import NAMED
+from surefoot.store.records import NAMED, UNFINISHED
 
 
 def entries() -> list[Entry]:
     """What was downloaded or created, and then what else is in Ollama's store."""
+    adopt_earlier_downloads()
     own = [entry for entry in NAMED.all() if _is_usable(entry)]
     taken = {normal_name(entry.name) for entry in own}
     return own + [each for each in ollama_store.entries() if normal_name(each.name) not in taken]
 
 
+def leftovers() -> list[Entry]:
+    """What takes space, but cannot be run by name: conversions of folders, and unfinished pulls."""
+    broken = [entry for entry in NAMED.all() if not _is_usable(entry) and entry.size]
+    begun = [entry for entry in UNFINISHED.all() if not NAMED.get(entry.name)]
+    unfinished = [replace(entry, origin="unfinished") for entry in (*broken, *begun)]
+    return unnamed_conversions() + unfinished
+
+
 def find(name: str) -> Entry | None:
     """Case, `:latest` and the usual hosts make no difference. Raises for one that is damaged."""
-    entry = NAMED.get(name)
+    if not (entry := NAMED.get(name)):
+        adopt_earlier_downloads()
+        entry = NAMED.get(name)
     if entry and _is_usable(entry):
         shield(entry)
         return entry

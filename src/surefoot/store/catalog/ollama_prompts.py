@@ -78,9 +78,12 @@ def _of_template(weights: Path, modified: float, template: str) -> Prompting:
         source = as_jinja(template)
         own = _words(ChatPrompter({TEMPLATE_KEY: source}, tokenizer), tokenizer)
     except ChatTemplateError as error:
-        is_usual = usual is not None and _words_in(literal_text(template)) <= usual.anywhere
+        is_usual = usual is not None and set() < _words_in(literal_text(template)) <= usual.anywhere
         return Prompting(family) if is_usual else Prompting(cannot_chat=str(error))
-    is_usual = usual is not None and own.anywhere <= usual.anywhere and own.last <= usual.last
+    # One without any words restates nothing.
+    is_usual = (
+        usual is not None and set() < own.anywhere <= usual.anywhere and own.last <= usual.last
+    )
     return Prompting(family) if is_usual else Prompting(template=source)
 
 

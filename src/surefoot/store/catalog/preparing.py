@@ -27,6 +27,8 @@ def prepared(
         options["lora_path"] = str(entry.adapters[0])
     if entry.draft and not chosen.get("draft_model") and _can_draft(entry):
         options["draft_model"] = str(entry.draft)
+    if entry.context_length and not chosen.get("n_ctx"):
+        options["n_ctx"] = entry.context_length
     modelfile = entry.modelfile
     if has_format or not (modelfile.template or modelfile.renderer):
         return options, modelfile

@@ -82,12 +82,12 @@ class _Pull:
         for layer, path in zip(layers, paths, strict=True):
             if path not in files and layer["size"] > _LARGEST_TEXT:
                 raise DownloadError(f"{name} has a layer of text over {_LARGEST_TEXT >> 20} MiB")
-        with locked():
-            earlier = UNFINISHED.get(name)
-            claimed = (*(earlier.files if earlier else ()), *paths, *map(_partial, paths))
-            UNFINISHED.save(Entry(name, paths[0], "registry", sources=tuple({*claimed})))
         # The small ones are read into the entry, and freed. A second pull must not lose them.
         with disk_errors(), self._holding(hashlib.sha256(name.lower().encode()).hexdigest()):
+            with locked():
+                earlier = UNFINISHED.get(name)
+                claimed = (*(earlier.files if earlier else ()), *paths, *map(_partial, paths))
+                UNFINISHED.save(Entry(name, paths[0], "registry", sources=tuple({*claimed})))
             for layer, path in zip(layers, paths, strict=True):
                 self._bring(path, int(layer["size"]))
             manifest = manifests.manifest_of(contents, text, self._folder)

@@ -4,7 +4,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from surefoot.errors import InvalidArgumentError, ModelNotFoundError
@@ -12,7 +12,9 @@ from surefoot.store import receipts
 from surefoot.store.cache import cache_root, listings_folder
 from surefoot.store.catalog import ollama_store
 from surefoot.store.catalog.finding import not_found_error, ref_purpose, shield
+from surefoot.store.earlier import adopt_earlier_downloads, unnamed_conversions
 from surefoot.store.entry import Entry, size_of
+from surefoot.store.folder import conversions_of
 from surefoot.store.hub_cache import CacheFolder
 from surefoot.store.records import NAMED, UNFINISHED, files_in_use, locked
 from surefoot.util.interrupts import suppress
@@ -34,6 +36,7 @@ def remove(name: str) -> Removal:
 
     Raises `ModelNotFoundError`, or `InvalidArgumentError` for a model in Ollama's own store.
     """
+    adopt_earlier_downloads()
     with locked():
         found = [entry for records in (NAMED, UNFINISHED) if (entry := records.get(name))]
         if found:
@@ -50,6 +53,15 @@ def remove(name: str) -> Removal:
             f"{name} is in Ollama's own store, which Surefoot only reads: remove it with Ollama"
         )
     raise not_found_error(name)
+
+
+def remove_conversions(name: str) -> Removal | None:
+    """Those of a user's folder, or the one that `leftovers` calls so. None if there are none."""
+    folder = Path(os.path.expanduser(name))
+    with locked():
+        paths = conversions_of(folder) if os.path.isdir(folder) else []
+        paths += [entry.path for entry in unnamed_conversions() if entry.name == name]
+        return free(paths) if paths else None
 
 
 def put(entry: Entry) -> Entry:
@@ -75,6 +87,7 @@ def free(paths: Iterable[Path]) -> Removal:
         folder = CacheFolder.around(path)
         if user := used.get(os.path.realpath(path)):
             removal.used_by.add(user)
+            _hand_over(path, user)
         elif _is_in_own_folder(path):
             removal.freed += 0 if path.is_symlink() or path.stat().st_nlink > 1 else size_of(path)
             path.unlink()
@@ -90,6 +103,12 @@ def free(paths: Iterable[Path]) -> Removal:
         if folder.tidy():
             shutil.rmtree(listings_folder(folder.repo_id), ignore_errors=True)
     return removal
+
+
+def _hand_over(path: Path, name: str) -> None:
+    """Another link to the same content must go with the last name, or it would keep that alive."""
+    if (entry := NAMED.get(name)) and path not in entry.files:
+        NAMED.save(replace(entry, sources=(*entry.sources, path)))
 
 
 def _is_in_own_folder(path: Path) -> bool:

@@ -34,7 +34,8 @@ def resolve(
         return Entry(text, path)
     picks = filename is not None or revision is not None or weight_format != DEFAULT_FORMAT
     in_hub = hub_name(text)
-    if not (picks and in_hub) and (found := find(text)):
+    may_be_listed = not picks if in_hub else isinstance(name, str)  # A `Path` is meant as one.
+    if may_be_listed and (found := find(text)):
         if picks:
             raise InvalidArgumentError(
                 f"{text} is one model, so no file, format or revision can be picked for it"

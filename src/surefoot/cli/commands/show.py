@@ -1,0 +1,28 @@
+"""Print a model's Modelfile: its template, system message, parameters and licence.
+
+example:
+  surefoot show llama3.2 > Modelfile
+"""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+from surefoot.cli import console
+from surefoot.store import catalog
+
+SUMMARY = "print a model's Modelfile"
+OPERANDS = "MODEL"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="as `surefoot list` shows it")
+    parser.add_argument(
+        "--modelfile", action="store_true", help="changes nothing; for habit's sake"
+    )
+
+
+def execute(arguments: Namespace) -> None:
+    entry = catalog.require(arguments.model)
+    files = "".join(f"# {console.printable(str(path))}\n" for path in entry.needed_files)
+    text = files + catalog.print_modelfile(catalog.Recipe(entry.name, entry.modelfile))
+    print(console.without_controls(text) if console.is_terminal(sys.stdout) else text, end="")
