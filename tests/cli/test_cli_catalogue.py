@@ -57,7 +57,7 @@ def test_a_modelfile_applies_to_run_and_batch(world, cli_model, cli_llm, tmp_pat
     body = json.loads((world.work / "out.jsonl").read_text())["response"]["body"]
     assert body["choices"][0]["message"]["content"] == expected["message"]["content"]
     create("Ahoy")
-    assert "out.jsonl" in surefoot(*batch).error  # Its answers are another model's now.
+    assert "left alone" in surefoot(*batch).stderr  # Its answers are another model's now.
 
     assert "did not download" in surefoot("rm", "pirate", "again", "third").output
     assert "is your own" in surefoot("rm", folder / "m.gguf").error

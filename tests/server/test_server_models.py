@@ -28,7 +28,9 @@ def store(tmp_path_factory, chat_path):
 
     root, home = tmp_path_factory.mktemp("ollama"), "registry.ollama.ai/library"
     chat, plain = chat_path.read_bytes(), weights(**{"tokenizer.chat_template": None})
-    add_to_store(root, f"{home}/llama3/8b", model=chat, template="{{ .Prompt }}!", license="Mine")
+    add_to_store(
+        root, f"{home}/llama3/8b", model=chat, template="user{{ .Prompt }}assistant", license="Mine"
+    )
     add_to_store(root, "hf.co/owner/name/Q8_0", model=chat)
     add_to_store(
         root,

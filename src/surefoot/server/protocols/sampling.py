@@ -41,7 +41,9 @@ def reply_options(entry: Entry, body: Sampled) -> ReplyOptions:
     given = body.model_dump(
         include=set(Sampled.model_fields), exclude_unset=True, exclude_none=True
     )
-    options = own_options(entry.name, entry.modelfile).given() | entry.settings.reply_defaults() | given
+    options = (
+        own_options(entry.name, entry.modelfile).given() | entry.settings.reply_defaults() | given
+    )
     if samplers := options.pop("samplers", None):
         options |= samplers_left_out(samplers)
     return ReplyOptions(**options)

@@ -37,10 +37,10 @@ def pull(
     `cancelled` raises `DownloadError` here, and the next pull carries on from there.
     """
     found = find(name)
-    if found and not (update and found.origin in ("hub", "registry")):
+    in_hub, in_registry = hub_name(name), registry_name(name)
+    if found and not (update and found.origin in ("hub", "registry") and (in_hub or in_registry)):
         return found
     watch = _Watch(on_progress, cancelled)
-    in_hub, in_registry = hub_name(name), registry_name(name)
     refusals = []
     if in_hub and not (found and found.origin == "registry"):
         from surefoot.store.hub_errors import RepositoryNotFoundError
