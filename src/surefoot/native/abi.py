@@ -365,6 +365,9 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "sf_context_move": (StatusCode, _Handle, POINTER(ContextParams)),
     "sf_context_get_info": (StatusCode, _Handle, POINTER(ContextInfo)),
     "sf_context_get_device": (StatusCode, _Handle, c_int32, POINTER(DeviceInfo)),
+    "sf_adapter_add": (StatusCode, _Handle, _Handle, _Int32s),
+    "sf_adapter_remove": (StatusCode, _Handle, c_int32),
+    "sf_adapters_use": (StatusCode, _Handle, _Int32s, _Floats, c_int32),
     "sf_model_forecast": (
         StatusCode, _Handle, POINTER(ContextParams), POINTER(Forecast), POINTER(DeviceForecast),
         c_int32,
