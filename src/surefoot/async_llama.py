@@ -11,6 +11,7 @@ from surefoot.compat.binding import bound
 from surefoot.compat.keywords import ChatKeywords, Choices, CompletionKeywords, Json, Prompt, TypeOf
 from surefoot.errors import InvalidArgumentError
 from surefoot.llama import Llama
+from surefoot.model.adapter_choice import LoraChoice
 from surefoot.model.calls import Call, ReplyCall
 from surefoot.model.events import Event
 from surefoot.model.requests import RankRequest
@@ -85,8 +86,10 @@ class AsyncLlama:
         normalize: bool = False,
         truncate: bool | None = None,
         return_count: bool = False,
+        *,
+        lora: LoraChoice | None = None,
     ) -> Any:
-        call = await asyncio.to_thread(vectors.call, self.llm, input, truncate, normalize)
+        call = await asyncio.to_thread(vectors.call, self.llm, input, truncate, normalize, lora)
         [measured] = await self._run(call)
         return await asyncio.to_thread(vectors.as_lists, measured, input, return_count)
 
@@ -103,9 +106,10 @@ class AsyncLlama:
         *,
         truncate: bool | None = None,
         return_count: bool = False,
+        lora: LoraChoice | None = None,
     ) -> Any:
         call = await asyncio.to_thread(
-            self.llm.core_model.rank, RankRequest(query, documents, truncate)
+            self.llm.core_model.rank, RankRequest(query, documents, truncate, lora=lora)
         )
         [measured] = await self._run(call)
         return tuple(measured) if return_count else measured.values
@@ -117,9 +121,10 @@ class AsyncLlama:
         *,
         per_token: bool = False,
         chat_template_kwargs: Json | None = None,
+        lora: LoraChoice | None = None,
     ) -> list[Any]:
         call = await asyncio.to_thread(
-            scoring.call, self.llm, prompt, choices, chat_template_kwargs
+            scoring.call, self.llm, prompt, choices, chat_template_kwargs, lora
         )
         [measured] = await self._run(call)
         return scoring.result(measured, per_token)

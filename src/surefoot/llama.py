@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
 from surefoot import llama_types as types
 from surefoot import store
 from surefoot.compat import batches, params, replies, requests, scoring, vectors
+from surefoot.compat.adapter_methods import AdapterMethods, adapter_keywords
 from surefoot.compat.binding import bound, forwarded_to, given
 from surefoot.compat.handles import ContextHandle, ModelHandle
 from surefoot.compat.keywords import (
@@ -28,12 +29,14 @@ from surefoot.compat.keywords import (
     Tools,
     TypeOf,
 )
+from surefoot.compat.private_attributes import PrivateAttributes
 from surefoot.compat.token_methods import TokenMethods
 from surefoot.compat.unknown_keywords import check_unknown
 from surefoot.errors import InvalidArgumentError, StateError
 from surefoot.llama_grammar import LlamaGrammar
 from surefoot.llama_tokenizer import BaseLlamaTokenizer, LlamaTokenizer
 from surefoot.model import drafting
+from surefoot.model.adapter_choice import LoraAdapter, LoraChoice
 from surefoot.model.configuring import context_settings
 from surefoot.model.model import Model
 from surefoot.model.options.declaring import IdleOptionError
@@ -44,7 +47,7 @@ from surefoot.model.requests import CallSettings, RankRequest
 from surefoot.native.placement import Placement
 from surefoot.scheduler.sampling.seeds import Seeds
 from surefoot.state.caches import BaseLlamaCache
-from surefoot.state.llama_state import LlamaState, sequence_of, state_of
+from surefoot.state.llama_state import LlamaState
 from surefoot.store.opening import find_adapter
 from surefoot.util.checks import path_or_name
 from surefoot.util.interrupts import reraise_interrupt
@@ -65,7 +68,7 @@ _LIVE_KEYWORDS = (
 _PER_CALL_KEYWORDS = {"stream", *CompletionKeywords.__annotations__, *ChatKeywords.__annotations__}
 
 
-class Llama(TokenMethods):
+class Llama(TokenMethods, AdapterMethods, PrivateAttributes):
     """A language model. One instance can be shared between threads."""
 
     def __init__(
@@ -110,6 +113,8 @@ class Llama(TokenMethods):
         lora_base: str | None = None,
         lora_scale: float = 1.0,
         lora_path: str | os.PathLike[str] | None = None,
+        lora_adapters: Mapping[str, str | os.PathLike[str]] | None = None,
+        lora_scales: Mapping[str, float] | None = None,
         numa: bool | int = False,
         chat_format: str | None = None,
         chat_handler: Callable[..., Any] | None = None,
@@ -136,10 +141,12 @@ class Llama(TokenMethods):
             n_threads: By default, the physical cores that this process may use.
             seed: Makes the series of replies repeatable. By default it is random.
             logits_all: Keeps the logits of every token in `scores`, not just the last.
-            embedding: Allows `embed` and `create_embedding`.
+            embedding: Allows `embed` and `create_embedding`. An encoder does not need it.
             speculate: Guesses tokens ahead from the text so far, which speeds some replies up.
             draft_model: Guesses too: a smaller model of the same family, or its path or name.
             lora_path: A GGUF LoRA adapter, whose changes are multiplied by `lora_scale`.
+            lora_adapters: More of them, by name. They are off until they are chosen.
+            lora_scales: Chooses some of those from the start, as `set_lora` does later.
             kv_overrides: Values that stand in for those in the file's metadata.
             use_mmap: False copies all weights, so that the file may change after loading.
             verbose: Prints where the model was placed.
@@ -202,6 +209,8 @@ class Llama(TokenMethods):
             raise
         self._core: Model | None = core
         self._seeds = core.seeds  # A closed model can still be pickled.
+        self._last_adapters: list[LoraAdapter] = []
+        self._came_with_adapter = bool(core.identity.adapter_files)
         if entry.draft and not self.draft_model and core.settings.drafter:
             self._draft_path = self.draft_model = str(entry.draft)
         again = entry.name if entry.origin in ("registry", "created", "ollama") else str(core.path)
@@ -290,6 +299,8 @@ class Llama(TokenMethods):
         logits_processor: Processors = None,
         grammar: LlamaGrammar | None = None,
         logit_bias: Bias = None,
+        *,
+        lora: LoraChoice | None = None,
     ) -> Any:
         """Continues a text or a list of token ids. With `stream`, gives an iterator of chunks.
 
@@ -349,6 +360,7 @@ class Llama(TokenMethods):
         *,
         parallel_tool_calls: bool = True,
         chat_template_kwargs: Json | None = None,
+        lora: LoraChoice | None = None,
     ) -> Any:
         """Answers a conversation, formatted by the model's own chat template.
 
@@ -399,13 +411,15 @@ class Llama(TokenMethods):
         normalize: bool = False,
         truncate: bool | None = None,
         return_count: bool = False,
+        *,
+        lora: LoraChoice | None = None,
     ) -> Any:
         """A vector for each text, or without pooling one for each of its tokens.
 
         A text longer than the context is read in windows, whose vectors are averaged.
         `truncate=True` cuts it instead, and `truncate=False` refuses it.
         """
-        [measured] = vectors.call(self, input, truncate, normalize).run()
+        [measured] = vectors.call(self, input, truncate, normalize, lora).run()
         return vectors.as_lists(measured, input, return_count)
 
     def create_embedding(
@@ -421,12 +435,13 @@ class Llama(TokenMethods):
         *,
         truncate: bool | None = None,
         return_count: bool = False,
+        lora: LoraChoice | None = None,
     ) -> Any:
         """A reranker's score for each document, in their order. Higher is more relevant.
 
         A long document gets the score of its best window. `truncate` is as in `embed`.
         """
-        [measured] = self.core_model.rank(RankRequest(query, documents, truncate)).run()
+        [measured] = self.core_model.rank(RankRequest(query, documents, truncate, lora=lora)).run()
         return tuple(measured) if return_count else measured.values
 
     def score(
@@ -436,12 +451,13 @@ class Llama(TokenMethods):
         *,
         per_token: bool = False,
         chat_template_kwargs: Json | None = None,
+        lora: LoraChoice | None = None,
     ) -> list[Any]:
         """The log-probability of each choice after a text, token ids or a list of messages.
 
         The prompt is evaluated once. With `per_token`, each choice has a list in place of its sum.
         """
-        [measured] = scoring.call(self, prompt, choices, chat_template_kwargs).run()
+        [measured] = scoring.call(self, prompt, choices, chat_template_kwargs, lora).run()
         return scoring.result(measured, per_token)
 
     def set_seed(self, seed: int) -> None:
@@ -449,15 +465,12 @@ class Llama(TokenMethods):
 
     def save_state(self) -> LlamaState:
         """The evaluated tokens, their cache and logits, and the place in the series of seeds."""
-        saved = self.core_model.runner.save()
-        return state_of(saved, self.core_model.identity.digest(), self.core_model.seeds.state)
+        return self.core_model.save_state()
 
     def load_state(self, state: LlamaState) -> None:
         """A state that is damaged, or another model's, raises and changes nothing."""
-        saved = sequence_of(state, self.core_model.identity, self.core_model.tokenizer)
-        seeds = Seeds(state.seed)
-        self.core_model.runner.restore(saved)
-        self.core_model.seeds = self._seeds = seeds
+        self.core_model.load_state(state)
+        self._seeds = self.core_model.seeds
 
     def set_cache(self, cache: BaseLlamaCache | None) -> None:
         """Completions start from the cached state that shares most, and store their own."""
@@ -525,6 +538,7 @@ class Llama(TokenMethods):
     def close(self) -> None:
         """Frees the model's memory and threads. Calls still running raise `StateError`."""
         if core := self._core:
+            self._last_adapters = [] if core.vocab_only else core.adapters.listed()
             core.close()
         self._core = None
 
@@ -537,7 +551,11 @@ class Llama(TokenMethods):
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the keywords, and loads the file again. It holds no state or cache."""
         live = {name: getattr(self, name) for name in _LIVE_KEYWORDS}
-        return self._keywords | live | {"seed": self._seeds.state}
+        state = self._keywords | live | {"seed": self._seeds.state}
+        if state["vocab_only"]:
+            return state
+        adapters = self.lora_adapters if self._core else self._last_adapters
+        return state | adapter_keywords(adapters, came_with_one=self._came_with_adapter)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         try:

@@ -6,6 +6,7 @@ from surefoot.chat.templates.formatters import ChatFormatter as ChatFormatter
 from surefoot.chat.templates.formatters import ChatFormatterResponse as ChatFormatterResponse
 from surefoot.compat import names, replies
 from surefoot.compat.chat_handlers import *  # noqa: F403
+from surefoot.compat.named_formatters import *  # noqa: F403
 from surefoot.compat.vision import *  # noqa: F403
 
 LlamaChatCompletionHandler = replies.ChatHandler

@@ -7,6 +7,7 @@ import types
 import typing
 
 from surefoot.compat import names, vocabulary_calls
+from surefoot.compat.adapter_calls import *  # noqa: F403
 from surefoot.compat.constants import *  # noqa: F403
 from surefoot.compat.decoding_calls import *  # noqa: F403
 from surefoot.compat.system_calls import *  # noqa: F403

@@ -161,9 +161,10 @@ def test_bad_input(bert_path, input):
         load(bert_path).embed(input)
 
 
-def test_embedding_must_be_asked_for(bert_path):
+def test_only_a_decoder_needs_embedding_true(bert_path, tiny_path):
+    assert Llama(bert_path, device="cpu").embed("a") == load(bert_path).embed("a")
     with pytest.raises(StateError, match="embedding=True"):
-        Llama(bert_path, device="cpu").embed("a")
+        Llama(tiny_path, device="cpu").embed("a")
 
 
 def test_pooling_by_rank_needs_a_classifier(bert_path, tmp_path):

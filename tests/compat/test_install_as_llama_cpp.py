@@ -24,6 +24,17 @@ def real_package(tmp_path):
     return tmp_path
 
 
+def test_the_package_has_a_file_and_its_internals():
+    run("""
+        import os, surefoot
+        surefoot.install_as_llama_cpp()
+        import llama_cpp
+        from llama_cpp._internals import LlamaModel
+        assert os.path.isfile(llama_cpp.__file__)
+        assert [os.path.dirname(llama_cpp.__file__)] == llama_cpp.__path__
+    """)
+
+
 def test_a_program_runs_unchanged(tiny_path, real_package):
     program = """
         import importlib.util, pickle, sys

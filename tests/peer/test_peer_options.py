@@ -128,6 +128,44 @@ def test_adapters_that_llama_cpp_converted(tmp_path):
         )
 
 
+def test_a_stack_is_what_peft_computes(tmp_path):
+    import peft
+    import torch
+    import transformers
+
+    family, scales = FAMILIES["llama"], {"first": 0.5, "second": -1.5}
+    model = transformers.AutoModelForCausalLM.from_pretrained(family.folder())
+    torch.manual_seed(0)
+    for rank, name in enumerate(scales, 3):
+        config = peft.LoraConfig(r=rank, lora_alpha=8, target_modules="all-linear")
+        if isinstance(model, peft.PeftModel):
+            model.add_adapter(name, config)
+        else:
+            model = peft.get_peft_model(model, config, adapter_name=name)
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(parameter, std=0.05)
+    model.save_pretrained(tmp_path / "saved")
+    for name in scales:
+        shutil.copytree(tmp_path / "saved" / name, tmp_path / name / "peft")
+        shutil.copytree(family.folder(), tmp_path / name / "merged")
+    command = [sys.executable, "-I", "-c", _CONVERT_ADAPTERS, llama_cpp_source()]
+    subprocess.run([*command, *(tmp_path / name for name in scales)], check=True)
+
+    files = {name: tmp_path / name / "adapter.gguf" for name in scales}
+    llm = Llama(base := family.gguf(tmp_path), device="cpu", logits_all=True, lora_adapters=files)
+    for choice in ({"first": 1}, {"second": 1}, scales):
+        model.base_model.set_adapter(list(choice))
+        for layer in model.modules():
+            for name, scale in choice.items() if hasattr(layer, "set_scale") else ():
+                layer.set_scale(name, scale)
+        expected = model.eval()(torch.tensor([TOKENS])).logits[0].detach().numpy()
+        llm.set_lora(choice)
+        llm.reset()
+        llm.eval(TOKENS)
+        assert np.abs(llm.scores - expected).max() < 0.01 * np.abs(scores_of(base) - expected).max()
+
+
 def rank_scores(Llama, path, texts):
     llm = Llama(str(path), embedding=True, pooling_type=4, verbose=False, n_threads_batch=1)
     return [llm.embed(text)[0] for text in texts]

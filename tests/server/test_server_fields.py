@@ -159,7 +159,7 @@ def test_ollamas_options_beside_their_object(server):
 @pytest.mark.parametrize(
     ("path", "fields", "words"),
     [
-        (CHAT, {"lora": [{"id": 0, "scale": 1}]}, "lora is not supported"),
+        (CHAT, {"lora": [{"id": 0, "scale": 1}]}, "There is no LoRA adapter 0"),
         (CHAT, {"dry_multiplier": 0.8}, "dry_multiplier"),
         (CHAT, {"guided_regex": "a+"}, "guided_regex"),
         (CHAT, {"thinking_budget_tokens": 9}, "budget"),

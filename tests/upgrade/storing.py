@@ -42,6 +42,11 @@ def public_objects(model):
     }
 
 
+def load_options(folder):
+    adapted = {"lora_path": folder / "adapter.gguf", "lora_scale": 0.3}
+    return {"f16": {}, "q8_0": {"type_k": 8, "type_v": 8}, "lora": adapted}
+
+
 def main(folder):
     model = folder / "model.gguf"
     (folder / "objects.pickle").write_bytes(pickle.dumps(public_objects(model)))
@@ -49,7 +54,7 @@ def main(folder):
         warnings.simplefilter("ignore")
         idle = [Llama(model, **options) for options in IDLE_OPTIONS]
     (folder / "idle.pickle").write_bytes(pickle.dumps(idle))
-    for name, options in (("f16", {}), ("q8_0", {"type_k": 8, "type_v": 8})):
+    for name, options in load_options(folder).items():
         with Llama(model, **options) as llm:
             llm.set_cache(surefoot.LlamaDiskCache(folder / name))
             llm(PROMPT, max_tokens=1)

@@ -16,12 +16,11 @@ from support.commands import run_command
 from support.hf_models import make_llama_folder
 from support.replies import text_of
 from support.scheduling import record_batches
+from support.tiny_adapter import TinyAdapter
 from support.tiny_gguf import TinyModel
 from surefoot import Llama, LlamaDiskCache
 
 pytestmark = pytest.mark.full
-
-CACHE_TYPES = {"f16": {}, "q8_0": {"type_k": 8, "type_v": 8}}
 
 
 def write_requests(path, count):
@@ -35,6 +34,7 @@ def folder(tmp_path_factory):
         pytest.skip("SUREFOOT_RELEASED is not set")
     folder = tmp_path_factory.mktemp("stored")
     model = TinyModel("F32").write(folder / "model.gguf")
+    TinyAdapter(TinyModel("F32")).write(folder / "adapter.gguf")
     make_llama_folder(folder / "checkpoint")
     write_requests(folder / "in.jsonl", 2)
     with pytest.MonkeyPatch.context() as patch:
@@ -61,10 +61,11 @@ def test_a_conversion_is_used_as_it_is(folder):
 
 
 @pytest.mark.parametrize("source", ["state", "ram", "disk"])
-@pytest.mark.parametrize("name", CACHE_TYPES)
+@pytest.mark.parametrize("name", storing.load_options(Path()))
 def test_states_and_caches_spare_the_prompt(folder, monkeypatch, name, source):
-    expected = text_of(Llama(folder / "model.gguf", **CACHE_TYPES[name])([*PROMPT, 9], **SAMPLED))
-    llm = Llama(folder / "model.gguf", **CACHE_TYPES[name])
+    options = storing.load_options(folder)[name]
+    expected = text_of(Llama(folder / "model.gguf", **options)([*PROMPT, 9], **SAMPLED))
+    llm = Llama(folder / "model.gguf", **options)
     state, ram = pickle.loads((folder / f"{name}.pickle").read_bytes())
     if source == "state":
         llm.load_state(state)

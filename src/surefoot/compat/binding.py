@@ -22,6 +22,8 @@ def forwarded_to(method: _MethodT) -> _MethodT:
     @functools.wraps(method)
     def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         options = with_defaults(self.core_model, bound(method, *args, **kwargs))
+        if options["lora"] is None:  # They do not know this one.
+            del options["lora"]
         return getattr(self, method.__name__)(**options)
 
     return cast(_MethodT, forward)

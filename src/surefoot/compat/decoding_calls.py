@@ -16,6 +16,7 @@ __all__ = [
     "llama_batch_init",
     "llama_decode",
     "llama_get_logits",
+    "llama_get_logits_ith",
     "llama_get_memory",
     "llama_memory_clear",
     "llama_memory_seq_rm",
@@ -76,6 +77,16 @@ def llama_get_logits(ctx: ContextHandle, /) -> FloatPointer:
     if logits is None or not len(logits):
         raise StateError("No llama_decode() has asked for logits. Those of eval() are in `scores`")
     return float_pointer(logits)
+
+
+def llama_get_logits_ith(ctx: ContextHandle, i: int, /) -> FloatPointer:
+    """Only -1, for the last token that was evaluated."""
+    llm = owner(ctx, ContextHandle)
+    if integer(i) != -1:
+        raise UnsupportedFeatureError("Only row -1 is offered. Earlier tokens' are in `scores`")
+    if not len(logits := llm.core_model.runner.default_with_logits().known_logits()):
+        raise StateError("There are no logits: call eval() first")
+    return float_pointer(logits[-1].copy())
 
 
 def llama_get_memory(ctx: ContextHandle, /) -> ContextHandle:

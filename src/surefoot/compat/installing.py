@@ -26,6 +26,7 @@ def install_as_llama_cpp() -> None:
         )
     surefoot = importlib.import_module("surefoot")
     modules = {name: importlib.import_module(f"surefoot.{name}") for name in names.MODULES}
+    modules["_internals"] = importlib.import_module("surefoot.compat.internals")
 
     def explain(name: str) -> object:
         raise names.missing(_PACKAGE, name)
@@ -37,5 +38,6 @@ def install_as_llama_cpp() -> None:
     package.__path__.extend(llama_cpp_path.__path__)
     exported = {name: getattr(surefoot, name) for name in surefoot.__all__} | modules
     vars(package).update(exported, __version__=names.LLAMA_CPP_PYTHON_VERSION, __getattr__=explain)
+    package.__file__ = llama_cpp_path.__file__
     sys.modules.update({f"{_PACKAGE}.{name}": module for name, module in modules.items()})
     sys.modules[_PACKAGE] = package

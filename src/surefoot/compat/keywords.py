@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypedDict, TypeVar
 
 from surefoot.llama_grammar import LlamaGrammar
+from surefoot.model.adapter_choice import LoraChoice
 from surefoot.scheduler.request import LogitsProcessor, StoppingCriteria
 
 T = TypeVar("T")
@@ -49,6 +50,7 @@ class _Shared(TypedDict, total=False):
     logits_processor: Processors
     logit_bias: Bias
     grammar: LlamaGrammar | None
+    lora: LoraChoice | None
 
 
 class CompletionKeywords(_Shared, total=False):

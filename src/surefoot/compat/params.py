@@ -84,9 +84,13 @@ def context_params(given: Mapping[str, Any], model: Model) -> ContextParams:
         rope_freq_base=given["rope_freq_base"] or 0.0,
         rope_freq_scale=given["rope_freq_scale"] or 0.0,
         pooling_type=int(model.pooling),
-        embeddings=bool(given["embedding"]),
+        embeddings=bool(given["embedding"]) or _is_encoder(model),
         logits_all=bool(given["logits_all"]),
     )
+
+
+def _is_encoder(model: Model) -> bool:
+    return not (model.vocab_only or (model.context.is_causal and model.context.has_logits))
 
 
 def model_params(given: Mapping[str, Any], model: Model) -> ModelParams:

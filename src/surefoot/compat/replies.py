@@ -11,9 +11,10 @@ from surefoot.compat.facade import Facade
 from surefoot.compat.keywords import ChatKeywords
 from surefoot.compat.python_objects import as_plain_data, check_parsable
 from surefoot.compat.requests import Keywords
-from surefoot.errors import InvalidArgumentError
+from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
 from surefoot.model.calls import ReplyCall
 from surefoot.model.events import Event
+from surefoot.model.requests import CallSettings
 from surefoot.shapes.choices import Json
 from surefoot.shapes.responses import Responder
 from surefoot.util import checks
@@ -53,7 +54,12 @@ class Reply:
 class FormatterHandler:
     """Chats just as the model does on its own, but with the formatter's prompts."""
 
-    formatter: ChatFormatter
+    formatter: ChatFormatter | None
+    chat_format: str | None = None  # In place of a formatter: one of the model's own.
+
+    def apply_to(self, settings: CallSettings) -> None:
+        settings.formatter = self.formatter
+        settings.chat_format = self.chat_format or settings.chat_format
 
     def __call__(self, *, llama: Facade, **keywords: Any) -> Any:
         """Keywords that `create_chat_completion` does not have go to the formatter."""
@@ -82,7 +88,10 @@ def parsed_chat(llm: Facade, given: Keywords) -> Reply | Callable[[], Any]:
 
 def handler_of(llm: Facade) -> ChatHandler | None:
     if llm.chat_handler is None:
-        return registered_handlers.get(llm.chat_format or "")
+        name = llm.chat_format or ""
+        own: ChatHandler | None = vars(llm).get("_chat_handlers", {}).get(name)
+        is_added = own is not None and own != FormatterHandler(None, name)
+        return own if is_added else registered_handlers.get(name)
     return llm.chat_handler
 
 
@@ -109,7 +118,8 @@ def _by_handler(
     if not isinstance(handler, FormatterHandler | None):
         return _by_own_handler(llm, given, handler, finish)
     settings = llm.call_settings()
-    settings.formatter = handler.formatter if handler else None
+    if handler:
+        handler.apply_to(settings)
     call = llm.core_model.reply(requests.chat_request(llm.core_model, given), settings)
     return Reply(call, Responder(given.get("model") or llm.model_path, is_chat=True), finish)
 
@@ -125,6 +135,11 @@ def _by_own_handler(
     if modelfile.system or modelfile.messages:
         keywords["messages"] = modelfile.conversation(keywords["messages"])
     # Handlers written for llama-cpp-python do not know these.
+    if keywords.pop("lora", None) is not None:
+        raise UnsupportedFeatureError(
+            "This model's chat handler makes its own calls, so a chat cannot choose their "
+            "adapters: call set_lora() first"
+        )
     if not keywords["chat_template_kwargs"]:
         del keywords["chat_template_kwargs"]
     if keywords["parallel_tool_calls"] is not False:

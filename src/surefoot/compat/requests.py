@@ -87,6 +87,7 @@ def _sampling(model: Model, given: Keywords, fallbacks: Keywords) -> dict[str, A
         "logit_bias": given.get("logit_bias") or {},
         "processors": _callables("logits_processor", given.get("logits_processor")),
         "criteria": _callables("stopping_criteria", given.get("stopping_criteria")),
+        "lora": given.get("lora"),
     }
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from surefoot.compat import replies, requests
 from surefoot.compat.facade import Facade
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
+from surefoot.model.adapter_choice import LoraChoice
 from surefoot.model.calls import Call
 from surefoot.model.events import Measured
 from surefoot.model.requests import ChatRequest
@@ -13,13 +14,15 @@ from surefoot.model.scoring import ScoreRequest
 from surefoot.util import checks
 
 
-def call(llm: Facade, prompt: Any, choices: Any, template_kwargs: object) -> Call:
+def call(
+    llm: Facade, prompt: Any, choices: Any, template_kwargs: object, lora: LoraChoice | None
+) -> Call:
     settings = llm.call_settings()
     variables = checks.keywords("chat_template_kwargs", template_kwargs)
     if requests.is_chat(prompt):
         prompt = ChatRequest(prompt, template_kwargs=variables)
         if isinstance(handler := replies.handler_of(llm), replies.FormatterHandler):
-            settings.formatter = handler.formatter
+            handler.apply_to(settings)
         elif handler is not None:
             raise UnsupportedFeatureError(
                 "This model's chat handler makes its own prompts, so messages cannot be scored: "
@@ -27,7 +30,7 @@ def call(llm: Facade, prompt: Any, choices: Any, template_kwargs: object) -> Cal
             )
     elif variables:
         raise InvalidArgumentError("chat_template_kwargs needs a list of messages as the prompt")
-    return llm.core_model.score(ScoreRequest(prompt, choices), settings)
+    return llm.core_model.score(ScoreRequest(prompt, choices, lora), settings)
 
 
 def result(measured: Measured, per_token: bool) -> list[Any]:

@@ -1,11 +1,12 @@
 """A request that has been checked, and the one way to take its events."""
 
 import itertools
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, TypeVar
 
 from surefoot.model.events import Event
 from surefoot.model.reply_events import ReplyEvents
+from surefoot.native.context import AdapterSet
 from surefoot.scheduler.admission import MOST_RUNNING_JOBS
 from surefoot.scheduler.job import Group, Job
 from surefoot.scheduler.reply_job import ReplyJob
@@ -18,6 +19,12 @@ T = TypeVar("T")
 def _raise_failure(job: Job) -> None:
     if job.error is not None:
         raise job.error
+
+
+def with_adapters(jobs: Iterable[Job], adapters: AdapterSet) -> Iterator[Job]:
+    for job in jobs:
+        job.request.adapters = adapters
+        yield job
 
 
 class Call:

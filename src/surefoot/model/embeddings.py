@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surefoot import errors
-from surefoot.model.calls import Call
+from surefoot.model.calls import Call, with_adapters
 from surefoot.model.events import Event, Measured
 from surefoot.model.loading import LoadedModel
 from surefoot.model.requests import CallSettings, EmbedRequest
@@ -49,7 +49,8 @@ def embedding_call(model: LoadedModel, settings: CallSettings, request: EmbedReq
             vector /= np.where(length > 0, length, 1)
         return [Measured(vectors, sum(text.length for text in texts))]
 
-    return Call(model.scheduler, jobs(), result)
+    adapters = model.adapters.set_for(request.lora)
+    return Call(model.scheduler, with_adapters(jobs(), adapters), result)
 
 
 class _Text:

@@ -1,4 +1,4 @@
-"""The parts that a model is made of, loaded from a GGUF file and any adapter."""
+"""The parts that a model is made of, loaded from a GGUF file and any adapters."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,6 +8,8 @@ from typing import Any
 from surefoot import errors
 from surefoot.chat.prompter import ChatPrompter
 from surefoot.model import rope_scaling
+from surefoot.model.adapter_choice import adapters_in
+from surefoot.model.adapters import Adapters
 from surefoot.model.configuring import context_settings
 from surefoot.model.options.defaults import ReplyDefaults
 from surefoot.model.options.load import LoadOptions
@@ -29,6 +31,8 @@ from surefoot.store.opening import ModelSource, files_of, find_adapter, open_com
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.util.interrupts import start_thread
 from surefoot.util.warn import warn
+
+_VOCAB_ONLY = "The model was loaded with vocab_only=True, so it can only tokenize"
 
 
 def source_of(path: Path, options: LoadOptions) -> ModelSource:
@@ -56,6 +60,9 @@ class LoadedModel:
         self.modelfile = Modelfile()  # What it puts before each conversation.
         self.classifier: Classifier | None = None
         self._runner: Runner | None = None
+        self._adapters: Adapters | None = None
+        for each in () if vocab_only else adapters_in(options):
+            find_adapter(each.path)  # Before the slow part.
         source = source_of(path, replace(options, lora_path=None) if vocab_only else options)
         settings = context_settings(options)
         if defers and settings.weights == Weights.AUTO:
@@ -98,14 +105,20 @@ class LoadedModel:
                 if context:
                     context.close()  # Now, although the traceback keeps it reachable.
                 raise
+        if not vocab_only:
+            self._load_adapters(options)
 
     @property
     def runner(self) -> Runner:
         if self._runner is None:
-            raise errors.StateError(
-                "The model was loaded with vocab_only=True, so it can only tokenize"
-            )
+            raise errors.StateError(_VOCAB_ONLY)
         return self._runner
+
+    @property
+    def adapters(self) -> Adapters:
+        if self._adapters is None:
+            raise errors.StateError(_VOCAB_ONLY)
+        return self._adapters
 
     @property
     def scheduler(self) -> Scheduler:
@@ -130,6 +143,19 @@ class LoadedModel:
     def close(self) -> None:
         if self._runner:
             self._runner.scheduler.close()
+
+    def _load_adapters(self, options: LoadOptions) -> None:
+        others = adapters_in(options)
+        first = others.pop(0) if options.lora_path else None
+        self._adapters = Adapters(self.scheduler, self.identity, first)
+        try:
+            for each in others:
+                self._adapters.load(each.path, each.name)
+            if options.lora_scales:
+                self._adapters.choose({each.id: each.scale for each in adapters_in(options)})
+        except BaseException:
+            self.close()
+            raise
 
     def _call_settings(self, options: LoadOptions) -> CallSettings:
         window = options.last_n_tokens_size

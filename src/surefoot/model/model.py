@@ -26,7 +26,10 @@ from surefoot.model.requests import (
 )
 from surefoot.model.sampling import grammar_of, scheduler_request
 from surefoot.model.scoring import ScoreCall, ScoreRequest
+from surefoot.native.context import AdapterSet
 from surefoot.scheduler.runner import TokenStream
+from surefoot.scheduler.sampling.seeds import Seeds
+from surefoot.state.llama_state import LlamaState, identity_of, sequence_of, state_of
 from surefoot.store import resolve_model
 from surefoot.store.catalog.preparing import prepared
 from surefoot.store.entry import Entry
@@ -64,6 +67,7 @@ class Model(LoadedModel):
         """Any draft model comes first, so that this one's context fits in what memory is left."""
         self.draft: LoadedModel | None = None
         self._runner = predictor = None
+        self._saved_with: dict[bytes, AdapterSet] = {}  # By the identity in a state.
         try:
             if options.draft_model and not vocab_only:
                 found = resolve_model(options.draft_model, progress=False)
@@ -167,6 +171,23 @@ class Model(LoadedModel):
     def sample(self, request: SamplingRequest, settings: CallSettings, index: int | None) -> int:
         running = scheduler_request(self, settings, request, [], grammar_of(request))
         return self.runner.sample(running, index)
+
+    def save_state(self) -> LlamaState:
+        saved = self.runner.save()
+        owner = self.adapters.identity(saved.adapters).digest()
+        self._saved_with[owner] = saved.adapters
+        return state_of(saved, owner, self.seeds.state)
+
+    def load_state(self, state: LlamaState) -> None:
+        """It must be of the adapters that are chosen, unless this model saved it."""
+        adapters = self.scheduler.adapters
+        if isinstance(state, LlamaState):
+            known = self._saved_with.get(identity_of(state), adapters)
+            adapters = known if self.adapters.holds(known) else adapters
+        saved = sequence_of(state, self.adapters.identity(adapters), self.tokenizer, adapters)
+        seeds = Seeds(state.seed)
+        self.runner.restore(saved)
+        self.seeds = seeds
 
     def _shortened_chat(
         self, request: ChatRequest, settings: CallSettings, progress: Progress

@@ -9,7 +9,7 @@ from itertools import chain, product
 import numpy as np
 
 from surefoot import errors
-from surefoot.model.calls import Call
+from surefoot.model.calls import Call, with_adapters
 from surefoot.model.embeddings import check_long_inputs, classifier_of
 from surefoot.model.events import Event, Measured
 from surefoot.model.loading import LoadedModel
@@ -70,7 +70,8 @@ def ranking_call(
         scores = list(map(_logistic, best)) if as_probabilities and gives_logits else best
         return [Measured(scores, token_count)]
 
-    return Call(model.scheduler, jobs(), result)
+    adapters = model.adapters.set_for(request.lora)
+    return Call(model.scheduler, with_adapters(jobs(), adapters), result)
 
 
 def _logistic(logit: float) -> float:

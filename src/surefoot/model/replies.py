@@ -18,6 +18,7 @@ from surefoot.model.requests import (
 )
 from surefoot.model.sampling import grammar_of, scheduler_request, tokenize
 from surefoot.scheduler.cache.sequence import common_prefix
+from surefoot.scheduler.job import Job
 from surefoot.scheduler.reply_job import ReplyJob
 from surefoot.scheduler.request import (
     LogitsProcessorList,
@@ -60,7 +61,7 @@ def completion_call(
         names_alternatives=asked.names_alternatives,
     )
     return ReplyCall(
-        model.scheduler, job, events, prompt_cache(model, settings), stream=asked.stream
+        model.scheduler, job, events, prompt_cache(model, settings, job), stream=asked.stream
     )
 
 
@@ -81,7 +82,7 @@ def chat_call(
     job = _job(model, settings, asked, request, progress)
     events = ReplyEvents(job, model.tokenizer, parser=plan.parser)
     return ReplyCall(
-        model.scheduler, job, events, prompt_cache(model, settings), stream=asked.stream
+        model.scheduler, job, events, prompt_cache(model, settings, job), stream=asked.stream
     )
 
 
@@ -183,8 +184,8 @@ def _bound_logprobs(request: Request, most: float, *, stream: bool) -> None:
         request.stopping_criteria = criteria
 
 
-def prompt_cache(model: LoadedModel, settings: CallSettings) -> PromptCache | None:
+def prompt_cache(model: LoadedModel, settings: CallSettings, job: Job) -> PromptCache | None:
     if settings.cache is None:
         return None
-    seed = model.seeds.state
-    return PromptCache(settings.cache, model.identity, model.tokenizer, model.scheduler, seed)
+    identity, seed = model.adapters.identity(job.request.adapters), model.seeds.state
+    return PromptCache(settings.cache, identity, model.tokenizer, model.scheduler, seed)

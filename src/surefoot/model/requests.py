@@ -6,6 +6,7 @@ from typing import Any
 
 from surefoot.chat.templates.formatters import ChatFormatter
 from surefoot.grammar.grammar import Grammar
+from surefoot.model.adapter_choice import LoraChoice
 from surefoot.model.options.reply import ReplyOptions
 from surefoot.scheduler.logprobs import ScoredToken
 from surefoot.scheduler.request import LogitsProcessor, StoppingCriteria, TokenObserver
@@ -28,6 +29,7 @@ class SamplingRequest:
     processors: Sequence[LogitsProcessor] = ()
     criteria: Sequence[StoppingCriteria] = ()
     on_token: TokenObserver | None = None
+    lora: LoraChoice | None = None  # None is the model's own choice.
 
 
 @dataclass(kw_only=True)
@@ -67,6 +69,7 @@ class EmbedRequest:
     inputs: Iterable[str | bytes | Sequence[int]]
     truncate: bool | None = None  # None reads a long text in windows, and False refuses it.
     normalize: bool = False
+    lora: LoraChoice | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,7 @@ class RankRequest:
     documents: Iterable[str | bytes]
     truncate: bool | None = None
     longest_document: int | None = None  # In tokens. The rest of each is left out.
+    lora: LoraChoice | None = None
 
 
 @dataclass

@@ -58,6 +58,7 @@ def scheduler_request(
     prompt: list[int],
     grammar: Grammar | None,
 ) -> Request:
+    adapters = model.adapters.set_for(asked.lora)
     options = model.defaults.filled(asked.options, asked.fallbacks)
     biases = _logit_bias(asked.logit_bias, model.tokenizer)
     for text, bias in asked.text_bias.items():
@@ -68,6 +69,7 @@ def scheduler_request(
         prompt,
         max_tokens=options.max_tokens or 0,
         sampling=sampling_of(options, model.seeds.next(options.seed)),
+        adapters=adapters,
         penalty_window=window,
         end_tokens=model.tokenizer.end_tokens,
         # JSON ends by itself, so a stop string could only leave it invalid.

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from surefoot.model.adapter_choice import LoraChoice
 from surefoot.model.calls import Call
 from surefoot.model.choices import tokenized
 from surefoot.model.events import Event, Measured
@@ -20,6 +21,7 @@ _Path = tuple[int, ...]
 class ScoreRequest:
     prompt: str | bytes | Sequence[int] | ChatRequest
     choices: Iterable[str | bytes | Sequence[int]]
+    lora: LoraChoice | None = None
 
 
 class ScoreCall(Call):
@@ -38,9 +40,11 @@ class ScoreCall(Call):
                 self._endings[choice[:-1]].append(choice[-1])
         firsts = [choice[0] for choice in self._choices]
         self._prompt_job = PromptJob(prompt, firsts, len(self._endings))
+        self._prompt_job.request.adapters = model.adapters.set_for(request.lora)
         self._scored: dict[_Path, tuple[list[float], dict[int, float]]] = {}
         super().__init__(model.scheduler, self._jobs(), self._measured, self._keep)
-        self.cache, self.cached_job = prompt_cache(model, settings), self._prompt_job
+        self.cached_job = self._prompt_job
+        self.cache = prompt_cache(model, settings, self._prompt_job)
 
     def _jobs(self) -> Iterator[Job]:
         if self._choices:

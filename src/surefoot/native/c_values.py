@@ -9,6 +9,7 @@ from surefoot.errors import InvalidArgumentError
 from surefoot.native.handles import Floats
 
 Int8, Int32 = ctypes.c_int8, ctypes.c_int32
+VoidPointer = ctypes.c_void_p
 FloatPointer: TypeAlias = "ctypes._Pointer[ctypes.c_float]"
 LogCallback = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p)
 

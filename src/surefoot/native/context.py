@@ -30,6 +30,9 @@ _NO_SEQUENCE = -1
 # Sequence, token, position, output, and perhaps segment.
 Row = tuple[int, int, int, Output] | tuple[int, int, int, Output, int]
 
+# The id and the scale of each adapter to apply, by rising id.
+AdapterSet = tuple[tuple[int, float], ...]
+
 # The likeliest tokens of some rows, one row after another.
 Candidates: TypeAlias = "Array[abi.Candidate]"
 
@@ -116,6 +119,8 @@ class Context:
         self.candidate_count: int = info.candidate_count  # Of a row. 0 if it must ask for logits.
         self.has_predictor = bool(info.has_predictor)
         self._last_candidates: Candidates | None = None
+        # None while the engine's are not known.
+        self._adapters: AdapterSet | None = None if settings.adapter else ()
         self._no_outputs = [
             np.empty((0, size), np.float32) for size in (self.vocab_size, self.width)
         ]
@@ -132,6 +137,24 @@ class Context:
             info = self._info()
             self.candidate_count = info.candidate_count
             self.has_predictor = bool(info.has_predictor)
+
+    def add_adapter(self, file: ModelFile) -> int:
+        engine().sf_adapter_add(self._handle.pointer, file.handle.pointer, id := c_int32())
+        return id.value
+
+    def remove_adapter(self, id: int) -> None:
+        self._adapters = None
+        engine().sf_adapter_remove(self._handle.pointer, id)
+
+    def use_adapters(self, adapters: AdapterSet) -> None:
+        """For the calls that follow."""
+        if adapters == self._adapters:
+            return
+        ids = (c_int32 * len(adapters))(*(id for id, _ in adapters))
+        scales = (c_float * len(adapters))(*(scale for _, scale in adapters))
+        self._adapters = None
+        engine().sf_adapters_use(self._handle.pointer, ids, scales, len(adapters))
+        self._adapters = adapters
 
     def notice(self) -> str:
         """Why the model is not where it was wanted, if it is not."""

@@ -22,6 +22,8 @@ def prefix_to_wait_for(job: Job, running: list[Job]) -> tuple[Job, int] | None:
     for other in running:
         if other.backlog < _PREFIX_WORTH_A_WAIT or other.parked or other.is_private:
             continue
+        if other.request.adapters != job.request.adapters:
+            continue
         if (shared := job.shared_with.get(other)) is None:
             shared = job.shared_with[other] = shared_prefix(job, other.request.prompt)
         if shared >= other.sequence.cached + _PREFIX_WORTH_A_WAIT:
@@ -33,14 +35,18 @@ def shared_prefix(job: Job, tokens: list[int]) -> int:
     return min(common_prefix(job.request.prompt, tokens), job.reusable)
 
 
+def usable_prefix(job: Job, sequence: Sequence) -> int:
+    return shared_prefix(job, sequence.tokens) if sequence.adapters == job.request.adapters else 0
+
+
 def cached_prefix(job: Job, sequence: Sequence) -> int:
-    return sequence.reach(shared_prefix(job, sequence.tokens))
+    return sequence.reach(usable_prefix(job, sequence))
 
 
 def best_source(job: Job, idle: list[Sequence], others: list[Job]) -> Sequence:
     sequences = [*idle, *(other.sequence for other in others if not other.is_private)]
     # Among equals, the one that shows best where a checkpoint is missing.
-    shared = {sequence: shared_prefix(job, sequence.tokens) for sequence in sequences}
+    shared = {sequence: usable_prefix(job, sequence) for sequence in sequences}
     return max(
         sequences, key=lambda each: (each.reach(shared[each]), min(shared[each], each.cached))
     )
@@ -56,6 +62,7 @@ def take_head_start(job: Job, sequence: Sequence, recents: Recents) -> None:
     """Restores the job's saved sequence, if that spares more of its prompt."""
     if (saved := job.head_start) is None or not sequence.can_restore(saved):
         return
+    sequence.switch_to(job.request.adapters)
     own, offered = shared_prefix(job, sequence.tokens), shared_prefix(job, saved.tokens)
     is_its_own = saved.tokens == sequence.tokens and saved.valid <= sequence.cached
     if min(offered, saved.valid) > sequence.prefix_to_beat(own) and not is_its_own:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from surefoot.native.context import Output, Row
+from surefoot.native.context import AdapterSet, Output, Row
 from surefoot.scheduler.job import Job
 
 # Python handles Ctrl-C, and other requests join, only between calls.
@@ -52,18 +52,18 @@ class Batcher:
         self._fewest_rows = max(fewest_rows, FEWEST_ROWS)
         self._row_multiple = row_multiple
         self._row_budget = self._fewest_rows
-        self._owes_oldest = False
+        self._owed: set[AdapterSet] = set()  # Those whose oldest prompt was passed over.
 
     def plan(self, jobs: list[Job]) -> list[Chunk]:
-        """The jobs come oldest first, and so do their chunks."""
+        """The jobs have the same adapters, and come oldest first. So do their chunks."""
+        adapters = {job.request.adapters for job in jobs[:1]}
         counts = {job: 1 for job in jobs if job.backlog == 1 and not job.is_indivisible}
         prompts = [job for job in jobs if job not in counts]
-        order = prompts if self._owes_oldest else sorted(prompts, key=_size)
+        order = prompts if self._owed & adapters else sorted(prompts, key=_size)
         room = max(self._row_budget - len(counts), ROW_MULTIPLE)
         shares = _share_out(order, room, self._row_multiple)
-        self._owes_oldest = order != prompts and 2 * shares.get(prompts[0], 0) < sum(
-            shares.values()
-        )
+        is_owed = order != prompts and 2 * shares.get(prompts[0], 0) < sum(shares.values())
+        self._owed = self._owed | adapters if is_owed else self._owed - adapters
         counts |= shares
         return [_chunk(job, counts[job]) for job in jobs if job in counts]
 

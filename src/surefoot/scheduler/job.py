@@ -93,6 +93,7 @@ class Job:
         """Keeps what the sequence shares with the request."""
         self.sequence = sequence
         request = self.request
+        sequence.switch_to(request.adapters)
         is_appending = request.appends
         if is_appending:
             request.prompt, request.appends = sequence.tokens + request.prompt, False

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from surefoot.errors import ContextOverflowError, InvalidArgumentError
 from surefoot.grammar.grammar import Grammar
+from surefoot.native.context import AdapterSet
 from surefoot.native.handles import Floats
 from surefoot.native.sampling import Sampling
 from surefoot.scheduler.guide import GuideMaker
@@ -65,6 +66,7 @@ class Request:
     prompt: list[int]
     max_tokens: int  # Zero only evaluates the prompt.
     sampling: Sampling = field(default_factory=lambda: Sampling(seed=0))
+    adapters: AdapterSet = field(default=(), kw_only=True)
     penalty_window: int = 64  # How many delivered tokens penalties count. Negative: all.
     end_tokens: frozenset[int] = frozenset()
     stop: tuple[str, ...] = ()  # With a guide, they count only in the content.

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterable
 
 from surefoot.errors import InvalidArgumentError, StateError, UnsupportedFeatureError
 from surefoot.grammar.matching import Constraints
+from surefoot.native.context import AdapterSet
 from surefoot.native.handles import Floats
 from surefoot.native.sampling import Sampling
 from surefoot.scheduler.cache.sequence import SavedSequence, Sequence
@@ -41,7 +42,7 @@ class Runner:
         if not self.scheduler.context.has_logits:
             raise UnsupportedFeatureError(
                 "This is an embedding model, which cannot generate text: choose a language model, "
-                "or load this one with embedding=True and call embed()"
+                "or call embed()"
             )
         if not self.scheduler.context.is_causal:
             raise UnsupportedFeatureError(
@@ -73,7 +74,12 @@ class Runner:
         """Appends to the default sequence."""
         self.require_generation()
         if tokens:
-            self.run(Job(Request(tokens, max_tokens=0, appends=True), interactive=True))
+            self.append(tokens, self.scheduler.adapters)
+
+    def append(self, tokens: list[int], adapters: AdapterSet) -> None:
+        """Those before them are evaluated again if they were with other adapters."""
+        request = Request(tokens, max_tokens=0, appends=True, adapters=adapters)
+        self.run(Job(request, interactive=True))
 
     def default_with_logits(self) -> Sequence:
         """The default sequence, once it has any logits that a reply left on the GPU."""
@@ -96,12 +102,13 @@ class Runner:
             self.scheduler.restore_default(saved)
         else:
             self.scheduler.truncate_default(0)
-            self.run(Job(Request(saved.tokens, max_tokens=0), interactive=True))
+            request = Request(saved.tokens, max_tokens=0, adapters=saved.adapters)
+            self.run(Job(request, interactive=True))
 
     def sample(self, request: Request, index: int | None) -> int:
         """Chooses what follows the default sequence's token at `index`, by default its last."""
         self.require_generation()
-        tokens, logits = self._logits_at(index)
+        tokens, logits = self._logits_at(index, request.adapters)
         request.delivered = tokens  # So that the penalties count them.
         return TokenSampler(request, self._constraints, is_grammar_new=True).choose(logits)
 
@@ -111,6 +118,7 @@ class Runner:
             return []
         greedy = Sampling(seed=0, temperature=0)
         request = Request(tokens, count, greedy, end_tokens=self._tokenizer.end_tokens)
+        request.adapters = self.scheduler.adapters
         job = self.reply_job(request)
         job.guesser = None  # It would index the whole text for a few tokens.
         self.run(job)
@@ -132,10 +140,11 @@ class Runner:
         return PredictorDraft() if self.scheduler.context.has_predictor else None
 
     def _replay(self, tokens: list[int]) -> None:
-        self.run(job := _Replay(Request(tokens, max_tokens=0), interactive=True))
+        request = Request(tokens, max_tokens=0, adapters=self.scheduler.default.adapters)
+        self.run(job := _Replay(request, interactive=True))
         self.scheduler.between_steps(lambda: self.scheduler.default.adopt_logits(job.sequence))
 
-    def _logits_at(self, index: int | None) -> tuple[list[int], Floats]:
+    def _logits_at(self, index: int | None, adapters: AdapterSet) -> tuple[list[int], Floats]:
         def look() -> tuple[list[int], Floats]:
             return self.scheduler.default.tokens.copy(), self.scheduler.default.known_logits()
 
@@ -143,9 +152,9 @@ class Runner:
         tokens, logits = self.scheduler.between_steps(look)
         if not tokens:
             raise StateError("There is nothing to sample from: call eval() first")
-        if not len(logits):  # It was rewound.
-            self.run(Job(Request([], max_tokens=0, appends=True), interactive=True))
-            return self._logits_at(index)
+        if not len(logits) or self.scheduler.default.adapters != adapters:
+            self.append([], adapters)  # It was rewound, or the adapters have changed.
+            return self._logits_at(index, adapters)
         index = -1 if index is None else index
         back = len(tokens) - index if index >= 0 else -index
         if not 1 <= back <= len(logits):

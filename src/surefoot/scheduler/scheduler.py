@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from typing import TypeVar, cast
 
 from surefoot import errors
-from surefoot.native.context import Context, Output, Outputs, Row
+from surefoot.native.context import AdapterSet, Context, Output, Outputs, Row
 from surefoot.scheduler import admission
+from surefoot.scheduler.adapter_turns import AdapterTurns
 from surefoot.scheduler.batching import Batcher, Chunk
 from surefoot.scheduler.cache.sequence import SavedSequence, Sequence
 from surefoot.scheduler.failover import Failover
@@ -42,6 +43,8 @@ class Scheduler:
         self._arrivals: list[Job] = []
         self._interactive_arrivals: list[Job] = []
         self._waiting = WaitingJobs()
+        self._adapter_turns = AdapterTurns()
+        self.adapters: AdapterSet = ()  # For requests that choose none.
         self._closed = self._is_untidy = self._is_mid_step = False
         self.after_first_token: Callable[[], object] | None = None
 
@@ -116,20 +119,28 @@ class Scheduler:
         """If the GPU has lost them, gives the tokens whose logits they were."""
 
         def fetch() -> list[int] | None:
-            self._with_failover(self.default.fetch_logits)
+            self.with_failover(self.default.fetch_logits)
             return self.default.tokens.copy() if self.default.awaits_logits else None
 
         return self.between_steps(fetch)
 
     def save_default(self) -> SavedSequence:
-        return self.between_steps(lambda: self._with_failover(self.default.save))
+        return self.between_steps(lambda: self.with_failover(self.default.save))
 
     def restore_default(self, saved: SavedSequence) -> None:
         def restore() -> None:
             self._retire_jobs()
-            self._with_failover(lambda: self._pool.take_default().restore(saved))
+            self.with_failover(lambda: self._pool.take_default().restore(saved))
 
         self.between_steps(restore)
+
+    def remove_adapter(self, id: int) -> None:
+        """Only between steps."""
+        self.adapters = tuple(pair for pair in self.adapters if pair[0] != id)
+        self._retire_jobs()
+        if id in dict(self.default.adapters):
+            self._pool.take_default().switch_to(self.adapters)
+        self.context.remove_adapter(id)
 
     def take_saved(self, job: Job) -> SavedSequence | None:
         """Of a finished job that wanted saving, which happens as it is retired."""
@@ -173,7 +184,8 @@ class Scheduler:
         if self._failover.is_retry_due(has_new_request=has_new_request):
             self._move(self._failover.retry_gpu)
         if not self._use_guesses():
-            self._run(self._speculator.with_guesses(self._batcher.plan(self._prepared_jobs())))
+            jobs = self._adapter_turns.next_among(self._prepared_jobs())
+            self._run(self._speculator.with_guesses(self._batcher.plan(jobs)))
         # Otherwise the next step does it, once those that waited for a prefix have their copies.
         if not self._waiting and all(job.done for job in self._arrivals):
             self._retire_jobs()
@@ -206,9 +218,12 @@ class Scheduler:
         return is_used
 
     def _run_next_rows(self) -> bool:
-        jobs, rows = [], []
+        jobs: list[Job] = []
+        rows = []
         for job in self._jobs:
             if (row := job.next_row()) is not None:
+                if jobs and job.request.adapters != jobs[0].request.adapters:
+                    return False
                 jobs.append(job)
                 rows.append(row)
             elif job.wants_to_run or job.done:
@@ -220,7 +235,7 @@ class Scheduler:
             return True
         started = time.perf_counter()
         try:
-            logits, _, candidates = self._decode(rows)
+            logits, _, candidates = self._decode(rows, jobs[0].request.adapters)
         except errors.SurefootError as error:
             reraise_interrupt()
             self._handle_failure(_chunks_of(jobs, rows), error)
@@ -241,11 +256,12 @@ class Scheduler:
             take_candidates(drawing, candidates)
         return True
 
-    def _decode(self, rows: list[Row]) -> Outputs:
+    def _decode(self, rows: list[Row], adapters: AdapterSet) -> Outputs:
         default = self._pool.default
         # Its logits can be read later, and this step's will take their place on the GPU.
         if default.awaits_logits and all(row[0] != default.id for row in rows):
             default.fetch_logits()
+        self.context.use_adapters(adapters)
         return self._decoder.decode(rows)
 
     def _move(self, move: Callable[[], None]) -> errors.SurefootError | None:
@@ -266,7 +282,7 @@ class Scheduler:
             self._pool.note_move()
         return None
 
-    def _with_failover(self, action: Callable[[], T]) -> T:
+    def with_failover(self, action: Callable[[], T]) -> T:
         try:
             return action()
         except errors.DeviceError as error:
@@ -293,7 +309,7 @@ class Scheduler:
             chunk.job.sequence.mark()
         started = time.perf_counter()
         try:
-            logits, hidden, candidates = self._decode(rows)
+            logits, hidden, candidates = self._decode(rows, chunks[0].job.request.adapters)
         except errors.SurefootError as error:
             reraise_interrupt()
             self._handle_failure(chunks, error)
@@ -373,7 +389,7 @@ class Scheduler:
         sequence, recents = self._pool.sequence_for(job), self._pool.recents
         if job.head_start:
             with suppress(errors.SurefootError):  # Then it starts without.
-                self._with_failover(lambda: admission.take_head_start(job, sequence, recents))
+                self.with_failover(lambda: admission.take_head_start(job, sequence, recents))
         job.head_start = None
         job.attach(sequence)
         job.cached_tokens = sequence.cached
@@ -390,7 +406,7 @@ class Scheduler:
             if job.wants_saving and job.finish_reason is not None:
                 # The reply is whole, whether or not it is cached.
                 with suppress(errors.SurefootError):
-                    job.saved = self._with_failover(job.sequence.save)
+                    job.saved = self.with_failover(job.sequence.save)
                 job.wants_saving = False
 
 

@@ -49,7 +49,8 @@ class BranchJob(Job):
     is_private = True
 
     def __init__(self, source: PromptJob, path: tuple[int, ...], next_tokens: list[int]) -> None:
-        super().__init__(Request([*source.request.prompt, *path], max_tokens=0))
+        prompt, adapters = [*source.request.prompt, *path], source.request.adapters
+        super().__init__(Request(prompt, max_tokens=0, adapters=adapters))
         self.path = path
         self.path_logprobs: list[float] = []
         self.next_logprobs = dict.fromkeys(next_tokens, 0.0)

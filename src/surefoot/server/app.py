@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from surefoot.errors import InvalidArgumentError
 from surefoot.server.configuration import configure, configure_app
 from surefoot.server.page.routes import router as page_router
+from surefoot.server.protocols.adapters import router as adapters_router
 from surefoot.server.protocols.anthropic.routes import router as anthropic_router
 from surefoot.server.protocols.bodies import refusal_of
 from surefoot.server.protocols.llama_server.routes import router as llama_server_router
@@ -65,7 +66,13 @@ def application(service: Service, *, is_embedded: bool = True) -> FastAPI:
     )
     app.state.service = service
     protocols = (openai_router, responses_router, anthropic_router, ollama_router)
-    for router in (*protocols, llama_server_router, monitoring_router, page_router):
+    for router in (
+        *protocols,
+        llama_server_router,
+        adapters_router,
+        monitoring_router,
+        page_router,
+    ):
         app.include_router(router)
     app.add_middleware(Gate, service=service, is_embedded=is_embedded)
     app.add_middleware(Cors, listed=service.settings.cors_origins)

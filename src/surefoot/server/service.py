@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
+from surefoot.server.adapters import adapter_entries
 from surefoot.server.catalog.catalog import Catalog
 from surefoot.server.catalog.entry import Entry
 from surefoot.server.configuration import Configuration
@@ -27,9 +28,9 @@ class Service:
 
     async def find(self, name: str | None) -> Entry:
         """A model that is not configured is looked for on the disk, which may take long."""
-        return self.catalog.find_configured(name) or await asyncio.to_thread(
-            self.catalog.find, name
-        )
+        entry = self.catalog.find_configured(name)
+        entry = entry or adapter_entries(self.catalog.configured).get(name or "")
+        return entry or await asyncio.to_thread(self.catalog.find, name)
 
     async def start(self) -> None:
         """Loads the first model, so that a fault in it shows before any client waits."""

@@ -39,7 +39,8 @@ _PREFIXED = {
     "allowed_hosts", "cors_origins", "trusted_proxies", "log_level", "max_body_bytes", "max_queue",
     "worker_timeout", "read_timeout", "write_timeout", "drain_timeout", "truncate", "keep_alive",
     "device", "n_cpu_moe", "pooling_type", "attention_type", "lora_scale", "swa_full", "spm_infill",
-    "speculate", "max_stored_bytes", "max_stored_responses", *REPLY_KEYS,
+    "speculate", "lora_adapters", "lora_scales", "max_stored_bytes", "max_stored_responses",
+    *REPLY_KEYS,
 }  # fmt: skip
 
 

@@ -59,6 +59,7 @@ class HeldFile:
         self._status = os.fstat(self._descriptor)
         self._stamp = self._stamp_now()
         self.size = self._stamp.size
+        self.mark = os.urandom(16)  # No other has it, even for the same file.
         self._digests: dict[bytes, bytes] = {}
         # By process, since a fork can strand one, and by kind.
         self._locks: dict[tuple[int, bytes], threading.RLock] = {}

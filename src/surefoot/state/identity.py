@@ -1,5 +1,6 @@
 """Tells models apart, so that one is never given another's cache."""
 
+import copy
 import hashlib
 import json
 import secrets
@@ -70,14 +71,24 @@ class ModelIdentity:
         self._files = [HeldFile(part) for part in parts]
         self._settings = [struct.pack("<ff", *rope)] * len(parts)
         self._most_samples = [max(_MOST_SAMPLES // len(parts), 1) for _ in parts]
-        if adapter:
-            self._files.append(HeldFile(adapter[0]))
-            self._settings.append(struct.pack("<f", adapter[1]))
-            self._most_samples.append(_MOST_SAMPLES)
+        self._part_count = len(parts)
         self._changes = json.dumps(changes, sort_keys=True).encode() if changes else b""
         self._digest: bytes | None = None
         # It fits only this loaded model.
         self.alias = _ALIAS + secrets.token_bytes(IDENTITY_BYTES - len(_ALIAS))
+        self._own_alias = self.alias
+        if adapter:
+            self._set_adapters([(HeldFile(adapter[0]), adapter[1])])
+
+    @property
+    def adapter_files(self) -> list[HeldFile]:
+        return self._files[self._part_count :]
+
+    def with_adapters(self, adapters: Sequence[tuple[HeldFile, float]]) -> "ModelIdentity":
+        """Of the same model with these, in place of any that it has."""
+        other = copy.copy(self)
+        other._set_adapters(adapters)
+        return self if other.alias == self.alias else other
 
     def digest(self) -> bytes:
         """May read all of the files. It is the alias if they were overwritten before that."""
@@ -100,6 +111,16 @@ class ModelIdentity:
     def remember_in(self, folder: Path) -> None:
         for file in self._files:
             file.remember_in(folder)
+
+    def _set_adapters(self, adapters: Sequence[tuple[HeldFile, float]]) -> None:
+        count, scales = self._part_count, [struct.pack("<f", scale) for _, scale in adapters]
+        self._files = [*self._files[:count], *(file for file, _ in adapters)]
+        self._settings = [*self._settings[:count], *scales]
+        self._most_samples = [*self._most_samples[:count], *[_MOST_SAMPLES] * len(adapters)]
+        self._digest = None
+        marks = b"".join([self._own_alias, *(file.mark for file, _ in adapters), *scales])
+        alias = (_ALIAS + hashlib.sha256(marks).digest())[:IDENTITY_BYTES]
+        self.alias = alias if adapters else self._own_alias
 
     def _digest_of(self, digest_of: Callable[[HeldFile], bytes | None]) -> bytes | None:
         if self._digest is None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from surefoot.errors import SavedStateError
+from surefoot.native.context import AdapterSet
 from surefoot.native.handles import Floats
 from surefoot.scheduler.cache.sequence import SavedSequence, common_prefix
 from surefoot.scheduler.request import TokenArray
@@ -60,7 +61,9 @@ def with_identity(state: LlamaState, identity: bytes) -> LlamaState:
     return replace(state, llama_state=container.pack(_STATE_TAG, identity, *rest))
 
 
-def sequence_of(state: LlamaState, identity: ModelIdentity, tokenizer: Tokenizer) -> SavedSequence:
+def sequence_of(
+    state: LlamaState, identity: ModelIdentity, tokenizer: Tokenizer, adapters: AdapterSet = ()
+) -> SavedSequence:
     """Callers may have changed the state's tokens, so its cache counts only while they agree."""
     if not isinstance(state, LlamaState):
         raise SavedStateError(f"A state must come from save_state(), not be a {type(state)}")
@@ -84,7 +87,7 @@ def sequence_of(state: LlamaState, identity: ModelIdentity, tokenizer: Tokenizer
     elif tokens != cached_tokens:
         is_rewound = valid == len(tokens) and len(logits) == len(cached_tokens)
         logits = logits[: valid if is_rewound else 0]
-    return SavedSequence(tokens, logits, cache, valid)
+    return SavedSequence(tokens, logits, cache, valid, adapters)
 
 
 def entry_of(state: LlamaState) -> bytes:

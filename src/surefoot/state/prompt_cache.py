@@ -17,7 +17,7 @@ from surefoot.util.warn import warn
 @dataclass(frozen=True)
 class PromptCache:
     cache: BaseLlamaCache
-    identity: ModelIdentity
+    identity: ModelIdentity  # With the job's adapters.
     tokenizer: Tokenizer
     scheduler: Scheduler
     seed: int
@@ -25,12 +25,12 @@ class PromptCache:
     def prepare(self, job: Job) -> None:
         """Before it is submitted."""
         job.wants_saving = True
-        prompt, identity = job.request.prompt, self.identity
+        prompt, adapters, identity = job.request.prompt, job.request.adapters, self.identity
         self.cache._meet(identity)
-        known = self._prefix_to_beat(prompt)
+        known = self._prefix_to_beat(prompt) if self.scheduler.default.adapters == adapters else 0
         try:
             if known < job.reusable and (state := self.cache._lookup(prompt, identity, known)):
-                job.head_start = sequence_of(state, identity, self.tokenizer)
+                job.head_start = sequence_of(state, identity, self.tokenizer, adapters)
         except InvalidArgumentError:
             reraise_interrupt()  # Otherwise it is damaged.
         except OSError as error:

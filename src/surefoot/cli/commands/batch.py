@@ -85,6 +85,8 @@ def _replicas(arguments: Namespace) -> Iterator[list["Replica"]]:
 
     options = option_flags.load_options(arguments)
     options.lora_path = options.lora_path and _absolute_if_here(options.lora_path)
+    named = (options.lora_adapters or {}).items()
+    options.lora_adapters = {name: _absolute_if_here(file) for name, file in named} or None
     if not arguments.ray:
         options.draft_model = model_source.find_draft(arguments)
     elif options.draft_model:

@@ -1,6 +1,7 @@
 """The options for loading a model, under llama-cpp-python's names."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -49,6 +50,21 @@ def _cache_type(name: str, value: object) -> int:
             "half the memory. Fewer bits harm the answers, and more gain nothing"
         )
     return kind
+
+
+def _by_adapter(each: kinds.Kind, metavar: str) -> kinds.Kind:
+    def check(name: str, value: object) -> dict[str, Any]:
+        if not isinstance(value, Mapping) or not all(key and isinstance(key, str) for key in value):
+            raise InvalidArgumentError(f"{name} must be a dict by adapters' names, not {value!r}")
+        return {key: each.check(f"{name}[{key!r}]", item) for key, item in value.items()}
+
+    def parse(given: Any) -> dict[str, Any]:
+        pairs = [str.split(text, "=", 1) for text in kinds.items(given)]
+        if len(values := {name: each.read(text) for name, text in pairs}) < len(pairs):
+            raise InvalidArgumentError("an adapter's name comes twice")
+        return values
+
+    return kinds.Kind(f"a list of {metavar}", check, parse, metavar=metavar, is_list=True)
 
 
 def _choice(numbers: dict[str, int]) -> kinds.Kind:
@@ -128,6 +144,14 @@ class LoadOptions(Options):
         replace(kinds.NAME, metavar="FILE"), "a GGUF LoRA adapter", "--lora"
     )
     lora_scale: float | None = _changing(kinds.NUMBER, "its strength (default: 1)")
+    lora_adapters: dict[str, str] | None = _changing(
+        _by_adapter(kinds.NAME, "NAME=FILE"),
+        "another adapter, which is off until it is chosen; repeatable",
+        "--lora-modules",
+    )
+    lora_scales: dict[str, float] | None = _changing(
+        _by_adapter(kinds.NUMBER, "NAME=N"), "apply one of those from the start; repeatable"
+    )
     kv_overrides: dict[str, Any] | None = _changing(
         _OVERRIDES,
         "replace a metadata value; TYPE is int, float, bool or str; repeatable",

@@ -59,7 +59,9 @@ class Recents:
     def _turn_before(self, new: _Turn) -> _Turn | None:
         """The one whose prompt the new turn repeats or carries on, whatever became of its reply."""
         shared = {
-            old: common_prefix(old.sequence.tokens, new.sequence.tokens) for old in self._turns
+            old: common_prefix(old.sequence.tokens, new.sequence.tokens)
+            for old in self._turns
+            if old.sequence.adapters == new.sequence.adapters
         }
         if (old := max(shared, key=shared.__getitem__, default=None)) is None:
             return None

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from surefoot.errors import CacheFullError, OutOfMemoryError
-from surefoot.native.context import Context, KeptLogits, Output
+from surefoot.native.context import AdapterSet, Context, KeptLogits, Output
 from surefoot.native.handles import Floats
 from surefoot.util.interrupts import reraise_interrupt, suppress
 
@@ -36,6 +36,7 @@ class SavedSequence:
     logits: Floats  # Of the last tokens: all, one or none.
     cache: bytes | memoryview  # In the engine's format.
     valid: int  # No more than this many of the cache's positions belong to `tokens`.
+    adapters: AdapterSet = ()
 
 
 class Sequence:
@@ -51,6 +52,7 @@ class Sequence:
         self.id = id
         self.tokens: list[int] = []
         self.cached = 0
+        self.adapters: AdapterSet = ()  # All that it has cached was evaluated with these.
         self.keeps_all_logits = keeps_all_logits
         self._last_logits: Floats | KeptLogits | None = None
         self._all_logits: Floats = np.zeros((0, context.vocab_size), np.float32)
@@ -75,7 +77,7 @@ class Sequence:
         """With `take_logits`, the copy keeps the logits from now on, in place of this one."""
         copy = Sequence(self._context, self._context.fork_sequence(self.id))
         copy.tokens = self.tokens.copy()
-        copy.cached, copy._marked = self.cached, self._marked
+        copy.cached, copy._marked, copy.adapters = self.cached, self._marked, self.adapters
         if take_logits:
             copy._last_logits = self._last_logits
             copy._all_logits, self._all_logits = self._all_logits, copy._all_logits
@@ -135,6 +137,12 @@ class Sequence:
         self.guesses = []
         self.cached = self._context.truncate_sequence(self.id, 0)
 
+    def switch_to(self, adapters: AdapterSet) -> None:
+        """Its tokens stay, to be evaluated again if those are other adapters."""
+        if adapters != self.adapters:
+            self.evict()
+            self.adapters, self._last_logits, self._marked = adapters, None, _UNMARKED
+
     def record(self, tokens: list[int], logits: Floats | KeptLogits) -> None:
         """After the engine has evaluated `tokens`. `logits` are those of the last few."""
         end = self.cached + len(tokens)
@@ -158,6 +166,7 @@ class Sequence:
 
     def predict(self, tokens: list[int], count: int) -> list[int]:
         """The model's own guesses at what follows `tokens`, which follow those that are cached."""
+        self._context.use_adapters(self.adapters)
         return [guess.token for guess in self._context.predict(self.id, tokens, count)]
 
     def confirm(self, tokens: list[int]) -> Floats | KeptLogits | None:
@@ -184,7 +193,7 @@ class Sequence:
 
     def adopt_logits(self, other: "Sequence") -> None:
         """Those that it awaits, if the other has evaluated the same tokens."""
-        if self.awaits_logits and self.tokens == other.tokens:
+        if self.awaits_logits and (self.tokens, self.adapters) == (other.tokens, other.adapters):
             self._last_logits = other.known_logits()[-1]
 
     def known_logits(self) -> Floats:
@@ -199,7 +208,8 @@ class Sequence:
         if self._owes_right_guesses:
             self._replay_right_guesses()
         cache = self._context.export_sequence(self.id)
-        return SavedSequence(self.tokens.copy(), self.known_logits().copy(), cache, self.cached)
+        logits = self.known_logits().copy()
+        return SavedSequence(self.tokens.copy(), logits, cache, self.cached, self.adapters)
 
     def can_restore(self, saved: SavedSequence) -> bool:
         has_logits = not self.keeps_all_logits or len(saved.logits) == len(saved.tokens)
@@ -225,6 +235,7 @@ class Sequence:
         # No call comes between these, so no interrupt can.
         self.id, self.tokens, self.cached, self.guesses = new, tokens, cached, []
         self._all_logits, self._last_logits, self._marked = all_logits, last_logits, _UNMARKED
+        self.adapters = saved.adapters
         self._context.free_sequence(old)
 
     def scores(self) -> Floats:
@@ -248,6 +259,7 @@ class Sequence:
     def _replay_right_guesses(self) -> None:
         """So that a saved state is the same as without guesses."""
         places = range(self.cached, len(self.tokens))
+        self._context.use_adapters(self.adapters)
         try:
             with suppress(CacheFullError):
                 self._context.decode([(self.id, self.tokens[at], at, Output.NONE) for at in places])

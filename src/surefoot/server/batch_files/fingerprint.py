@@ -13,13 +13,13 @@ from surefoot.server.settings import ModelSettings
 from surefoot.state.digests import file_digest
 from surefoot.state.identity import changes_in
 from surefoot.store.entry import Modelfile
-from surefoot.store.opening import files_of, open_source
+from surefoot.store.opening import files_of, find_adapter, open_source
 
 _DIGITS = 16
 # These count only where they are set, as outputs exist that were written without them.
 _ALSO_CHANGING = (
     "pooling_type", "seed", "chat_format", "chat_template_kwargs", "last_n_tokens_size",
-    "spm_infill",
+    "spm_infill", "lora_scales",
 )  # fmt: skip
 
 
@@ -60,6 +60,8 @@ def fingerprint_of(
         changes.append(others)
     if modelfile and any(own := [modelfile.system, modelfile.messages, modelfile.parameters]):
         changes.append(own)
+    if named := (options.lora_adapters or {}).items():  # In order, since lines give their ids.
+        changes.append([[name, file_digest(find_adapter(file)).hex()] for name, file in named])
     return Fingerprint(
         _short_digest(b"".join(map(file_digest, parts))),
         _short_digest(json.dumps(changes, sort_keys=True).encode()),

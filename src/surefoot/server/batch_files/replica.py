@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from pydantic import ValidationError
 
+from surefoot.server.adapters import adapter_entries
 from surefoot.server.batch_files.fingerprint import Fingerprint, fingerprint_of
 from surefoot.server.catalog.entry import Entry
 from surefoot.server.protocols.bodies import Body, Json, refusal_of
@@ -72,7 +73,7 @@ class LocalReplica:
         await self._pool.load(self._entry, keep_alive=math.inf)
 
     async def answer(self, url: str, body: Json) -> tuple[int, Json]:
-        """The batch's model answers, whichever the line names."""
+        """The batch's model answers, whichever the line names, unless that is an adapter."""
         try:
             if url not in _ENDPOINTS:
                 raise RefusalError(404, f"The url must be one of {', '.join(_ENDPOINTS)}")
@@ -80,7 +81,8 @@ class LocalReplica:
             checked = kind.model_validate(
                 body | {"model": None, "stream": False, "keep_alive": None}
             )
-            return 200, await respond(self._pool, self._entry, checked)
+            entry = adapter_entries([self._entry]).get(str(body.get("model")), self._entry)
+            return 200, await respond(self._pool, entry, checked)
         except ValidationError as error:
             refusal = refusal_of(error.errors())
         except Exception as error:

@@ -20,6 +20,7 @@ class Entry:
     settings: ModelSettings
     modelfile: Modelfile = field(default_factory=Modelfile)
     stored: catalog.Entry | None = None
+    lora: str | None = None  # The adapter by whose name it was asked for.
 
     @classmethod
     def of(cls, name: str, stored: catalog.Entry, settings: ModelSettings) -> "Entry":

@@ -98,6 +98,10 @@ class Body(Fields):
         return _all_mended(given) if isinstance(given, dict) else given
 
 
+# As [{"id": 0, "scale": 0.5}]. The entries are checked against the model's adapters.
+AdapterScales = Annotated[Items[Json], Field(max_length=1024)]
+
+
 class LoadingBody(Body):
     """Of a route that runs a model."""
 

@@ -30,6 +30,8 @@ def misplaced(names: str, cure: str) -> Refusals:
     return _refused(names, cure=cure)
 
 
+_NAME_AN_ADAPTER = "start the server with --lora-modules NAME=FILE, and send NAME as the model"
+
 SAMPLING_SPELLINGS: Spellings = {
     **dict.fromkeys(["n_predict", "num_predict", "max_new_tokens"], "max_tokens"),
     "max_output_tokens": "max_tokens",
@@ -59,9 +61,7 @@ SAMPLING_REFUSALS: Refusals = {
     **_refused(
         " ".join(THINKING_SPELLINGS), _at_most(0), "turn thinking on or off, or set max_tokens"
     ),
-    **_refused(
-        "lora lora_path lora_request adapters", cure="start the server with the setting lora_path"
-    ),
+    **_refused("lora lora_path lora_request adapters", cure=_NAME_AN_ADAPTER),
     **_refused(
         "guided_regex guided_choice guided_grammar structured_outputs regex ebnf grammar_lazy",
         cure="send a JSON schema, or GBNF as grammar",
@@ -80,7 +80,7 @@ RETRIEVAL_REFUSALS: Refusals = {
     **_refused("input_type task instruction prompt_name", cure="put any prefix in the text"),
     **_refused("rank_fields", cure="send each document as one text"),
     **_refused("embd_normalize", _among(2), "use normalize"),
-    **_refused("lora", cure="start the server with the setting lora_path"),
+    **_refused("lora", cure=_NAME_AN_ADAPTER),
 }
 
 

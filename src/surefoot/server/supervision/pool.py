@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from surefoot.scheduler.sampling.seeds import Seeds
+from surefoot.server.adapters import with_adapters
 from surefoot.server.catalog.entry import Entry
 from surefoot.server.log import logger
 from surefoot.server.metrics import Metrics
@@ -38,6 +39,7 @@ class Resident:
     runs: set[Run] = field(default_factory=set)
     task_count: int = 0  # Running, or waiting for room, for the model or for their client.
     is_outdated: bool = False  # Its name now means other files or settings.
+    adapter_scales: dict[int, float] | None = None  # In place of those in its settings.
     idle_since: float = 0
     expiry: asyncio.TimerHandle | None = None
 
@@ -59,6 +61,7 @@ class Pool:
     ) -> AsyncIterator[Run]:
         """Loads the model if need be. Leaving the block ends whichever tasks have not."""
         resident = self._resident(entry)
+        tasks = [with_adapters(task, entry, resident.adapter_scales) for task in tasks]
         in_the_way = self._check_room(resident, max(len(tasks), 1))
         run = Run([_with_seed(task, resident.seeds) for task in tasks], resident.supervisor.pace)
         self._hold(resident, run, keep_alive)
@@ -93,6 +96,13 @@ class Pool:
         """While it is loaded."""
         resident = self.residents.get(_key(entry))
         return resident.supervisor.status if resident else None
+
+    def adapter_scales(self, entry: Entry) -> dict[int, float] | None:
+        resident = self.residents.get(_key(entry))
+        return resident.adapter_scales if resident else None
+
+    def set_adapter_scales(self, entry: Entry, scales: dict[int, float]) -> None:
+        self._resident(entry).adapter_scales = scales
 
     async def close(self) -> None:
         await asyncio.gather(*(each.supervisor.unload() for each in self.residents.values()))

@@ -42,7 +42,7 @@ class Loop:
         self._clients: WeakValueDictionary[int, Client] = WeakValueDictionary()
         self._active: dict[int, Activity] = {}
         self._status_due = 0.0
-        self._files = model.identity.sketch()
+        self._files = model.adapters.sketch()
 
     def run(self) -> NoReturn:
         """Raises if the GPU fails or the file changes. The server has what a successor needs."""

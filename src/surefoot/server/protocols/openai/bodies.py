@@ -7,6 +7,7 @@ from typing_extensions import Self
 
 from surefoot.server.protocols.bodies import (
     MOST_INPUTS,
+    AdapterScales,
     Bounded,
     Fields,
     Items,
@@ -47,7 +48,11 @@ class StreamOptions(Fields):
     include_usage: bool = False
 
 
-class GenerationBody(LoadingBody, Sampled):
+class AdaptedBody(LoadingBody):
+    lora: AdapterScales = []  # Empty makes no choice.
+
+
+class GenerationBody(AdaptedBody, Sampled):
     spellings = {**Sampled.spellings, "n_cmpl": "n", "guided_json": "json_schema"}
     refusals = {**Sampled.refusals, **misplaced("format", "use response_format")}
 
@@ -111,7 +116,7 @@ class ChatBody(GenerationBody, ThinkingFields, ContinuingFields):
     top_logprobs: TopCount = 0
 
 
-class EmbeddingBody(LoadingBody):
+class EmbeddingBody(AdaptedBody):
     spellings = {"output_dimension": "dimensions", "truncation": "truncate"}
     refusals = RETRIEVAL_REFUSALS
 
@@ -122,7 +127,7 @@ class EmbeddingBody(LoadingBody):
     truncate: bool | None = None
 
 
-class RerankBody(LoadingBody):
+class RerankBody(AdaptedBody):
     spellings = {"top_k": "top_n", "texts": "documents", "truncation": "truncate"}
     refusals = RETRIEVAL_REFUSALS
 

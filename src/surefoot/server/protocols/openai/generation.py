@@ -67,6 +67,7 @@ def _tasks(entry: Entry, body: ChatBody | CompletionBody) -> list[Generate]:
     options = reply_options(entry, body)
     shared: Json = {
         "stream": body.stream,
+        "lora": body.lora,
         "grammar": body.grammar or None,
         "response_format": body.response_format,
         "text_bias" if body.logit_bias_type == "tokens" else "logit_bias": body.logit_bias,

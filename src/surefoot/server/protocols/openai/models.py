@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from surefoot.server.adapters import adapter_entries
 from surefoot.server.catalog.context_lengths import expected_context_length
 from surefoot.server.catalog.entry import Entry
 from surefoot.server.protocols.bodies import Json, timestamp
@@ -15,7 +16,8 @@ _CONTEXT_KEYS = (
 
 def listing(pool: Pool, entries: list[Entry]) -> Json:
     models = [described(pool, entry) for entry in entries]
-    first, last = (entries[0].name, entries[-1].name) if entries else (None, None)
+    models += [described(pool, entry) for entry in adapter_entries(entries).values()]
+    first, last = (models[0]["id"], models[-1]["id"]) if models else (None, None)
     return {"object": "list", "data": models, "has_more": False, "first_id": first, "last_id": last}
 
 
@@ -27,6 +29,8 @@ def described(pool: Pool, entry: Entry) -> Json:
     model: Json = {"id": entry.name, "object": "model", "created": created}
     model |= {"owned_by": "me", "permissions": [], "type": "model", "display_name": entry.name}
     model |= {"created_at": timestamp(created), "lifecycle": "active"}
+    if entry.lora:
+        model |= {"id": entry.lora, "display_name": entry.lora, "parent": entry.name}
     status = pool.status_of(entry)
     if length := status.context_length if status else expected_context_length(entry):
         model |= dict.fromkeys(_CONTEXT_KEYS, length) | {"meta": {"n_ctx": length}}

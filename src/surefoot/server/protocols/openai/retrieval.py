@@ -13,7 +13,7 @@ from surefoot.shapes.responses import embedding_response, list_response
 
 
 async def embeddings(pool: Pool, entry: Entry, body: EmbeddingBody) -> Json:
-    task = EmbedRequest(body.input, body.truncate)
+    task = EmbedRequest(body.input, body.truncate, lora=body.lora)
     vectors, token_count = await pool.answer(entry, task, body.keep_alive)
     encoded = [
         base64.b64encode(vector.astype("<f4").tobytes()).decode()
@@ -26,7 +26,9 @@ async def embeddings(pool: Pool, entry: Entry, body: EmbeddingBody) -> Json:
 
 async def rerank(pool: Pool, entry: Entry, body: RerankBody) -> Json:
     """OpenAI has no such route. This is the shape that Jina, Cohere and llama.cpp share."""
-    request = RankRequest(body.query, body.documents, body.truncate, body.max_tokens_per_doc)
+    request = RankRequest(
+        body.query, body.documents, body.truncate, body.max_tokens_per_doc, body.lora
+    )
     task = Rank(request, as_probabilities=not body.raw_scores)
     scores, token_count = await pool.answer(entry, task, body.keep_alive)
     results = []
