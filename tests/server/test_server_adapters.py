@@ -71,7 +71,7 @@ def test_the_scales_of_requests_that_choose_none(server, library):
 
 
 def test_an_adapter_is_a_model_to_every_client(server, library):
-    base, adapter = server.openai.models.list()
+    base, *_, adapter = server.openai.models.list()
     assert (adapter.id, adapter.parent) == ("sql", base.id)
     shape = {"type": "string", "pattern": "^[a-z]{20}$"}
     form = {"type": "json_object", "schema": shape}
