@@ -65,6 +65,13 @@ install_package() {
         --config-settings=cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON
 }
 
+# For tests/page. Playwright only drives the system's Chromium, and downloads no browser.
+install_browser() {
+    step "Installing Playwright"
+    pip install --quiet 'playwright>=1.49'
+    [ -n "${SUREFOOT_BROWSER:-}" ] || need chromium chromium fonts-dejavu-core
+}
+
 # Points SUREFOOT_RELEASED at the last release, built from the repository's history.
 install_release() {
     local release=35caa22 # 0.1.0

@@ -25,6 +25,7 @@ PARTS = {
     ],
     "server": ["scheduler", "server"],
     "agents": ["agents"],
+    "page": ["page"],
     "reliability": ["reliability"],
     "gpu": ["gpu"],
     "cuda": ["cuda_build", "cuda_sim"],

@@ -41,7 +41,11 @@ export async function write(chat, message) {
   const controller = new AbortController();
   running.set(chat.id, { message, controller });
   save([Object.assign(message, { state: "writing", error: undefined, usage: undefined })]);
-  const saving = setInterval(() => messages.has(message.id) && save([message]), SAVE_MS);
+  // A hidden tab's timers may run only once a minute, so each line calls it too.
+  const saveIfDue = () => {
+    if (messages.has(message.id) && Date.now() - message.saved >= SAVE_MS) save([message]);
+  };
+  const saving = setInterval(saveIfDue, SAVE_MS);
   try {
     let thinkingSince;
     const stream = lines("api/chat", bodyOf(chat, message), controller.signal, (line) => line.done);
@@ -60,6 +64,7 @@ export async function write(chat, message) {
         finish(chat.id, line.done_reason === "length" ? "cut" : "done");
         announce(message.content);
       }
+      saveIfDue();
       changed("text");
     }
   } catch (error) {

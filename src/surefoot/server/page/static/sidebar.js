@@ -135,7 +135,9 @@ function draw() {
 export function start() {
   watch(["chats"], draw);
   search.oninput = draw;
-  search.onkeydown = ({ key }) => key === "Enter" && list.querySelector("a")?.click();
+  search.onkeydown = ({ key }) => {
+    if (key === "Enter") list.querySelector("a")?.click();
+  };
   byId("new-chat").onclick = newChat;
   byId("toggle-sidebar").onclick = toggleSidebar;
   byId("scrim").onclick = settle;

@@ -3,6 +3,7 @@
 import { watch } from "./changes.js";
 import { branch, current, usualSettings } from "./chats.js";
 import { byId, counted, el, toast } from "./dom.js";
+import { shortName } from "./models.js";
 import { chats, messages, save } from "./store.js";
 
 const FORMAT = "surefoot-chats-1";
@@ -18,8 +19,8 @@ function exportMarkdown() {
   const parts = [`# ${title}`];
   if (settings.system.trim()) parts.push("## System", settings.system);
   for (const { role, model, thinking, content } of branch(leaf)) {
-    const thought = thinking?.trim().replace(/^/gm, "> ");
-    parts.push(`## ${role === "user" ? "You" : model}`, thought, content);
+    const thought = thinking?.trim() && thinking.trim().replace(/^/gm, "> ");
+    parts.push(`## ${role === "user" ? "You" : shortName(model ?? "Model")}`, thought, content);
   }
   const name = title.replace(/[^\p{L}\p{N}]+/gu, " ").trim() || "Conversation";
   download(`${name}.md`, "text/markdown", `${parts.filter(Boolean).join("\n\n")}\n`);
