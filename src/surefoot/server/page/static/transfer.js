@@ -19,7 +19,7 @@ function exportMarkdown() {
   const parts = [`# ${title}`];
   if (settings.system.trim()) parts.push("## System", settings.system);
   for (const { role, model, thinking, content } of branch(leaf)) {
-    const thought = thinking?.trim() && thinking.trim().replace(/^/gm, "> ");
+    const thought = (thinking?.trim() || undefined)?.replace(/^/gm, "> ");
     parts.push(`## ${role === "user" ? "You" : shortName(model ?? "Model")}`, thought, content);
   }
   const name = title.replace(/[^\p{L}\p{N}]+/gu, " ").trim() || "Conversation";
