@@ -15,6 +15,7 @@ import pytest
 
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
+from surefoot.chat.tools.docstrings import read_docstring
 from surefoot.chat.tools.functions import describe
 from surefoot.errors import InvalidArgumentError
 
@@ -339,3 +340,17 @@ def test_other_packages_describe_a_function_alike():
     assert (theirs["name"], theirs["description"]) == (ours["name"], ours["description"])
     for key, other in theirs["parameters"]["properties"].items():
         assert ours["parameters"]["properties"][key] | {"title": other["title"]} == other
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "Args:\n    path: Where.\n\nWarning:\n    Deletes everything.",
+        "Parameters\n----------\npath : str\n    Where.\n\nWarnings\n--------\nDeletes everything.",
+        ":param path: Where.\n\n.. warning:: Deletes everything.",
+    ],
+)
+def test_a_warning_after_the_arguments_reaches_the_model(rest):
+    description, _ = read_docstring(f"Clean up.\n\n{rest}")
+    assert description.startswith("Clean up.")
+    assert description.endswith("Deletes everything.")

@@ -72,11 +72,11 @@ class Published:
         """The text of each kind that the template writes, and what it means."""
         kinds = [("", [EDIT]), ("", [NOW]), ("", [EDIT, NOW]), (SAID, [EDIT]), (SAID, [])]
         for content, calls in kinds:
-            if (text := self._text(content, calls)) and all(name in text for name, _ in calls):
+            if (text := self.text(content, calls)) and all(name in text for name, _ in calls):
                 said, thought = (each * (each in text) for each in (content, THOUGHT))
                 yield text, Parsed(said, thought, tuple(calls))
 
-    def _text(self, content, calls):
+    def text(self, content, calls):
         prompt, ending = self._render(HI, True), self._ending()
         for turn in _spellings(content, calls):
             whole = self._render([*HI, turn], False)

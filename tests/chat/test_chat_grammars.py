@@ -104,12 +104,12 @@ def babble(llm, plan, seed):
     liking = np.zeros(tokenizer.size, np.float32)
     liking[list(b'"]},\n')] = liking[list(tokenizer.special_tokens.values())] = 3
     # Without tokens of their own, these would hardly ever be spelled by chance.
-    closer = llm.tokenize("\n</parameter>")
+    closers = [llm.tokenize(f"\n</parameter>\n{more}") for more in ("<parameter=", "</function>")]
     random, text, queued = np.random.default_rng(seed), b"", []
     for _ in range(3000):
         scores = matcher.masked(liking + random.gumbel(size=tokenizer.size).astype(np.float32))
         if not queued and random.random() < 0.1 and b"<parameter=" in text:
-            queued = closer.copy()
+            queued = closers[random.integers(2)].copy()
         if not queued or scores[queued[0]] == -np.inf:
             queued = [int(scores.argmax())]
         if (token := queued.pop(0)) in plan.end_tokens:

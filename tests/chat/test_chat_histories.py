@@ -99,7 +99,10 @@ def test_a_custom_tools_call_goes_back_as_the_model_wrote_it(family_model):
 
 def test_what_is_said_beside_a_call_is_kept_where_it_can_be(family_model):
     messages = [*HI, calling(("clock", {}), content="One moment."), result("Noon")]
-    assert "One moment." in prompt_of(family_model("llama3"), messages, tools=TOOLS)
+    for family in ("llama3", "gemma4"):
+        prompt = prompt_of(family_model(family), messages, tools=TOOLS)
+        assert prompt.index("One moment.") < prompt.index("Noon")
+    assert prompt.endswith("<tool_response|>")  # Gemma's turn is still open.
 
 
 @pytest.mark.parametrize(

@@ -8,14 +8,12 @@ from typing import Any
 
 from surefoot.chat.derivation.probes import ARGUMENTS as PROBE
 from surefoot.chat.derivation.probes import KEYS, NAMES, VALUES
-from surefoot.chat.parsing.lark import ONE_LINE
 from surefoot.chat.parsing.notations.base import ArgumentNotation
 from surefoot.chat.parsing.notations.json_text import Json
 from surefoot.chat.parsing.notations.literals import Literals
 from surefoot.chat.parsing.notations.tags import Tags
 from surefoot.chat.parsing.phrases import ARGUMENTS, ENVELOPE, shared_end, shared_start, words_of
 from surefoot.chat.parsing.syntaxes.envelopes import Envelope
-from surefoot.grammar.schemas.lark import Spacing
 
 # The text of one call with these arguments.
 Renderer = Callable[[Mapping[str, Any]], str]
@@ -36,10 +34,8 @@ class Found:
 def find_notation(render: Renderer) -> Found | None:
     text = render(PROBE)
     if objects := _json_objects(text):
-        start, end, value = objects[0]
-        spacing = Spacing() if "\n" in text[start:end] else ONE_LINE
-        envelope = Envelope() if value == PROBE else _envelope(value, spacing)
-        return Found(_with_json_slots, Json(spacing), envelope)
+        value = objects[0][2]
+        return Found(_with_json_slots, envelope=Envelope() if value == PROBE else _envelope(value))
     if literal := _LITERAL.search(text):
         opener, assign, quote = literal.groups()
         notation = Literals(opener, assign, "" if quote in "\"'" else quote)
@@ -68,13 +64,13 @@ def _with_json_slots(text: str) -> str:
     return text
 
 
-def _envelope(call: dict[str, Any], spacing: Spacing) -> Envelope:
+def _envelope(call: dict[str, Any]) -> Envelope:
     keys, values = tuple(call), list(call.values())
     name, arguments = values.index(NAMES[0]), values.index(PROBE)
     others = [(at, key) for at, key in enumerate(keys) if at not in (name, arguments)]
     before = tuple(key for at, key in others if at < arguments)
     after = tuple(key for at, key in others if at > arguments)
-    return Envelope(keys[name], keys[arguments], before, after, spacing)
+    return Envelope(keys[name], keys[arguments], before, after)
 
 
 def _tags(render: Renderer) -> Found | None:

@@ -83,8 +83,11 @@ class Habits:
 
     def applied(self, messages: list[Message]) -> list[Message]:
         callers = [each for each in messages if "tool_calls" in each]
-        if any(each["content"] for each in callers) and self._speaks_apart:
+        place = self._place_of_remarks if any(each["content"] for each in callers) else "beside"
+        if place == "apart":
             messages = [part for message in messages for part in _apart(message)]
+        elif place == "thought":
+            messages = [_said_in_thought(m) if "tool_calls" in m else m for m in messages]
         if any(each["tool_calls"][1:] for each in callers) and not self.has_parallel_calls:
             messages = with_one_call_per_turn(messages)
         if any("reasoning_content" in each for each in messages):
@@ -188,21 +191,25 @@ class Habits:
         return call if is_whole else ""
 
     @lazy_property
-    def _speaks_apart(self) -> bool:
-        """Whether what is said beside a call would be lost, but not in a turn of its own."""
+    def _place_of_remarks(self) -> Literal["beside", "apart", "thought"]:
+        """For what is said beside a call, which a template may lose, or put after the result."""
         together = self._after(calling(ARGUMENTS, content=probes.SAID), *results())
-        if probes.SAID in together and probes.VALUES[0] in together:
-            return False
+        before_result, _, after_result = together.partition(probes.RESULT)
+        if probes.SAID in before_result and probes.VALUES[0] in together:
+            return "beside"
+        if probes.SAID in after_result and self.thought_key:  # Gemma 4's then closes the turn.
+            return "thought"
         later = saying("Done."), {"role": "user", "content": "Thanks."}
-        return probes.SAID in self._after(saying(), calling(ARGUMENTS), *results(), *later)
+        apart = self._after(saying(), calling(ARGUMENTS), *results(), *later)
+        return "apart" if probes.SAID in apart else "beside"
 
     def _with_thought(self, message: Message) -> Message:
-        thought, key = message.get("reasoning_content"), self.thought_key
-        if not thought or key in (None, "reasoning_content"):
+        key = self.thought_key
+        if not message.get("reasoning_content") or key in (None, "reasoning_content"):
             return message
         if "tool_calls" in message and message["content"] and self._loses_content:
-            return {**message, str(key): paragraphs(thought, message["content"]), "content": ""}
-        return {**message, str(key): thought}
+            message = _said_in_thought(message)
+        return {**message, str(key): message["reasoning_content"]}
 
     @lazy_property
     def _loses_content(self) -> bool:
@@ -236,6 +243,11 @@ class Habits:
 
 def _is_silent(message: Message) -> bool:
     return message["role"] == "assistant" and not message["content"] and "tool_calls" not in message
+
+
+def _said_in_thought(message: Message) -> Message:
+    thought = paragraphs(message.get("reasoning_content", ""), message["content"])
+    return {**message, "reasoning_content": thought, "content": ""} if thought else message
 
 
 def _apart(message: Message) -> list[Message]:

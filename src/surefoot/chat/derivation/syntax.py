@@ -136,8 +136,8 @@ def _finished(layout: CallLayout) -> CallLayout:
         return replace(layout, other_lead=(_PYTHON_TAG,), separator=layout.separator or (";",))
     if isinstance(tags := layout.notation, Tags):
         closers = (*layout.call[layout.call.index(ARGUMENTS) + 1 :], *layout.closing)
-        openers = tuple(filter(is_markup, layout.openers))
-        tags = replace(tags, next_closer=closers[:1], next_openers=openers)
+        leads = tuple(lead for lead in layout.leads if lead and is_markup(lead[0]))
+        tags = replace(tags, next_closer="".join(closers[:1]), leads=leads)
         return replace(layout, notation=tags)
     return layout
 

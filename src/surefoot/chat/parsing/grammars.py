@@ -48,7 +48,10 @@ class Grammars:
         return self._grammar(syntax, expected, count)
 
     def _grammar(self, syntax: Syntax, expected: Expected, loose: int) -> Grammar | None:
-        lark, expected = Lark(self._markers), replace(expected, tools=expected.tools.loose(loose))
+        lark, expected = (
+            Lark(self._markers, expected.is_held),
+            replace(expected, tools=expected.tools.loose(loose)),
+        )
         rule = (syntax.reply_rule if expected.is_held else syntax.calls_rule)(lark, expected)
         return None if rule is None else lark.grammar(rule)
 

@@ -9,22 +9,21 @@ from surefoot.grammar.grammar import Grammar
 from surefoot.grammar.inputs import input_grammar
 from surefoot.grammar.rules import ANY_TEXT, LarkRules, quoted
 from surefoot.grammar.schemas.lark import JsonInLark, Spacing
-from surefoot.grammar.schemas.shapes import Text, Value
+from surefoot.grammar.schemas.shapes import Text
+from surefoot.util.lazy import lazy_property
 
 # Bounded, since a model that is kept from saying what it wants would otherwise pad without end.
 GAP = r"/[ \n]{1,4}(\n {1,16})?|\n {1,16}/?"
-
-ONE_LINE = Spacing(" ")  # As calls are in training.
 
 _SLOT_RULES = {ID: "/[0-9A-Za-z_-]{1,64}/", INDEX: "/[0-9]{1,6}/"}
 
 
 class Lark(LarkRules):
-    def __init__(self, markers: Markers) -> None:
+    def __init__(self, markers: Markers, holds_reply: bool) -> None:
         super().__init__()
         self._markers = markers
         self._nested: dict[str, Grammar] = {}
-        self._writers: dict[Spacing, JsonArguments] = {}
+        self.holds_reply = holds_reply  # Otherwise only calls, for as long as the reader says.
 
     def grammar(self, start: str) -> Grammar:
         grammar = Grammar.from_lark(self.text(start), self._nested)
@@ -35,13 +34,10 @@ class Lark(LarkRules):
         self.has_free_keys |= grammar.has_free_keys
         return name
 
-    def json_writer(self, spacing: Spacing = ONE_LINE) -> "JsonArguments":
-        if spacing not in self._writers:
-            self._writers[spacing] = JsonArguments(self, spacing)
-        return self._writers[spacing]
-
-    def json(self, value: Value, spacing: Spacing = ONE_LINE) -> str:
-        return self.json_writer(spacing).write(value)
+    @lazy_property
+    def json_writer(self) -> "JsonArguments":
+        """With an answer's spacing: the lexer cannot go back, so both must be cut alike."""
+        return JsonArguments(self, Spacing())
 
     def literal(self, text: str) -> str:
         """To a grammar, only control tokens are something other than text."""

@@ -15,7 +15,8 @@ class ReplyParser:
     ) -> None:
         """Without an `enforcer`, a grammar holds the calls only if it holds the whole reply."""
         self.reader = Reader()
-        self.reply = Reply(self.reader, expected.tools, enforcer or (lambda _: expected.is_held))
+        enforcer = None if expected.is_held else enforcer or (lambda _: False)
+        self.reply = Reply(self.reader, expected.tools, enforcer)
         self._is_parallel = expected.tools.parallel
         has_custom = any(tool.is_custom for tool in expected.tools.callable)
         self._inputs = CustomInputs() if has_custom else None

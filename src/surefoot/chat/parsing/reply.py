@@ -19,7 +19,8 @@ class Reply:
     """A delta cannot be taken back. So a call goes out as it comes only if a grammar vouches for
     it. Otherwise it is held until it proves whole, and is text if it does not."""
 
-    def __init__(self, reader: Reader, tools: ToolChoice, enforcer: Enforcer) -> None:
+    def __init__(self, reader: Reader, tools: ToolChoice, enforcer: Enforcer | None) -> None:
+        """Without an `enforcer`, one grammar holds the whole reply."""
         self.tools = tools
         self.is_enforced = False  # A grammar holds the calls that are being read.
         self.is_thinking = False
@@ -103,7 +104,11 @@ class Reply:
         """From here on, the text can only be calls."""
         if self._may_enforce:
             self._may_enforce = False
-            self.is_enforced = self._enforcer(self._released_to)
+            self.is_enforced = self._enforcer is None or self._enforcer(self._released_to)
+
+    def end_enforcement(self) -> None:
+        """The call is ending in a way that its grammar took for text."""
+        self.is_enforced &= self._enforcer is None
 
     def start_call(self, name: object) -> None:
         if not isinstance(name, str) or not (tool := self.tools.by_name.get(name)):

@@ -164,6 +164,8 @@ def _checked_tool(tool: object, budget: Budget) -> Tool:
     if not name or not isinstance(name, str):
         raise InvalidArgumentError(f"Each tool needs a {kind!r} with a 'name': {tool!r}")
     function = {key: value for key, value in function.items() if value is not None}
+    if function.get("parameters") is True:  # The schema that allows anything.
+        function["parameters"] = {"type": "object"}
     text = None
     if kind == "custom":
         text = _custom_input(name, function.get("format"))

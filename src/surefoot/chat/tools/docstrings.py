@@ -1,5 +1,7 @@
 """Reads a docstring in Google's, NumPy's or Sphinx's style."""
 
+import re
+
 from docstring_parser import ParseError, google, numpydoc, rest
 
 from surefoot.util.interrupts import suppress
@@ -8,6 +10,11 @@ _KEYWORD_SECTIONS = [
     google.Section(title, "param", google.SectionType.MULTIPLE)
     for title in ("Keyword Args", "Keyword Arguments")
 ]
+# A section that a model should read, such as a warning, in any of the styles.
+_CAUTION = re.compile(
+    r"^(?:\.\. )?(?:warning|note|caution|important)s?(?:::?.*(?:\n+[ \t].*)*|\n-{3,}(?:\n.+)*)",
+    re.IGNORECASE | re.MULTILINE,
+)
 _PARSERS = (
     google.GoogleParser([*google.DEFAULT_SECTIONS, *_KEYWORD_SECTIONS]).parse,
     numpydoc.parse,
@@ -16,8 +23,8 @@ _PARSERS = (
 
 
 def read_docstring(text: str) -> tuple[str, dict[str, str]]:
-    """What comes before its sections, and what it says of each parameter. One that describes
-    neither parameters nor a result is all description. It must have lost its margin."""
+    """What comes before its sections, with any warnings, and what it says of each parameter. One
+    that describes neither those nor a result is all description. It must have lost its margin."""
     text, readings = text.strip(), []
     for parse in _PARSERS:
         with suppress(ParseError):
@@ -31,4 +38,6 @@ def read_docstring(text: str) -> tuple[str, dict[str, str]]:
         if each.description
         for name in each.arg_name.split(",")
     }
-    return (best.description or "").strip(), parameters
+    description = (best.description or "").strip()
+    cautions = [each for each in _CAUTION.findall(text) if each.strip() not in description]
+    return "\n\n".join([description, *cautions]).strip(), parameters

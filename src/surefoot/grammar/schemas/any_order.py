@@ -15,6 +15,8 @@ class Item(NamedTuple):
     before_more: str  # Its rest, up to the start of the next.
     before_end: str  # Its rest, and the end of them all.
     is_required: bool = False
+    # Further ways to write the two rests, for where it may both go on and end.
+    either_way: tuple[str, str] | None = None
 
 
 def any_order(
@@ -33,18 +35,25 @@ def any_order(
     check_choices(len(tracked) + len(others))
     required, count = sum(item.is_required for item in tracked), len(tracked)
     top = count if most is None or required else min(most, count)
-    if_room = "" if others else f" %if bit_count_lt(_, {top})"
+    room = "true" if others else f"bit_count_lt(_, {top})"
     whole = f"is_ones([0:{required}])" if required else "true"
     if least > required and not others:
         whole = f"and({whole}, bit_count_ge(_, {min(least, top)}))"
 
-    name, rests = _reserve(rules), dict[tuple[str, str], str]()
-    choices = []
+    name, choices = _reserve(rules), []
+    rests: dict[tuple[object, ...], str] = {}
     for bit, item in enumerate([*tracked, *others]):
-        if (ends := (item.before_more, item.before_end)) not in rests:
-            more, end = map(rules.rule, ends)
+        if (ends := (item.before_more, item.before_end, item.either_way)) not in rests:
+            ways = [(item.before_more, room, item.before_end, whole)]
+            if item.either_way:
+                both = f"and({room}, {whole})"
+                ways.append((item.either_way[0], both, item.either_way[1], both))
             rests[ends] = _reserve(rules)
-            rules.define(f"{rests[ends]}::_", f"{more} {name}::_{if_room} | {end} %if {whole}")
+            body = " | ".join(
+                f"{rules.rule(more)} {name}::_ %if {if_more} | {rules.rule(end)} %if {if_end}"
+                for more, if_more, end, if_end in ways
+            )
+            rules.define(f"{rests[ends]}::_", body)
         state = f"set_bit({bit}) %if bit_clear({bit})" if bit < count else "_"
         choices.append(f"{rules.rule(item.start)} {rests[ends]}::{state}")
     rules.define(f"{name}::_", " | ".join(choices))

@@ -4,20 +4,17 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from surefoot.chat.parsing.lark import ONE_LINE, Lark
+from surefoot.chat.parsing.lark import Lark
 from surefoot.chat.parsing.notations.base import ArgumentNotation
 from surefoot.chat.parsing.phrases import Phrase
 from surefoot.chat.parsing.reader import MalformedError, Reader, Reading
 from surefoot.chat.parsing.reply import Reply
 from surefoot.chat.tools.choice import Tool
-from surefoot.grammar.schemas.lark import Spacing
 from surefoot.util.interrupts import reraise_interrupt
 
 
 @dataclass(frozen=True)
 class Json(ArgumentNotation):
-    spacing: Spacing = ONE_LINE
-
     @property
     def starts(self) -> Phrase:
         return ("{",)
@@ -26,7 +23,7 @@ class Json(ArgumentNotation):
         yield from read_arguments(reader, reply)
 
     def rules(self, lark: Lark, tools: tuple[Tool, ...]) -> list[str]:
-        return [lark.json(tool.arguments, self.spacing) for tool in tools]
+        return [lark.json_writer.write(tool.arguments) for tool in tools]
 
 
 def read_arguments(reader: Reader, reply: Reply) -> Reading[None]:

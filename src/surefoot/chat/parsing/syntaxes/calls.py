@@ -23,7 +23,6 @@ from surefoot.chat.parsing.reply import Reply
 from surefoot.chat.parsing.syntaxes.envelopes import Envelope
 from surefoot.chat.tools.choice import Tool, ToolChoice
 from surefoot.grammar.rules import either, quoted
-from surefoot.grammar.schemas.lark import Spacing
 from surefoot.util.lazy import lazy_property
 
 _RUNS = {ID: (string.ascii_letters + string.digits + "_-", 64), INDEX: (string.digits, 6)}
@@ -74,7 +73,9 @@ class CallLayout:
             if () not in self.leads:
                 raise MalformedError
             lead = ()
-        is_marked = _is_telling(lead)
+        # Within a line, one that lacks its wrapper is a call only if it names a tool.
+        is_inline = reader.text[start - 1 : start] == " " and lead not in self.leads[:1]
+        is_marked = _is_telling(lead) and not is_inline
         if is_marked or (self.is_eager and (yield from reader.sees_spaced("{"))):
             reply.enforce()
         yield from self._read_call(reader, reply, is_marked=is_marked)
@@ -83,10 +84,9 @@ class CallLayout:
         for word in self.closing:
             yield from _take(reader, (word,))
 
-    def rule(self, lark: Lark, tools: ToolChoice, spacing: Spacing | None = None) -> str:
-        """`spacing` replaces that of an envelope."""
+    def rule(self, lark: Lark, tools: ToolChoice) -> str:
         leads = either(lark.phrase(lead, is_spaced=False) or '""' for lead in self.leads)
-        call = self._call_rule(lark, tools.callable, spacing)
+        call = self._call_rule(lark, tools.callable)
         has_more = tools.parallel and self._is_series
         more = f"({lark.phrase(self.separator + self._lead) or GAP} {call})*" if has_more else ""
         group = lark.rule(f"{leads} {call} {more} {_closers_rule(lark, self.closing)}")
@@ -145,18 +145,21 @@ class CallLayout:
     def _sees_arguments(self, reader: Reader) -> Reading[str]:
         return reader.sees_spaced(*self.notation.starts)
 
-    def _call_rule(self, lark: Lark, tools: tuple[Tool, ...], spacing: Spacing | None) -> str:
+    def _call_rule(self, lark: Lark, tools: tuple[Tool, ...]) -> str:
         steps, closers = self._parts
         ending = _closers_rule(lark, closers)
         if steps == [(ENVELOPE,)]:
             gap = GAP if self.opening or self._lead or self.other_lead else ""
-            return lark.rule(f"{gap} {self.envelope.rule(lark, tools, spacing)} {ending}")
+            return lark.rule(f"{gap} {self.envelope.rule(lark, tools)} {ending}")
         if ENVELOPE in self.call:
-            bodies = [self.envelope.rule(lark, (tool,), spacing) for tool in tools]
+            bodies = [self.envelope.rule(lark, (tool,)) for tool in tools]
         else:
             bodies = self.notation.rules(lark, tools)
         first = steps.index((NAME,)) if (NAME,) in steps else len(steps) - 1
-        shared = {step: lark.phrase(step) + "?" * (len(step) > 1) for step in steps[:-1]}
+        shared = {
+            step: lark.phrase(step, is_spaced=step[0][0] not in '>":') + "?" * (len(step) > 1)
+            for step in steps[:-1]
+        }
         calls = []
         for tool, body in zip(tools, bodies, strict=True):
             rules = shared | {(NAME,): quoted(tool.name), steps[-1]: f"{GAP} {body}"}

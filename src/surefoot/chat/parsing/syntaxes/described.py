@@ -15,7 +15,6 @@ from surefoot.chat.parsing.syntaxes.base import Expected, Syntax
 from surefoot.chat.parsing.syntaxes.calls import CallLayout
 from surefoot.chat.parsing.thinking import Thinking
 from surefoot.grammar.rules import either
-from surefoot.grammar.schemas.lark import Spacing
 
 # For models that have no syntax of their own: one JSON object on each line.
 GENERIC_CALLS = CallLayout((ENVELOPE,), is_eager=True)
@@ -68,10 +67,8 @@ class Described(Syntax):
                 yield from self._read_to_content(reader, reply, expected)
 
     def calls_rule(self, lark: Lark, expected: Expected) -> str:
-        # The lexer cannot go back, so it must cut a call into the same pieces as an answer.
-        spacing = Spacing() if expected.answer else None
         bridge = f"({lark.phrase(self.bridge)} {GAP})?" if self.bridge else ""
-        return f"{bridge} {self.calls.rule(lark, expected.tools, spacing)}"
+        return f"{bridge} {self.calls.rule(lark, expected.tools)}"
 
     def reply_rule(self, lark: Lark, expected: Expected) -> str | None:
         style, tools = expected.thinking, expected.tools
@@ -131,18 +128,21 @@ class Described(Syntax):
         yield from self.calls.read(reader, reply)
 
     def _read_thought(self, reader: Reader, reply: Reply, style: Thinking) -> Reading[None]:
-        """Calls within it are drafts, unless the model forgets to close it and ends with them."""
+        """Calls within it are drafts, unless the reply ends with them."""
         reply.is_thinking = True
         openers = self.calls.openers if reply.tools.callable else ()
         while True:
             yield from reader.until(style.closer, *openers, sink=reply.reasoning)
             if not (yield from reader.peek()) or (yield from reader.take(style.closer)):
                 return reply.end_thought()
-            if not (yield from reply.attempt(self._read_all(reader, reply), must_end_reply=True)):
+            if not (
+                yield from reply.attempt(self._read_all(reader, reply, style), must_end_reply=True)
+            ):
                 reader.at += 1
                 reply.reasoning(reader.text[reader.at - 1])
 
-    def _read_all(self, reader: Reader, reply: Reply) -> Reading[None]:
+    def _read_all(self, reader: Reader, reply: Reply, style: Thinking) -> Reading[None]:
         yield from self.calls.read(reader, reply)
         while (yield from reader.sees_spaced(*self.calls.openers)):
             yield from self.calls.read(reader, reply)
+        yield from reader.take_spaced(style.closer)

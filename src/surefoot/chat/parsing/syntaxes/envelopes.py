@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from surefoot.chat.parsing.lark import ONE_LINE, Lark
+from surefoot.chat.parsing.lark import Lark
 from surefoot.chat.parsing.notations.json_text import (
     dumped,
     loaded,
@@ -14,7 +14,6 @@ from surefoot.chat.parsing.reader import MalformedError, Reader, Reading
 from surefoot.chat.parsing.reply import Reply
 from surefoot.chat.tools.choice import Tool
 from surefoot.grammar.rules import either, quoted
-from surefoot.grammar.schemas.lark import Spacing
 
 _NAME_KEYS = ("name", "tool", "tool_name")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args")
@@ -28,7 +27,6 @@ class Envelope:
     arguments_key: str = "arguments"
     keys_before: Phrase = ()  # Of ids and the like, which are not reported.
     keys_after: Phrase = ()
-    spacing: Spacing = ONE_LINE
 
     def read(self, reader: Reader, reply: Reply, *, is_marked: bool) -> Reading[None]:
         """With no marker before it, it could also be an answer, so it must have both members."""
@@ -65,14 +63,15 @@ class Envelope:
             reply.start_call(name)
             reply.arguments(early_arguments or "{}")
 
-    def rule(self, lark: Lark, tools: tuple[Tool, ...], spacing: Spacing | None = None) -> str:
+    def rule(self, lark: Lark, tools: tuple[Tool, ...]) -> str:
         """A call to any one of them."""
-        writer = lark.json_writer(spacing or self.spacing)
+        writer = lark.json_writer
         middle = lark.rule(writer.member(self.arguments_key, "", comma=-1))
         calls = either(
             f"{quoted(dumped(tool.name))} {middle} {writer.write(tool.arguments)}" for tool in tools
         )
-        before = [f"({writer.member(key, _OTHER_VALUE, comma=1)})?" for key in self.keys_before]
+        first = dict.fromkeys(("type", *self.keys_before))
+        before = [f"({writer.member(key, _OTHER_VALUE, comma=1)})?" for key in first]
         after = [f"({writer.member(key, _OTHER_VALUE, comma=-1)})?" for key in self.keys_after]
         return lark.rule(writer.envelope([*before, writer.member(self.name_key, calls), *after]))
 

@@ -77,7 +77,7 @@ class Harmony(Syntax):
         for tool in expected.tools.callable:
             recipient = lark.terminal(f'" "? {quoted(f"{_TO}functions.{tool.name}")}')
             header = f"({channel} {recipient} | {recipient} {channel})"
-            calls.append(f"{header} {rest} {lark.json(tool.arguments)}")
+            calls.append(f"{header} {rest} {lark.json_writer.write(tool.arguments)}")
         return f"{start} {either(calls)}"
 
 

@@ -21,7 +21,6 @@ def read_slips(reader: Reader, reply: Reply) -> Reading[None]:
                 break
         if is_list and not (yield from reader.take_spaced("]")):
             raise MalformedError
-        if wrapper:
-            yield from reader.take_spaced(_WRAPPERS[wrapper])
+        yield from reader.take_spaced(_WRAPPERS[wrapper or "<tool_call>"])
         if not (yield from reader.sees_spaced(*_WRAPPERS)):
             return
