@@ -3,18 +3,21 @@
 import asyncio
 import copy
 import pickle
+from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from support.decoding import assert_same_bits, random_tokens
+from support.hf_families import FAMILIES
 from support.numpy_llama import assert_matches_numpy
 from support.replies import NO_END
 from support.scheduling import load_with_least_cache, record_batches
 from support.scoring import TOKENS, scores_of
 from support.tiny_adapter import TinyAdapter
 from support.tiny_bert import TinyBert
-from support.tiny_gguf import SMALL, TinyModel
+from support.tiny_gguf import SMALL, Tensor, TinyModel
 from surefoot import AsyncLlama, Llama, LlamaDiskCache, LlamaRAMCache
 from surefoot.errors import (
     InvalidArgumentError,
@@ -23,6 +26,7 @@ from surefoot.errors import (
     SavedStateError,
     UnsupportedFeatureError,
 )
+from surefoot.native.model_file import ModelFile
 
 BASE = TinyModel("F32", SMALL)
 A, B = TinyAdapter(BASE), TinyAdapter(BASE, rank=7, format="F16", seed=2)
@@ -131,6 +135,28 @@ def test_no_cache_mixes_choices(load, tiny_path, files, alone, tmp_path, kind):
     seen = [[] for _ in CHOICES * 2]
     llm.batch([request(each, lora=choice) for each, choice in zip(seen, CHOICES * 2, strict=True)])
     for each, expected in zip(seen, alone * 2, strict=True):
+        assert_same_bits(np.array(each), expected)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("family", ["qwen35", "gemma3"])
+def test_no_checkpoint_mixes_choices(tmp_path, family):
+    path = FAMILIES[family].gguf(tmp_path)
+    with closing(ModelFile(path)) as file:
+        matrices = [each for each in file.tensors() if "ffn_up" in each.name]
+        base = SimpleNamespace(
+            metadata=file.metadata, tensors={t.name: Tensor.of(file.decode(t)) for t in matrices}
+        )
+    files = {k: TinyAdapter(base, seed=ord(k)).write(tmp_path / f"{k}.gguf") for k in "ab"}
+    # Its repeats are guessed, and recurrent layers go back after a wrong guess.
+    options = {"prompt": random_tokens(30, seed=1) * 3, "max_tokens": 20, "logit_bias": None}
+    llm, *others = (Llama(path, device="cpu", lora_adapters=files) for _ in range(6))
+    alone = [reply(each, lora=c, **options) for each, c in zip(others, CHOICES, strict=True)]
+    for choice, expected in zip(CHOICES, alone, strict=True):
+        assert_same_bits(reply(llm, lora=choice, **options), expected)
+    seen = [[] for _ in CHOICES]
+    llm.batch([request(each, lora=c, **options) for each, c in zip(seen, CHOICES, strict=True)])
+    for each, expected in zip(seen, alone, strict=True):
         assert_same_bits(np.array(each), expected)
 
 

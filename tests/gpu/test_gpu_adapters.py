@@ -14,7 +14,7 @@ from support.sizes import full
 from support.tiny_adapter import TinyAdapter
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
-from surefoot.errors import DeviceWarning
+from surefoot.errors import DeviceWarning, OutOfMemoryError
 from surefoot.native.model_file import ModelFile
 
 TOKENS = random_tokens(sum(BATCHES))
@@ -87,6 +87,18 @@ def test_a_split_model(machine, write, model, settings):
     context.use_adapters(((ids[0], 0.3), (ids[1], -0.2)))
     expected = logits_of(on_cpu(write(stacked(first, second))), tokens)
     assert_close(in_batches(context, tokens, (130, 2, 1)), expected)
+
+
+def test_no_room_for_an_adapter_leaves_the_model_on_its_gpu(machine, write):
+    _, adapter = two_adapters(base := TinyModel("F32", SMALL))
+    with Llama(write(base), device="cuda") as llm:
+        machine.set_faults("--fail alloc:1:2")
+        with pytest.raises(OutOfMemoryError, match="no room for the adapter"):
+            llm.load_lora(write(adapter))
+        machine.set_faults("")
+        assert llm.lora_adapters == []
+        llm("Hi", max_tokens=1, lora=llm.load_lora(write(adapter)).id)
+        assert llm.placement[-1].device == "cuda:0"
 
 
 def test_a_fault_replays_each_reply_with_its_own(machine, write):

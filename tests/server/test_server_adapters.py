@@ -58,6 +58,22 @@ def test_each_request_gets_its_choice_even_from_a_new_worker(server, library):
         assert [each.result() for each in answers] == expected
 
 
+def test_llama_servers_own_route(server, library):
+    lora, fields = [{"id": 1, "scale": 0.5}], REQUEST | {"max_tokens": None, "n_predict": 30}
+    expected = text_of(library(**REQUEST, lora=lora))
+    assert server.answer("/completion", **fields, lora=lora)["content"] == expected
+
+
+def test_embeddings(server):
+    def both(**fields):
+        own = server.answer("/embedding", content="a cat", **fields)[0]["embedding"][0]
+        openai = server.answer("/v1/embeddings", input="a cat", **fields)["data"][0]["embedding"]
+        assert own == pytest.approx(openai, abs=1e-6)
+        return own
+
+    assert both(lora=[{"id": 1, "scale": 1}]) == both(model="sql") != both()
+
+
 def test_the_scales_of_requests_that_choose_none(server, library):
     def listed():
         return [tuple(each.values()) for each in server.http.get("/lora-adapters").json()]

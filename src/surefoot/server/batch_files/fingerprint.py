@@ -50,7 +50,7 @@ def fingerprint_of(
     with open_source(source) as (file, _):
         parts = files_of(path, file)
         trained = file.setting("context_length")
-        changes = [
+        changes: list[object] = [
             changes_in(context, {}, file),
             source.overrides,
             [context.rope_freq_base, context.rope_freq_scale],

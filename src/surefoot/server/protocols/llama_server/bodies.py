@@ -41,7 +41,7 @@ Prompts = Annotated[
 ]
 
 
-class GenerationBody(LoadingBody, Sampled):
+class GenerationBody(openai.AdaptedBody, Sampled):
     spellings = {**Sampled.spellings, "n": "n_cmpl"}
     refusals = {
         **Sampled.refusals,
@@ -99,7 +99,7 @@ class DetokenizeBody(LoadingBody):
     tokens: Items[StrictInt] = []
 
 
-class EmbeddingBody(LoadingBody):
+class EmbeddingBody(openai.AdaptedBody):
     spellings = {"input": "content"}
     refusals = RETRIEVAL_REFUSALS
 

@@ -39,6 +39,7 @@ def _shared(body: GenerationBody) -> Json:
     described = {"type": "json_schema", "json_schema": {"schema": schema}}
     return {
         "stream": body.stream or is_watched,
+        "lora": body.lora,
         "grammar": body.grammar or None,
         "response_format": None if schema is None else described,
         "logit_bias": {token: bias for token, bias in body.logit_bias if isinstance(token, int)},

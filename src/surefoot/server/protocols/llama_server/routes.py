@@ -67,7 +67,7 @@ async def props(service: CurrentService, model: str | None = None) -> Response:
 
 @router.post("/embedding")
 async def embed(service: CurrentService, body: bodies.EmbeddingBody) -> Response:
-    values, _ = await openai.answer(service, body, EmbedRequest(body.content))
+    values, _ = await openai.answer(service, body, EmbedRequest(body.content, lora=body.lora))
     vectors = np.asarray(values, np.float64)
     if (order := body.embd_normalize) >= 0:
         lengths = np.linalg.norm(vectors, order or np.inf, axis=1, keepdims=True)
