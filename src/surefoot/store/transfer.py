@@ -182,7 +182,7 @@ def requested(url: str, span: range | None, headers: dict[str, str]) -> Abstract
 
 
 @contextmanager
-def bar(name: str, size: int | None, partial: Path, shown: bool) -> Iterator[Callable[[int], None]]:
+def bar(name: str, size: int | None, partial: Path, shown: bool) -> Iterator[Callable[[int], Any]]:
     """Gives a function to tell how many bytes have come."""
     with (
         tqdm(  # type: ignore[no-untyped-call]
