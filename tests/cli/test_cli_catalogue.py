@@ -8,6 +8,8 @@ from cli_process import surefoot
 
 from support.catalogue import empty_catalogue
 
+pytestmark = pytest.mark.full
+
 
 @pytest.fixture
 def world(tmp_path):
@@ -30,7 +32,6 @@ def test_pull_list_and_remove(world, tiny_path):
     assert world.held() == []
 
 
-@pytest.mark.full
 def test_a_modelfile_applies_to_run_and_batch(world, cli_model, cli_llm, tmp_path):
     assert "surefoot pull" in surefoot("list").stderr
     (folder := tmp_path / "my models").mkdir()

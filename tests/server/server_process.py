@@ -180,6 +180,7 @@ def serving(
 ):
     with tempfile.TemporaryDirectory() as name, (log := Path(name, "log")).open("wb") as output:
         steering = Hooks(Path(name))
+        own_cache = {"SUREFOOT_CACHE": str(Path(name, "cache"))}  # Without this machine's models.
         for hook in hooks:
             Path(name, hook).touch()
         process = subprocess.Popen(
@@ -187,7 +188,7 @@ def serving(
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            env=os.environ | {"N_THREADS": "1"} | steering.variables | variables,
+            env=own_cache | os.environ | {"N_THREADS": "1"} | steering.variables | variables,
         )
         try:
             server = Server(process, log, steering, key)

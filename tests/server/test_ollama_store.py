@@ -1,6 +1,7 @@
 """What is read from Ollama's store, with no server around it."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -105,8 +106,9 @@ def test_several_layers_of_one_kind(root, weights):
     modelfile = find("a").modelfile
     assert (modelfile.parameters, modelfile.template) == ({"top_k": 1, "seed": 2}, "{{ .Prompt }}?")
     add_to_store(root, f"{HOME}/b/latest", model=weights(), adapter=["One", "Two"])
-    with pytest.raises(UnsupportedModelError, match="2 adapters"):
-        find("b")
+    settings = find("b").settings
+    paths = [settings.lora_path, *settings.lora_adapters.values()]
+    assert [Path(path).read_text() for path in paths] == ["One", "Two"]
 
 
 def test_a_model_in_parts(root, tmp_path):

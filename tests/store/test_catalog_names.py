@@ -4,6 +4,7 @@ import json
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from support.ollama_store import add_to_store
@@ -111,6 +112,21 @@ def test_llama_takes_an_entrys_files_and_defaults(world, weights, tiny_path):
         assert named("Hi")["choices"] == plain("Hi", max_tokens=6, **sampling)["choices"]
     with Llama("pirate", max_tokens=2, **CPU) as named:
         assert named("Hi")["usage"]["completion_tokens"] == 2
+
+
+def test_several_adapters_are_stacked(world, weights, tiny_path):
+    adapter = TinyAdapter(TinyModel("F32", SMALL)).write(world.work / "adapter.gguf")
+    world.registry.add("library/twice:latest", model=weights, adapter=[adapter.read_bytes()] * 2)
+
+    def logits(llm):
+        with llm:
+            llm.eval([1, 2, 3])
+            return llm.scores[-1].copy()
+
+    expected = logits(Llama(tiny_path, lora_path=adapter, lora_scale=2, **CPU))
+    stacked = Llama("twice", **CPU)
+    for llm in (pickle.loads(pickle.dumps(stacked)), stacked):
+        np.testing.assert_allclose(logits(llm), expected, atol=1e-4)
 
 
 def test_one_that_cannot_chat_says_so_until_it_is_given_a_format(world, tmp_path):

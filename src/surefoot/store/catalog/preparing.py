@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from surefoot.errors import UnsupportedModelError
 from surefoot.store.entry import Entry, Modelfile
 from surefoot.store.file_kinds import kind_of_file
 
@@ -17,14 +16,12 @@ def prepared(
     chosen = chosen or {}
     overrides = chosen.get("kv_overrides") or {}
     has_format = chosen.get("chat_format") or "tokenizer.chat_template" in overrides
-    if len(entry.adapters) > 1:
-        raise UnsupportedModelError(
-            f"{entry.name} has {len(entry.adapters)} adapters, and only one can be applied: "
-            "merge the others into the weights"
-        )
     options: dict[str, Any] = {}
     if entry.adapters and not chosen.get("lora_path"):
         options["lora_path"] = str(entry.adapters[0])
+        if others := {f"adapter-{at}": str(path) for at, path in enumerate(entry.adapters[1:], 2)}:
+            options["lora_adapters"] = others | (chosen.get("lora_adapters") or {})
+            options["lora_scales"] = dict.fromkeys(others, 1.0) | (chosen.get("lora_scales") or {})
     if entry.draft and not chosen.get("draft_model") and _can_draft(entry):
         options["draft_model"] = str(entry.draft)
     if entry.context_length and not chosen.get("n_ctx"):
