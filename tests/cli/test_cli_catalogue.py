@@ -63,5 +63,6 @@ def test_a_modelfile_applies_to_run_and_batch(world, cli_model, cli_llm, tmp_pat
     assert "did not download" in surefoot("rm", "pirate", "again", "third").output
     assert "is your own" in surefoot("rm", folder / "m.gguf").error
     assert "it is a model" in surefoot("create", "a", "-f", folder / "m.gguf").error
-    assert "top_p" in surefoot("create", "a", "-f", "-", stdin=b"FROM b\nPARAMETER top_p 2").error
+    wrong = b"FROM b\nPARAMETER repeat_penalty -1"
+    assert "cannot be used" in surefoot("create", "a", "-f", "-", stdin=wrong).error
     assert (surefoot("list", "--json").output, world.registry.requests) == ("[]\n", [])
