@@ -3,6 +3,7 @@
 import os
 import re
 import select
+import struct
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -55,6 +56,12 @@ class Terminal:
 
     def type(self, keys: str) -> None:
         os.write(self._screen, keys.encode(errors="surrogateescape"))
+
+    def resize(self, columns: int) -> None:
+        import fcntl
+        import termios
+
+        fcntl.ioctl(self._screen, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
 
     def read_until(self, marker: str) -> str:
         while marker.encode() not in self._unread:

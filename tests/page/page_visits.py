@@ -1,6 +1,7 @@
 """Uses the chat page as a person would, in Chromium."""
 
 import json
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 # The browser can reach only a server that a test started. To the browser, lan.test is another
@@ -88,6 +89,15 @@ class Tab:
 
     def saying(self, reply):
         return self.server.hooks.set("script", reply)
+
+    @contextmanager
+    def stalling(self, reply, steps):
+        """In the block, the model says only the start of `reply`."""
+        with self.saying(reply):
+            with self.server.holding(steps):
+                yield
+            # The worker must hear that the reply was stopped before it finds another script.
+            self.server.answer("/extras/tokenize", model="chat", input="")
 
     def send(self, text):
         expect(self.page.locator("#model")).not_to_have_text("Choose a model")

@@ -110,7 +110,7 @@ def test_reasoning_is_folded_and_can_be_switched_off(tab):
 
 
 def test_a_reply_can_be_stopped_and_continued(tab, server):
-    with tab.saying(COUNTING), server.holding(30):
+    with tab.stalling(COUNTING, 30):
         tab.send("Count")
         expect(tab.replies).to_contain_text("0 1 2 3 4 5")
         tab.button("Stop").click()
@@ -156,10 +156,10 @@ def test_a_full_context_is_explained_and_old_turns_go_only_when_asked(tab):
         expect(tab.replies).to_have_text(["First", "Second"])
 
 
-def test_the_keyboard_is_enough(tab, server):
+def test_the_keyboard_is_enough(tab):
     keys = tab.page.keyboard
     expect(tab.page.locator("#model")).to_contain_text("chat")
-    with tab.saying(COUNTING), server.holding(10):
+    with tab.stalling(COUNTING, 10):
         for key in ("a", "Shift+Enter", "b", "Enter"):
             keys.press(key)
         expect(tab.replies).to_contain_text("0 1")

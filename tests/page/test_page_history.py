@@ -27,8 +27,8 @@ def test_conversations_settings_and_a_draft_outlast_a_reload(tab):
     assert tab.sent == ["Be brief.", "About goats", "They climb.", "Why?"]
 
 
-def test_a_reload_in_mid_reply_keeps_what_had_come(tab, server):
-    with tab.saying(COUNTING), server.holding(30):
+def test_a_reload_in_mid_reply_keeps_what_had_come(tab):
+    with tab.stalling(COUNTING, 30):
         tab.send("Count")
         expect(tab.replies).to_contain_text("0 1 2 3 4 5 6 7 8 9 10")
         tab.page.reload()
@@ -37,7 +37,7 @@ def test_a_reload_in_mid_reply_keeps_what_had_come(tab, server):
 
 
 def test_a_tab_that_crashes_in_mid_reply_leaves_one_that_can_be_continued(visits, tab, server):
-    with tab.saying(COUNTING), server.holding(30):
+    with tab.stalling(COUNTING, 30):
         tab.send("Count")
         expect(tab.questions).to_have_count(1)
         other = visits.open(server, tab.page.url, beside=tab)

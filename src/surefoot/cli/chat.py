@@ -5,31 +5,40 @@ import sys
 from argparse import ArgumentTypeError
 
 from surefoot.cli import console, values
-from surefoot.cli.conversation import Conversation
+from surefoot.cli.chat_settings import SET_HELP, SHOW_HELP, first_word, set_setting, show
+from surefoot.cli.display import Display
 from surefoot.cli.line_editor import enable_line_editing, read_line, read_rest_of_message
+from surefoot.cli.session import Session
 from surefoot.errors import SurefootError
 
 _END_OF_INPUT = "Ctrl-Z" if sys.platform == "win32" else "Ctrl-D"
 _HELP = f'''\
 /help, /?     Show this help
+/set          Change the system message, sampling and more
+/show         Show the model and its settings
+/save NAME    Keep the model, its settings and this conversation under a name
+/load NAME    Switch to a model, or to what was saved
 /clear        Forget the conversation
 /bye, /exit   Leave, as {_END_OF_INPUT} does
 """           Begin and end a message of several lines
 \\             At the end of a line, carry on with the next
 Ctrl-C        Stop the reply, or discard what is typed'''
+_RECALLED = 4  # How many of a saved conversation's last messages are shown.
 
 # A message that starts with a path, such as /etc/hosts, is no command.
 _COMMAND = re.compile(r"/[\w?]*(\s|$)")
 
 
-def chat(conversation: Conversation, *, greet: bool) -> None:
+def chat(session: Session, *, greet: bool) -> None:
     enable_line_editing()
+    _recall(session)
     if greet:
-        purpose = "text to continue" if conversation.is_plain_text else "a message"
+        is_plain = session.conversation.is_plain_text(session.model)
+        purpose = "text to continue" if is_plain else "a message"
         console.status(f"Type {purpose}, /help for help, or /bye to leave.")
     while True:
         try:
-            if not _take_turn(conversation):
+            if not _take_turn(session):
                 return
         except KeyboardInterrupt:
             _say(f"\nUse {_END_OF_INPUT} or /bye to leave.")
@@ -41,35 +50,61 @@ def chat(conversation: Conversation, *, greet: bool) -> None:
             return
 
 
-def _take_turn(conversation: Conversation) -> bool:
+def _take_turn(session: Session) -> bool:
     """Returns whether the chat goes on."""
     line = read_line(">>> ")
     if _COMMAND.match(line.strip()):
-        return _obey(line.strip(), conversation)
+        return _obey(values.text(line.strip()), session)
     message = values.text(read_rest_of_message(line))
     if message.strip():
         try:
-            conversation.answer(message)
+            session.conversation.answer(session.model, message)
         except KeyboardInterrupt:
             console.status("(stopped)")
         _say("")
     return True
 
 
-def _obey(command: str, conversation: Conversation) -> bool:
-    match command.lower():
-        case "/bye" | "/exit" | "/quit":
+def _obey(command: str, session: Session) -> bool:
+    match first_word(command):
+        case "/bye" | "/exit" | "/quit", "":
             return False
-        case "/clear":
-            conversation.clear()
+        case "/clear", "":
+            session.conversation.turns = []
             _say("Cleared the conversation.")
-        case "/help" | "/?":
-            _say(_HELP)
+        case "/help" | "/?", topic:
+            _say({"set": SET_HELP, "show": SHOW_HELP}.get(topic.lstrip("/"), _HELP))
+        case "/set", rest:
+            _say(set_setting(session, rest))
+        case "/show", rest:
+            _say(show(session, rest))
+        case ("/save" | "/load") as word, "":
+            _say(f"Give a name, as in {word} my-chat")
+        case "/save", name:
+            session.save(name)
+            _say(f"Saved {name}. Carry on with /load {name}, or surefoot run {name}")
+            if flags := session.unsaved_flags():
+                console.warning(f"These flags are not saved, so give them again: {' '.join(flags)}")
+        case "/load", name:
+            session.load(name)
+            _say(f"Loaded {console.printable(session.entry.name)}.")
+            _recall(session)
         case _:
             _say(f"Unknown command {console.printable(command)}")
             _say('Type /help for help. To send it as a message, put it between """ and """.')
     return True
 
 
+def _recall(session: Session) -> None:
+    turns = session.conversation.turns
+    if earlier := turns[:-_RECALLED]:
+        console.status(f"({console.counted(len(earlier), 'earlier message')})")
+    for turn in turns[-_RECALLED:]:
+        display = Display(sys.stderr, wraps=session.conversation.wraps, is_aside=True)
+        display.write(f"{'> ' * (turn['role'] == 'user')}{turn.get('content', '')}")
+        display.end()
+        _say("")
+
+
 def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    print(console.without_controls(text), file=sys.stderr, flush=True)

@@ -24,6 +24,11 @@ def enable_line_editing() -> None:
             readline.parse_and_bind("set enable-bracketed-paste on")
 
 
+def keep_history(is_kept: bool) -> None:
+    if readline := sys.modules.get("readline"):
+        readline.set_auto_history(is_kept)
+
+
 def read_line(prompt: str) -> str:
     if console.is_terminal(sys.stdout):
         return input(prompt)

@@ -7,18 +7,21 @@ from contextlib import closing
 
 from surefoot.chat.parsing.deltas import Content, Reasoning
 from surefoot.cli import console
+from surefoot.cli.display import Display
 from surefoot.model.events import Event, Finish
 from surefoot.model.model import Model
 from surefoot.scheduler.cache.sequence import common_prefix
 
 
 class Reply:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, *, wraps: bool = True) -> None:
         self.text = ""
         self.finish_reason: str | None = None
         self._earlier_tokens = model.scheduler.default.tokens.copy()
         self._prompt: list[int] = []
-        self._is_thinking = False
+        self._answer = Display(sys.stdout, wraps=wraps)
+        # On stderr, so that stdout holds only the answer.
+        self._thought = Display(sys.stderr, wraps=wraps, is_aside=True)
         self._started = 0.0
         self._token_times: list[float] = []
 
@@ -33,31 +36,22 @@ class Reply:
         self._token_times.append(time.perf_counter())
 
     def stream(self, events: Generator[Event, None, None]) -> None:
-        to_terminal = console.is_terminal(sys.stdout)
         self._started = time.perf_counter()
         try:
             # Closed at once on Ctrl-C, so that the next turn finds the cache free.
             with closing(events):
                 for event in events:
-                    self._show_thought(event.text if isinstance(event, Reasoning) else None)
                     if isinstance(event, Finish):
                         self.finish_reason = event.reason
-                    elif isinstance(event, Content) and (text := event.text):
-                        self.text += text
-                        shown = console.without_controls(text) if to_terminal else text
-                        print(shown, end="", flush=True)
+                    elif isinstance(event, Reasoning):
+                        self._thought.write(event.text)
+                    elif isinstance(event, Content) and event.text:
+                        self._thought.end()
+                        self.text += event.text
+                        self._answer.write(event.text)
         finally:
-            self._show_thought(None)
-            if self.text and not self.text.endswith("\n"):
-                print(flush=True)
-
-    def _show_thought(self, text: str | None) -> None:
-        """On stderr, so that stdout holds only the answer."""
-        if text:
-            console.status(console.without_controls(text), end="")
-        elif self._is_thinking:
-            console.status("")
-        self._is_thinking = bool(text)
+            self._thought.end()
+            self._answer.end()
 
     def describe_speed(self) -> str:
         first, last = self._token_times[0], self._token_times[-1]

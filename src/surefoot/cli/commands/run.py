@@ -13,10 +13,8 @@ from dataclasses import replace
 
 from surefoot.cli import console, model_source, option_flags, piped_text, values
 from surefoot.cli.chat import chat
-from surefoot.cli.conversation import Conversation
+from surefoot.cli.session import Session
 from surefoot.errors import InvalidArgumentError
-from surefoot.model.configuring import context_settings
-from surefoot.model.model import Model
 from surefoot.model.options.defaults import USUAL
 from surefoot.model.options.reply import ReplyOptions
 
@@ -79,38 +77,11 @@ def _add_reply_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     is_chat = not arguments.prompt and arguments.stdin is None and console.is_terminal(sys.stdin)
     prompt = None if is_chat else _read_prompt(arguments)  # First, since loading may take long.
-    options = option_flags.load_options(arguments)
-    # The seed is the model's, so that the replies of a chat differ from each other.
-    asked = ReplyOptions.of(vars(arguments) | {"seed": None})
-    context_settings(options)  # What is wrong in itself fails before any download.
-    entry = model_source.find_entry(arguments)
-    options.draft_model = model_source.find_draft(arguments)
-    with closing(Model.of(entry, options, defers=not is_chat)) as model:
-        model.runner.require_generation()
-        if arguments.verbose:
-            threads = console.counted(model.context.threads, "thread")
-            console.status(f"Loaded {console.printable(str(entry.path))}\n{model.placement}")
-            console.status(f"{threads}, a context of {model.context.context_length} tokens")
-        conversation = Conversation(
-            model,
-            asked,
-            system=_system(model, arguments),
-            raw=arguments.raw,
-            show_speed=not arguments.quiet,
-        )
+    with closing(Session(arguments, is_chat=is_chat)) as session:
         if prompt is None:
-            chat(conversation, greet=not arguments.quiet)
+            chat(session, greet=not arguments.quiet)
         else:
-            conversation.answer(prompt)
-
-
-def _system(model: Model, arguments: Namespace) -> str | None:
-    """The model adds its own to a chat, but plain text does not pass that way."""
-    system: str | None = arguments.system
-    if arguments.raw:
-        return system
-    model.modelfile.conversation([])  # Raises if it cannot chat.
-    return model.modelfile.system if system is None and not model.settings.chat_format else system
+            session.conversation.answer(session.model, prompt)
 
 
 def _read_prompt(arguments: Namespace) -> str:

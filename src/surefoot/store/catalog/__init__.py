@@ -6,7 +6,7 @@ that a client sent.
 """
 
 from surefoot.store.catalog.blobs import BlobWriter, has_blob
-from surefoot.store.catalog.creating import copy, create, create_from
+from surefoot.store.catalog.creating import copy, create, create_from, keep
 from surefoot.store.catalog.finding import entries, find, leftovers, require
 from surefoot.store.catalog.modelfiles import Recipe, parse_modelfile, print_modelfile
 from surefoot.store.catalog.pulling import Progress, pull
@@ -17,6 +17,7 @@ from surefoot.store.names import normal_name
 
 __all__ = [
     "BlobWriter", "Entry", "Modelfile", "Progress", "Recipe", "Removal", "copy", "create",
-    "create_from", "entries", "find", "has_blob", "leftovers", "normal_name", "parse_modelfile",
-    "print_modelfile", "pull", "remove", "remove_conversions", "require", "resolve",
+    "create_from", "entries", "find", "has_blob", "keep", "leftovers", "normal_name",
+    "parse_modelfile", "print_modelfile", "pull", "remove", "remove_conversions", "require",
+    "resolve",
 ]  # fmt: skip

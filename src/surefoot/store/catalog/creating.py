@@ -62,10 +62,7 @@ def create_from(name: str, recipe: Recipe, folder: Path, *, progress: bool = Fal
 
     check_new_name(name)
     adapters = [find_adapter(str(folder / os.path.expanduser(each))) for each in recipe.adapters]
-    base = resolve(located(recipe.source), progress=progress)
-    if base.origin == "path":
-        parts = (base.path.with_name(part).absolute() for part in parts_of(base.path.name)[1:])
-        base = replace(base, path=base.path.absolute(), sources=tuple(parts))
+    base = _with_parts(resolve(located(recipe.source), progress=progress))
     if recipe.draft:
         base = replace(
             base, draft=resolve(located(recipe.draft), progress=progress).path.absolute()
@@ -80,6 +77,20 @@ def copy(source: str, destination: str) -> Entry:
     if normal_name(source) == normal_name(destination):
         return entry
     return put(replace(entry, name=destination, origin="created"))
+
+
+def keep(name: str, entry: Entry) -> Entry:
+    """Names an entry that has been running, exactly as it is: nothing of another is merged in."""
+    check_new_name(name)
+    return put(replace(_with_parts(entry), name=name, origin="created"))
+
+
+def _with_parts(entry: Entry) -> Entry:
+    """An entry for a path knows only the first, and from the present folder."""
+    if entry.origin != "path":
+        return entry
+    parts = (entry.path.with_name(part).absolute() for part in parts_of(entry.path.name)[1:])
+    return replace(entry, path=entry.path.absolute(), sources=tuple(parts))
 
 
 def _create(name: str, base: Entry, given: Modelfile, adapters: Iterable[Path]) -> Entry:
