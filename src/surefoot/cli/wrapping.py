@@ -21,6 +21,12 @@ class WordWrapper:
         self._fence = ""  # What opened the block of code that the text is in.
         self._start_line()
 
+    def _start_line(self) -> None:
+        self._line = self._word = self._gap = ""
+        self._column = self._indent = 0
+        self._is_verbatim, self._is_in_long_word = bool(self._fence), False
+        self._has_begun = False  # Whether more than an indent and a list's marker has come.
+
     def write(self, text: str) -> str:
         """What can be shown now."""
         return "".join(map(self._take, text))
@@ -38,12 +44,6 @@ class WordWrapper:
             gap, self._column = "\n" + " " * indent, 0
         self._column = _advance(self._column, gap.lstrip("\n") + word)
         return gap + word
-
-    def _start_line(self) -> None:
-        self._line = self._word = self._gap = ""
-        self._column = self._indent = 0
-        self._is_verbatim, self._is_in_long_word = bool(self._fence), False
-        self._has_begun = False  # Whether more than an indent and a list's marker has come.
 
     def _take(self, character: str) -> str:
         if character == "\n":
