@@ -281,7 +281,7 @@ def test_what_cannot_be_a_tool(llm, function, words):
 def test_functions_are_shown_and_called_as_their_dicts_are(tmp_path, keys):
     def ask(tools, choice):
         options = dict(zip(keys, (tools, choice), strict=True))
-        reply = llm.create_chat_completion(HI, **options, max_tokens=40, seed=1)
+        reply = llm.create_chat_completion(HI, **options, max_tokens=200, seed=1)
         return llm.eval_tokens, reply["choices"][0]["message"]["tool_calls"][0]["function"]
 
     def add(a: int):

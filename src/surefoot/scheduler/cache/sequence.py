@@ -25,7 +25,7 @@ CHANGING_ENDING = 12
 _UNMARKED = -1
 
 
-def common_prefix(a: Tokens[int], b: Tokens[int]) -> int:
+def common_prefix(a: Tokens[object], b: Tokens[object]) -> int:
     differences = itertools.compress(itertools.count(), map(operator.ne, a, b))
     return next(differences, min(len(a), len(b)))
 

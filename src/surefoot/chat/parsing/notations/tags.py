@@ -30,6 +30,7 @@ from surefoot.grammar.schemas.any_order import Item, any_order
 from surefoot.grammar.schemas.lark import any_of, further_key, text_conditions
 from surefoot.grammar.schemas.shapes import Constant, Object, Text, Value
 from surefoot.grammar.schemas.writer import further_members
+from surefoot.scheduler.cache.sequence import common_prefix
 
 _SPACE = r"/[ \t\r\n]*/"
 
@@ -110,7 +111,7 @@ class Tags(ArgumentNotation):
     ) -> Reading[bool]:
         """Says whether the call goes on as it should."""
         pad, unclosed = self.pad, [*self.unclosed_ends, *self.next_calls]
-        endings = [
+        endings: list[Phrase] = [
             (closer, start)
             for closer in dict.fromkeys([pad[1] + self.closer, self.closer])
             for start in self.starts
@@ -281,7 +282,7 @@ class _TagWriter:
 
         def not_towards(word: str) -> str:
             """Where that cannot follow, a model is stopped at its start. Later is too late."""
-            start = word[: 1 + (tags.key_opener[0] == tags.end[0])]
+            start = word[: common_prefix(tags.key_opener, tags.end) + 1]
             return without(
                 either(quoted(tags.pad[1] + tags.closer + gap + start) for gap in tags.gaps)
             )
