@@ -1,9 +1,14 @@
 """Models, keys, prefixes and a server that goes away, as the page shows them."""
 
+import re
+import sys
+
 import pytest
 from page_visits import expect
 
-from server.server_process import serving
+from server.server_process import COMMAND, serving
+from support.hub_server import Fault
+from support.sim_gpu import SCRIPT
 
 pytestmark = pytest.mark.full
 
@@ -36,8 +41,34 @@ def test_a_server_without_models_leads_to_a_pull_and_an_answer(visits, hub, mode
         name.fill("hf.co/acme/tiny")
         name.press("Enter")
         tab.page.locator(".choice", has_text="acme/tiny").click()
-        tab.ask("Hello", "Hi")
-        expect(tab.replies).to_have_text("Hi")
+        with tab.saying("Hi"):
+            tab.page.get_by_role("button", name="how a rainbow forms").click()
+            expect(tab.replies).to_have_text("Hi")
+
+
+def test_a_pull_shows_its_progress_and_can_be_cancelled(tab, hub, model_path):
+    hub.publish("acme/large", {"large.gguf": model_path.read_bytes().ljust(40_000_000, b"\0")})
+    hub.faults.append(Fault("file", cut_after=25_000_000, stalls=True))
+    tab.page.locator("#model").click()
+    tab.page.get_by_label("Download a model").fill("hf.co/acme/large")
+    tab.button("Pull").click()
+    expect(tab.page.locator("#pulls")).to_contain_text(re.compile(r"2\d MB of 40 MB"))
+    tab.button("Cancel").click()
+    expect(tab.page.locator("#pulls")).to_be_empty()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs the GPU simulator")
+@pytest.mark.parametrize(
+    ("flags", "where", "why"),
+    [([], "GPU", "All of its layers fit"), (["-ngl", "1"], "GPU and CPU", "n_gpu_layers is 1")],
+)
+def test_a_model_on_a_gpu_says_so(visits, hub, model_path, flags, where, why):
+    command = [SCRIPT, "--fast", "--cc", "9.0", "--", *COMMAND, "serve"]
+    with serving(model_path, "--host", "127.0.0.1", *flags, command=command) as server:
+        tab = visits.open(server)
+        tab.page.locator("#model").click()
+        expect(tab.page.locator("#model .badge")).to_have_text(where)
+        expect(tab.page.locator("#model-list")).to_contain_text(why)
 
 
 def test_under_a_prefix_with_a_key_from_another_machine(visits, hub, model_path):

@@ -1,6 +1,6 @@
 // One message on the page, with what can be done to it.
 
-import { current, prefer, showVersion } from "./chats.js";
+import { current, showVersion, update } from "./chats.js";
 import {
   button,
   copyButton,
@@ -188,14 +188,14 @@ function ending(message, state, canAct) {
   const retry = () => answer(current(), message.parent);
   const cure = message.content ? button("Continue", carryOn) : button("Try again", retry);
   if (state === "failed") {
-    const isFull = OVERFLOW_ADVICE.test(message.error);
+    const canShorten = OVERFLOW_ADVICE.test(message.error) && messages.get(message.parent)?.parent;
     const shorten = button("Leave out the oldest turns", () => {
-      prefer("settings", { ...current().settings, truncate: true });
+      update(current(), { settings: { ...current().settings, truncate: true } });
       cure.click();
     });
     const text = message.error.replace(OVERFLOW_ADVICE, ".");
     const properties = { className: "failure", role: "alert" };
-    return el("div", properties, el("p", {}, text), canAct && (isFull ? shorten : cure));
+    return el("div", properties, el("p", {}, text), canAct && (canShorten ? shorten : cure));
   }
   const text = {
     stopped: "Stopped before the end.",

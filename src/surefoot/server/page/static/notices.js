@@ -6,6 +6,7 @@ import { button, byId, el, redraw } from "./dom.js";
 import { openModels } from "./model_dialog.js";
 import { chosen, models, refresh, failure as serverFailure, shortName } from "./models.js";
 import { pull } from "./pull.js";
+import { ask } from "./replies.js";
 import { failure as storageFailure } from "./store.js";
 import { exportAll } from "./transfer.js";
 
@@ -16,11 +17,7 @@ const OPENERS = [
   "Plan three easy dinners for a busy week.",
 ];
 
-function begin(text) {
-  const draft = byId("draft");
-  draft.value = text;
-  byId("composer").requestSubmit();
-}
+const begin = (text) => ask(current(), undefined, text);
 
 function welcome(model, hasSystem) {
   if (model) {
