@@ -56,7 +56,8 @@ def set_of(choice: object, adapters: Sequence[LoraAdapter]) -> AdapterSet:
     for key, scale in _pairs(choice):
         if (adapter := find(key, adapters)).id in scales:
             raise InvalidArgumentError(f"lora has the adapter {adapter.name!r} twice")
-        if not isinstance(scale, Real) or not abs(scale) <= LARGEST_SCALE:
+        is_number = isinstance(scale, Real)
+        if not (is_number and abs(scale) <= LARGEST_SCALE):
             raise InvalidArgumentError(
                 f"An adapter's scale must be a number from {-LARGEST_SCALE} to {LARGEST_SCALE}, "
                 f"not {scale!r:.80}"
