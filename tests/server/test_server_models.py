@@ -1,11 +1,10 @@
 """Several models: Ollama's store, pulling, and making room."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import ollama
 import pytest
-from server_process import BIAS, HI, serving
+from server_process import HI, serving
 
 from support.hub_server import folder_contents, stand_in_hub
 from support.ollama_store import add_to_store
@@ -167,21 +166,3 @@ def test_a_download_ends_when_its_watcher_raises(hub):
     with pytest.raises(DownloadError, match="Gone"):
         fetch_model("maker/left", on_download=leave)
     assert fetch_model("maker/left", progress=False).read_bytes() == b"weights"
-
-
-def test_idle_models_make_room_and_busy_ones_stay(store):
-    def loaded():
-        return {model.model for model in server.ollama.ps().models}
-
-    request = {"model": "llama3:8b", "prompt": "Hi", "max_tokens": 9, "logit_bias": BIAS}
-    with serving(OLLAMA_MODELS=str(store)) as server, ThreadPoolExecutor(1) as client:
-        for name in ("llama3:8b", "old"):
-            server.ollama.generate(name)
-        assert loaded() == {"llama3:8b", "old:latest"}
-        with server.holding(name="llama3:8b"), server.hooks.set("no-memory"):
-            busy = client.submit(server.answer, "/v1/completions", **request)
-            server.hooks.wait_until_held()
-            server.ollama.generate("me/pirate")
-            assert loaded() == {"llama3:8b", "me/pirate:latest"}
-        assert busy.result()["usage"]["completion_tokens"] == 9
-        assert len(server.workers()) == 2

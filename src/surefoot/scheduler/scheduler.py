@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar, cast
+from typing import Protocol, TypeVar, cast
 
 from surefoot import errors
 from surefoot.native.context import AdapterSet, Context, Output, Outputs, Row
@@ -27,6 +27,17 @@ T = TypeVar("T")
 _CANDIDATES = Output.CANDIDATES  # An enum's members are slow to look up.
 
 
+class Allowance(Protocol):
+    """Keeps the cache within a share of memory, where other processes have shares too."""
+
+    is_spent: bool
+
+    def check(self, rows: list[Row]) -> None:
+        """Raises `CacheFullError`, and `is_spent`, if the step could outgrow the share."""
+
+    def wait_for_more(self) -> bool: ...
+
+
 class Scheduler:
     def __init__(
         self, context: Context, failover: Failover, *, logits_all: bool, has_experts: bool
@@ -46,6 +57,7 @@ class Scheduler:
         self._adapter_turns = AdapterTurns()
         self.adapters: AdapterSet = ()  # For requests that choose none.
         self._closed = self._is_untidy = self._is_mid_step = False
+        self.allowance: Allowance | None = None
         self.after_first_token: Callable[[], object] | None = None
 
     @property
@@ -261,6 +273,8 @@ class Scheduler:
         # Its logits can be read later, and this step's will take their place on the GPU.
         if default.awaits_logits and all(row[0] != default.id for row in rows):
             default.fetch_logits()
+        if self.allowance:
+            self.allowance.check(rows)
         self.context.use_adapters(adapters)
         return self._decoder.decode(rows)
 
@@ -349,8 +363,11 @@ class Scheduler:
         if isinstance(error, errors.CacheFullError):
             if self._pool.make_room():
                 return
-            # One sequence always fits the plan, so something else has taken the GPU's memory.
-            if self.context.gpu_layers():
+            if self.allowance and self.allowance.is_spent:
+                if self.allowance.wait_for_more():
+                    return
+            elif self.context.gpu_layers():
+                # One sequence always fits the plan, so something else has taken the GPU's memory.
                 self._move(lambda: self._failover.leave_gpu(errors.DeviceError(str(error))))
                 return
         if isinstance(error, errors.NumericError) and len(chunks) > 1:

@@ -11,6 +11,7 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
+    ByteSize,
     ConfigDict,
     Field,
     ValidationInfo,
@@ -40,7 +41,7 @@ _PREFIXED = {
     "worker_timeout", "read_timeout", "write_timeout", "drain_timeout", "truncate", "keep_alive",
     "device", "n_cpu_moe", "pooling_type", "attention_type", "lora_scale", "swa_full", "spm_infill",
     "speculate", "lora_adapters", "lora_scales", "max_stored_bytes", "max_stored_responses",
-    *REPLY_KEYS,
+    "max_memory", *REPLY_KEYS,
 }  # fmt: skip
 
 
@@ -121,6 +122,9 @@ class ServerSettings(_Settings):
     log_level: _Level = _setting("info", "debug, info, warning, error or critical")
     max_body_bytes: int = _setting(16 << 20, "the largest request", ge=1)
     max_queue: int = _setting(256, "how many replies may run or wait, for each model", ge=1)
+    max_memory: ByteSize | None = _setting(
+        None, "the RAM of all models and their caches, as 12GiB (default: what is free)", gt=0
+    )
     max_stored_bytes: int = _setting(256 << 20, "memory for what /v1/responses stores", ge=0)
     max_stored_responses: int = _setting(10_000, "how many responses it stores", ge=0)
     worker_timeout: _Duration = _setting(120, "seconds of silence that mean a worker hangs", ge=1)

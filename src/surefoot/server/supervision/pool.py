@@ -16,11 +16,12 @@ from surefoot.server.log import logger
 from surefoot.server.metrics import Metrics
 from surefoot.server.refusals import RefusalError
 from surefoot.server.settings import ServerSettings
+from surefoot.server.supervision.budget import Budget
 from surefoot.server.supervision.process import WorkerProcess
 from surefoot.server.supervision.run import Run
 from surefoot.server.supervision.supervisor import Supervisor
 from surefoot.server.tasks import Generate, Task
-from surefoot.server.worker.messages import Load, NoRoom, Status
+from surefoot.server.worker.messages import Load, Status
 
 _DEFAULT_KEEP_ALIVE = 300
 # A load says nothing until it ends, so it is given this many times a worker's usual time.
@@ -40,12 +41,12 @@ class Resident:
     task_count: int = 0  # Running, or waiting for room, for the model or for their client.
     is_outdated: bool = False  # Its name now means other files or settings.
     adapter_scales: dict[int, float] | None = None  # In place of those in its settings.
-    idle_since: float = 0
     expiry: asyncio.TimerHandle | None = None
 
     @property
     def seconds_left(self) -> float:
-        return self.keep_alive - (0 if self.task_count else time.monotonic() - self.idle_since)
+        idle_seconds = time.monotonic() - self.supervisor.used_at
+        return self.keep_alive - (0 if self.task_count else idle_seconds)
 
 
 class Pool:
@@ -54,6 +55,9 @@ class Pool:
         self.residents: dict[tuple[str, Path, str], Resident] = {}
         self._settings = settings
         self._loading = asyncio.Lock()  # Two loads at once would count on the same free memory.
+        self._budget = Budget(
+            settings.max_memory, lambda: [each.supervisor for each in self.residents.values()]
+        )
 
     @asynccontextmanager
     async def running(
@@ -70,6 +74,7 @@ class Pool:
                 logger.warning("%s: dropped a stream that was not being read", entry.name)
                 stalled.drop_reader()
                 self._release(resident, stalled)
+            await self._budget.turn_of(resident.supervisor)
             await resident.supervisor.load()
             run.loaded_at = time.monotonic()
             resident.supervisor.start(run)
@@ -109,7 +114,9 @@ class Pool:
 
     def _resident(self, entry: Entry) -> Resident:
         if (key := _key(entry)) not in self.residents:
-            supervisor = Supervisor(entry, self._load, self._settings, self.metrics)
+            supervisor = Supervisor(
+                entry, self._load, self._budget.grow, self._settings, self.metrics
+            )
             self.residents[key] = Resident(supervisor, Seeds(entry.settings.seed))
         resident = self.residents[key]
         resident.supervisor.entry, resident.is_outdated = entry, False
@@ -167,7 +174,6 @@ class Pool:
         resident.runs.remove(run)
         resident.supervisor.cancel(run)
         resident.task_count -= _weight(run)
-        resident.idle_since = time.monotonic()
         if resident.task_count:
             return
         if resident.is_outdated:
@@ -181,25 +187,33 @@ class Pool:
     async def _load(
         self, supervisor: Supervisor, worker: WorkerProcess, changes: dict[str, object]
     ) -> Status:
-        """The worker judges the room, since only it may ask a GPU."""
+        """The worker says what it needs, since only it may ask a GPU."""
         entry = supervisor.entry
-        settings = entry.settings.model_dump() | changes
-        async with self._loading:
-            worker.patience = _LOAD_PATIENCE * self._settings.worker_timeout
+        order = Load(entry.path, entry.settings.model_dump() | changes)
+        with self._budget.making_room(supervisor):
             while True:
-                worker.send(Load(entry.path, settings, must_fit=self._idlest() is not None))
-                answer = await worker.receive()
-                if isinstance(answer, Status):
-                    return answer
-                if not isinstance(answer, NoRoom):
-                    raise answer
-                if idlest := self._idlest():
-                    logger.info("%s: unloaded to make room for %s", idlest.entry.name, entry.name)
-                    await idlest.unload()
+                async with self._loading:
+                    rivals = []
+                    if self._budget.is_contested(supervisor):
+                        needs = await self._ask(worker, replace(order, only_plans=True))
+                        rivals = self._budget.claim(supervisor, needs)
+                    if not rivals:
+                        status: Status = await self._ask(worker, order)
+                        supervisor.usage = status.usage
+                        return status
+                if supervisor.is_busy:
+                    await self._budget.unload_one(supervisor, rivals)
+                if not supervisor.is_busy:  # Its clients have left. This cancels the present task.
+                    await asyncio.shield(supervisor.unload())
 
-    def _idlest(self) -> Supervisor | None:
-        idle = [r for r in self.residents.values() if r.supervisor.worker and not r.task_count]
-        return min(idle, key=lambda each: each.idle_since).supervisor if idle else None
+    async def _ask(self, worker: WorkerProcess, order: Load) -> Any:
+        worker.patience = _LOAD_PATIENCE * self._settings.worker_timeout
+        worker.send(order)
+        answer = await worker.receive()
+        worker.patience = None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
 
 
 def _key(entry: Entry) -> tuple[str, Path, str]:

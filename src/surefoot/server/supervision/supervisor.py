@@ -17,7 +17,17 @@ from surefoot.server.settings import ServerSettings
 from surefoot.server.supervision.process import WorkerLostError, WorkerProcess
 from surefoot.server.supervision.recovery import GPU_FAILURES, Recovery
 from surefoot.server.supervision.run import Run, Ticket
-from surefoot.server.worker.messages import Begin, Cancel, Pause, Report, Start, Status
+from surefoot.server.worker.messages import (
+    Ask,
+    Begin,
+    Cancel,
+    Grant,
+    Pause,
+    Report,
+    Start,
+    Status,
+    Usage,
+)
 
 # A task, or a load, that sees this many workers lost may well be what kills them.
 _MOST_STRIKES = GPU_FAILURES + 2
@@ -27,11 +37,18 @@ _LONG_SECONDS = 10
 State = Literal["unloaded", "loading", "ready", "restarting"]
 # Loads the model into a new worker, with these changes to its settings.
 Loader = Callable[["Supervisor", WorkerProcess, dict[str, object]], Awaitable[Status]]
+# Whether its worker may have more memory.
+Granter = Callable[["Supervisor", Ask], Awaitable[bool]]
 
 
 class Supervisor:
     def __init__(
-        self, entry: Entry, loader: Loader, settings: ServerSettings, metrics: Metrics
+        self,
+        entry: Entry,
+        loader: Loader,
+        granter: Granter,
+        settings: ServerSettings,
+        metrics: Metrics,
     ) -> None:
         self.entry = entry
         self.state: State = "unloaded"
@@ -39,15 +56,22 @@ class Supervisor:
         self.worker: WorkerProcess | None = None  # Likewise.
         self.recovery = Recovery()
         self.load_failure: str | None = None
-        self._loader = loader
+        self.usage: Usage | None = None  # While a worker has memory, or is about to take it.
+        self.used_at = 0.0
+        self._loader, self._granter = loader, granter
+        self._waiter_count = 0  # Requests that wait for it to load.
         self._timeout, self._log_level = settings.worker_timeout, settings.log_level
         self._metrics = metrics
         self._generated = metrics.generated_tokens.labels(entry.name)
         self._tickets: dict[int, Ticket] = {}
         self._life: asyncio.Task[None] | None = None
         self._loaded: asyncio.Future[Exception | None] | None = None
-        self._has_had_gpu = self._is_moving = False
+        self._has_had_gpu = self._is_moving = self._is_asking = False
         self._files = b""  # As the last worker loaded them.
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._tickets or self._waiter_count)
 
     @property
     def problem(self) -> str | None:
@@ -65,15 +89,23 @@ class Supervisor:
         """Returns at once if it is loaded, and even if its worker is just being replaced."""
         if self.recovery.is_gpu_due:
             self.recovery.retry_gpu()
-            if self.worker:
-                self._is_moving = True
-                self.worker.kill("made way for one on the GPU")
+            self.replace_worker("made way for one on the GPU")
         if self._loaded is None:
             self._loaded = asyncio.get_running_loop().create_future()
             self.state = "loading"
             self._life = asyncio.create_task(self._live(self._loaded, after=self._life))
-        if error := await asyncio.shield(self._loaded):
-            raise error
+        self._waiter_count += 1
+        try:
+            if error := await asyncio.shield(self._loaded):
+                raise error
+        finally:
+            self._waiter_count -= 1
+
+    def replace_worker(self, cause: str) -> None:
+        """That counts as no failure."""
+        if self.worker:
+            self._is_moving = True
+            self.worker.kill(cause)
 
     def unload(self) -> Awaitable[object]:
         """Takes effect at once. The result waits until the worker has gone."""
@@ -94,6 +126,7 @@ class Supervisor:
             self.worker.send(Pause(run.id, run.is_paused))
 
     def cancel(self, run: Run) -> None:
+        self.used_at = time.monotonic()
         unfinished = [self._tickets.pop(ticket.id, None) for ticket in run.tickets]
         if any(unfinished) and self.worker:
             self.worker.send(Cancel(run.id))
@@ -101,7 +134,8 @@ class Supervisor:
     def _send(self, run: Run) -> None:
         starts = [Start(t.id, t.task, t.progress) for t in run.tickets if t.id in self._tickets]
         if starts and self.worker:
-            self.worker.patience = self._timeout
+            if not self._is_asking:
+                self.worker.patience = self._timeout
             self.worker.send(Begin.of(run.id, starts))
             if run.is_paused:
                 self.pace(run)
@@ -117,7 +151,11 @@ class Supervisor:
         strikes = 0
         try:
             while True:
-                if await self._run_worker(loaded):
+                try:
+                    has_loaded = await self._run_worker(loaded)
+                finally:
+                    self.usage = None  # Only now has the process gone.
+                if has_loaded:
                     strikes = 0
                 elif (strikes := strikes + 1) == _MOST_STRIKES:
                     raise RefusalError(503, f"No worker can load it. {self.recovery.last_failure}")
@@ -175,15 +213,27 @@ class Supervisor:
                 self._forget_progress()
                 self._note_loss(str(update), on_gpu=False)
                 return
+            if isinstance(update, Ask):
+                await self._answer(worker, update)
+                continue
             for report in update.reports:
                 if ticket := self._tickets.get(report.id):
                     self._take(ticket, report)
-            self.status = update.status or self.status
+            if update.status:
+                self.status, self.usage = update.status, update.status.usage
             worker.patience = self._timeout if self._tickets else None
             if update.status and self._fail_overdue(update.status):
                 cause = f"A request's preparation outlasted {self._timeout:g} seconds"
                 self._note_loss(cause, on_gpu=False)
                 return
+
+    async def _answer(self, worker: WorkerProcess, ask: Ask) -> None:
+        """Its silence meanwhile is no hang."""
+        worker.patience, self._is_asking = None, True
+        try:
+            worker.send(Grant(await self._granter(self, ask)))
+        finally:
+            worker.patience, self._is_asking = self._timeout, False
 
     def _delay(self) -> str | None:
         if not (self.worker and self.status):

@@ -5,12 +5,11 @@ import signal
 import sys
 
 from surefoot.errors import DeviceError, ModelFileError
-from surefoot.model.model import Model
 from surefoot.server.log import start_logging
-from surefoot.server.worker import loading
+from surefoot.server.worker import loading, memory
 from surefoot.server.worker.channel import Channel
 from surefoot.server.worker.loop import Loop
-from surefoot.server.worker.messages import Load, NoRoom, portable
+from surefoot.server.worker.messages import Load, portable
 
 # A step gives up the GIL for each native call, and waits this long for it while a prompt is made.
 _SWITCH_SECONDS = 0.0005
@@ -25,23 +24,25 @@ def main(name: str, log_level: str) -> None:
 
     channel = Channel()
     try:
-        model = _load(channel)
+        order = _order_to_load(channel)
+        model = loading.load(order.path, order.settings)
+        allowance = memory.Allowance(model, order.settings, channel)
     except Exception as error:
         channel.send(portable(error))
         return
     try:
-        Loop(model, channel).run()
+        Loop(model, channel, allowance).run()
     except (DeviceError, ModelFileError) as error:
         channel.send(portable(error))
 
 
-def _load(channel: Channel) -> Model:
+def _order_to_load(channel: Channel) -> Load:
     while True:
         order = channel.inbox.get()
         assert isinstance(order, Load)
-        if not order.must_fit or loading.fits(order.path, order.settings):
-            return loading.load(order.path, order.settings)
-        channel.send(NoRoom())
+        if not order.only_plans:
+            return order
+        channel.send(memory.needs_of(order.path, order.settings))
 
 
 if __name__ == "__main__":

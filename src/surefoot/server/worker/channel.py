@@ -5,7 +5,7 @@ import pickle
 import queue
 import threading
 
-from surefoot.server.worker.messages import GREETING, HEADER, framed
+from surefoot.server.worker.messages import GREETING, HEADER, Ask, Grant, framed
 
 
 class Channel:
@@ -13,6 +13,7 @@ class Channel:
 
     def __init__(self) -> None:
         self.inbox: queue.SimpleQueue[object] = queue.SimpleQueue()  # Orders, and threads' news.
+        self._grants: queue.SimpleQueue[Grant] = queue.SimpleQueue()
         self._input, self._output = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # What a library prints must not be taken for a message.
         self._write(GREETING)
@@ -20,6 +21,10 @@ class Channel:
 
     def send(self, message: object) -> None:
         self._write(framed(message))
+
+    def ask(self, message: Ask) -> bool:
+        self.send(message)
+        return self._grants.get().is_granted
 
     def _write(self, data: bytes) -> None:
         try:
@@ -32,6 +37,9 @@ class Channel:
         try:
             while True:
                 (size,) = HEADER.unpack(self._input.read(HEADER.size))
-                self.inbox.put(pickle.loads(self._input.read(size)))
+                if isinstance(order := pickle.loads(self._input.read(size)), Grant):
+                    self._grants.put(order)
+                else:
+                    self.inbox.put(order)
         finally:
             os._exit(0)  # At once, whatever the engine is doing.

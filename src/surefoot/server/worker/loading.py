@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,34 +13,12 @@ from surefoot.llama_cache import LlamaDiskCache, LlamaRAMCache
 from surefoot.llama_speculative import LlamaPromptLookupDecoding
 from surefoot.llama_tokenizer import LlamaHFTokenizer
 from surefoot.model import drafting
-from surefoot.model.configuring import context_settings
-from surefoot.model.loading import source_of
 from surefoot.model.model import Model
 from surefoot.model.options.load import LoadOptions
-from surefoot.native.forecast import forecast
 from surefoot.scheduler.embedding_job import Pooling
 from surefoot.server.log import logger
 from surefoot.server.tasks import PROMPT_LOOKUP
 from surefoot.store.cache import cache_root
-from surefoot.store.opening import open_source
-
-# Unless a context was asked for, no other model is unloaded for a longer one than this.
-_AMPLE_CONTEXT = 8192
-
-
-def fits(path: Path, settings: Mapping[str, Any]) -> bool:
-    """Whether unloading other models would gain nothing."""
-    options = LoadOptions.of(settings)
-    with open_source(source_of(path, options)) as (file, adapter):
-        plan = forecast(file, replace(context_settings(options), adapter=adapter))
-    wanted = options.n_ctx or min(plan.trained_context_length, _AMPLE_CONTEXT)
-    on_gpus = sum(each.layer_count for each in plan.devices if each.device != "cpu")
-    on_cpu = sum(each.layer_count for each in plan.devices) - on_gpus
-    is_split = on_cpu > 0 and 0 < on_gpus != options.n_gpu_layers
-    is_split |= options.n_cpu_moe is None and any(d.guest_layer_count for d in plan.devices)
-    is_crowded_out = on_gpus == 0 and "memory" in plan.notice
-    is_streamed = any(each.streamed_bytes for each in plan.devices)
-    return not (is_split or is_crowded_out or is_streamed or plan.affordable_length < wanted)
 
 
 def load(path: Path, settings: Mapping[str, Any]) -> Model:

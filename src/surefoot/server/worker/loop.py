@@ -12,6 +12,7 @@ from surefoot.errors import DeviceError, ModelFileError, SurefootError
 from surefoot.model.model import Model
 from surefoot.server.worker.activities import Activity, Client
 from surefoot.server.worker.channel import Channel
+from surefoot.server.worker.memory import Allowance
 from surefoot.server.worker.messages import (
     HEARTBEAT_SECONDS,
     Begin,
@@ -32,8 +33,9 @@ _FULL_UPDATE = 4096
 
 
 class Loop:
-    def __init__(self, model: Model, channel: Channel) -> None:
+    def __init__(self, model: Model, channel: Channel, allowance: Allowance) -> None:
         self._scheduler = model.scheduler
+        self._scheduler.allowance = self._allowance = allowance
         self._scheduler.keep_conversations(_KEPT_CONVERSATIONS)
         self._channel = channel
         self._has_cache = model.settings.cache is not None
@@ -140,5 +142,6 @@ class Loop:
                 len(delays) + len(self._active),
                 self._files,
                 delays,
+                self._allowance.usage(is_idle=not self._active),
             )
         )

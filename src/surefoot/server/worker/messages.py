@@ -17,6 +17,8 @@ from surefoot.server.tasks import Generate, Task
 GREETING = b"\0surefoot worker\0"
 HEADER = struct.Struct("<Q")  # The length of the pickle that follows.
 
+CPU, ANY_GPU = "cpu", "gpu"  # Beside the names of GPUs, such as cuda:0.
+
 # A worker that has tasks speaks this often, or after each step if that takes longer.
 HEARTBEAT_SECONDS = 0.5
 
@@ -26,11 +28,41 @@ _SENT_SCORE = ScoredToken(0, 0.0, ())
 
 @dataclass(frozen=True)
 class Load:
-    """Answered by a `Status`, a `NoRoom` or an exception."""
+    """Answered by a `Status`, by `Needs` if it `only_plans`, or by an exception."""
 
     path: Path
     settings: dict[str, Any]  # The fields of `ModelSettings`.
-    must_fit: bool  # Other models could make room.
+    only_plans: bool = False
+
+
+@dataclass(frozen=True)
+class Needs:
+    """In bytes, by device."""
+
+    claimed: dict[str, int]
+    free: dict[str, int]  # Of each GPU, which only a worker may ask.
+    lacking: set[str]  # Where more free memory would make the model faster, or its context longer.
+
+
+@dataclass(frozen=True)
+class Usage:
+    """In bytes, by device."""
+
+    held: dict[str, int]
+    claimed: dict[str, int]  # That, any mapped weights, and what the cache may grow by.
+
+
+@dataclass(frozen=True)
+class Ask:
+    """For more memory. The worker does nothing until a `Grant` answers it."""
+
+    usage: Usage
+    is_urgent: bool  # A refusal fails a request.
+
+
+@dataclass(frozen=True)
+class Grant:
+    is_granted: bool
 
 
 @dataclass(frozen=True)
@@ -69,7 +101,7 @@ class Cancel:
     id: int  # Of a request.
 
 
-Order = Load | Begin | Pause | Cancel
+Order = Load | Begin | Pause | Cancel | Grant
 
 
 class Delay(NamedTuple):
@@ -78,10 +110,6 @@ class Delay(NamedTuple):
     id: int
     seconds: float
     is_running: bool
-
-
-class NoRoom:
-    """The model would run slowly or with a short context in the memory that is free."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +121,7 @@ class Status:
     task_count: int
     files: bytes  # A sketch of what was loaded: every part, and the adapter.
     delays: list[Delay]
+    usage: Usage
 
     @property
     def is_on_gpu(self) -> bool:

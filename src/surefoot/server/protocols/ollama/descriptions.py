@@ -35,6 +35,10 @@ def loaded(entry: Entry, status: Status, seconds_left: float) -> Json:
     return next(iter(tags([entry])), _names(entry)) | {
         "size": sum(size for _, size in sizes),
         "size_vram": sum(size for device, size in sizes if device != "cpu"),
+        "devices": [
+            {"device": name, "size": size, "layers": len(each.layers)}
+            for (name, size), each in zip(sizes, status.placement, strict=True)
+        ],
         "context_length": status.context_length,
         "expires_at": timestamp(time.time() + min(seconds_left, _FOR_EVER)),
     }
