@@ -19,6 +19,21 @@ def installed(package, program):
     return path
 
 
+def ollama_command(server, home, *words, fails=False):
+    """What it prints, and if it `fails`, its complaint."""
+    done = subprocess.run(
+        [installed("ollama", "ollama"), *map(str, words)],
+        env={"OLLAMA_HOST": server.url, "HOME": str(home)},
+        cwd=home,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        timeout=TIMEOUT_SECONDS,
+    )
+    assert bool(done.returncode) == fails, done.stderr
+    return done.stderr if fails else done.stdout
+
+
 @contextmanager
 def llama_server(*words):
     """Gives a client of it."""

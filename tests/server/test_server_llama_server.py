@@ -163,6 +163,7 @@ def configured(line):
         ("-m m -dev CUDA1 -ot exps=CPU --dry-multiplier 0.0 -ub 512", {"device": "cuda:1"}),
         ("-m m --embeddings --pooling cls --reranking -dev none", {"pooling_type": 2}),
         ("-m m --samplers top_k;temperature -r a -r b", {"top_p": 1, "stop": ["a", "b"]}),
+        ("-m m --lora-scaled a/x.gguf:0.5,y.gguf:2", {"lora_scales": {"x": 0.5, "y": 2}}),
         ("-m m --mirostat 2 --mirostat-lr 0.5", {"mirostat_mode": 2, "mirostat_eta": 0.5}),
         ("-m m --chat-template llama3 --reasoning-format auto", {"chat_format": "llama-3"}),
         ("-m m --reasoning-budget 0", {"chat_template_kwargs": {"enable_thinking": False}}),

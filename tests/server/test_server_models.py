@@ -1,4 +1,4 @@
-"""Several models: Ollama's store, pulling, and making room."""
+"""Several models: Ollama's store, and pulling."""
 
 import json
 
@@ -154,7 +154,7 @@ def test_pull(server, hub, chat_path):
 
     with pytest.raises(ollama.ResponseError, match="no repository maker/missing"):
         list(server.ollama.pull("maker/missing", stream=True))
-    with pytest.raises(ollama.ResponseError, match="pulls from Hugging Face"):
+    with pytest.raises(ollama.ResponseError, match="SUREFOOT_OLLAMA_REGISTRY"):
         server.ollama.pull("mistral:7b")
 
 

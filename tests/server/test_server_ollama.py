@@ -228,7 +228,7 @@ def test_keep_alive(server):
         ("generate", {"prompt": "Hi", "context": [10**6]}, 400, "1000000"),
         ("generate", {"prompt": "Hi", "suffix": "!"}, 400, "fill in the middle"),
         ("show", {"model": "", "name": ""}, 400, "model"),
-        ("create", {"model": "new"}, 501, "not supported"),
+        ("push", {"model": "new"}, 501, "not supported"),
     ],
 )
 def test_errors_have_ollamas_shape(server, path, body, status, words):

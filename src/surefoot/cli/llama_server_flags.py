@@ -8,6 +8,7 @@ from typing import Any
 
 from surefoot.cli.option_flags import Once
 from surefoot.errors import InvalidArgumentError
+from surefoot.model.options import kinds
 from surefoot.model.options.defaults import samplers_left_out
 
 ALIASES = {
@@ -30,6 +31,7 @@ _TRANSLATED = {
     "-hff --hf-file": ("FILE", "the file in it"),
     "-hft --hf-token": ("TOKEN", "in place of the variable HF_TOKEN"),
     "--models-dir": ("FOLDER", "serve each model in it"),
+    "--lora-scaled": ("FILE:N,FILE:N", "adapters with their strengths, each named as its file"),
     "--api-key-file": ("FILE", "holds the key"),
     "--chat-template": ("TEMPLATE", "a format's name, or Jinja"),
     "--chat-template-file": ("FILE", "holds a Jinja template"),
@@ -75,6 +77,7 @@ _REFUSED: dict[str, tuple[str | None, str]] = {
         "",
         "leave it out",
     ),
+    "--lora-init-without-apply": (None, "name the adapters with --lora-modules NAME=FILE"),
     "--context-shift": (None, "a reply ends when its context is full. Raise -c"),
     "--no-jinja": (None, "the model's own template is used, unless --chat-template names another"),
     "--no-prefill-assistant": (None, "send continue_final_message: false with a request"),
@@ -108,6 +111,7 @@ def as_settings(given: dict[str, Any]) -> dict[str, Any]:
     """`given` are the flags that have a value, and the result has only `serve`'s own."""
     flags = given.copy()
     _translate_source(flags)
+    _translate_adapters(flags)
     _translate_template(flags)
     _translate_thinking(flags)
     if (path := flags.pop("api_key_file", None)) is not None:
@@ -136,6 +140,15 @@ def _translate_source(flags: dict[str, Any]) -> None:
         _set(flags, "hf_model_repo_id", repo.partition(":")[0], "--hf-repo")
     if repo is not None:
         _set(flags, "model", file or repo, "--hf-repo")
+
+
+def _translate_adapters(flags: dict[str, Any]) -> None:
+    for item in filter(None, flags.pop("lora_scaled", "").split(",")):
+        file, _, scale = item.rpartition(":")
+        if not file or (name := Path(file).stem) in flags.get("lora_adapters", ()):
+            raise InvalidArgumentError("--lora-scaled takes FILE:SCALE, and each file's name once")
+        flags["lora_adapters"] = flags.get("lora_adapters", {}) | {name: file}
+        flags["lora_scales"] = flags.get("lora_scales", {}) | {name: kinds.NUMBER.read(scale)}
 
 
 def _translate_template(flags: dict[str, Any]) -> None:

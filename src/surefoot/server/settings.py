@@ -41,7 +41,7 @@ _PREFIXED = {
     "worker_timeout", "read_timeout", "write_timeout", "drain_timeout", "truncate", "keep_alive",
     "device", "n_cpu_moe", "pooling_type", "attention_type", "lora_scale", "swa_full", "spm_infill",
     "speculate", "lora_adapters", "lora_scales", "max_stored_bytes", "max_stored_responses",
-    "max_memory", *REPLY_KEYS,
+    "max_memory", "max_upload_bytes", *REPLY_KEYS,
 }  # fmt: skip
 
 
@@ -121,6 +121,9 @@ class ServerSettings(_Settings):
     )
     log_level: _Level = _setting("info", "debug, info, warning, error or critical")
     max_body_bytes: int = _setting(16 << 20, "the largest request", ge=1)
+    max_upload_bytes: ByteSize = _setting(
+        128 << 30, "the largest file for `ollama create`; 0 allows none", ge=0
+    )
     max_queue: int = _setting(256, "how many replies may run or wait, for each model", ge=1)
     max_memory: ByteSize | None = _setting(
         None, "the RAM of all models and their caches, as 12GiB (default: what is free)", gt=0

@@ -22,6 +22,7 @@ from surefoot.server.supervision.run import Run
 from surefoot.server.supervision.supervisor import Supervisor
 from surefoot.server.tasks import Generate, Task
 from surefoot.server.worker.messages import Load, Status
+from surefoot.store.names import normal_name
 
 _DEFAULT_KEEP_ALIVE = 300
 # A load says nothing until it ends, so it is given this many times a worker's usual time.
@@ -97,6 +98,14 @@ class Pool:
         if not resident.task_count:
             await resident.supervisor.unload()
 
+    async def retire(self, name: str) -> None:
+        """For a name that is given up. A busy model goes when its requests have ended."""
+        for resident in list(self.residents.values()):
+            if normal_name(resident.supervisor.entry.name) == normal_name(name):
+                resident.is_outdated = True
+                if not resident.task_count:
+                    await asyncio.shield(self._retire(resident))
+
     def status_of(self, entry: Entry) -> Status | None:
         """While it is loaded."""
         resident = self.residents.get(_key(entry))
@@ -127,12 +136,13 @@ class Pool:
                     self._retire(other)
         return resident
 
-    def _retire(self, resident: Resident) -> None:
+    def _retire(self, resident: Resident) -> "asyncio.Future[object]":
         def forget(_: object) -> None:
             if resident.is_outdated and not resident.task_count:
                 self.residents = {k: r for k, r in self.residents.items() if r is not resident}
 
-        asyncio.ensure_future(resident.supervisor.unload()).add_done_callback(forget)
+        (gone := asyncio.ensure_future(resident.supervisor.unload())).add_done_callback(forget)
+        return gone
 
     def _check_room(self, resident: Resident, weight: int) -> list[Run]:
         """Stalled streams take no place in the queue, but as many again is all that may be kept.

@@ -13,6 +13,7 @@ from surefoot.server.page.assets import is_public
 from surefoot.server.protocols.anthropic.errors import error_body as anthropic_error
 from surefoot.server.protocols.bodies import check_complexity
 from surefoot.server.protocols.llama_server import errors as llama_server
+from surefoot.server.protocols.ollama import uploads
 from surefoot.server.protocols.ollama.errors import error_body as ollama_error
 from surefoot.server.protocols.openai.errors import error_body as openai_error
 from surefoot.server.protocols.streaming import json_response
@@ -68,6 +69,9 @@ class Gate:
                 check_encryption(self._settings, scope)
             is_open = is_public(path) or (path in _HEALTH and not sends_key(scope))
             check_access(self._settings, scope, needs_key=not is_open)
+            if path.startswith(uploads.PREFIX):  # That route reads its body piece by piece.
+                await self._app(scope, receive, watched_send)
+                return
             body = await self._read_body(Request(scope, receive))
             check_complexity(body)
             await self._while_connected(scope, body, receive, watched_send)

@@ -26,12 +26,12 @@ def create(
     name: str,
     modelfile: Modelfile = Modelfile(),  # noqa: B008
     *,
-    source: str | None = None,
+    source: str | Entry | None = None,
     files: Mapping[str, str] | None = None,
     adapters: Mapping[str, str] | None = None,
     weight_format: str | None = None,
 ) -> Entry:
-    """Gives `name` to `source`, a name that is in the catalogue, or else to stored `files`.
+    """Gives `name` to `source`, an entry or its name in the catalogue, or else to stored `files`.
 
     `files` and `adapters` map files' names to the digests of blobs. `files` are a GGUF file or its
     parts, with any projector; or a checkpoint of safetensors, which is converted to
@@ -47,7 +47,7 @@ def create(
             "Only safetensors can be quantized: a GGUF file is used as it is"
         )
     added = _stored(adapters or {}).values()
-    base = require(source) if source else _of_blobs(name, blobs, weight_format or DEFAULT_FORMAT)
+    base = _entry(source) if source else _of_blobs(name, blobs, weight_format or DEFAULT_FORMAT)
     return _create(name, base, modelfile, added)
 
 
@@ -70,11 +70,11 @@ def create_from(name: str, recipe: Recipe, folder: Path, *, progress: bool = Fal
     return _create(name, base, recipe.modelfile, (path.absolute() for path in adapters))
 
 
-def copy(source: str, destination: str) -> Entry:
+def copy(source: str | Entry, destination: str) -> Entry:
     """A second name for the same files, which are freed with the last of their names."""
     check_new_name(destination)
-    entry = require(source)
-    if normal_name(source) == normal_name(destination):
+    entry = _entry(source)
+    if normal_name(entry.name) == normal_name(destination):
         return entry
     return put(replace(entry, name=destination, origin="created"))
 
@@ -91,6 +91,10 @@ def _with_parts(entry: Entry) -> Entry:
         return entry
     parts = (entry.path.with_name(part).absolute() for part in parts_of(entry.path.name)[1:])
     return replace(entry, path=entry.path.absolute(), sources=tuple(parts))
+
+
+def _entry(source: str | Entry) -> Entry:
+    return require(source) if isinstance(source, str) else _with_parts(source)
 
 
 def _create(name: str, base: Entry, given: Modelfile, adapters: Iterable[Path]) -> Entry:

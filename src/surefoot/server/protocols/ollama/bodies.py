@@ -39,6 +39,9 @@ def _as_function(tool: Json) -> Json:
     return tool
 
 
+# Digests, by names that only say what each file is.
+_Blobs = Annotated[dict[str, str], Field(max_length=MOST_INPUTS)]
+
 _OPENAIS = misplaced(
     "grammar json_schema response_format logit_bias tool_choice functions",
     "use format and tools, or the route /v1/chat/completions",
@@ -103,6 +106,31 @@ class Message(Fields):
     tool_calls: Items[Json] | None = None
     tool_name: str | None = None
     tool_call_id: str | None = None
+
+
+class CreateBody(NamingBody):
+    spellings = {"from": "source", "quantization": "quantize"}
+    refusals = {
+        **misplaced("modelfile path", "upload blobs, and send from or files, as new clients do"),
+        **misplaced("remote_host", "the server runs only its own models"),
+    }
+
+    source: str = ""
+    files: _Blobs = {}
+    adapters: _Blobs = {}
+    quantize: str = ""
+    template: str = ""
+    renderer: str = ""
+    system: str = ""
+    license: Annotated[Items[str], BeforeValidator(listed)] = []
+    parameters: Json = {}
+    messages: Items[Message] = []
+    stream: bool = True
+
+
+class CopyBody(Body):
+    source: str = Field(min_length=1)
+    destination: str
 
 
 class ChatBody(GenerationBody, ContinuingFields):

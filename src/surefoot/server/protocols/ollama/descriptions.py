@@ -12,6 +12,7 @@ from surefoot.native.model_file import ArrayValue, MetadataValue
 from surefoot.server.catalog.entry import Entry
 from surefoot.server.protocols.bodies import Json, timestamp
 from surefoot.server.worker.messages import Status
+from surefoot.store.catalog import Recipe, print_modelfile
 from surefoot.store.catalog.details import Details, read_details, recognised_format
 
 _FOR_EVER = 100 * 365 * 86400
@@ -59,7 +60,9 @@ def shown(entry: Entry) -> Json:
         for value in (values if isinstance(values, list) else [values])
     ]
     return {
-        "modelfile": "",
+        "modelfile": print_modelfile(Recipe(_names(entry)["name"], modelfile)),
+        "license": "\n".join(modelfile.licenses),
+        "messages": list(modelfile.messages),
         "parameters": "\n".join(parameters),
         "template": template or modelfile.template,
         "system": modelfile.system,

@@ -6,12 +6,26 @@ from contextlib import aclosing
 from fastapi import APIRouter, Request, Response
 
 from surefoot.model.requests import EmbedRequest
-from surefoot.server.protocols.ollama import bodies, descriptions, pulling, replies
+from surefoot.server.protocols.ollama import (
+    bodies,
+    descriptions,
+    managing,
+    pulling,
+    replies,
+    uploads,
+)
 from surefoot.server.protocols.ollama.errors import error_body
-from surefoot.server.protocols.streaming import CurrentService, Framing, Streamed, json_response
+from surefoot.server.protocols.streaming import (
+    Batches,
+    CurrentService,
+    Framing,
+    Streamed,
+    json_response,
+)
 from surefoot.server.protocols.vectors import shaped
 from surefoot.server.refusals import RefusalError
 from surefoot.server.service import Service
+from surefoot.store.catalog import has_blob
 
 # Apps choose features by it, so it is the release of Ollama whose fields these routes have.
 _VERSION = "0.12.11"
@@ -85,22 +99,47 @@ async def version() -> Response:
 
 @router.post("/pull")
 async def pull(service: CurrentService, body: bodies.PullBody) -> Response:
-    batches = pulling.pull(service.catalog, body.model)
-    if body.stream:
+    return await _progress(pulling.pull(service.catalog, body.model), stream=body.stream)
+
+
+@router.post("/create")
+async def create(service: CurrentService, body: bodies.CreateBody) -> Response:
+    return await _progress(managing.create(service, body), stream=body.stream)
+
+
+@router.post("/copy")
+async def copy(service: CurrentService, body: bodies.CopyBody) -> Response:
+    await asyncio.to_thread(managing.copy, service.catalog, body.source, body.destination)
+    return Response()
+
+
+@router.delete("/delete")
+async def delete(service: CurrentService, body: bodies.NamingBody) -> Response:
+    await managing.delete(service, body.model)
+    return Response()
+
+
+@router.post("/blobs/{digest}", status_code=201)
+async def upload(service: CurrentService, request: Request, digest: str) -> Response:
+    await uploads.receive(request, digest, service.settings.max_upload_bytes)
+    return Response(status_code=201)
+
+
+@router.head("/blobs/{digest}", include_in_schema=False)
+async def find_blob(digest: str) -> Response:
+    return Response(status_code=200 if await asyncio.to_thread(has_blob, digest) else 404)
+
+
+@router.post("/push", include_in_schema=False)
+async def push() -> Response:
+    raise RefusalError(501, "push is not supported: this server sends no model anywhere")
+
+
+async def _progress(batches: Batches, *, stream: bool) -> Response:
+    if stream:
         return Streamed(batches, _LINES)
     async with aclosing(batches):
         return json_response([line async for batch in batches for line in batch][-1])
-
-
-async def _unsupported(request: Request) -> Response:
-    raise RefusalError(
-        501, f"{request.url.path} is not supported: this server never changes or uploads a model"
-    )
-
-
-for _path in ("/push", "/create", "/copy", "/delete", "/blobs/{digest}"):
-    _methods = ["POST", "DELETE", "HEAD"]
-    router.add_api_route(_path, _unsupported, methods=_methods, include_in_schema=False)
 
 
 async def _generate(service: Service, body: bodies.ChatBody | bodies.GenerateBody) -> Response:
