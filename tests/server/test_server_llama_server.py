@@ -158,7 +158,10 @@ def configured(line):
 @pytest.mark.parametrize(
     ("line", "settings"),
     [
-        ("-hf a/b:Q8_0 -ngl all -ctk q8_0", {"model": "a/b:Q8_0", "n_gpu_layers": -1, "type_k": 8}),
+        (
+            "-hf a/b:Q8_0 -ngl all -ctk q8_0",
+            {"model": "hf.co/a/b:Q8_0", "n_gpu_layers": -1, "type_k": 8},
+        ),
         ("-hf a/b -hff c.gguf -fa auto", {"model": "c.gguf", "hf_model_repo_id": "a/b"}),
         ("-m m -dev CUDA1 -ot exps=CPU --dry-multiplier 0.0 -ub 512", {"device": "cuda:1"}),
         ("-m m --embeddings --pooling cls --reranking -dev none", {"pooling_type": 2}),

@@ -139,7 +139,8 @@ def _translate_source(flags: dict[str, Any]) -> None:
     if file:
         _set(flags, "hf_model_repo_id", repo.partition(":")[0], "--hf-repo")
     if repo is not None:
-        _set(flags, "model", file or repo, "--hf-repo")
+        # With its host, the name can be neither a folder nor one of Ollama's.
+        _set(flags, "model", file or f"hf.co/{repo}", "--hf-repo")
 
 
 def _translate_adapters(flags: dict[str, Any]) -> None:
