@@ -5,15 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StrictInt
 
-from surefoot.server.protocols.bodies import (
-    MOST_INPUTS,
-    AdapterScales,
-    Bounded,
-    Fields,
-    Items,
-    Json,
-    LoadingBody,
-)
+from surefoot.server.protocols.bodies import MOST_INPUTS, Bounded, Fields, Items, Json, LoadingBody
 from surefoot.server.protocols.openai import bodies as openai
 from surefoot.server.protocols.other_fields import RETRIEVAL_REFUSALS, misplaced
 from surefoot.server.protocols.sampling import Sampled, TopCount
@@ -66,7 +58,6 @@ class GenerationBody(openai.AdaptedBody, Sampled):
     grammar: Annotated[str, Bounded] = ""
     json_schema: Annotated[Json, Bounded] | None = None
     logit_bias: Annotated[Items[tuple[StrictInt | str, float]], BeforeValidator(_as_biases)] = []
-    lora: AdapterScales | None = None
     stream: bool = False
     return_tokens: bool = False
     timings_per_token: bool = False
@@ -113,7 +104,6 @@ class EmbeddingBody(openai.AdaptedBody):
     refusals = RETRIEVAL_REFUSALS
 
     content: openai.Inputs
-    lora: AdapterScales | None = None
     embd_normalize: int = Field(2, ge=-1, le=64)
 
 

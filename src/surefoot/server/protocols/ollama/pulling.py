@@ -9,6 +9,7 @@ from surefoot.server.catalog.catalog import Catalog
 from surefoot.server.protocols.bodies import Json
 from surefoot.server.refusals import RefusalError
 from surefoot.store import catalog
+from surefoot.store.names import hub_name, registry_name
 
 _REPORT_SECONDS = 0.25
 _MOST_AT_ONCE = 4
@@ -28,6 +29,9 @@ async def download(name: str) -> AsyncGenerator[list[Json], None]:
     """Closing it stops the download, which the next one carries on."""
     running = _Download(name)
     try:
+        # What is no such name fails before the stream starts, and so has a status of its own.
+        if not (hub_name(name) or registry_name(name)) and (error := await running.wait()):
+            raise error
         yield [{"status": "pulling manifest"}]
         while not running.failure.done():
             await asyncio.wait([running.failure], timeout=_REPORT_SECONDS)
@@ -49,6 +53,9 @@ class _Download:
         self.cancelled = threading.Event()
         self._unreported: dict[str, catalog.Progress] = {}
         threading.Thread(target=self._run, args=[name], daemon=True).start()
+
+    async def wait(self) -> Exception | None:
+        return await asyncio.shield(self.failure)
 
     def news(self) -> list[Json]:
         """Clients keep a progress bar for each digest."""
