@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from surefoot.errors import GrammarError
+from surefoot.grammar.gbnf.json_rules import JSON_RULES, rules_as_text
 from surefoot.grammar.grammar import Grammar
-from surefoot.grammar.schemas.document import Document, schema_text
-from surefoot.grammar.schemas.gbnf import JSON_RULES, rules_as_text, schema_as_gbnf
 from surefoot.util.interrupts import reraise_interrupt
 from surefoot.util.text_files import cause_of, read_text
 
@@ -66,6 +65,8 @@ class LlamaGrammar:
     def from_json_schema(
         cls, json_schema: str | Mapping[str, Any], verbose: bool = True
     ) -> "LlamaGrammar":
+        from surefoot.grammar.schemas.document import schema_text
+
         grammar = cls.__new__(cls)
         grammar.__setstate__({"schema": schema_text(json_schema)})
         return grammar
@@ -78,6 +79,9 @@ def json_schema_to_gbnf(
 
     `LlamaGrammar.from_json_schema` is faster, and enforces more keywords.
     """
+    from surefoot.grammar.schemas.document import Document
+    from surefoot.grammar.schemas.gbnf import schema_as_gbnf
+
     document = Document(schema)
     document.warn_of_unknown_formats()
     return schema_as_gbnf(document, prop_order or ())

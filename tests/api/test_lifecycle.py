@@ -186,7 +186,8 @@ print(*sys.modules)
     modules = set(run_python(program, tiny_path).stdout.split())
     assert "jinja2" in modules
     assert not modules & {"huggingface_hub", "gguf", "rich", "torch", "transformers"}
-    assert not modules & {"asyncio", "diskcache", "llguidance"}
+    assert not modules & {"asyncio", "diskcache", "llguidance", "pydantic"}
+    assert "surefoot.grammar.schemas" not in modules
 
 
 def test_exit_with_work_in_progress_is_quiet(tiny_path):

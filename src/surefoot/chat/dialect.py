@@ -8,7 +8,6 @@ from typing import NamedTuple
 from surefoot.chat.derivation import probes
 from surefoot.chat.derivation.blocks import Blocks
 from surefoot.chat.derivation.habits import Habits
-from surefoot.chat.derivation.syntax import with_calls, without_calls
 from surefoot.chat.messages import Message
 from surefoot.chat.parsing.syntaxes import harmony
 from surefoot.chat.parsing.syntaxes.base import Syntax
@@ -92,6 +91,8 @@ class Dialect:
 
     @lazy_property
     def _native_syntax(self) -> Syntax | None:
+        from surefoot.chat.derivation.syntax import with_calls
+
         if isinstance(self._plain_syntax, harmony.Harmony):
             return self._plain_syntax
         return with_calls(self._blocks, self.habits) if self._shows_calls else None
@@ -102,7 +103,7 @@ class Dialect:
             return Described()
         if harmony.CHANNEL in self._blocks.content_opener:
             return harmony.Harmony()
-        return without_calls(self._blocks)
+        return self._blocks.syntax
 
     @lazy_property
     def _shows_calls(self) -> bool:

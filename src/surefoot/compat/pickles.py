@@ -7,7 +7,6 @@ from typing import Any
 
 from surefoot.chat.templates import formatters, named_formats
 from surefoot.compat import chat_handlers, replies
-from surefoot.grammar.schemas.document import OPTIONS
 from surefoot.scheduler import request
 
 
@@ -18,6 +17,8 @@ class _CompiledGrammar:
     text: str
 
     def source(self) -> dict[str, Any]:
+        from surefoot.grammar.schemas.document import OPTIONS
+
         if self.notation != "json":
             return {"gbnf": self.text}
         schema = json.loads(self.text)

@@ -4,18 +4,17 @@ import functools
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from surefoot.errors import GrammarError
 from surefoot.grammar.budget import check_length, check_size
 from surefoot.grammar.compiling import CompilerPanicError, fault_in
-from surefoot.grammar.gbnf.lark import TokenFinder, to_lark
 from surefoot.grammar.rules import LarkRules
-from surefoot.grammar.schemas.document import Document, schema_text
-from surefoot.grammar.schemas.expansion import expand
-from surefoot.grammar.schemas.lark import JsonInLark, Spacing
-from surefoot.grammar.schemas.validation import check_json
-from surefoot.grammar.sets import Sets
+
+if TYPE_CHECKING:  # Most replies have no grammar, so the writers are imported when one is made.
+    from surefoot.grammar.gbnf.lark import TokenFinder
+    from surefoot.grammar.schemas.document import Document
+    from surefoot.grammar.sets import Sets
 
 _TITLES = {"gbnf": "grammar", "lark": "grammar", "json": "JSON schema"}
 
@@ -30,7 +29,7 @@ class Grammar:
     choices_in_lexemes: bool = True
     has_free_keys: bool = False  # It has a JSON object that could repeat a key, or a set.
     check: Callable[[str], None] | None = field(default=None, compare=False)
-    sets: Sets | None = field(default=None, compare=False)
+    sets: "Sets | None" = field(default=None, compare=False)
 
     @classmethod
     def from_gbnf(cls, text: str) -> "Grammar":
@@ -54,13 +53,21 @@ class Grammar:
 
     @classmethod
     def from_json_schema(cls, schema: Mapping[str, Any] | str | bool) -> "Grammar":
+        from surefoot.grammar.schemas.document import schema_text
+
         grammar, document = cls._from_schema_text(schema_text(schema))
         document.warn_of_unknown_formats()
         return grammar
 
     @classmethod
     @functools.lru_cache(maxsize=2)  # The choices of one request have the same schema.
-    def _from_schema_text(cls, text: str) -> tuple["Grammar", Document]:
+    def _from_schema_text(cls, text: str) -> tuple["Grammar", "Document"]:
+        from surefoot.grammar.schemas.document import Document
+        from surefoot.grammar.schemas.expansion import expand
+        from surefoot.grammar.schemas.lark import JsonInLark, Spacing
+        from surefoot.grammar.schemas.validation import check_json
+        from surefoot.grammar.sets import Sets
+
         document, rules = Document(text), LarkRules()
         start = JsonInLark(rules, Spacing.of(document)).write(root := expand(document))
         check = functools.partial(check_json, document)
@@ -73,7 +80,7 @@ class Grammar:
     def json_object(cls) -> "Grammar":
         return cls.from_json_schema({"type": "object"})
 
-    def compiled(self, find_token: TokenFinder) -> str:
+    def compiled(self, find_token: "TokenFinder") -> str:
         """For llguidance. `find_token` gives the id of a token that GBNF names by its text."""
         lark = self._lark(find_token)
         check_size(lark)
@@ -91,8 +98,10 @@ class Grammar:
         cause = fault.partition("<backtrace>")[0].strip()
         return GrammarError(f"The {_TITLES[self.notation]} cannot be used: {cause}")
 
-    def _lark(self, find_token: TokenFinder) -> str:
+    def _lark(self, find_token: "TokenFinder") -> str:
         if self.notation == "gbnf":
+            from surefoot.grammar.gbnf.lark import to_lark
+
             return to_lark(self.text, find_token, self.choices_in_lexemes)
         rules = (f"{name}: %lark {{\n{inner._lark(find_token)}\n}}" for name, inner in self.nested)
         return "\n".join([self.text, *rules])

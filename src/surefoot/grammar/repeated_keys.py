@@ -8,10 +8,12 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from surefoot.grammar.sets import Positions, Sets
 from surefoot.util.lazy import lazy_property
+
+if TYPE_CHECKING:
+    from surefoot.grammar.sets import Positions, Sets
 
 _QUOTE, _BACKSLASH, _COMMA, _BRACE, _BRACKET = b'"\\,{['
 _IN_NUMBERS = frozenset(b"0123456789+-.Ee")
@@ -24,14 +26,14 @@ class _Container(NamedTuple):
     keys: frozenset[bytes | Decimal] | None  # An array has none, unless it is a set.
     outer: "_Container | None"
     is_array: bool
-    positions: Positions
-    inner: Positions  # Of its items, or of its latest member.
+    positions: "Positions"
+    inner: "Positions"  # Of its items, or of its latest member.
 
 
 class Place(NamedTuple):
     """In a reply. Prose may surround its JSON, so whatever is not JSON starts the search anew."""
 
-    sets: Sets | None = None
+    sets: "Sets | None" = None
     container: _Container | None = None
     is_at_key: bool = False
     in_string: bool = False
@@ -76,7 +78,7 @@ class Place(NamedTuple):
         return Place(sets, container, is_at_key, in_string, is_escaped, key, has_repeated)
 
 
-def _opened(sets: Sets | None, outer: _Container | None, *, is_array: bool) -> _Container:
+def _opened(sets: "Sets | None", outer: _Container | None, *, is_array: bool) -> _Container:
     positions = outer.inner if outer else frozenset({0})
     has_keys = not is_array or (sets is not None and sets.has_set(positions))
     inner = sets.items(positions) if sets and is_array else frozenset()

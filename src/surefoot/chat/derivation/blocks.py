@@ -1,5 +1,8 @@
 """How a template marks off thoughts and content, and how it ends a turn."""
 
+import itertools
+from dataclasses import replace
+
 from surefoot.chat.derivation import probes
 from surefoot.chat.derivation.habits import Habits
 from surefoot.chat.derivation.probes import Prober
@@ -8,10 +11,12 @@ from surefoot.chat.parsing.phrases import (
     CONTENT,
     THOUGHT,
     Phrase,
+    distinct,
     is_marker,
     shared_start,
     words_of,
 )
+from surefoot.chat.parsing.syntaxes.described import Described
 from surefoot.chat.parsing.thinking import Thinking, thinking_in_source
 from surefoot.util.lazy import lazy_property
 
@@ -35,6 +40,23 @@ class Blocks:
         if not rest or not (closer := shared_start(rest, self.ending)):
             return text
         return _after_words(rest := rest.removeprefix(closer), self.header) or rest
+
+    @lazy_property
+    def syntax(self) -> Described:
+        """With the generic form of calls."""
+        opener, ending = self.content_opener, words_of(self.ending)
+        syntax = Described(thinking=self.thinking, content_openers=(opener,) * bool(opener))
+        if not any(map(is_marker, opener)):
+            return replace(syntax, end_words=tuple(filter(is_marker, ending[:1])))
+        # The turn's own end is the first marker that plays no part in opening or closing content.
+        is_end = [is_marker(word) and word not in (*opener, *ending[:1]) for word in ending]
+        end = is_end.index(True) if any(is_end) else len(ending)
+        return replace(
+            syntax,
+            content_closers=ending[:1],
+            fillers=distinct(self.header, *_split(ending[1:end], ending[:1])),
+            end_words=ending[end : end + 1],
+        )
 
     @lazy_property
     def thinking(self) -> Thinking | None:
@@ -99,6 +121,10 @@ class Blocks:
             if (past := _after_words(text, rest[start:])) is not None:
                 return past
         return text
+
+
+def _split(words: Phrase, at: Phrase) -> list[Phrase]:
+    return [tuple(run) for is_at, run in itertools.groupby(words, at.__contains__) if not is_at]
 
 
 def _after_words(text: str, words: Phrase) -> str | None:

@@ -23,6 +23,7 @@ from surefoot.chat.parsing.phrases import (
     INDEX,
     NAME,
     Phrase,
+    distinct,
     is_marker,
     is_markup,
     shared_end,
@@ -40,23 +41,6 @@ _NUMBER = re.compile(r"(?<![\w.])\d+(?![\w.])")
 _PYTHON_TAG = "<|python_tag|>"
 
 
-def without_calls(blocks: Blocks) -> Described:
-    """Its calls are the generic ones."""
-    opener, ending = blocks.content_opener, words_of(blocks.ending)
-    syntax = Described(thinking=blocks.thinking, content_openers=(opener,) * bool(opener))
-    if not any(map(is_marker, opener)):
-        return replace(syntax, end_words=tuple(filter(is_marker, ending[:1])))
-    # The turn's own end is the first marker that plays no part in opening or closing content.
-    is_end = [is_marker(word) and word not in (*opener, *ending[:1]) for word in ending]
-    end = is_end.index(True) if any(is_end) else len(ending)
-    return replace(
-        syntax,
-        content_closers=ending[:1],
-        fillers=_distinct(blocks.header, *_split(ending[1:end], ending[:1])),
-        end_words=ending[end : end + 1],
-    )
-
-
 def with_calls(blocks: Blocks, habits: Habits) -> Described | None:
     if habits.call_style is None:
         return None
@@ -69,7 +53,7 @@ def with_calls(blocks: Blocks, habits: Habits) -> Described | None:
     if not (layout := _layout(one, "".join(both), found)):
         return None
 
-    syntax = without_calls(blocks)
+    syntax = blocks.syntax
     closing = layout.closing
     if closing and is_marker(closing[-1]) and _has_own_ending(blocks):
         layout = replace(layout, closing=closing[:-1])
@@ -155,20 +139,12 @@ def _with_content_before(
     between: Phrase = without_end(words_of(said[2]), lead)
     if not syntax.content_closers:
         return syntax if syntax.calls.openers else replace(syntax, bridge=between)
-    openers = _distinct(*syntax.content_openers, words_of(said[1]))
+    openers = distinct(*syntax.content_openers, words_of(said[1]))
     closers = syntax.content_closers + between[:1]
     ending = words_of(shared_end(blocks.reply(calling(PROBE)), blocks.ending))
     after_calls = itertools.takewhile(lambda word: word not in closers + syntax.ends, ending)
-    fillers = _distinct(*syntax.fillers, between[1:], tuple(after_calls))
+    fillers = distinct(*syntax.fillers, between[1:], tuple(after_calls))
     return replace(syntax, content_openers=openers, content_closers=closers, fillers=fillers)
-
-
-def _split(words: Phrase, at: Phrase) -> list[Phrase]:
-    return [tuple(run) for is_at, run in itertools.groupby(words, at.__contains__) if not is_at]
-
-
-def _distinct(*phrases: Phrase) -> tuple[Phrase, ...]:
-    return tuple(dict.fromkeys(filter(None, phrases)))
 
 
 def _reads_back(syntax: Described, text: str, count: int) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from surefoot.chat.markers import Markers
 from surefoot.chat.parsing.deltas import CallStart, Content, text_of
-from surefoot.chat.parsing.lark import Lark
 from surefoot.chat.parsing.parser import ReplyParser
 from surefoot.chat.parsing.syntaxes.base import Expected, Syntax
 from surefoot.errors import GrammarError
@@ -48,6 +47,8 @@ class Grammars:
         return self._grammar(syntax, expected, count)
 
     def _grammar(self, syntax: Syntax, expected: Expected, loose: int) -> Grammar | None:
+        from surefoot.chat.parsing.lark import Lark
+
         lark, expected = (
             Lark(self._markers, expected.is_held),
             replace(expected, tools=expected.tools.loose(loose)),

@@ -3,17 +3,14 @@
 from dataclasses import replace
 
 from surefoot.chat.markers import Markers
-from surefoot.chat.parsing.phrases import ID, INDEX, Phrase, need_space
-from surefoot.chat.tools.choice import GrammarText
+from surefoot.chat.parsing.phrases import GAP, ID, INDEX, Phrase, need_space
+from surefoot.chat.tools.shapes import GrammarText
 from surefoot.grammar.grammar import Grammar
 from surefoot.grammar.inputs import input_grammar
 from surefoot.grammar.rules import ANY_TEXT, LarkRules, quoted
 from surefoot.grammar.schemas.lark import JsonInLark, Spacing
 from surefoot.grammar.schemas.shapes import Text
 from surefoot.util.lazy import lazy_property
-
-# Bounded, since a model that is kept from saying what it wants would otherwise pad without end.
-GAP = r"/[ \n]{1,4}(\n {1,16})?|\n {1,16}/?"
 
 _SLOT_RULES = {ID: "/[0-9A-Za-z_-]{1,64}/", INDEX: "/[0-9]{1,6}/"}
 

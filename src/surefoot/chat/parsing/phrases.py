@@ -9,6 +9,9 @@ SLOTS = NAME, ID, INDEX, ARGUMENTS, ENVELOPE, KEY, VALUE, CONTENT, THOUGHT = tup
     map(chr, range(0xF0000, 0xF0009))
 )
 
+# White space in a grammar. A model that cannot say what it wants would pad without end.
+GAP = r"/[ \n]{1,4}(\n {1,16})?|\n {1,16}/?"
+
 _SLOT = "".join(SLOTS)
 _MARKER = rf"<[^<>\s{_SLOT}]+>|\[/?[A-Z][A-Z_ ]+\]|◁[^\s{_SLOT}]+?▷"
 _WORD = re.compile(rf"{_MARKER}|[{_SLOT}]|(?:(?!{_MARKER})[^\s{_SLOT}])+")
@@ -53,6 +56,10 @@ def without_start(words: Phrase, start: Phrase) -> Phrase:
 
 def without_end(words: Phrase, end: Phrase) -> Phrase:
     return words[: -len(end)] if end and words[-len(end) :] == end else words
+
+
+def distinct(*phrases: Phrase) -> tuple[Phrase, ...]:
+    return tuple(dict.fromkeys(filter(None, phrases)))
 
 
 def _shared(texts: list[list[str]]) -> list[str]:

@@ -4,26 +4,25 @@ import json
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from surefoot.chat.messages import CUSTOM_INPUT, as_list
 from surefoot.errors import GrammarError, InvalidArgumentError, UnsupportedFeatureError
 from surefoot.grammar.abandonment import stop_if_abandoned
 from surefoot.grammar.budget import Budget
-from surefoot.grammar.inputs import input_grammar
-from surefoot.grammar.schemas.lenient import any_object, loosely
-from surefoot.grammar.schemas.shapes import Constant, Object, Text, Value, exact_object
 from surefoot.util.interrupts import reraise_interrupt
 from surefoot.util.lazy import lazy_property
 from surefoot.util.nesting import levels_of
 from surefoot.util.unicode import mended
 
+if TYPE_CHECKING:
+    from surefoot.grammar.schemas.shapes import Value
+
 _DEEPEST = 100  # Well within Python's limit on recursion.
 
 
-@dataclass(frozen=True)
-class GrammarText(Text):
-    """A custom tool's input."""
+class InputFormat(NamedTuple):
+    """A custom tool's. With no syntax, its input is any text."""
 
     syntax: str = ""
     definition: str = ""
@@ -32,7 +31,7 @@ class GrammarText(Text):
 @dataclass(frozen=True)
 class Tool:
     text: str  # The JSON of its definition.
-    input: Text | None = None  # A custom tool is shown to the model as a function of this.
+    input: InputFormat | None = None  # A custom tool is shown to the model as a function of this.
     is_loose: bool = False  # Its grammar allows any arguments.
     budget: Budget = field(default_factory=Budget, compare=False)  # One for a request's tools.
 
@@ -62,22 +61,11 @@ class Tool:
         return present | {"type": "object"}
 
     @lazy_property
-    def arguments(self) -> Value:
+    def arguments(self) -> "Value":
         """For a grammar."""
-        if self.input is None:
-            return any_object() if self.is_loose else loosely(self.schema, self.budget)
-        text = Value(CUSTOM_INPUT, [Text() if self.is_loose else self.input])
-        return Value(self.name, [exact_object({CUSTOM_INPUT: text})])
+        from surefoot.chat.tools.shapes import argument_shapes
 
-    @property
-    def object_shapes(self) -> list[Object]:
-        return [
-            exact_object({key: Value(key, [Constant(each)]) for key, each in shape.value.items()})
-            if isinstance(shape, Constant)
-            else shape
-            for shape in self.arguments.choices
-            if isinstance(shape, Constant | Object)
-        ]
+        return argument_shapes(self.schema, self.input, self.budget, is_loose=self.is_loose)
 
 
 @dataclass(frozen=True)
@@ -186,9 +174,11 @@ def _checked_tool(tool: object, budget: Budget) -> Tool:
     return checked
 
 
-def _custom_input(name: str, format: object) -> Text:
+def _custom_input(name: str, format: object) -> InputFormat:
+    from surefoot.grammar.inputs import input_grammar
+
     if format is None or (isinstance(format, Mapping) and format.get("type") == "text"):
-        return Text()
+        return InputFormat()
     grammar = format.get("grammar", format) if isinstance(format, Mapping) else None
     parts = (
         [grammar.get("syntax"), grammar.get("definition")] if isinstance(grammar, Mapping) else []
@@ -203,12 +193,12 @@ def _custom_input(name: str, format: object) -> Text:
         input_grammar(syntax, definition, in_json_string=False)
     except GrammarError as error:
         raise GrammarError(f"In the format of the tool {name!r}: {error}") from None
-    return GrammarText(syntax=syntax, definition=definition)
+    return InputFormat(syntax, definition)
 
 
-def _as_function(custom: Mapping[str, Any], text: Text) -> dict[str, Any]:
+def _as_function(custom: Mapping[str, Any], text: InputFormat) -> dict[str, Any]:
     description = "The tool's whole input, as plain text."
-    if isinstance(text, GrammarText):
+    if text.syntax:
         description += f" It must match this {text.syntax} grammar:\n{text.definition}"
     properties = {CUSTOM_INPUT: {"type": "string", "description": description}}
     return {

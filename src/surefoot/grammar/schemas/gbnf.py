@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from surefoot.errors import GrammarError
+from surefoot.grammar.gbnf.json_rules import JSON_RULES, rules_as_text
 from surefoot.grammar.rules import Rules, either
 from surefoot.grammar.schemas import formats, gbnf_strings
 from surefoot.grammar.schemas.document import Document
@@ -20,24 +21,8 @@ from surefoot.grammar.schemas.patterns import Pattern
 from surefoot.grammar.schemas.shapes import Array, Number, Object, Text
 from surefoot.grammar.schemas.writer import Brackets, Writer, as_json
 
-JSON_RULES = {
-    "gap": r'(" " | "\n"{1,2} [ \t]{0,32})?',
-    "character": rf'{gbnf_strings.plain_character()} | "\\" (["\\/bfnrt] | "u" [0-9a-fA-F]{{4}})',
-    "string": r'"\"" character* "\""',
-    "integer": '"-"? ("0" | [1-9] [0-9]{0,19})',
-    "number": 'integer ("." [0-9]{1,20})? ([eE] [-+]? [0-9]{1,2})?',
-    "member": 'string gap ":" gap value gap',
-    "object": '"{" gap (member ("," gap member)*)? "}"',
-    "array": '"[" gap (value gap ("," gap value gap)*)? "]"',
-    "value": 'object | array | string | number | "true" | "false" | "null"',
-}
-
 _QUOTE = literal('"')
 _COLON = 'gap ":" gap'
-
-
-def rules_as_text(rules: dict[str, str]) -> str:
-    return "".join(f"{name} ::= {body.strip()}\n" for name, body in rules.items())
 
 
 def schema_as_gbnf(document: Document, first_properties: Sequence[str]) -> str:

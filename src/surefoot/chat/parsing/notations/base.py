@@ -1,12 +1,15 @@
 """What every notation of arguments can do."""
 
 from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
 
-from surefoot.chat.parsing.lark import Lark
 from surefoot.chat.parsing.phrases import Phrase
 from surefoot.chat.parsing.reader import Reader, Reading
 from surefoot.chat.parsing.reply import Reply
 from surefoot.chat.tools.choice import Tool
+
+if TYPE_CHECKING:
+    from surefoot.chat.parsing.lark import Lark
 
 
 class ArgumentNotation(ABC):
@@ -25,5 +28,5 @@ class ArgumentNotation(ABC):
         """Gives the reply a JSON object."""
 
     @abstractmethod
-    def rules(self, lark: Lark, tools: tuple[Tool, ...]) -> list[str]:
+    def rules(self, lark: "Lark", tools: tuple[Tool, ...]) -> list[str]:
         """One for each tool."""

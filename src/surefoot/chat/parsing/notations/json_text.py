@@ -2,15 +2,17 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from surefoot.chat.parsing.lark import Lark
 from surefoot.chat.parsing.notations.base import ArgumentNotation
 from surefoot.chat.parsing.phrases import Phrase
 from surefoot.chat.parsing.reader import MalformedError, Reader, Reading
 from surefoot.chat.parsing.reply import Reply
 from surefoot.chat.tools.choice import Tool
 from surefoot.util.interrupts import reraise_interrupt
+
+if TYPE_CHECKING:
+    from surefoot.chat.parsing.lark import Lark
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Json(ArgumentNotation):
     def read(self, reader: Reader, reply: Reply, tool: Tool) -> Reading[None]:
         yield from read_arguments(reader, reply)
 
-    def rules(self, lark: Lark, tools: tuple[Tool, ...]) -> list[str]:
+    def rules(self, lark: "Lark", tools: tuple[Tool, ...]) -> list[str]:
         return [lark.json_writer.write(tool.arguments) for tool in tools]
 
 

@@ -13,7 +13,8 @@ from surefoot.chat.parsing.notations.json_text import dumped, escaped, loaded
 from surefoot.chat.parsing.phrases import Phrase
 from surefoot.chat.parsing.reader import MalformedError, Reader, Reading, Sink
 from surefoot.chat.parsing.reply import Reply
-from surefoot.chat.tools.choice import GrammarText, Tool
+from surefoot.chat.tools.choice import Tool
+from surefoot.chat.tools.shapes import GrammarText, object_shapes
 from surefoot.grammar.rules import either, quoted
 from surefoot.grammar.schemas.lark import any_of, further_key, number_rule, text_conditions
 from surefoot.grammar.schemas.members import Notation
@@ -54,7 +55,7 @@ class Literals(ArgumentNotation):
 
     def rules(self, lark: Lark, tools: tuple[Tool, ...]) -> list[str]:
         writer = LiteralWriter(lark, self)
-        return [writer.arguments(tool.object_shapes) for tool in tools]
+        return [writer.arguments(object_shapes(tool.arguments)) for tool in tools]
 
     def read_value(self, reader: Reader, sink: Sink, depth: int = 0) -> Reading[None]:
         """Gives `sink` its JSON."""

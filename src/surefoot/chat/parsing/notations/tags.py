@@ -14,16 +14,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from surefoot.chat.parsing.lark import GAP, Lark, without
+from surefoot.chat.parsing.lark import Lark, without
 from surefoot.chat.parsing.notations.base import ArgumentNotation
 from surefoot.chat.parsing.notations.json_text import dumped, escaped, loaded
 from surefoot.chat.parsing.notations.literals import PYTHON_CONSTANTS, Literals, LiteralWriter
-from surefoot.chat.parsing.phrases import Phrase, is_markup
+from surefoot.chat.parsing.phrases import GAP, Phrase, is_markup
 from surefoot.chat.parsing.reader import MalformedError, Reader, Reading
 from surefoot.chat.parsing.reply import Reply
 from surefoot.chat.tools import schemas
-from surefoot.chat.tools.choice import GrammarText, Tool
+from surefoot.chat.tools.choice import Tool
 from surefoot.chat.tools.schemas import Schema, Search
+from surefoot.chat.tools.shapes import GrammarText, object_shapes
 from surefoot.grammar.budget import check_choices
 from surefoot.grammar.rules import ANY_TEXT, either, quoted
 from surefoot.grammar.schemas.any_order import Item, any_order
@@ -104,7 +105,7 @@ class Tags(ArgumentNotation):
 
     def rules(self, lark: Lark, tools: tuple[Tool, ...]) -> list[str]:
         writer = _TagWriter(lark, self)
-        return [either(map(writer.arguments, tool.object_shapes)) for tool in tools]
+        return [either(map(writer.arguments, object_shapes(tool.arguments))) for tool in tools]
 
     def _read_value(
         self, reader: Reader, reply: Reply, choices: list[Schema], search: Search

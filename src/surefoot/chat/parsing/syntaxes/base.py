@@ -2,14 +2,17 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from surefoot.chat.parsing.lark import Lark
 from surefoot.chat.parsing.phrases import Phrase
 from surefoot.chat.parsing.reader import Reader, Reading
 from surefoot.chat.parsing.reply import Reply
 from surefoot.chat.parsing.thinking import Thinking
 from surefoot.chat.tools.choice import ToolChoice
 from surefoot.grammar.grammar import Grammar
+
+if TYPE_CHECKING:
+    from surefoot.chat.parsing.lark import Lark
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,9 @@ class Syntax(ABC):
     def read_reply(self, reader: Reader, reply: Reply, expected: Expected) -> Reading[None]: ...
 
     @abstractmethod
-    def calls_rule(self, lark: Lark, expected: Expected) -> str:
+    def calls_rule(self, lark: "Lark", expected: Expected) -> str:
         """From where the reply's `attempt` at them begins."""
 
     @abstractmethod
-    def reply_rule(self, lark: Lark, expected: Expected) -> str | None:
+    def reply_rule(self, lark: "Lark", expected: Expected) -> str | None:
         """For a reply that `is_held`. None if it can only be the answer."""

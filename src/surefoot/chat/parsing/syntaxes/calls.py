@@ -3,13 +3,14 @@
 import itertools
 import string
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from surefoot.chat.parsing.lark import GAP, Lark
 from surefoot.chat.parsing.notations.base import ArgumentNotation
 from surefoot.chat.parsing.notations.json_text import Json
 from surefoot.chat.parsing.phrases import (
     ARGUMENTS,
     ENVELOPE,
+    GAP,
     ID,
     INDEX,
     NAME,
@@ -24,6 +25,9 @@ from surefoot.chat.parsing.syntaxes.envelopes import Envelope
 from surefoot.chat.tools.choice import Tool, ToolChoice
 from surefoot.grammar.rules import either, quoted
 from surefoot.util.lazy import lazy_property
+
+if TYPE_CHECKING:
+    from surefoot.chat.parsing.lark import Lark
 
 _RUNS = {ID: (string.ascii_letters + string.digits + "_-", 64), INDEX: (string.digits, 6)}
 
@@ -84,7 +88,7 @@ class CallLayout:
         for word in self.closing:
             yield from _take(reader, (word,))
 
-    def rule(self, lark: Lark, tools: ToolChoice) -> str:
+    def rule(self, lark: "Lark", tools: ToolChoice) -> str:
         leads = either(lark.phrase(lead, is_spaced=False) or '""' for lead in self.leads)
         call = self._call_rule(lark, tools.callable)
         has_more = tools.parallel and self._is_series
@@ -145,7 +149,7 @@ class CallLayout:
     def _sees_arguments(self, reader: Reader) -> Reading[str]:
         return reader.sees_spaced(*self.notation.starts)
 
-    def _call_rule(self, lark: Lark, tools: tuple[Tool, ...]) -> str:
+    def _call_rule(self, lark: "Lark", tools: tuple[Tool, ...]) -> str:
         steps, closers = self._parts
         ending = _closers_rule(lark, closers)
         if steps == [(ENVELOPE,)]:
@@ -192,6 +196,6 @@ def _take(reader: Reader, words: Phrase) -> Reading[bool]:
     return True
 
 
-def _closers_rule(lark: Lark, words: Phrase) -> str:
+def _closers_rule(lark: "Lark", words: Phrase) -> str:
     """A wrapper that was never opened is not closed either."""
     return " ".join(lark.phrase((word,)) + "?" * is_marker(word) for word in words)

@@ -5,9 +5,9 @@ the calls. Some mark content too, and repeat the turn's header before each block
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from surefoot.chat.parsing.lark import GAP, Lark
-from surefoot.chat.parsing.phrases import ENVELOPE, Phrase
+from surefoot.chat.parsing.phrases import ENVELOPE, GAP, Phrase
 from surefoot.chat.parsing.reader import MalformedError, Reader, Reading
 from surefoot.chat.parsing.reply import Reply
 from surefoot.chat.parsing.syntaxes import slips
@@ -15,6 +15,9 @@ from surefoot.chat.parsing.syntaxes.base import Expected, Syntax
 from surefoot.chat.parsing.syntaxes.calls import CallLayout
 from surefoot.chat.parsing.thinking import Thinking
 from surefoot.grammar.rules import either
+
+if TYPE_CHECKING:
+    from surefoot.chat.parsing.lark import Lark
 
 # For models that have no syntax of their own: one JSON object on each line.
 GENERIC_CALLS = CallLayout((ENVELOPE,), is_eager=True)
@@ -66,11 +69,11 @@ class Described(Syntax):
             elif self.fillers:
                 yield from self._read_to_content(reader, reply, expected)
 
-    def calls_rule(self, lark: Lark, expected: Expected) -> str:
+    def calls_rule(self, lark: "Lark", expected: Expected) -> str:
         bridge = f"({lark.phrase(self.bridge)} {GAP})?" if self.bridge else ""
         return f"{bridge} {self.calls.rule(lark, expected.tools)}"
 
-    def reply_rule(self, lark: Lark, expected: Expected) -> str | None:
+    def reply_rule(self, lark: "Lark", expected: Expected) -> str | None:
         style, tools = expected.thinking, expected.tools
         opener = self.content_openers[0] if self.content_openers else ()
         if not (style or tools.callable or (opener and not expected.is_answering)):

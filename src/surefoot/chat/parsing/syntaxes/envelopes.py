@@ -1,8 +1,8 @@
 """A call as one JSON object: `{"name": "weather", "arguments": {"city": "Oslo"}}`."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from surefoot.chat.parsing.lark import Lark
 from surefoot.chat.parsing.notations.json_text import (
     dumped,
     loaded,
@@ -14,6 +14,9 @@ from surefoot.chat.parsing.reader import MalformedError, Reader, Reading
 from surefoot.chat.parsing.reply import Reply
 from surefoot.chat.tools.choice import Tool
 from surefoot.grammar.rules import either, quoted
+
+if TYPE_CHECKING:
+    from surefoot.chat.parsing.lark import Lark
 
 _NAME_KEYS = ("name", "tool", "tool_name")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args")
@@ -63,7 +66,7 @@ class Envelope:
             reply.start_call(name)
             reply.arguments(early_arguments or "{}")
 
-    def rule(self, lark: Lark, tools: tuple[Tool, ...]) -> str:
+    def rule(self, lark: "Lark", tools: tuple[Tool, ...]) -> str:
         """A call to any one of them."""
         writer = lark.json_writer
         middle = lark.rule(writer.member(self.arguments_key, "", comma=-1))

@@ -8,15 +8,18 @@ first `<|start|>assistant`:
 
 import re
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from surefoot.chat.parsing.lark import GAP, Lark
 from surefoot.chat.parsing.notations.json_text import read_arguments
-from surefoot.chat.parsing.phrases import Phrase
+from surefoot.chat.parsing.phrases import GAP, Phrase
 from surefoot.chat.parsing.reader import MalformedError, Reader, Reading
 from surefoot.chat.parsing.reply import Reply
 from surefoot.chat.parsing.syntaxes.base import Expected, Syntax
 from surefoot.chat.parsing.thinking import Thinking
 from surefoot.grammar.rules import either, quoted
+
+if TYPE_CHECKING:
+    from surefoot.chat.parsing.lark import Lark
 
 _START, CHANNEL, _MESSAGE, _END = "<|start|>", "<|channel|>", "<|message|>", "<|end|>"
 _CONSTRAIN = "<|constrain|>"
@@ -55,7 +58,7 @@ class Harmony(Syntax):
                 reply.content("" if _BARE_HEADER.fullmatch(header) else header)
         yield from reader.until(sink=reply.content)
 
-    def reply_rule(self, lark: Lark, expected: Expected) -> str | None:
+    def reply_rule(self, lark: "Lark", expected: Expected) -> str | None:
         if expected.is_answering:
             return None
         channel, message = lark.literal(CHANNEL), lark.literal(_MESSAGE)
@@ -68,7 +71,7 @@ class Harmony(Syntax):
             thought = f'({channel} " "? "analysis" {message} {thought})?'
         return f"{thought} {either(choices)}"
 
-    def calls_rule(self, lark: Lark, expected: Expected) -> str:
+    def calls_rule(self, lark: "Lark", expected: Expected) -> str:
         """The reply ends with its first call."""
         channel = lark.rule(f'{lark.literal(CHANNEL)} " "? ("commentary" | "analysis")')
         start = "" if expected.is_held else f'({lark.literal(_START)} " "? "assistant")?'
@@ -102,5 +105,5 @@ def _read_call(reader: Reader, reply: Reply) -> Reading[None]:
     reply.end_call()
 
 
-def _json_note(lark: Lark) -> str:
+def _json_note(lark: "Lark") -> str:
     return f'(" " ({lark.literal(_CONSTRAIN)} " "?)? "json")?'
