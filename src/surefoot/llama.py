@@ -13,6 +13,7 @@ from surefoot import store
 from surefoot.compat import batches, params, replies, requests, scoring, vectors
 from surefoot.compat.adapter_methods import AdapterMethods, adapter_keywords
 from surefoot.compat.binding import bound, forwarded_to, given
+from surefoot.compat.drafts import draft_of
 from surefoot.compat.handles import ContextHandle, ModelHandle
 from surefoot.compat.keywords import (
     Bias,
@@ -50,7 +51,6 @@ from surefoot.state.caches import BaseLlamaCache
 from surefoot.state.llama_state import LlamaState
 from surefoot.store.opening import find_adapter
 from surefoot.util.checks import path_or_name
-from surefoot.util.interrupts import reraise_interrupt
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -176,7 +176,7 @@ class Llama(TokenMethods, AdapterMethods, PrivateAttributes):
         self.n_batch, self.numa, self.tensor_split = n_batch, numa, tensor_split
         self.lora_base, self.lora_path, self.lora_scale = lora_base, lora_path, lora_scale
         self.kv_overrides, self.spm_infill = kv_overrides, spm_infill
-        draft = self._draft()
+        draft = draft_of(self.draft_model, self._draft_path)
 
         name = path_or_name("model_path", model_path)
         entry = store.resolve(
@@ -575,7 +575,7 @@ class Llama(TokenMethods, AdapterMethods, PrivateAttributes):
 
     def call_settings(self) -> CallSettings:
         """Internal: the attributes that a program may change between calls, as they are now."""
-        core, draft = self.core_model, self._draft()
+        core, draft = self.core_model, draft_of(self.draft_model, self._draft_path)
         named = core.settings.drafter if self.draft_model else None
         return CallSettings(
             self.chat_format,
@@ -586,23 +586,6 @@ class Llama(TokenMethods, AdapterMethods, PrivateAttributes):
             cache=self.cache,
             tokenize=None if self._has_own_tokenizer else self.tokenize,
         )
-
-    def _draft(self) -> drafting.Draft | None:
-        """Other than one that was named, which the core has."""
-        if isinstance(draft := self.draft_model, Llama):
-            try:
-                return draft.core_model
-            except StateError:
-                reraise_interrupt()
-                raise StateError("draft_model is closed: set it to None") from None
-        if draft is None or draft == self._draft_path:
-            return None
-        if not callable(draft):
-            raise InvalidArgumentError(
-                "draft_model must be a Llama, a LlamaDraftModel, or a path or name that is given "
-                f"to Llama(), not {draft!r}"
-            )
-        return draft
 
 
 def _stderr_is_terminal() -> bool:

@@ -1,11 +1,27 @@
 """Every published template: its own calls are read, and any conversation reaches it whole."""
 
+import contextlib
 import itertools
+import re
+from random import Random
 
 import pytest
-from chat_models import TOOLS, calling, prompt_of, result, tool, user
+from chat_models import (
+    BOS,
+    EOS,
+    TOOLS,
+    calling,
+    load,
+    parse,
+    plan_of,
+    prompt_of,
+    result,
+    tool,
+    user,
+)
 from published_calls import Published, names, understood
 
+from surefoot.chat.templates.formatters import TemplateFormatter
 from surefoot.errors import ChatTemplateError
 
 # One of each kind of layout.
@@ -121,3 +137,20 @@ def test_a_late_system_message_leaves_earlier_turns_as_they_were(name, tmp_path)
     prompts = [prompt_of(llm, messages[:end], tools=TOOLS) for end in (3, 6, 9, 12)]
     for earlier, later in itertools.pairwise(prompts):
         assert later.startswith(earlier[: earlier.rindex("word") + 5])
+
+
+@pytest.mark.full
+def test_a_damaged_template_gives_a_plan_or_a_templates_error(tmp_path):
+    """Its markers are swapped, doubled and dropped, which gives layouts of no model."""
+    random, llm = Random(0), load(tmp_path, "")
+    sources = [Published(name).source for name in [*KINDS, "Qwen3.5-4B", "Kimi-K3"]]
+    for _ in range(300):
+        parts = re.split(r"(<[^<>\s{}'\"]+>)", random.choice(sources))
+        for at in random.choices(range(1, len(parts), 2), k=random.randrange(1, 9)):
+            parts[at] = random.choice(["", parts[at] * 2, random.choice(parts[1::2]), "x", "["])
+        formatter = TemplateFormatter("".join(parts), EOS, BOS)
+        for choice in ("auto", "required"):
+            with contextlib.suppress(ChatTemplateError):
+                options = {"tools": TOOLS, "tool_choice": choice, "formatter": formatter}
+                plan = plan_of(llm, conversation("UBTAU"), **options)
+                assert parse(plan.parser, ["<think>a</think>b"]).calls == ()

@@ -12,8 +12,16 @@ from surefoot.chat.parsing.notations.base import ArgumentNotation
 from surefoot.chat.parsing.notations.json_text import Json
 from surefoot.chat.parsing.notations.literals import Literals
 from surefoot.chat.parsing.notations.tags import Tags
-from surefoot.chat.parsing.phrases import ARGUMENTS, ENVELOPE, shared_end, shared_start, words_of
+from surefoot.chat.parsing.phrases import (
+    ARGUMENTS,
+    ENVELOPE,
+    distinct,
+    shared_end,
+    shared_start,
+    words_of,
+)
 from surefoot.chat.parsing.syntaxes.envelopes import Envelope
+from surefoot.util.interrupts import reraise_interrupt
 
 # The text of one call with these arguments.
 Renderer = Callable[[Mapping[str, Any]], str]
@@ -49,7 +57,8 @@ def _json_objects(text: str) -> list[tuple[int, int, dict[str, Any]]]:
     for brace in re.finditer("{", text):
         try:
             value, stop = json.JSONDecoder().raw_decode(text, brace.start())
-        except json.JSONDecodeError:
+        except (ValueError, RecursionError):
+            reraise_interrupt()
             continue
         members = list(value.values())
         is_envelope = PROBE in members and any(name in members for name in NAMES)
@@ -66,7 +75,8 @@ def _with_json_slots(text: str) -> str:
 
 def _envelope(call: dict[str, Any]) -> Envelope:
     keys, values = tuple(call), list(call.values())
-    name, arguments = values.index(NAMES[0]), values.index(PROBE)
+    name = next(at for at, value in enumerate(values) if value in NAMES)
+    arguments = values.index(PROBE)
     others = [(at, key) for at, key in enumerate(keys) if at not in (name, arguments)]
     before = tuple(key for at, key in others if at < arguments)
     after = tuple(key for at, key in others if at > arguments)
@@ -74,11 +84,13 @@ def _envelope(call: dict[str, Any]) -> Envelope:
 
 
 def _tags(render: Renderer) -> Found | None:
-    pattern = "(.*)".join([NAMES[0], KEYS[0], VALUES[0], KEYS[1], VALUES[1], ""])
-    both = re.search(f".*{pattern}", render(dict(zip(KEYS, VALUES, strict=True))), re.DOTALL)
-    if not both:
-        return None
-    after_name, opener, between, _, last = both.groups()
+    last, parts = render(dict(zip(KEYS, VALUES, strict=True))).rpartition(NAMES[0])[2], []
+    for word in (KEYS[0], VALUES[0], KEYS[1], VALUES[1]):
+        before, found, last = last.partition(word)
+        if not found:
+            return None
+        parts.append(before)
+    after_name, opener, between, _ = parts
     without_any = render({}).rpartition(NAMES[0])[2]
     openers = (
         shared_end(after_name, between),
@@ -94,13 +106,14 @@ def _tags(render: Renderer) -> Found | None:
         render({KEYS[0]: value}).rpartition(KEYS[0])[2] for value in (_AWKWARD, *_OTHER_VALUES)
     )
     starts = [_OTHER_START.search(text) for text in others]
+    other_openers = distinct(*(words_of(each.string[: each.start()]) for each in starts if each))
     wrapper = re.match(
         f"{re.escape(opener)}(.+){re.escape(_AWKWARD)}(.+?){re.escape(closing)}", awkward, re.DOTALL
     )
     tags = Tags(
         key_opener,
         text_opener=words_of(opener),
-        other_openers=tuple(dict.fromkeys(words_of(s.string[: s.start()]) for s in starts if s)),
+        other_openers=other_openers or (words_of(opener),),
         closer=closing.strip(),
         end=words_of(last[len(closing) :])[0],
         gaps=tuple(dict.fromkeys(_indent(text[len(closing) :]) for text in (between, last))),

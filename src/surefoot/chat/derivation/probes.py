@@ -19,6 +19,9 @@ VALUES = "probevaluea", "probevalueb"
 IDS = "probeidfirst", "probeidsecond"
 ARGUMENTS = {KEYS[0]: VALUES[0]}
 
+# In characters. Comparing texts can take the square of their length, and a template may be hostile.
+_LONGEST_TURNS = 6000
+
 ASKING: Message = {"role": "user", "content": QUESTION}
 
 
@@ -90,4 +93,4 @@ class Prober:
         self, messages: Sequence[Message], tools: Sequence[Message] | None = TOOLS, **variables: Any
     ) -> str:
         _, question, rest = self.prompt([ASKING, *messages], tools, **variables).partition(QUESTION)
-        return rest if question else ""
+        return rest if question and len(rest) <= _LONGEST_TURNS else ""

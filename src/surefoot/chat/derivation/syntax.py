@@ -152,6 +152,5 @@ def _reads_back(syntax: Described, text: str, count: int) -> bool:
     parser = ReplyParser(syntax, Expected(tools, thinking=syntax.thinking))
     deltas = parser.feed(text) + parser.finish()
     calls = [(call.name, json.loads(arguments)) for call, arguments in calls_in(deltas)]
-    return calls == [(name, PROBE) for name in probes.NAMES[:count]] and not text_of(
-        deltas, Content
-    )
+    expected = [(name, PROBE) for name in probes.NAMES[:count]]
+    return calls == expected and not text_of(deltas, Content)

@@ -5,8 +5,8 @@ import re
 Phrase = tuple[str, ...]
 
 # Each stands for what differs from one call or reply to the next, and is a word of its own.
-SLOTS = NAME, ID, INDEX, ARGUMENTS, ENVELOPE, KEY, VALUE, CONTENT, THOUGHT = tuple(
-    map(chr, range(0xF0000, 0xF0009))
+SLOTS = NAME, ID, INDEX, ARGUMENTS, ENVELOPE, CONTENT, THOUGHT = tuple(
+    map(chr, range(0xF0000, 0xF0007))
 )
 
 # White space in a grammar. A model that cannot say what it wants would pad without end.
@@ -48,10 +48,6 @@ def shared_start(*texts: str) -> str:
 
 def shared_end(*texts: str) -> str:
     return "".join(_shared([_ATOM.findall(text)[::-1] for text in texts])[::-1])
-
-
-def without_start(words: Phrase, start: Phrase) -> Phrase:
-    return words[len(start) :] if words[: len(start)] == start else words
 
 
 def without_end(words: Phrase, end: Phrase) -> Phrase:

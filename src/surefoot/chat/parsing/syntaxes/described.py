@@ -28,7 +28,7 @@ class Described(Syntax):
     calls: CallLayout = GENERIC_CALLS
     thinking: Thinking | None = None
     content_openers: tuple[Phrase, ...] = ()  # That of a final answer is the first.
-    content_closers: Phrase = ()
+    content_closers: Phrase = ()  # That of a final answer, and then those that calls follow.
     fillers: tuple[Phrase, ...] = ()  # May come between blocks, as the turn's header does.
     bridge: Phrase = ()  # Leads from content that has no closer to calls that have no opener.
     end_words: Phrase = ()
