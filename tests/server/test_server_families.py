@@ -41,7 +41,7 @@ def test_a_decoder_answers_as_the_library_does_and_outlives_its_worker(name):
             assert texts == [expected(prompt, seed) for prompt in prompts for seed in range(2)]
 
         with (
-            server.holding(steps=10),
+            server.holding(steps=3),  # Guesses can finish a reply that repeats itself in few.
             server.stream("/v1/completions", prompt=prompts[0], seed=5, **options) as response,
         ):
             server.hooks.wait_until_held()

@@ -203,3 +203,39 @@ def test_files_as_windows_saves_them(tmp_path, monkeypatch):
 def test_flags_that_cannot_be_followed(line, words):
     with pytest.raises((UsageError, SurefootError), match=words):
         configured(f"-m m {line}")
+
+
+@pytest.mark.full
+def test_reranking_in_both_shapes(bert_path):
+    query, texts = "Hi", ["one", "two", "three"]
+    with serving("-m", bert_path, "--reranking") as server:
+        usual = server.answer("/v1/rerank", query=query, documents=texts)
+        for path in ("/rerank", "/reranking", "/v1/reranking"):
+            assert server.answer(path, query=query, documents=texts) == usual
+        plain = server.answer("/rerank", query=query, texts=texts, return_text=True, top_n=2)
+    assert plain == [
+        {"index": each["index"], "score": each["relevance_score"], "text": texts[each["index"]]}
+        for each in usual["results"][:2]
+    ]
+
+
+@pytest.mark.full
+def test_a_sentencepiece_prompt_reads_as_its_chat_does(tmp_path):
+    from support.hf_models import make_llama_folder
+    from support.hub_server import stand_in_hub
+
+    make_llama_folder(folder := tmp_path / "model", tokenizer="spm")
+    (template := tmp_path / "t").write_text(
+        "{% for m in messages %}{{ bos_token }}[{{ m.content }}]{{ eos_token }}{% endfor %}the"
+    )
+    turns = [*HI, {"role": "assistant", "content": " the"}, *HI]
+    with stand_in_hub(tmp_path) as hub:
+        hub.publish("maker/model", {path.name: path.read_bytes() for path in folder.iterdir()})
+        with serving("-hf", "maker/model", "--chat-template-file", template) as server:
+            prompt = server.answer("/apply-template", messages=turns)["prompt"]
+            chat = server.answer(
+                "/chat/completions", model="maker/model", messages=turns, max_tokens=1
+            )
+            completion = server.answer("/completion", prompt=prompt, n_predict=1)
+    assert prompt == "[Hi]<|im_end|><s>[ the]<|im_end|><s>[Hi]<|im_end|>the"
+    assert completion["tokens_evaluated"] == chat["usage"]["prompt_tokens"]
