@@ -6,6 +6,8 @@ import ollama
 import pytest
 from server_process import HI, MOST_MEMORY, eventually, serving
 
+from surefoot.store import catalog
+
 LIMIT = 300 << 20
 
 
@@ -135,3 +137,12 @@ def test_an_upload_is_streamed_under_its_limit(server, cache):
     [blob] = cache.glob("**/blobs/*")
     assert blob.stat().st_size == LIMIT
     blob.unlink()
+
+
+def test_a_model_that_another_process_removed_can_be_stopped(server, cache, monkeypatch):
+    server.ollama.create("passing", from_="given")
+    server.ollama.generate("passing")
+    monkeypatch.setenv("SUREFOOT_CACHE", str(cache))
+    catalog.remove("passing")
+    assert server.ollama.generate("passing", keep_alive=0).done_reason == "unload"
+    assert "passing:latest" not in [each.model for each in server.ollama.ps().models]

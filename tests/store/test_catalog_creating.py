@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from support.hf_models import make_llama_folder
 from support.hub_server import folder_contents
 from support.split_gguf import write_parts
+from support.tiny_adapter import TinyAdapter
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
 from surefoot.errors import InvalidArgumentError, ModelFileError, ModelNotFoundError
@@ -154,3 +155,38 @@ def test_a_model_whose_file_has_gone_says_so(world, weights):
         catalog.resolve("mine")
     assert world.registry.requests == []
     assert catalog.remove("mine").freed == 0
+
+
+def test_a_path_that_holds_no_model_hides_no_name(world, tiny_path):
+    catalog.create_from("pirate", Recipe(str(tiny_path)), world.work)
+    (world.work / "pirate").write_text("FROM x")
+    assert catalog.resolve("pirate").origin == "created"
+    assert catalog.create_from("parrot", Recipe("pirate"), world.work).path == tiny_path
+    (world.work / "parrot").mkdir()
+    assert catalog.resolve("parrot").origin == "created"
+    (world.work / "parrot" / "m.gguf").write_bytes(tiny_path.read_bytes())
+    assert catalog.resolve("parrot").origin == "path"
+
+
+def test_a_download_and_a_created_model_never_replace_each_other_unsaid(world, tiny_path):
+    world.registry.add("library/tiny:1b", model=tiny_path.read_bytes())
+    pulled = catalog.pull("tiny:1b")
+    catalog.create_from("mine", Recipe(str(tiny_path)), world.work)
+    with pytest.raises(InvalidArgumentError, match="that you downloaded"):
+        catalog.copy("mine", "tiny:1b")
+    assert catalog.create("tiny:1b", Modelfile(system="Arr"), source="tiny:1b").path == pulled.path
+    with pytest.raises(InvalidArgumentError, match="that you created"):
+        catalog.pull("tiny:1b", update=True)
+
+
+def test_adapters_are_told_from_models_and_count_once(world, tiny_path):
+    TinyAdapter(TinyModel("F32", SMALL)).write(world.work / "a.gguf")
+    (inner := world.work / "inner").mkdir()
+    catalog.create_from("one", Recipe(str(tiny_path), adapters=("a.gguf",)), world.work)
+    again = catalog.create_from("two", Recipe("one", adapters=("../a.gguf",)), inner)
+    assert len(again.adapters) == 1
+    for recipe in (Recipe("./a.gguf"), Recipe("one", adapters=(str(tiny_path),))):
+        with pytest.raises(InvalidArgumentError, match="an adapter"):
+            catalog.create_from("bad", recipe, world.work)
+    (world.work / "a.gguf").unlink()
+    assert {each.name for each in catalog.leftovers() if each.origin == "orphan"} == {"one", "two"}

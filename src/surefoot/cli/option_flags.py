@@ -83,7 +83,10 @@ def add_flag(group: Any, name: str, option: Option) -> None:
     elif name == "ignore_eos":
         reading = {"action": "store_const", "const": True}
     elif name == "lora_path":  # llama.cpp applies each that is named.
-        reading |= {"action": Once, "const": "only one adapter can be applied"}
+        reading |= {
+            "action": Once,
+            "const": "for several adapters, use --lora-modules",
+        }
     group.add_argument(*flags_of(name, option), dest=name, help=option.help or SUPPRESS, **reading)
 
 

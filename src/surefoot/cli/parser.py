@@ -46,6 +46,7 @@ def parse_arguments(words: Sequence[str]) -> argparse.Namespace:
     """The result's `execute` is the command's function."""
     parser = _Parser(prog="surefoot", description="Run GGUF language models.", epilog=_EPILOG)
     parser.add_argument("-V", "--version", action="version", version=f"surefoot {VERSION}")
+    words = ["list", *words[1:]] if words[:1] == ["ls"] else words  # As Ollama has it.
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, module in COMMANDS.items():
         command = commands.add_parser(

@@ -9,7 +9,10 @@ from typing import Any, Literal
 from surefoot.errors import UnsupportedFeatureError
 
 # "ollama" is its local store, and "converted" a conversion of one of the user's folders.
-Origin = Literal["path", "hub", "registry", "created", "ollama", "converted", "unfinished"]
+# An "orphan" was created from a file that is gone.
+Origin = Literal[
+    "path", "hub", "registry", "created", "ollama", "converted", "unfinished", "orphan"
+]
 
 
 @dataclass(frozen=True)

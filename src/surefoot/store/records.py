@@ -31,6 +31,9 @@ class Records:
         with atomic_write(self._path(entry.name)) as draft:
             draft.write_text(json.dumps(record, default=lambda path: str(path.absolute())), "utf-8")
 
+    def modified(self, name: str) -> float:
+        return self._path(name).stat().st_mtime
+
     def delete(self, name: str) -> None:
         with disk_errors():
             self._path(name).unlink(missing_ok=True)

@@ -14,6 +14,7 @@ from typing import Any
 
 from surefoot.cli import console, quantities
 from surefoot.store import catalog
+from surefoot.store.records import NAMED
 
 SUMMARY = "list the models on this machine"
 OPERANDS = "[MODEL]"
@@ -23,6 +24,7 @@ _ORIGINS = {
     "registry": "Ollama's registry",
     "ollama": "Ollama's store",
     "converted": "a folder's conversion",
+    "orphan": "a file that is gone",
     "unfinished": "an unfinished pull",
 }
 
@@ -50,7 +52,10 @@ def _described(entry: catalog.Entry) -> dict[str, Any]:
     files = [path for path in dict.fromkeys(entry.files) if os.path.exists(path)]
     modified = 0.0
     with suppress(OSError, ValueError):
-        modified = max(path.stat().st_mtime for path in files)
+        if entry.origin in ("created", "orphan"):
+            modified = NAMED.modified(entry.name)
+        else:
+            modified = max(path.stat().st_mtime for path in files)
     return {
         "name": entry.name,
         "origin": entry.origin,

@@ -1,4 +1,4 @@
-"""Print a model's Modelfile: its template, system message, parameters and licence.
+"""Print a model's Modelfile: its files, template, system message, parameters and licence.
 
 example:
   surefoot show llama3.2 > Modelfile
@@ -23,6 +23,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     entry = catalog.require(arguments.model)
-    files = "".join(f"# {console.printable(str(path))}\n" for path in entry.needed_files)
-    text = files + catalog.print_modelfile(catalog.Recipe(entry.name, entry.modelfile))
+    adapters, draft = tuple(map(str, entry.adapters)), str(entry.draft or "")
+    text = catalog.print_modelfile(
+        catalog.Recipe(str(entry.path), entry.modelfile, adapters, draft)
+    )
     print(console.without_controls(text) if console.is_terminal(sys.stdout) else text, end="")

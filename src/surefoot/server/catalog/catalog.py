@@ -84,7 +84,11 @@ class Catalog:
             if stored := folder.find(name):
                 served = self._by_name.get(normal_name(stored.name))
                 is_same = served and served.path == stored.path
-                return served if is_same else _found(stored, folder.settings)
+                try:
+                    return served if is_same else _found(stored, folder.settings)
+                except ModelError:  # It is not listed, so it must not hide one that is.
+                    if not catalog.find(name):
+                        raise
         stored = catalog.find(name)
         return _found(stored, self._found_models) if stored else None
 

@@ -33,8 +33,8 @@ class ServedFolder:
     def find(self, name: str) -> catalog.Entry | None:
         key, models = normal_name(name), list(self._models())
         by_name = (entry for entry, _ in models if normal_name(entry.name) == key)
-        by_others = (entry for entry, others in models if key in map(normal_name, others))
-        return next(by_name, None) or next(by_others, None)
+        by_others = [entry for entry, others in models if key in map(normal_name, others)]
+        return next(by_name, by_others[0] if len(by_others) == 1 else None)
 
     def _models(self) -> Iterator[tuple[catalog.Entry, list[str]]]:
         for entry, others in models_in(self._path):

@@ -106,6 +106,10 @@ class Pool:
                 if not resident.task_count:
                     await asyncio.shield(self._retire(resident))
 
+    def loaded_as(self, name: str) -> Entry | None:
+        entries = (resident.supervisor.entry for resident in self.residents.values())
+        return next((each for each in entries if normal_name(each.name) == normal_name(name)), None)
+
     def status_of(self, entry: Entry) -> Status | None:
         """While it is loaded."""
         resident = self.residents.get(_key(entry))

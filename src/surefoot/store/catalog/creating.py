@@ -15,11 +15,12 @@ from surefoot.store.catalog.finding import require
 from surefoot.store.catalog.modelfiles import ROLES, Recipe, checked_parameters
 from surefoot.store.catalog.preparing import prepared
 from surefoot.store.catalog.removing import put
-from surefoot.store.catalog.resolving import resolve
+from surefoot.store.catalog.resolving import hides_a_name, resolve
 from surefoot.store.entry import Entry, Modelfile
 from surefoot.store.file_kinds import kind_of_file
 from surefoot.store.names import check_new_name, normal_name
 from surefoot.store.parts import parts_of
+from surefoot.store.records import NAMED
 
 
 def create(
@@ -58,7 +59,8 @@ def create_from(name: str, recipe: Recipe, folder: Path, *, progress: bool = Fal
 
     def located(text: str) -> str:
         path = folder / os.path.expanduser(text)
-        return str(path) if os.path.exists(path) or text.startswith(".") else text
+        is_path = os.path.exists(path) and not hides_a_name(path, text)
+        return str(path) if is_path or text.startswith(".") else text
 
     check_new_name(name)
     adapters = [find_adapter(str(folder / os.path.expanduser(each))) for each in recipe.adapters]
@@ -76,13 +78,13 @@ def copy(source: str | Entry, destination: str) -> Entry:
     entry = _entry(source)
     if normal_name(entry.name) == normal_name(destination):
         return entry
-    return put(replace(entry, name=destination, origin="created"))
+    return _named(replace(entry, name=destination, origin="created"))
 
 
 def keep(name: str, entry: Entry) -> Entry:
     """Names an entry that has been running, exactly as it is: nothing of another is merged in."""
     check_new_name(name)
-    return put(replace(_with_parts(entry), name=name, origin="created"))
+    return _named(replace(_with_parts(entry), name=name, origin="created"))
 
 
 def _with_parts(entry: Entry) -> Entry:
@@ -114,14 +116,30 @@ def _create(name: str, base: Entry, given: Modelfile, adapters: Iterable[Path]) 
     if old.digest:  # It says that a model without a template is one that does not chat.
         digest = hashlib.sha256(ascii((old.digest, modelfile)).encode()).hexdigest()
         modelfile = replace(modelfile, digest=digest)
-    adapters = tuple(dict.fromkeys((*base.adapters, *adapters)))
+    adapters = tuple(
+        {os.path.realpath(each): each for each in (*base.adapters, *adapters)}.values()
+    )
     entry = replace(base, name=name, origin="created", modelfile=modelfile, adapters=adapters)
     if "num_ctx" in given.parameters:
         entry = replace(entry, context_length=max(modelfile.parameters.get("num_ctx", 0), 0))
     for path in entry.needed_files:
-        read_details(path)  # Raises for what is no GGUF file.
+        is_adapter = read_details(path).metadata.get("general.type") == "adapter"
+        if is_adapter != (path in adapters) or (path == entry.path and is_adapter):
+            fault = "is an adapter, not a model" if is_adapter else "is not an adapter"
+            raise InvalidArgumentError(f"{path.name} {fault}")
     if (reason := prepared(entry)[1].cannot_chat) and (given.template or given.renderer):
         raise InvalidArgumentError(reason.partition(". Send raw")[0])
+    return _named(entry)
+
+
+def _named(entry: Entry) -> Entry:
+    """A download's name can take other defaults, but other weights would delete it."""
+    old = NAMED.get(entry.name)
+    is_download = old and old.origin in ("hub", "registry") and os.path.isfile(old.path)
+    if old and is_download and os.path.realpath(old.path) != os.path.realpath(entry.path):
+        raise InvalidArgumentError(
+            f"{old.name} is a model that you downloaded: choose another name, or remove it first"
+        )
     return put(entry)
 
 

@@ -23,11 +23,14 @@ def entries() -> list[Entry]:
 
 
 def leftovers() -> list[Entry]:
-    """What takes space, but cannot be run by name: conversions of folders, and unfinished pulls."""
-    broken = [entry for entry in NAMED.all() if not _is_usable(entry) and entry.size]
+    """What takes space, but cannot be run by name: conversions of folders, and unfinished pulls.
+    Also created models whose files are gone."""
+    unusable = [entry for entry in NAMED.all() if not _is_usable(entry)]
+    broken = [entry for entry in unusable if entry.origin != "created" and entry.size]
+    orphans = [replace(each, origin="orphan") for each in unusable if each.origin == "created"]
     begun = [entry for entry in UNFINISHED.all() if not NAMED.get(entry.name)]
     unfinished = [replace(entry, origin="unfinished") for entry in (*broken, *begun)]
-    return unnamed_conversions() + unfinished
+    return unnamed_conversions() + unfinished + orphans
 
 
 def find(name: str) -> Entry | None:

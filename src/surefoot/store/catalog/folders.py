@@ -23,7 +23,7 @@ def models_in(folder: Path) -> list[tuple[Entry, list[str]]]:
     """Each with its other names. The path of a model of safetensors is its folder, and there are
     none if that is `folder` itself."""
     found: list[tuple[str, Path, list[str]]] = []
-    for place, files in _walk(folder, 0):
+    for place, files in _walk(folder, 0, set()):
         inside = place.relative_to(folder).parts
         if holds_checkpoint(files):
             found += [(place.name, place, ["/".join(inside)])] * bool(inside)
@@ -43,7 +43,10 @@ def models_in(folder: Path) -> list[tuple[Entry, list[str]]]:
     ]
 
 
-def _walk(folder: Path, depth: int) -> Iterator[tuple[Path, list[str]]]:
+def _walk(folder: Path, depth: int, seen: set[str]) -> Iterator[tuple[Path, list[str]]]:
+    if (real := os.path.realpath(folder)) in seen:  # Through a link.
+        return
+    seen.add(real)
     names = []
     with suppress(OSError):
         names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
@@ -52,7 +55,7 @@ def _walk(folder: Path, depth: int) -> Iterator[tuple[Path, list[str]]]:
     if depth < _DEEPEST and not holds_checkpoint(files):
         for name in names:
             if os.path.isdir(folder / name):
-                yield from _walk(folder / name, depth + 1)
+                yield from _walk(folder / name, depth + 1, seen)
 
 
 def _models_among(folder: Path, files: list[str]) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from surefoot.errors import DownloadError, ModelNotFoundError
+from surefoot.errors import DownloadError, InvalidArgumentError, ModelNotFoundError
 from surefoot.store.catalog.finding import find, nearest
 from surefoot.store.catalog.removing import put
 from surefoot.store.entry import Entry
@@ -38,6 +38,10 @@ def pull(
     """
     found = find(name)
     in_hub, in_registry = hub_name(name), registry_name(name)
+    if update and found and found.origin == "created":
+        raise InvalidArgumentError(
+            f"{found.name} is a model that you created: to download that name, remove it first"
+        )
     if found and not (update and found.origin in ("hub", "registry") and (in_hub or in_registry)):
         return found
     watch = _Watch(on_progress, cancelled)

@@ -2,13 +2,17 @@
 
 import difflib
 import os
+import re
 from pathlib import Path
 from typing import Any
 
+from surefoot.convert.checkpoint import holds_checkpoint
 from surefoot.convert.formats import DEFAULT_FORMAT, checked_format
 from surefoot.errors import DownloadError, InvalidArgumentError, ModelNotFoundError
 from surefoot.store.catalog.finding import find, nearest
+from surefoot.store.catalog.folders import models_in
 from surefoot.store.entry import Entry
+from surefoot.store.file_kinds import kind_of_file
 from surefoot.store.names import hub_name, registry_name
 from surefoot.store.sources import as_hub_name, fetch_entry, local_model, missing_path
 from surefoot.util.interrupts import suppress
@@ -24,13 +28,14 @@ def resolve(
     progress: bool = True,
     offline: bool = False,
 ) -> Entry:
-    """A path that exists comes first, then the catalogue, and then the hub or Ollama's registry.
+    """A path with a model comes first, then the catalogue, and then the hub or Ollama's registry.
 
     `filename` is a glob that picks among the GGUF files of a folder or repository. Safetensors
     are converted to `weight_format` once, and cached.
     """
     weight_format, text = checked_format(weight_format), os.fspath(name)
-    if path := local_model(name, filename, weight_format, progress):
+    is_hidden = isinstance(name, str) and hides_a_name(Path(text), text)
+    if not is_hidden and (path := local_model(name, filename, weight_format, progress)):
         return Entry(text, path)
     picks = filename is not None or revision is not None or weight_format != DEFAULT_FORMAT
     in_hub = hub_name(text)
@@ -56,6 +61,15 @@ def resolve(
 def resolve_model(name: StrPath, filename: str | None = None, **options: Any) -> Path:
     """The GGUF file of what `resolve` finds."""
     return resolve(name, filename, **options).path
+
+
+def hides_a_name(path: Path, name: str) -> bool:
+    """Whether it is a file or folder that holds no model, and is named as a listed one is."""
+    if not os.path.exists(path) or kind_of_file(path) or not find(name):
+        return False
+    with suppress(OSError):
+        return not (holds_checkpoint(os.listdir(path)) or models_in(path))
+    return True
 
 
 def _from_registry(name: StrPath, *, may_download: bool, progress: bool) -> Entry:
@@ -91,5 +105,7 @@ def _nearest_path(text: str) -> str:
         for each in listing:
             if each.name != name and (each.name.lower().endswith(".gguf") or each.is_dir()):
                 stems[each.name.lower().removesuffix(".gguf")] = each.name
-    near = difflib.get_close_matches(name.lower().removesuffix(".gguf"), stems, n=1, cutoff=0.8)
+    near = difflib.get_close_matches(
+        re.sub(r"\.g[a-z]{1,4}$", "", name.lower()), stems, n=1, cutoff=0.8
+    )
     return f". Did you mean {os.path.join(folder, stems[near[0]])}?" if near else ""

@@ -5,6 +5,7 @@ from contextlib import aclosing
 
 from fastapi import APIRouter, Request, Response
 
+from surefoot.errors import ModelNotFoundError
 from surefoot.model.requests import EmbedRequest
 from surefoot.server.protocols.ollama import (
     bodies,
@@ -143,7 +144,12 @@ async def _progress(batches: Batches, *, stream: bool) -> Response:
 
 
 async def _generate(service: Service, body: bodies.ChatBody | bodies.GenerateBody) -> Response:
-    entry = await service.find(body.model)
+    try:
+        entry = await service.find(body.model)
+    except ModelNotFoundError:  # One that was removed while it was loaded can still be stopped.
+        if not (loaded := service.pool.loaded_as(body.model or "")) or body.keep_alive != 0:
+            raise
+        entry = loaded
     if body.stream:
         return Streamed(replies.lines(service.pool, entry, body), _LINES)
     return json_response(await replies.whole(service.pool, entry, body))
