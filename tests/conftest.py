@@ -15,7 +15,7 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # A shell starts background jobs with Ctrl-C ignored, and the tests' processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "server_process")
 
 from support.parts import PARTS, parts_of  # noqa: E402
 from support.tiny_gguf import SMALL, TinyModel  # noqa: E402

@@ -8,8 +8,8 @@ import pytest
 pytest.register_assert_rewrite("page_visits")
 
 from page_visits import BROWSER_FLAGS, Visits  # noqa: E402
+from server_process import serving  # noqa: E402
 
-from server.server_process import serving  # noqa: E402
 from support.hub_server import stand_in_hub  # noqa: E402
 from support.tiny_bert import TinyBert  # noqa: E402
 from support.tiny_gguf import CHAT_TEMPLATE, SMALL, TinyModel  # noqa: E402

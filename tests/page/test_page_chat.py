@@ -5,8 +5,7 @@ import re
 import pytest
 from page_texts import CODE, LONG, MARKUP, MARKUP_LINKS
 from page_visits import PHONE, expect
-
-from server.server_process import eventually
+from server_process import eventually
 
 pytestmark = pytest.mark.full
 

@@ -5,8 +5,7 @@ from importlib import resources
 
 import httpx
 import pytest
-
-from server.server_process import eventually, serving
+from server_process import eventually, serving
 
 BROWSER = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8"}
 FILES = {file.name for file in (resources.files("surefoot.server.page") / "static").iterdir()}

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 from page_visits import expect
+from server_process import COMMAND, serving
 
-from server.server_process import COMMAND, serving
 from support.hub_server import Fault
 from support.sim_gpu import SCRIPT
 

@@ -4,15 +4,12 @@ import os
 
 import numpy as np
 import pytest
+from server_process import serving
 
-pytest.register_assert_rewrite("server_process")
-
-from server_process import serving  # noqa: E402
-
-from support.tiny_bert import TinyBert  # noqa: E402
-from support.tiny_gguf import CHAT_TEMPLATE, SMALL, Tensor, TinyModel  # noqa: E402
-from surefoot import Llama  # noqa: E402
-from surefoot.server.settings import Settings  # noqa: E402
+from support.tiny_bert import TinyBert
+from support.tiny_gguf import CHAT_TEMPLATE, SMALL, Tensor, TinyModel
+from surefoot import Llama
+from surefoot.server.settings import Settings
 
 _THINKING_TEMPLATE = CHAT_TEMPLATE + (
     "{% if enable_thinking is false %}<think></think>{% else %}<think>{% endif %}"

@@ -49,10 +49,10 @@ class Grammars:
     def _grammar(self, syntax: Syntax, expected: Expected, loose: int) -> Grammar | None:
         from surefoot.chat.parsing.lark import Lark
 
-        lark, expected = (
-            Lark(self._markers, expected.is_held),
-            replace(expected, tools=expected.tools.loose(loose)),
-        )
+        # A model that is made to call may pad instead. Beside an answer, a call has the answer's
+        # spacing, since the lexer cannot go back.
+        lark = Lark(self._markers, holds_reply=expected.is_held, is_compact=expected.tools.required)
+        expected = replace(expected, tools=expected.tools.loose(loose))
         rule = (syntax.reply_rule if expected.is_held else syntax.calls_rule)(lark, expected)
         return None if rule is None else lark.grammar(rule)
 

@@ -16,10 +16,11 @@ _SLOT_RULES = {ID: "/[0-9A-Za-z_-]{1,64}/", INDEX: "/[0-9]{1,6}/"}
 
 
 class Lark(LarkRules):
-    def __init__(self, markers: Markers, holds_reply: bool) -> None:
+    def __init__(self, markers: Markers, *, holds_reply: bool, is_compact: bool) -> None:
         super().__init__()
         self._markers = markers
         self._nested: dict[str, Grammar] = {}
+        self._spacing = Spacing(" ") if is_compact else Spacing()
         self.holds_reply = holds_reply  # Otherwise only calls, for as long as the reader says.
 
     def grammar(self, start: str) -> Grammar:
@@ -33,8 +34,7 @@ class Lark(LarkRules):
 
     @lazy_property
     def json_writer(self) -> "JsonArguments":
-        """With an answer's spacing: the lexer cannot go back, so both must be cut alike."""
-        return JsonArguments(self, Spacing())
+        return JsonArguments(self, self._spacing)
 
     def literal(self, text: str) -> str:
         """To a grammar, only control tokens are something other than text."""
