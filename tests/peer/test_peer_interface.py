@@ -22,8 +22,10 @@ METHODS = [
 ]  # fmt: skip
 # These are keyword-only, so that no existing call can change its meaning.
 OUR_OWN_KEYWORDS = {
-    "__init__": {"device", "on_device_error", "n_cpu_moe", "chat_template_kwargs"},
-    "create_chat_completion": {"chat_template_kwargs", "parallel_tool_calls"},
+    "__init__": {"device", "on_device_error", "n_cpu_moe", "chat_template_kwargs"}
+    | {"lora_adapters", "lora_scales"},
+    "create_chat_completion": {"chat_template_kwargs", "parallel_tool_calls", "lora"},
+    **{method: {"lora"} for method in ("__call__", "create_completion", "embed")},
     "from_pretrained": {"revision", "weight_format"},
 }
 # None leaves each of these to the model's file.

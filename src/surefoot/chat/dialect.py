@@ -31,6 +31,7 @@ class Dialect:
     def __init__(self, formatter: ChatFormatter) -> None:
         self.formatter = formatter
         self.prober = probes.Prober(formatter)
+        self._follows_a_template = bool(self.prober.source) or isinstance(formatter, FamilyFormat)
         self.habits = Habits(self.prober)
         self._blocks = Blocks(self.prober, self.habits)
         self._repairs = functools.lru_cache(maxsize=64)(self._find_repairs)
@@ -57,7 +58,7 @@ class Dialect:
 
     def _repaired(self, messages: list[Message], *, has_tools: bool) -> list[Message]:
         """Templates refuse what they do not expect, or pass over it."""
-        if not (self.prober.source or isinstance(self.formatter, FamilyFormat)):
+        if not self._follows_a_template:
             has_system = any(message["role"] == "system" for message in messages)
             return without_system_role(messages) if has_system and self._lacks_system else messages
         first, *rest = omissions.stretches_of(omissions.shape_of(messages))
@@ -99,7 +100,7 @@ class Dialect:
 
     @lazy_property
     def _plain_syntax(self) -> Syntax:
-        if not self.prober.is_known:
+        if not self._follows_a_template:
             return Described()
         if harmony.CHANNEL in self._blocks.content_opener:
             return harmony.Harmony()
