@@ -25,6 +25,7 @@ PARTS = {
     ],
     "server": ["scheduler", "server"],
     "agents": ["agents"],
+    "vision": ["vision"],
     "page": ["page"],
     "reliability": ["reliability"],
     "gpu": ["gpu"],
