@@ -57,6 +57,10 @@ class GrammarError(InvalidArgumentError):
     """A grammar or JSON schema cannot be enforced, or a finished reply does not fit its schema."""
 
 
+class PictureError(InvalidArgumentError):
+    """A picture cannot be opened, is damaged, or passes a limit."""
+
+
 class SavedStateError(InvalidArgumentError):
     """A saved state is damaged, or belongs to another model."""
 

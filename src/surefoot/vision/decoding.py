@@ -1,0 +1,173 @@
+"""From a picture's file to upright RGB pixels, through Pillow."""
+
+import importlib
+import io
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from surefoot.errors import PictureError, SurefootError, UnsupportedFeatureError
+from surefoot.util.interrupts import reraise_interrupt, suppress
+from surefoot.vision.file_formats import readable_format
+from surefoot.vision.limits import check_size
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Size = tuple[int, int]  # The width and the height.
+Filter = Literal["BILINEAR", "BICUBIC", "LANCZOS"]
+
+_ORIENTATION = 0x0112
+_TURNS = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+
+# Up to a 4K screen's, every pixel goes through the filter, as it did in training. A larger picture
+# is first shrunk by a whole factor, which stops this many times above the size that is wanted.
+_MOST_EXACT_PIXELS = 9_000_000
+_JPEG_GAP = 1.5  # Its decoder drops frequencies, which blurs less than averaging does.
+_AVERAGING_GAP = 3.0
+
+_WHITE, _GREY, _BLACK = 255, 128, 0
+_FAINT = 32  # A difference of brightness, or an opacity, that is hard to see.
+_MOST_HIDDEN_BY_WHITE = 0.1
+
+
+class Source:
+    """A picture whose header has been read. It can be resized once."""
+
+    def __init__(self, data: bytes, size: Size | None = None) -> None:
+        self._data, self._file, self._orientation = data, None, 1
+        if size is None:
+            with _reading():
+                self._file = _opened(data)
+                check_size(*self._file.size)
+                self._orientation = _orientation(self._file)
+                size = self._turned(self._file.size)
+        self.size = size
+
+    def resized(self, size: Size, filter: Filter) -> "Image":
+        is_large = math.prod(self.size) > _MOST_EXACT_PIXELS
+        image, self._file = self._file, None  # So that each step frees the one before.
+        with _reading():
+            if image is None:
+                image = pillow().frombytes("RGB", self.size, self._data)
+            elif is_large:
+                image.draft(None, self._turned(tuple(int(side * _JPEG_GAP) for side in size)))
+            image = _as_rgb(image)
+            gap = _AVERAGING_GAP if is_large else None
+            if is_large:  # Turning it first would copy every pixel.
+                image = image.resize(self._turned(size), resampling(filter), reducing_gap=gap)
+            return _upright(image, self._orientation).resize(size, resampling(filter))
+
+    def _turned(self, size: tuple[int, ...]) -> Size:
+        return (size[1], size[0]) if self._orientation >= 5 else (size[0], size[1])
+
+
+def pixels_of(image: "Image") -> tuple[bytes, Size]:
+    """A copy, since the caller may go on to draw on it."""
+    with _reading():
+        check_size(*image.size)
+        orientation = _orientation(image)
+        upright = _upright(_as_rgb(image), orientation)
+        return upright.tobytes(), upright.size
+
+
+def pillow() -> ModuleType:
+    try:
+        return importlib.import_module("PIL.Image")
+    except ImportError:
+        raise UnsupportedFeatureError(
+            "Reading pictures needs Pillow: install Surefoot with the extra [vision], or run "
+            "`pip install pillow`"
+        ) from None
+
+
+def resampling(filter: Filter) -> Any:
+    return pillow().Resampling[filter]
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (SurefootError, MemoryError):
+        raise
+    except Exception as error:  # Each of Pillow's decoders fails in its own ways.
+        reraise_interrupt()
+        raise PictureError(f"The picture is damaged or cut off: {str(error)[:200]}") from error
+
+
+def _opened(data: bytes) -> "Image":
+    """`Image.open` would try every plugin, and warn of a size before we could refuse it."""
+    name, _, plugin = readable_format(data)
+    version = pillow().__version__
+    with suppress(ImportError):
+        module = importlib.import_module(f"PIL.{plugin}ImagePlugin")
+        if getattr(module, "SUPPORTED", True):
+            image: Image = getattr(module, f"{plugin}ImageFile")(io.BytesIO(data))
+            return image
+    raise PictureError(f"Pillow {version} cannot read {name}: run `pip install -U pillow`")
+
+
+def _orientation(image: "Image") -> int:
+    """Viewers show a picture whose EXIF is damaged, and so do we."""
+    if image.format != "TIFF":  # Pillow turns those itself.
+        with suppress(Exception):
+            # A PNG's own method would decode it, to look past its pixels.
+            if (found := pillow().Image.getexif(image).get(_ORIENTATION)) in _TURNS:
+                return int(found)
+    return 1
+
+
+def _upright(image: "Image", orientation: int) -> "Image":
+    return image.transpose(pillow().Transpose[_TURNS[orientation]]) if orientation > 1 else image
+
+
+def _as_rgb(image: "Image") -> "Image":
+    image.load()
+    if image.mode.startswith(("I", "F")):
+        image = _as_8_bits(image)
+    if image.has_transparency_data:
+        image = image.convert("LA") if image.mode == "La" else image
+        return _on_background(image if image.mode == "RGBA" else image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _as_8_bits(image: "Image") -> "Image":
+    """Pillow's own conversion clips. Integers and floats state no range, so their values choose."""
+    values = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
+    low, high = min(float(values.min()), 0), float(values.max())
+    ranges = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
+    high = next((top for top in ranges if high <= top and not low), high)
+    values -= low
+    values *= 255 / ((high - low) or 1)
+    grey: Image = pillow().fromarray(np.rint(values, out=values).astype(np.uint8))
+    return grey
+
+
+def _on_background(image: "Image") -> "Image":
+    """White, unless that would hide what is drawn, as it would a logo for a dark page."""
+    opacity = image.getchannel("A")
+    if opacity.getextrema() == (255, 255):
+        return image.convert("RGB")
+    counts = image.convert("L").histogram(opacity.point(lambda value: 255 * (value >= _FAINT)))
+
+    def hidden_by(shade: int) -> int:
+        return sum(counts[max(shade - _FAINT, 0) : shade + _FAINT])
+
+    is_light = hidden_by(_WHITE) > _MOST_HIDDEN_BY_WHITE * sum(counts)
+    shade = min(_BLACK, _GREY, _WHITE, key=hidden_by) if is_light else _WHITE
+    background: Image = pillow().new("RGB", image.size, (shade,) * 3)
+    background.paste(image, mask=opacity)
+    return background

@@ -1,0 +1,67 @@
+"""Reads the file that a path or a URL names."""
+
+import os
+import time
+
+from surefoot.errors import PictureError
+from surefoot.util.interrupts import reraise_interrupt
+from surefoot.vision.limits import MAX_BYTES, check_bytes
+
+SILENCE_SECONDS = 30.0
+DOWNLOAD_SECONDS = 120.0
+_CHUNK = 1 << 20
+_LONGEST_SHOWN = 200
+
+
+def read_file(path: str) -> bytes:
+    data = bytearray()
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            size = os.fstat(file.fileno()).st_size  # A pipe states none.
+            while max(size, len(data)) <= MAX_BYTES and (chunk := file.read(_CHUNK)):
+                data += chunk
+    except (OSError, ValueError) as error:
+        reraise_interrupt()
+        reason = getattr(error, "strerror", None) or error
+        raise PictureError(f"Cannot read the picture {shown(path)}: {reason}") from None
+    check_bytes(max(size, len(data)))
+    return bytes(data)
+
+
+def read_url(url: str) -> bytes:
+    import urllib.parse
+    import urllib.request  # It is slow to import.
+
+    scheme, _, rest = url.strip().partition("://")
+    if scheme.lower() == "file":
+        # People write a relative path, or a drive, where the host should be.
+        return read_file(urllib.request.url2pathname(rest.removeprefix("localhost")))
+    if scheme.lower() not in ("http", "https"):
+        raise PictureError(f"Cannot open {shown(url)}: a URL must be data:, file:, http: or https:")
+    data, deadline = bytearray(), time.monotonic() + DOWNLOAD_SECONDS
+    try:
+        # Many sites refuse urllib's own name.
+        quoted = urllib.parse.quote(url.strip(), safe="%/:=&?~#+!$,;'@()*[]")
+        request = urllib.request.Request(quoted, headers={"User-Agent": "surefoot"})
+        with urllib.request.urlopen(request, timeout=SILENCE_SECONDS) as response:
+            size = response.length or 0
+            while max(size, len(data)) <= MAX_BYTES and (chunk := response.read1(_CHUNK)):
+                data += chunk
+                if time.monotonic() > deadline:
+                    raise TimeoutError(f"it takes more than {DOWNLOAD_SECONDS:.0f} seconds")
+    except Exception as error:  # urllib, http.client, ssl and the codecs each have their own.
+        reraise_interrupt()
+        raise PictureError(f"Cannot download the picture {shown(url)}: {error}") from None
+    check_bytes(max(size, len(data)))
+    if len(data) < size:
+        raise PictureError(f"Cannot download the picture {shown(url)}: it was cut off")
+    return bytes(data)
+
+
+def shown(name: str) -> str:
+    """Short, and without a URL's password or query."""
+    scheme, is_url, rest = name[: 10 * _LONGEST_SHOWN].partition("://")
+    if is_url:
+        host, slash, path = rest.partition("?")[0].partition("/")
+        name = f"{scheme}://{host.rpartition('@')[2]}{slash}{path}"
+    return repr(name if len(name) <= _LONGEST_SHOWN else name[:60] + "...")
