@@ -12,6 +12,7 @@ from surefoot.chat.messages import Message
 from surefoot.chat.parsing.syntaxes import harmony
 from surefoot.chat.parsing.syntaxes.base import Syntax
 from surefoot.chat.parsing.syntaxes.described import Described
+from surefoot.chat.pictures.parts import PictureParts
 from surefoot.chat.repairs import REPAIRS, Repair, without_system_role
 from surefoot.chat.templates import omissions
 from surefoot.chat.templates.families.base import FamilyFormat
@@ -19,12 +20,14 @@ from surefoot.chat.templates.formatters import ChatFormatter
 from surefoot.chat.tools.choice import ToolChoice
 from surefoot.chat.tools.teaching import with_calls_as_text, with_tools
 from surefoot.util.lazy import lazy_property
+from surefoot.vision.families.base import Spelling
 
 
 class Fitted(NamedTuple):
     messages: list[Message]
     tools: list[Message] | None
     syntax: Syntax
+    spelling: Spelling | None = None  # Of its pictures, if it has any.
 
 
 class Dialect:
@@ -33,6 +36,7 @@ class Dialect:
         self.prober = probes.Prober(formatter)
         self._follows_a_template = bool(self.prober.source) or isinstance(formatter, FamilyFormat)
         self.habits = Habits(self.prober)
+        self.picture_parts = PictureParts(self.prober, self.habits)
         self._blocks = Blocks(self.prober, self.habits)
         self._repairs = functools.lru_cache(maxsize=64)(self._find_repairs)
 

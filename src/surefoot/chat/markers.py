@@ -86,6 +86,14 @@ class Markers:
     ) -> list[int]:
         """With one BOS where the model expects one, unless `has_bos` leaves that to the prompt.
         A long text that passes `limit` raises."""
+        tokenizer, tokens = self._tokenizer, self.tokenize_part(prompt, limit, is_first=True)
+        while tokens[:2] == [tokenizer.bos] * 2:
+            del tokens[0]
+        has_bos |= bool(self.bos) and prompt.lstrip().startswith(self.bos)
+        return tokens if has_bos else tokenizer.with_bos(tokens)
+
+    def tokenize_part(self, prompt: str, limit: int | None, *, is_first: bool) -> list[int]:
+        """Of a prompt that pictures divide."""
         text = unguarded(prompt := mended(prompt))
         literal = set()
         characters = size = 0
@@ -94,12 +102,9 @@ class Markers:
             size += len(to_bytes(part))
             if part and self._marker.match(text, characters - 1):
                 literal.add(size - len(to_bytes(part[-1])))
-        tokenizer = self._tokenizer
-        tokens = tokenizer.tokenize(text, add_bos=False, special=True, literal=literal, limit=limit)
-        while tokens[:2] == [tokenizer.bos] * 2:
-            del tokens[0]
-        has_bos |= bool(self.bos) and prompt.lstrip().startswith(self.bos)
-        return tokens if has_bos else tokenizer.with_bos(tokens)
+        return self._tokenizer.tokenize(
+            text, add_bos=False, special=True, literal=literal, limit=limit, is_first=is_first
+        )
 
     @lazy_property
     def _marker(self) -> re.Pattern[str]:
@@ -116,6 +121,11 @@ class Markers:
 
 def unguarded(text: str) -> str:
     return text.replace(_GUARD, "")
+
+
+def without_spelling(value: Any, marker: str) -> Any:
+    """A copy in which no string spells that one, even if it is no token of the vocabulary."""
+    return _map_strings(value, lambda text: text.replace(marker, marker[0] + _GUARD + marker[1:]))
 
 
 def guarded_length(text: str) -> int:

@@ -2,27 +2,32 @@
 
 import itertools
 import json
+import reprlib
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from surefoot.chat.cut_json import arguments_in
+from surefoot.chat.pictures.tags import Gallery
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
 
 Message = Mapping[str, Any]
 
 CUSTOM_INPUT = "input"  # To a model, a custom tool is a function of this one string.
 
-_MEDIA_KEYS = ("images", "audio")
 _OTHER_THOUGHT_KEYS = ("reasoning", "thinking")  # As other servers name reasoning_content.
 
 
-def checked_messages(messages: object) -> list[Message]:
-    """Content is a string, calls have ids and objects for arguments, and results follow theirs."""
+def checked_messages(messages: object, gallery: Gallery | None = None) -> list[Message]:
+    """Content is a string, calls have ids and objects for arguments, and results follow theirs.
+
+    Pictures go to the `gallery`, and leave their tags in the content.
+    """
+    gallery = gallery or Gallery()
     checked: list[Message] = []
     unanswered = _Unanswered([])
     for position, given in enumerate(as_list(messages, "messages", "at least one message")):
-        message = _checked(given)
+        message = _checked(given, gallery)
         legacy_call = message.pop("function_call", None)
         calls = message.pop("tool_calls", None) or ([legacy_call] if legacy_call else [])
         if calls and message["role"] != "assistant":
@@ -101,27 +106,36 @@ def _as_dict(item: Any) -> Any:
     return item.model_dump(exclude_none=True) if is_pydantic else item
 
 
-def _checked(message: object) -> dict[str, Any]:
+def _checked(message: object, gallery: Gallery) -> dict[str, Any]:
     if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
-        raise InvalidArgumentError(f"Each message must be a dict with a 'role', not {message!r}")
+        raise InvalidArgumentError(
+            f"Each message must be a dict with a 'role', not {_brief(message)}"
+        )
+    message = dict(message)
     role, content = message["role"], message.get("content")
-    if content is None and role in ("user", "system", "developer"):
+    images = message.pop("images", None) or ()
+    if not isinstance(images, list | tuple):
+        raise InvalidArgumentError(
+            f"A message's images must be a list, not {type(images).__name__}"
+        )
+    tags = "".join(map(gallery.add, images))  # Before the text, as Ollama puts them.
+    if content is None and not tags and role in ("user", "system", "developer"):
         raise InvalidArgumentError(f"A {role} message needs 'content': {message!r}")
     if role in ("tool", "function") and _is_data(content):
         content = json.dumps(content, ensure_ascii=False, default=str)
     if isinstance(content, list | tuple):
-        content = "\n".join(filter(None, map(_part_text, content)))
+        content = _joined_parts(content, gallery)
     if not isinstance(content, str | None):
-        raise InvalidArgumentError(f"A message's content must be text, not {content!r}")
+        raise InvalidArgumentError(f"A message's content must be text, not {_brief(content)}")
     if not isinstance(reasoning := message.get("reasoning_content"), str | None):
         raise InvalidArgumentError(f"reasoning_content must be text, not {reasoning!r}")
-    if media := next((key for key in _MEDIA_KEYS if message.get(key)), None):
-        raise UnsupportedFeatureError(f"A message's {media!r} is not supported, only text")
+    if message.get("audio"):
+        raise UnsupportedFeatureError("A message's 'audio' is not supported, only text and images")
     # Templates ask whether a key is there, not whether it is None.
     present = {key: value for key, value in message.items() if value is not None}
     if thought := _first_text(message, "reasoning_content", *_OTHER_THOUGHT_KEYS):
         present["reasoning_content"] = thought
-    return present | {"content": content or _first_text(message, "refusal")}
+    return present | {"content": tags + (content or _first_text(message, "refusal"))}
 
 
 def _first_text(message: Message, *keys: str) -> str:
@@ -137,13 +151,37 @@ def _is_data(content: object) -> bool:
     return isinstance(content, Mapping | int | float)
 
 
+def _joined_parts(parts: Iterable[object], gallery: Gallery) -> str:
+    """A line break goes between two texts, and nothing beside a picture."""
+    joined: list[str] = []
+    follows_text = False
+    for part in parts:
+        if isinstance(part, Mapping) and part.get("type") == "image_url":
+            source = part.get("image_url")
+            joined.append(gallery.add(source.get("url") if isinstance(source, Mapping) else source))
+            follows_text = False
+        elif text := _part_text(part):
+            joined += "\n" * follows_text, text
+            follows_text = True
+    return "".join(joined)
+
+
+def _brief(value: object) -> str:
+    """It may hold a picture."""
+    shortener = reprlib.Repr()
+    shortener.maxstring = shortener.maxother = 80
+    return shortener.repr(value)
+
+
 def _part_text(part: object) -> str:
     if not isinstance(part, Mapping):
-        raise InvalidArgumentError(f"Each part of a message must be a dict, not {part!r}")
+        raise InvalidArgumentError(f"Each part of a message must be a dict, not {_brief(part)}")
     if (kind := part.get("type")) not in ("text", "refusal"):
-        raise UnsupportedFeatureError(f"Message parts of type {kind!r} are not supported")
+        raise UnsupportedFeatureError(
+            f"Message parts of type {kind!r} are not supported, only 'text' and 'image_url'"
+        )
     if not isinstance(text := part.get(kind), str):
-        raise InvalidArgumentError(f"A {kind} part needs {kind!r}: {part!r}")
+        raise InvalidArgumentError(f"A {kind} part needs {kind!r}: {_brief(part)}")
     return text
 
 

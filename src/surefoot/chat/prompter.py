@@ -1,6 +1,6 @@
 """From a conversation and its options to the plan for a reply."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +13,8 @@ from surefoot.chat.parsing.parser import ReplyParser
 from surefoot.chat.parsing.syntaxes import harmony
 from surefoot.chat.parsing.syntaxes.base import Expected, Syntax
 from surefoot.chat.parsing.thinking import Thinking, usual_thinking
+from surefoot.chat.pictures.prompts import tokenized, with_pictures
+from surefoot.chat.pictures.tags import Gallery
 from surefoot.chat.rendering import Renderer
 from surefoot.chat.response_format import answer_grammar
 from surefoot.chat.sizing import check_size
@@ -20,19 +22,26 @@ from surefoot.chat.templates import formatters
 from surefoot.chat.templates.formats import (
     FILE_DEFAULT,
     FILE_TOOL_USE,
+    OWN_FORMAT_NAMES,
     built_in_formatter,
     chat_templates,
     find_formatter,
 )
 from surefoot.chat.templates.recognition import Recognised, recognise
 from surefoot.chat.tools.choice import choose_tools
-from surefoot.errors import InvalidArgumentError
+from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
 from surefoot.grammar.grammar import Grammar
 from surefoot.scheduler.guide import GuideMaker
 from surefoot.scheduler.request import StoppingCriteria
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.util.checks import keywords
 from surefoot.util.lazy import lazy_property
+from surefoot.vision.families.base import Spelling
+from surefoot.vision.layouts import Layout
+from surefoot.vision.spans import Span
+
+# Their turns are plain text, so the vocabulary shows only which model a file grew from.
+_GUESSED_FORMATS = (None, "llama-2", "mistral-v1")
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,11 @@ class ChatPlan:
     end_tokens: frozenset[int]  # These replace the tokenizer's own.
     shown_tokens: frozenset[int]  # The control tokens whose text the parser must be given.
     parser: ReplyParser
+    spans: tuple[Span, ...] = ()  # `prompt` holds their ids.
+
+
+def _blind() -> Layout:
+    raise UnsupportedFeatureError("Images are not supported here, only text")
 
 
 class ChatPrompter:
@@ -78,11 +92,12 @@ class ChatPrompter:
         template_kwargs: Mapping[str, Any] | None = None,
         continues: bool = True,
         context_length: int | None = None,
+        layout: Callable[[], Layout] = _blind,
     ) -> ChatPlan:
         """A `formatter` takes the place of `chat_format`. What is far beyond a `context_length`
-        is refused before it is rendered."""
-        markers = self._markers
-        checked = checked_messages(messages)
+        is refused before it is rendered. `layout` is called only if there is a picture."""
+        markers, gallery = self._markers, Gallery()
+        checked = checked_messages(messages, gallery)
         choice = choose_tools(
             tools, tool_choice, functions, function_call, parallel=parallel_tool_calls
         )
@@ -94,7 +109,10 @@ class ChatPrompter:
                 "A grammar cannot hold a reply that must call a tool: leave out grammar, or let "
                 "tool_choice be 'auto'"
             )
-        dialect = dialect_of(formatter or self._formatter(chat_format, bool(choice.shown)))
+        sight = layout() if gallery.pictures else None
+        spelling = sight.spelling if sight else None
+        has_tools = bool(choice.shown)
+        dialect = dialect_of(formatter or self._formatter(chat_format, has_tools, spelling))
         variables: dict[str, Any] = {**dialect.prober.unset_options}
         given = _checked_variables(template_kwargs)
         # Calls and JSON must be whole, and a formatter of the caller's decides for itself.
@@ -102,6 +120,7 @@ class ChatPrompter:
         continues &= dialect.prober.is_known and "add_generation_prompt" not in given
         begun = _begun_turn(checked) if continues and not is_structured else None
         fitted = dialect.fit(checked[:-1] if begun and begun.is_empty else checked, choice)
+        fitted = fitted._replace(spelling=spelling)
         if fitted.tools and formatter:
             options = {"tool_choice": tool_choice, "function_call": function_call}
             variables |= options | {"functions": functions}
@@ -109,7 +128,8 @@ class ChatPrompter:
         variables |= (dialect.habits.switch(thinks) if isinstance(thinks, bool) else {}) | given
         rendered, expected = self._prompt(dialect, fitted, variables, begun)
         has_bos = rendered.added_special and not dialect.prober.source
-        tokens = markers.tokenize(rendered.prompt, has_bos=has_bos, limit=context_length)
+        pieces = with_pictures(rendered.prompt, gallery, sight) if sight else [rendered.prompt]
+        tokens, spans = tokenized(pieces, markers, has_bos=has_bos, limit=context_length)
 
         syntax = _syntax_after(rendered.prompt, dialect, fitted)
         expected = replace(expected, tools=choice, answer=None if choice.required else answer)
@@ -140,6 +160,7 @@ class ChatPrompter:
             end_tokens=end_tokens,
             shown_tokens=needed | markers.control_tokens(syntax.closers()) - end_tokens,
             parser=guidance.parser(),
+            spans=spans,
         )
 
     def _prompt(
@@ -172,10 +193,15 @@ class ChatPrompter:
             rendered = replace(rendered, prompt=prompt)
         return rendered, Expected(thinking=style, is_thinking=is_thinking)
 
-    def _formatter(self, chat_format: str | None, has_tools: bool) -> formatters.ChatFormatter:
+    def _formatter(
+        self, chat_format: str | None, has_tools: bool, spelling: Spelling | None
+    ) -> formatters.ChatFormatter:
+        chat_format = None if chat_format in OWN_FORMAT_NAMES else chat_format
         is_unchosen = chat_format in (None, "", FILE_DEFAULT, self.default_format)
         if has_tools and is_unchosen and FILE_TOOL_USE in self._templates:
             chat_format = FILE_TOOL_USE
+        elif spelling and is_unchosen and self._format in _GUESSED_FORMATS:
+            chat_format = spelling.chat_format or chat_format
         return find_formatter(self._templates, chat_format or self._format, self._markers)
 
     @lazy_property

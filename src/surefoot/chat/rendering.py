@@ -9,6 +9,7 @@ from surefoot.chat.dialect import Dialect, Fitted
 from surefoot.chat.markers import Markers, unguarded
 from surefoot.chat.parsing.phrases import CONTENT, appended
 from surefoot.chat.parsing.thinking import Thinking
+from surefoot.chat.pictures.tags import untagged
 from surefoot.chat.templates.formatters import (
     ChatFormatter,
     ChatFormatterResponse,
@@ -36,7 +37,7 @@ class Renderer:
                 plain = fitted._replace(tools=list(map(flattened, fitted.tools)))
                 with suppress(ChatTemplateError):
                     return self._render(dialect, plain, variables)
-            error.args = (unguarded(str(error)),)
+            error.args = (untagged(unguarded(str(error))),)
             raise
 
     def continued(
@@ -69,6 +70,8 @@ class Renderer:
         formatter = dialect.formatter
         if isinstance(formatter, TemplateFormatter):
             formatter = quickest_formatter(formatter, self._twin, arguments)
+        if fitted.spelling:
+            formatter = dialect.picture_parts.around(formatter, fitted.spelling)
         rendered = formatter(**arguments)
         if not isinstance(getattr(rendered, "prompt", None), str):
             raise ChatTemplateError(

@@ -57,9 +57,11 @@ class Tokenizer:
         special: bool,
         literal: Collection[int] = (),
         limit: int | None = None,
+        is_first: bool = True,
     ) -> list[int]:
         """`add_bos` adds whichever of BOS and EOS the model expects. `special` lets text spell
         control tokens. No control or user-defined token starts at a byte offset in `literal`.
+        Unless it `is_first`, the text is read as it would be after a special token.
 
         A long text raises ContextOverflowError as soon as it is known to have more tokens than
         `limit`. A short one is returned whole, so that the caller can say how many it has.
@@ -69,14 +71,14 @@ class Tokenizer:
         tokens: list[int]
         if len(data) > PART_SIZE:
             tokens = []
-            for run in self._runs(data, splitter, literal, limit):
+            for run in self._runs(data, splitter, literal, limit, is_first):
                 tokens += run
                 if limit is not None and len(tokens) > limit:
                     raise too_many_tokens(len(tokens), limit)
         elif literal or splitter.search(data):
-            tokens = list(chain.from_iterable(self._runs(data, splitter, literal, None)))
+            tokens = list(chain.from_iterable(self._runs(data, splitter, literal, None, is_first)))
         else:
-            tokens = self._encode(self._prepared(data, is_first=True)) if data else []
+            tokens = self._encode(self._prepared(data, is_first=is_first)) if data else []
         if add_bos and self.adds_bos:
             tokens.insert(0, self.bos)
         if add_bos and self.adds_eos:
@@ -152,7 +154,12 @@ class Tokenizer:
         return ids
 
     def _runs(
-        self, data: bytes, splitter: re.Pattern[bytes], literal: Collection[int], limit: int | None
+        self,
+        data: bytes,
+        splitter: re.Pattern[bytes],
+        literal: Collection[int],
+        limit: int | None,
+        is_first: bool = True,
     ) -> Iterator[list[int]]:
         before = NO_TOKEN
         for text, name in _stretches(splitter, data, literal):
@@ -162,7 +169,7 @@ class Tokenizer:
             if after in self._roles.strips_left:
                 text = to_bytes(_to_str(text).rstrip(_WHITESPACE))
             if text:
-                text = self._prepared(text, is_first=before == NO_TOKEN)
+                text = self._prepared(text, is_first=is_first and before == NO_TOKEN)
                 is_long = len(text) > PART_SIZE
                 runs = self._encoder.runs(text, limit) if is_long else [self._encode(text)]
                 yield from map(self._spell_out, runs) if literal else runs

@@ -1,6 +1,6 @@
 """The largest pictures that are read."""
 
-from surefoot.errors import PictureError
+from surefoot.errors import ContextOverflowError, PictureError
 
 MAX_PICTURES = 256  # In one conversation.
 MAX_BYTES = 128 << 20  # Of a file.
@@ -27,7 +27,8 @@ def check_size(width: int, height: int) -> None:
 
 
 def check_count(count: int) -> None:
+    """As with too many tokens, whoever can shorten the conversation should."""
     if count > MAX_PICTURES:
-        raise PictureError(
+        raise ContextOverflowError(
             f"The conversation has more than the limit of {MAX_PICTURES} pictures: leave some out"
         )

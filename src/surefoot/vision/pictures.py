@@ -7,6 +7,8 @@ import os
 import re
 import sys
 import urllib.parse
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from surefoot.errors import PictureError
@@ -14,7 +16,15 @@ from surefoot.util.lazy import lazy_property
 from surefoot.vision import decoding, file_formats, sources
 from surefoot.vision.limits import MAX_BYTES, MAX_PICTURES, MAX_PIXELS, check_bytes
 
-__all__ = ["MAX_BYTES", "MAX_PICTURES", "MAX_PIXELS", "Picture", "inline_picture", "opened_picture"]
+__all__ = [
+    "MAX_BYTES",
+    "MAX_PICTURES",
+    "MAX_PIXELS",
+    "Picture",
+    "inline_picture",
+    "naming",
+    "opened_picture",
+]
 
 _DATA_URL = re.compile(r"\s*data:([^,]{0,1000}),", re.IGNORECASE)
 _URL = re.compile(r"\s*([a-z][a-z0-9+.-]{1,30})://", re.IGNORECASE)
@@ -77,6 +87,16 @@ def opened_picture(source: object) -> Picture:
         return inline_picture(source)
     read = sources.read_url if _URL.match(source) else sources.read_file
     return Picture(read(source), name=sources.shown(source))
+
+
+@contextmanager
+def naming(number: int, name: str = "") -> Iterator[None]:
+    """Makes an error say which of a conversation's pictures it is about."""
+    try:
+        yield
+    except PictureError as error:
+        error.args = (f"Picture {number}{f' ({name})' if name else ''}: {error}",)
+        raise
 
 
 def _from_data_url(header: str, content: str) -> bytes:

@@ -1,7 +1,7 @@
 """A picture's place in a prompt.
 
-Each of its rows has a negative id that is drawn from its content. So whatever compares prompts, from
-prefix reuse to a cache on disk, tells pictures apart without knowing of them.
+Each of its rows has a negative id that is drawn from its content. So whatever compares prompts,
+from prefix reuse to a cache on disk, tells pictures apart without knowing of them.
 """
 
 import hashlib

@@ -11,6 +11,8 @@ from surefoot.errors import ChatTemplateError, UnsupportedFeatureError
 
 FILE_DEFAULT = "chat_template.default"
 FILE_TOOL_USE = "chat_template.tool_use"
+# llama-cpp-python's names for a handler of pictures that uses the model's own template.
+OWN_FORMAT_NAMES = ("mtmd", "gemma4")
 _template_formatter = functools.lru_cache(maxsize=16)(TemplateFormatter)
 
 
@@ -27,7 +29,9 @@ def chat_templates(metadata: Mapping[str, str]) -> dict[str, str]:
 
 
 def check_format(templates: Mapping[str, str], chat_format: str) -> None:
-    if chat_format not in (names := [*templates, *FAMILY_FORMATS, *NAMED_FORMATS]):
+    if chat_format not in (
+        names := [*templates, *FAMILY_FORMATS, *NAMED_FORMATS, *OWN_FORMAT_NAMES]
+    ):
         raise UnsupportedFeatureError(
             f"The chat format {chat_format!r} is not supported. Leave chat_format out to use the "
             f"model's own template, or choose from: {', '.join(names)}"

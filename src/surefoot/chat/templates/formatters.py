@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from surefoot.chat.messages import Message
+from surefoot.chat.templates.text_parts import roles_with_parts, with_text_parts
 from surefoot.errors import UnsupportedFeatureError
 from surefoot.native.handles import Floats
 from surefoot.scheduler.request import StoppingCriteria, TokenArray
+from surefoot.util.lazy import lazy_property
 
 
 @dataclass
@@ -70,7 +72,9 @@ class TemplateFormatter:
         variables.setdefault("add_generation_prompt", self.add_generation_prompt)
         stop_tokens = frozenset(self.stop_token_ids or ())
         return ChatFormatterResponse(
-            prompt=self._compiled.render(messages, **variables),
+            prompt=self._compiled.render(
+                with_text_parts(messages, self._roles_with_parts), **variables
+            ),
             stop=[self.eos_token] if self.eos_token else [],
             stopping_criteria=StopsAtTokens(stop_tokens) if stop_tokens else None,
             added_special=True,
@@ -78,7 +82,11 @@ class TemplateFormatter:
 
     def steps(self, messages: Sequence[Message]) -> int:
         """The work that rendering them takes."""
-        return self._compiled.run(messages, {})[1]
+        return self._compiled.run(with_text_parts(messages, self._roles_with_parts), {})[1]
+
+    @lazy_property
+    def _roles_with_parts(self) -> frozenset[str]:
+        return roles_with_parts(self.template, self._compiled.render)
 
     def __reduce__(self) -> tuple[Any, ...]:
         tokens = (self.eos_token, self.bos_token)

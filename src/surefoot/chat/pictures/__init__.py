@@ -1,0 +1,1 @@
+"""Carries a conversation's pictures through its template, and into the prompt."""

@@ -1,0 +1,36 @@
+"""LLaVA 1.5: the picture in the middle of a square of the mean colour, as it was trained."""
+
+from typing import TYPE_CHECKING
+
+from surefoot.errors import UnsupportedFeatureError
+from surefoot.vision.decoding import Source, pillow, resampling
+from surefoot.vision.families.base import Budget, Spelling, Square
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from surefoot.native.tower import Tower
+
+_LONGEST_PADDED = 2048  # Or a long strip would make a huge square.
+
+
+class Llava(Square):
+    row_token = "<image>"
+    spelling = Spelling(row_token, gap="\n", chat_format="llava-1-5")
+
+    def __init__(self, tower: "Tower", identity: bytes, budget: Budget, placeholder: int) -> None:
+        if any(tower.file.integers("clip.vision.image_grid_pinpoints")):
+            raise UnsupportedFeatureError(
+                "The projector is LLaVA 1.6's (LLaVA-NeXT), whose tiles are not supported: use "
+                "LLaVA 1.5, or another family that can see"
+            )
+        super().__init__(tower, identity, budget, placeholder)
+
+    def resized(self, source: Source) -> "Image":
+        side = min(longest := max(source.size), _LONGEST_PADDED)
+        width, height = (max(round(each * side / longest), 1) for each in source.size)
+        mean = tuple(int(255 * each) for each in self.tower.mean)
+        square: Image = pillow().new("RGB", (side, side), mean)
+        corner = (side - width) // 2, (side - height) // 2
+        square.paste(source.resized((width, height), self.filter), corner)
+        return square.resize((self.tower.side,) * 2, resampling(self.filter))
