@@ -15,7 +15,7 @@ from surefoot.convert.sampling import sampling_metadata
 from surefoot.convert.tensors import Tensor
 from surefoot.convert.vocabulary import vocabulary_metadata
 from surefoot.convert.writer import write_gguf
-from surefoot.errors import ModelError
+from surefoot.errors import ModelError, UnsupportedModelError
 from surefoot.util.interrupts import suppress
 
 
@@ -51,6 +51,18 @@ def convert_checkpoint(
         **vocabulary,
     }
     write_gguf(destination, layout.architecture, metadata, tensors, weight_format, progress)
+
+
+def has_vision(checkpoint: Checkpoint) -> bool:
+    """Whether it has a tower that can be converted. Reads only config.json."""
+    return False
+
+
+def convert_projector(
+    checkpoint: Checkpoint, destination: Path, weight_format: str, progress: bool
+) -> None:
+    """Writes the tower as an mmproj file, to go with a text model of `weight_format`."""
+    raise UnsupportedModelError(f"{checkpoint.origin} has no vision tower that can be converted")
 
 
 def _sources(
