@@ -192,7 +192,7 @@ def test_files_as_windows_saves_them(tmp_path, monkeypatch):
     [
         ("--dry-multiplier 0.8", "--dry-multiplier is not supported"),
         ("--context-shift", "--context-shift is not supported"),
-        ("--mmproj a.gguf", "only text"),
+        ("--mmproj-url a.gguf", "name it with --mmproj"),
         ("-ctk q4_0", "f16"),
         ("--reasoning-budget 100", "only turn thinking off"),
         ("--samplers temperature;top_k", "only in the order"),

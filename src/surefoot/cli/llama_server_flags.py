@@ -46,7 +46,7 @@ _FORMAT_NAMES = {"llama2": "llama-2", "llama3": "llama-3"}
 _IGNORED_SWITCHES = """
     --jinja --embeddings --rerank --reranking --metrics --slots --no-slots --mlock --mmap -cb
     --cont-batching -nocb --no-cont-batching -kvu --kv-unified -no-kvu --no-kv-unified --warmup
-    --no-warmup --no-context-shift --no-mmproj --no-mmproj-offload --ui --webui --no-ui --no-webui
+    --no-warmup --no-context-shift --ui --webui --no-ui --no-webui
     --cache-prompt --no-cache-prompt -nkvo --no-kv-offload --no-op-offload --no-repack --no-perf
     --check-tensors --prefill-assistant --spec-default --log-disable --log-prefix --log-timestamps
 """
@@ -67,7 +67,7 @@ _REFUSED: dict[str, tuple[str | None, str]] = {
     "--sampler-seq --sampling-seq": ("", "use --samplers"),
     "--reasoning-format": ("auto deepseek", "a thought always comes in reasoning_content"),
     "--embd-normalize": ("2", "send embd_normalize with a request"),
-    "-mm --mmproj -mmu --mmproj-url": ("", "the server runs only text"),
+    "-mmu --mmproj-url": ("", "download the file, and name it with --mmproj"),
     "-mu --model-url -dr --docker-repo": ("", "download the file, or use -hf"),
     "-l --logit-bias --grammar --grammar-file -j --json-schema -jf --json-schema-file": (
         "",

@@ -14,6 +14,8 @@ from surefoot.model.options.load import LoadOptions
 _SHORTHANDS: dict[str, tuple[str, object, str]] = {
     "n_cpu_moe": ("-cmoe --cpu-moe", -1, "keep them all there"),
     "use_mmap": ("--no-mmap", False, "copy all weights instead of mapping the file"),
+    "vision": ("--no-mmproj --no-mmproj-auto", False, "refuse pictures, and load no projector"),
+    "mmproj_offload": ("--no-mmproj-offload", False, "encode pictures on the CPU"),
     "speculate": ("--no-speculate", False, "do not guess tokens ahead from the text so far"),
 }
 

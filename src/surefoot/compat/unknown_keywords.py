@@ -15,11 +15,10 @@ _HARMLESS = {
     "tensor_split", "use_mmap", "use_mlock", "n_ctx", "n_batch", "n_ubatch", "n_threads",
     "n_threads_batch", "offload_kqv", "flash_attn", "op_offload", "swa_full", "no_perf", "numa",
     "verbose", "logits_all", "embedding", "vocab_only", "draft_model", "model_path", "model",
-    "stream", "echo", "logprobs", "top_logprobs", "speculate",
+    "stream", "echo", "logprobs", "top_logprobs", "speculate", "mmproj_offload",
 }  # fmt: skip
 
 _PER_CALL = "pass it to each completion"
-_NO_VISION = "Surefoot runs only text"
 
 # Other programs' names for what would change an answer, each with its cure.
 _ELSEWHERE = {
@@ -30,8 +29,7 @@ _ELSEWHERE = {
     "lora": "pass lora_path or lora_adapters",
     "adapter_path": "pass lora_path",
     "control_vector": "control vectors are not supported",
-    "clip_model_path": _NO_VISION,
-    "mmproj": _NO_VISION,
+    "clip_model_path": "pass mmproj",
     "json_schema": "pass response_format to each chat",
     "temp": "pass temperature",
     "repetition_penalty": "pass repeat_penalty",

@@ -17,6 +17,11 @@ _SPLIT_MODE_NONE = 0
 
 def context_settings(options: LoadOptions) -> ContextSettings:
     """Needs no file, so options that contradict each other can fail before a download."""
+    least, most = options.image_min_tokens, options.image_max_tokens
+    if least and most and least > most:
+        raise InvalidArgumentError(
+            f"image_min_tokens={least} is more than image_max_tokens={most}: swap them"
+        )
     settings = ContextSettings(
         context_length=-(-(options.n_ctx or 0) // _CONTEXT_MULTIPLE) * _CONTEXT_MULTIPLE,
         threads=max(0, options.n_threads or 0),

@@ -132,6 +132,14 @@ class LoadedModel:
     def placement(self) -> Placement:
         return self.scheduler.between_steps(self.context.placement)
 
+    @property
+    def can_see(self) -> bool:
+        return False
+
+    def tower_bytes(self) -> int:
+        """The host memory that the tower holds, or would take."""
+        return 0
+
     def conversation(self, messages: Any, settings: CallSettings) -> Any:
         """With what its Modelfile puts first. What is no list is left to be refused."""
         modelfile = self.modelfile

@@ -41,7 +41,8 @@ _PREFIXED = {
     "worker_timeout", "read_timeout", "write_timeout", "drain_timeout", "truncate", "keep_alive",
     "device", "n_cpu_moe", "pooling_type", "attention_type", "lora_scale", "swa_full", "spm_infill",
     "speculate", "lora_adapters", "lora_scales", "max_stored_bytes", "max_stored_responses",
-    "max_memory", "max_upload_bytes", *REPLY_KEYS,
+    "max_memory", "max_upload_bytes", "vision", "mmproj", "mmproj_offload", "image_min_tokens",
+    "image_max_tokens", *REPLY_KEYS,
 }  # fmt: skip
 
 

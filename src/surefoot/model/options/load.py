@@ -28,6 +28,8 @@ _POOLINGS = {"model": -1, "none": 0, "mean": 1, "cls": 2, "last": 3, "rank": 4}
 _ATTENTIONS = {"model": -1, "causal": 0, "non-causal": 1}
 _SPLITS = {"none": 0, "layer": 1, "row": 2, "tensor": 3}
 
+_MOST_IMAGE_TOKENS = 16384  # The most that any family's own settings allow.
+
 _DEVICE = re.compile(r"auto|cpu|cuda(:\d{1,4})?")
 
 
@@ -41,6 +43,11 @@ def _device(name: str, value: object) -> str:
 
 def _expert_layers(name: str, value: object) -> int:
     return -1 if value is True else whole_number(name, value, -1)
+
+
+def _image_tokens(name: str, value: object) -> int | None:
+    """llama.cpp's default is -1."""
+    return max(whole_number(name, value, -1, _MOST_IMAGE_TOKENS), 0) or None
 
 
 def _cache_type(name: str, value: object) -> int:
@@ -89,6 +96,7 @@ _GPU_LAYERS = replace(
     parse=lambda text: -1 if text in ("all", "auto") else int(text),
 )
 _CACHE_TYPE = kinds.named({"f16": F16, "q8_0": Q8_0}, _cache_type, "TYPE")
+_IMAGE_TOKENS = kinds.whole(-1, _MOST_IMAGE_TOKENS, _image_tokens)
 _OVERRIDES = kinds.Kind(
     "a list of KEY=TYPE:VALUE",
     lambda _, value: checked_overrides(value),
@@ -139,7 +147,20 @@ class LoadOptions(Options):
     swa_full: bool | None = _loading(
         kinds.SWITCH, "keep what has left a sliding window cached, to reuse prefixes"
     )
+    vision: bool = _loading(kinds.SWITCH, aliases="--mmproj-auto", default=True)
+    mmproj_offload: bool = _loading(kinds.SWITCH, default=True)
+    image_min_tokens: int | None = _loading(
+        _IMAGE_TOKENS, "enlarge a picture to this many tokens, if the model takes any size"
+    )
+    image_max_tokens: int | None = _loading(
+        _IMAGE_TOKENS, "the most tokens that a picture becomes (default: the model's)"
+    )
 
+    mmproj: str | None = _changing(
+        replace(kinds.NAME, metavar="FILE"),
+        "the projector that lets the model see (default: the one that comes with it)",
+        "-mm",
+    )
     lora_path: str | None = _changing(
         replace(kinds.NAME, metavar="FILE"), "a GGUF LoRA adapter", "--lora"
     )
