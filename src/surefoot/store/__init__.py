@@ -2,6 +2,14 @@
 
 from surefoot.convert.formats import WEIGHT_FORMATS
 from surefoot.store.catalog.resolving import resolve, resolve_model
+from surefoot.store.projectors import fetch_projector
 from surefoot.store.sources import convert_model, fetch_model
 
-__all__ = ["WEIGHT_FORMATS", "convert_model", "fetch_model", "resolve", "resolve_model"]
+__all__ = [
+    "WEIGHT_FORMATS",
+    "convert_model",
+    "fetch_model",
+    "fetch_projector",
+    "resolve",
+    "resolve_model",
+]

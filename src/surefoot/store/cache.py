@@ -19,6 +19,17 @@ def converted_path(source: str, version: str, weight_format: str) -> Path:
     return cache_root() / "converted" / f"{_flat(source)}-{version}-{weight_format}.gguf"
 
 
+def converted_projector_path(model: Path) -> Path:
+    """`model` is a `converted_path`. Those of its formats that need the same tower share one."""
+    start, _, weight_format = model.stem.rpartition("-")
+    return model.with_name(f"{start}-mmproj_{tower_format(weight_format)}.gguf")
+
+
+def tower_format(weight_format: str) -> str:
+    """A tower is small, and loses more to quantization than a language model does."""
+    return weight_format if weight_format in ("f32", "bf16") else "f16"
+
+
 def commit_version(commit: str, has_adapter: bool) -> str:
     """Version 0.1 left adapters out, so what it converted from such a commit has another name."""
     return commit[:12] + ("+adapter" if has_adapter else "")

@@ -45,6 +45,25 @@ def note_unfinished(name: str, files: Iterable[Path]) -> None:
         _log.info("The download of %s will not be listed: %s", name, error)
 
 
+def note_addition(model: Path, files: Iterable[Path]) -> None:
+    """Gives files that came later to every name of a model, so that the last one frees them."""
+    real, added = os.path.realpath(model), list(files)
+
+    def lacking() -> list[Entry]:
+        named = (each for each in NAMED.all() if os.path.realpath(each.path) == real)
+        return [each for each in named if not set(added) <= set(each.files)]
+
+    if not lacking():
+        return
+    try:
+        with locked():
+            for entry in lacking():
+                new = (path for path in dict.fromkeys(added) if path not in entry.files)
+                NAMED.save(replace(entry, sources=(*entry.sources, *new)))
+    except StorageError as error:
+        _log.info("`rm` will not free %s: %s", added, error)
+
+
 def _merged(entry: Entry, names: Iterable[str]) -> Entry:
     old = NAMED.get(entry.name)
     old = old if old and old.origin == "hub" else None

@@ -25,6 +25,7 @@ from surefoot.store.file_kinds import Kind, kind_of_file
 from surefoot.store.hub import Repository, is_commit
 from surefoot.store.hub_errors import RepositoryNotFoundError
 from surefoot.store.listings import Listing, remember, remembered
+from surefoot.store.origins import HubOrigin, note_download
 from surefoot.store.parts import first_part, parts_of
 from surefoot.store.selection import (
     choose_gguf,
@@ -142,7 +143,7 @@ class _OnDisk:
 
     def checkpoint(self) -> Checkpoint:
         repo_id = self.request.repository.repo_id
-        title, find_base = repo_id.rpartition("/")[2], partial(_base_model, self.request)
+        title, find_base = repo_id.rpartition("/")[2], partial(base_model, self.request)
         return Checkpoint(repo_id, title, self.listing.files, self.path_of, find_base)
 
 
@@ -188,6 +189,9 @@ def _obtain(request: Request, source: _OnDisk) -> Entry:
         for name in names:
             source.path_of(name)
     source.keep(gguf_file or CONFIG)
+    if request.output is None:
+        folders = request.repository.local_dir, request.repository.cache_dir
+        note_download(paths[0], HubOrigin(origin, source.listing, gguf_file, *folders))
     tag = None
     if gguf_file and request.pattern is not None:
         tag = tag_for(gguf_file, files)
@@ -257,7 +261,7 @@ def _convert(request: Request, source: _OnDisk) -> Path:
     return destination
 
 
-def _base_model(adapter: Request, repo_id: str, revision: str | None) -> Checkpoint | None:
+def base_model(adapter: Request, repo_id: str, revision: str | None) -> Checkpoint | None:
     """None is for the adapter's own repository, or for a folder on its maker's machine."""
     if repo_id.lower() == adapter.repository.repo_id.lower():
         return None

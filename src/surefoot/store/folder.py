@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from surefoot.convert.checkpoint import (
@@ -14,6 +15,7 @@ from surefoot.convert.checkpoint import (
     is_safetensors,
 )
 from surefoot.errors import ModelFileError
+from surefoot.store import origins
 from surefoot.store.cache import converted_path
 from surefoot.store.file_kinds import kind_of_file
 from surefoot.store.records import files_in_use
@@ -47,6 +49,20 @@ def check_named_weights(path: Path) -> None:
 
 def convert_folder(folder: Path, output: Path | None, weight_format: str, progress: bool) -> Path:
     folder = folder.resolve()
+    checkpoint = checkpoint_in(folder)
+    destination = output or conversion_of(folder, weight_format)
+    if output is not None or not os.path.isfile(destination):
+        from surefoot.convert.converter import convert_checkpoint
+
+        convert_checkpoint(checkpoint, destination, weight_format, progress)
+        if output is None:
+            remove_superseded(destination, folder)
+    if output is None:
+        origins.note_folder(destination, folder)
+    return destination
+
+
+def checkpoint_in(folder: Path) -> Checkpoint:
     files = _files_in(folder)
     if not holds_checkpoint(files):
         raise no_model_error(files, str(folder), converting=True)
@@ -54,18 +70,14 @@ def convert_folder(folder: Path, output: Path | None, weight_format: str, progre
     if os.path.isdir(templates):
         files += [f"{templates.name}/{name}" for name in _files_in(templates)]
     files += _files_below(folder, "*Pooling/config.json")  # Of sentence-transformers.
+    title = os.fsencode(folder.name).decode(errors="replace")
+    return Checkpoint(str(folder), title, files, folder.joinpath)
 
-    source = _source_name(folder)
-    destination = output or converted_path(source, _fingerprint(folder, files), weight_format)
-    if output is not None or not os.path.isfile(destination):
-        from surefoot.convert.converter import convert_checkpoint
 
-        title = os.fsencode(folder.name).decode(errors="replace")
-        checkpoint = Checkpoint(str(folder), title, files, folder.joinpath)
-        convert_checkpoint(checkpoint, destination, weight_format, progress)
-        if output is None:
-            _remove_superseded(destination, source, weight_format)
-    return destination
+def conversion_of(folder: Path, weight_format: str) -> Path:
+    """Where the cache has, or would have, what the folder holds now."""
+    version = _fingerprint(folder, checkpoint_in(folder).files)
+    return converted_path(_source_name(folder), version, weight_format)
 
 
 def conversions_of(folder: Path) -> list[Path]:
@@ -101,7 +113,7 @@ def _is_visible_file(path: Path) -> bool:
     return not path.name.startswith(".") and os.path.isfile(path)
 
 
-def _fingerprint(folder: Path, files: list[str]) -> str:
+def _fingerprint(folder: Path, files: Collection[str]) -> str:
     """Sizes and times stand for the contents, which would take too long to hash at each start.
 
     A folder's must never change with the release: saved states fit only its first conversion.
@@ -118,10 +130,12 @@ def _digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:_DIGEST_LENGTH]
 
 
-def _remove_superseded(current: Path, source: str, weight_format: str) -> None:
+def remove_superseded(current: Path, folder: Path) -> None:
     """A folder that training overwrites again and again must not fill the cache."""
+    source, weight_format = _source_name(folder), current.stem.rpartition("-")[2]
     any_version = converted_path(glob.escape(source), "?" * _DIGEST_LENGTH, weight_format)
     for path in current.parent.glob(any_version.name):
         if path != current and os.path.realpath(path) not in files_in_use():
             with suppress(OSError):
                 path.unlink()
+                origins.forget(path)

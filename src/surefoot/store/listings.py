@@ -43,15 +43,29 @@ def remember(repo_id: str, revision: str, listing: Listing) -> None:
 
 def remembered(repo_id: str, revision: str) -> list[Listing]:
     """Return the listings of a branch, tag or commit, newest first."""
+    return [listing for name, listing in _listings(repo_id) if revision in (name, listing.commit)]
+
+
+def converted_from(converted: Path) -> tuple[str, Listing] | None:
+    """The repository and the commit of a conversion in our cache."""
+    name = _CONVERTED.fullmatch(converted.name.replace("+adapter-", "-"))
+    if name and converted.parent.name == "converted":
+        for _, listing in _listings(name["repository"]):
+            if listing.commit.startswith(name["commit"]):
+                return name["repository"].replace("--", "/"), listing
+    return None
+
+
+def _listings(repo_id: str) -> list[tuple[str, Listing]]:
+    """Each with the revision that was asked for."""
     dated = []
     for path in listings_folder(repo_id).glob("*.json"):
         with suppress(OSError, ValueError, KeyError, TypeError):  # The hub can be asked again.
             record = json.loads(path.read_bytes())
-            if revision in (record["revision"], record["commit"]):
-                sizes, kinds = dict(record.get("sizes", {})), dict(record.get("kinds", {}))
-                listing = Listing(record["commit"], tuple(record["files"]), sizes, kinds)
-                dated.append((int(record["saved_ns"]), listing))
-    return [listing for _, listing in sorted(dated, key=lambda pair: pair[0], reverse=True)]
+            sizes, kinds = dict(record.get("sizes", {})), dict(record.get("kinds", {}))
+            listing = Listing(record["commit"], tuple(record["files"]), sizes, kinds)
+            dated.append((int(record["saved_ns"]), (record["revision"], listing)))
+    return [each for _, each in sorted(dated, key=lambda pair: pair[0], reverse=True)]
 
 
 def lacks_its_adapter(converted: Path) -> bool:

@@ -45,7 +45,7 @@ def matching_files(files: Collection[str], pattern: str, origin: str) -> list[st
     if not matches:
         raise ModelNotFoundError(
             f"No file found in {origin} that matches {pattern}; "
-            f"choose from: {_listed(gguf_files(files) or files)}"
+            f"choose from: {listed(gguf_files(files) or files)}"
         )
     return matches
 
@@ -65,7 +65,7 @@ def choose_gguf(
         # Nothing is converted here, so a format that was asked for must be the file's own.
         tag = weight_format if pattern is None and tag is None else tag
         choice = choose_gguf(files, origin, pattern, tag, sizes=sizes, kind_of=kind_of)
-        if not _tagged([choice], weight_format):
+        if not tagged([choice], weight_format):
             raise InvalidArgumentError(
                 f"{choice} of {origin} is used as it is, so it cannot be had as {weight_format}; "
                 "give only the format, or only the file"
@@ -87,7 +87,7 @@ def choose_gguf(
     if not candidates:
         raise no_model_error(files, origin)
     if tag is not None:
-        matches = _tagged(candidates, tag)
+        matches = tagged(candidates, tag)
         if models := [name for name in matches if name not in companions]:
             return _only(models, origin, tag)
         raise _only_companions(matches, candidates, origin, f"is tagged {tag}")
@@ -100,7 +100,7 @@ def choose_gguf(
         raise no_model_error(files, origin)
     if len(models) > 1:
         raise ModelNotFoundError(
-            f"No file in {origin} is named for a supported format; name one of: {_listed(models)}"
+            f"No file in {origin} is named for a supported format; name one of: {listed(models)}"
         )
     return models[0]
 
@@ -109,14 +109,14 @@ def tag_for(name: str, files: Iterable[str]) -> str:
     """A tag that picks this GGUF file: its format if no other has that, or else its name."""
     models, stem = gguf_files(files), stem_of(name)
     tags = (*_PREFERENCE, *_LAST_RESORTS, stem.rpartition("/")[2])
-    unique = (tag for tag in tags if _tagged(models, tag) == [name])
+    unique = (tag for tag in tags if tagged(models, tag) == [name])
     return re.sub(r"[^\w.-]", "-", next(unique, stem), flags=re.ASCII)
 
 
 def _preferred(files: list[str], companions: Companions, origin: str) -> str | None:
     for names, formats in [(_whole(files), _PREFERENCE), (files, _PREFERENCE + _LAST_RESORTS)]:
         for preferred in formats:
-            if models := [name for name in _tagged(names, preferred) if name not in companions]:
+            if models := [name for name in tagged(names, preferred) if name not in companions]:
                 return _only(models, origin, preferred)
     return None
 
@@ -124,8 +124,8 @@ def _preferred(files: list[str], companions: Companions, origin: str) -> str | N
 def _only_companions(
     matches: list[str], candidates: list[str], origin: str, wanted: str
 ) -> ModelNotFoundError:
-    but = f", but for companions of the model ({_listed(matches)})" if matches else ""
-    others = _listed(set(candidates) - set(matches))
+    but = f", but for companions of the model ({listed(matches)})" if matches else ""
+    others = listed(set(candidates) - set(matches))
     return ModelNotFoundError(
         f"No file found in {origin} that {wanted}{but}; choose from: {others}"
     )
@@ -151,7 +151,7 @@ def no_model_error(
         )
     checkpoint = "config.json with safetensors weights"
     needed = f"to convert ({checkpoint})" if converting else f"(a GGUF file, or {checkpoint})"
-    return ModelNotFoundError(f"{origin} holds no model {needed}; it has: {_listed(files)}")
+    return ModelNotFoundError(f"{origin} holds no model {needed}; it has: {listed(files)}")
 
 
 def _only(matches: list[str], origin: str, wanted: str) -> str:
@@ -162,12 +162,12 @@ def _only(matches: list[str], origin: str, wanted: str) -> str:
     models = _whole(matches) or matches
     if len(models) > 1:
         raise ModelNotFoundError(
-            f"Multiple files found in {origin} matching {wanted}; name one of: {_listed(models)}"
+            f"Multiple files found in {origin} matching {wanted}; name one of: {listed(models)}"
         )
     return models[0]
 
 
-def _tagged(models: list[str], tag: str) -> list[str]:
+def tagged(models: list[str], tag: str) -> list[str]:
     # F16 must not match BF16, nor Q4_K match Q4_K_M.
     word = re.compile(rf"(?<![a-z0-9]){re.escape(tag)}(?![a-z0-9_])", re.IGNORECASE)
     return [name for name in models if word.search(name)]
@@ -181,6 +181,6 @@ def _whole(files: list[str]) -> list[str]:
     return [name for name in files if not is_part(name)]
 
 
-def _listed(files: Collection[str]) -> str:
+def listed(files: Collection[str]) -> str:
     more = f" and {len(files) - _MOST_LISTED} more" if len(files) > _MOST_LISTED else ""
     return (", ".join(sorted(files)[:_MOST_LISTED]) or "no files") + more

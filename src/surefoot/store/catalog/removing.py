@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from surefoot.errors import InvalidArgumentError, ModelNotFoundError
-from surefoot.store import receipts
+from surefoot.store import origins, receipts
 from surefoot.store.cache import cache_root, listings_folder
 from surefoot.store.catalog import ollama_store
 from surefoot.store.catalog.finding import not_found_error, ref_purpose, shield
@@ -90,6 +90,7 @@ def free(paths: Iterable[Path]) -> Removal:
             _hand_over(path, user)
         elif _is_in_own_folder(path):
             removal.freed += 0 if path.is_symlink() or path.stat().st_nlink > 1 else size_of(path)
+            origins.forget(path)
             path.unlink()
             if path.parent.name not in _OWN_FOLDERS:
                 with suppress(OSError):
