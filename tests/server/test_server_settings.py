@@ -147,7 +147,7 @@ def test_spellings(monkeypatch):
         ({}, '{"prot": 1}', "no setting named prot"),
         ({}, '{"models": 1}', "a list"),
         ({}, "{", "Cannot read the config file"),
-        ({"model": "m", "clip_model_path": "c"}, "{}", "clip_model_path is not supported"),
+        ({"model": "m", "clip_model_path": "c", "mmproj": "d"}, "{}", "mean the same"),
         ({"model": "m", "kv_overrides": ["a=1"]}, "{}", "key=bool"),
         ({"model": "m", "kv_overrides": ["a=bool:maybe"]}, "{}", "true or false"),
         ({"model": "m", "kv_overrides": ["a=int:1", "a=int:2"]}, "{}", "both 1 and 2"),

@@ -158,6 +158,7 @@ class ModelSettings(_Settings, LoadOptions, _ReplyDefaults):  # type: ignore[mis
     cache_type: Literal["ram", "disk"] = _setting("ram", "ram or disk")
     cache_size: int = _setting(2 << 30, "in bytes", ge=0)
 
+    clip_model_path: str | None = None  # llama-cpp-python's name for mmproj.
     draft_model_num_pred_tokens: int = 10
     hf_tokenizer_config_path: str | None = None
     hf_pretrained_model_name_or_path: str | None = None
@@ -177,9 +178,7 @@ class ModelSettings(_Settings, LoadOptions, _ReplyDefaults):  # type: ignore[mis
     mul_mat_q: bool | None = None
     lora_base: str | None = None
 
-    # These are refused.
-    clip_model_path: str | None = None
-    rpc_servers: str | None = None
+    rpc_servers: str | None = None  # It is refused.
 
     def reply_defaults(self) -> dict[str, Any]:
         return {key: value for key in REPLY_KEYS if (value := getattr(self, key)) is not None}
@@ -201,9 +200,12 @@ class ModelSettings(_Settings, LoadOptions, _ReplyDefaults):  # type: ignore[mis
     def _check(self) -> Self:
         if self.pooling_type == 0:
             raise ValueError("pooling_type cannot be 0, since clients expect a vector for a text")
-        for name in ("clip_model_path", "rpc_servers"):
-            if getattr(self, name):
-                raise ValueError(f"{name} is not supported: leave it out")
+        if self.rpc_servers:
+            raise ValueError("rpc_servers is not supported: leave it out")
+        if self.clip_model_path:
+            if self.mmproj not in (None, self.clip_model_path):
+                raise ValueError("clip_model_path and mmproj mean the same, but differ: keep one")
+            self.mmproj = self.clip_model_path
         needed = {
             "hf-autotokenizer": "hf_pretrained_model_name_or_path",
             "hf-tokenizer-config": "hf_tokenizer_config_path",

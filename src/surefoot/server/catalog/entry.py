@@ -7,7 +7,7 @@ from pathlib import Path
 from surefoot.chat.messages import Message
 from surefoot.chat.templates.formats import FILE_DEFAULT, chat_templates
 from surefoot.server.settings import ModelSettings
-from surefoot.store import catalog
+from surefoot.store import catalog, projectors
 from surefoot.store.catalog import Modelfile
 from surefoot.store.catalog.details import read_details, recognised_format
 from surefoot.store.catalog.preparing import prepared
@@ -42,6 +42,12 @@ class Entry:
             return False
         # Ollama gives every model that chats a template or a renderer.
         return bool(modelfile.digest) or recognised_format(self.path).is_base
+
+    def can_see(self) -> bool:
+        """It reads headers, and loads nothing."""
+        if not (self.stored and self.settings.vision):
+            return False
+        return projectors.can_see(self.stored, self.settings.mmproj)
 
     def conversation(self, messages: Sequence[Message]) -> list[Message]:
         """With what the Modelfile puts first."""

@@ -47,8 +47,6 @@ def loaded(entry: Entry, status: Status, seconds_left: float) -> Json:
 
 def shown(entry: Entry) -> Json:
     details, modelfile = read_details(entry.path), entry.modelfile
-    is_translated = modelfile.template and entry.settings.kv_overrides
-    template = "" if is_translated else entry.template()
     info = {
         key: _plain(value)
         for key, value in details.metadata.items()
@@ -64,13 +62,18 @@ def shown(entry: Entry) -> Json:
         "license": "\n".join(modelfile.licenses),
         "messages": list(modelfile.messages),
         "parameters": "\n".join(parameters),
-        "template": template or modelfile.template,
+        "template": _template(entry),
         "system": modelfile.system,
         "details": _details(details),
         "model_info": info | {"general.parameter_count": details.summary.parameters},
-        "capabilities": _capabilities(entry, details, template or modelfile.template),
+        "capabilities": _capabilities(entry, details),
         "modified_at": timestamp(details.modified),
     }
+
+
+def _template(entry: Entry) -> str:
+    is_translated = entry.modelfile.template and entry.settings.kv_overrides
+    return ("" if is_translated else entry.template()) or entry.modelfile.template
 
 
 def _names(entry: Entry) -> Json:
@@ -87,6 +90,7 @@ def _summary(entry: Entry) -> Json:
         "size": details.summary.file_bytes,
         "digest": entry.modelfile.digest or hashlib.sha256(identity.encode()).hexdigest(),
         "details": _details(details),
+        "capabilities": _capabilities(entry, details),
     }
 
 
@@ -108,7 +112,7 @@ def _details(details: Details) -> Json:
     }
 
 
-def _capabilities(entry: Entry, details: Details, template: str) -> list[str]:
+def _capabilities(entry: Entry, details: Details) -> list[str]:
     metadata, architecture = details.metadata, details.architecture
     is_encoder = metadata.get(f"{architecture}.attention.causal") is False
     if is_encoder or f"{architecture}.pooling_type" in metadata:
@@ -117,7 +121,8 @@ def _capabilities(entry: Entry, details: Details, template: str) -> list[str]:
     has = {
         "completion": True,
         "tools": chats,
-        "thinking": chats and _thinks(entry, template),
+        "thinking": chats and _thinks(entry, _template(entry)),
+        "vision": entry.can_see(),
         "insert": any(key in metadata for key in _INFILL_KEYS),
     }
     return [name for name, is_there in has.items() if is_there]

@@ -29,6 +29,7 @@ def described(pool: Pool, entry: Entry) -> Json:
     model: Json = {"id": entry.name, "object": "model", "created": created}
     model |= {"owned_by": "me", "permissions": [], "type": "model", "display_name": entry.name}
     model |= {"created_at": timestamp(created), "lifecycle": "active"}
+    model["architecture"] = {"input_modalities": ["text", "image"] if entry.can_see() else ["text"]}
     if entry.lora:
         model |= {"id": entry.lora, "display_name": entry.lora, "parent": entry.name}
     status = pool.status_of(entry)
