@@ -26,7 +26,7 @@ DOCUMENTS = [
 ]
 
 _SUPPORT = Path(__file__).parent
-_CACHE = _SUPPORT.parents[1] / "build" / "test-models"
+CACHE = _SUPPORT.parents[1] / "build" / "test-models"
 _BUILDERS = ("hf_building.py", "hf_releases.py", "hf_models.py", "hf_bert.py", "texts.py")
 
 
@@ -71,8 +71,8 @@ class Family:
 
             build(self, draft)
 
-        key = _digest((_SUPPORT / "hf_predictors.py").read_bytes())
-        return _kept(self._built() / f"predictions-{key}", build)
+        key = digest((_SUPPORT / "hf_predictors.py").read_bytes())
+        return kept(self._built() / f"predictions-{key}", build)
 
     def _built(self) -> Path:
         def build(draft: Path) -> None:
@@ -82,22 +82,22 @@ class Family:
 
         sources = [(_SUPPORT / name).read_bytes() for name in _BUILDERS]
         version = importlib.metadata.version("transformers")
-        key = _digest(self, PROMPT_LENGTH, QUERY, DOCUMENTS, sources, version)
-        return _kept(_CACHE / f"{self.architecture}-{key}", build)
+        key = digest(self, PROMPT_LENGTH, QUERY, DOCUMENTS, sources, version)
+        return kept(CACHE / f"{self.architecture}-{key}", build)
 
 
 def peer_ggufs(families: list[Family], *options: str, release: str = peer.PINNED) -> list[Path]:
     """What llama.cpp's converter writes, in F32. The files are shared, as the folders are."""
-    name = f"peer-{_digest(peer.converter_version(release), options)}.gguf"
+    name = f"peer-{digest(peer.converter_version(release), options)}.gguf"
     paths = {family.folder(): family.folder().with_name(name) for family in families}
-    with filelock.FileLock(_CACHE / "peer.lock"):
+    with filelock.FileLock(CACHE / "peer.lock"):
         if missing := {folder: path for folder, path in paths.items() if not path.exists()}:
             peer.convert(missing, *options, release=release)
     return [paths[family.folder()] for family in families]
 
 
-def _kept(folder: Path, build: Callable[[Path], None]) -> Path:
-    _CACHE.mkdir(parents=True, exist_ok=True)
+def kept(folder: Path, build: Callable[[Path], None]) -> Path:
+    CACHE.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
             draft = folder.with_suffix(".draft")
@@ -107,7 +107,7 @@ def _kept(folder: Path, build: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _digest(*values: object) -> str:
+def digest(*values: object) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()[:12]
 
 

@@ -49,6 +49,29 @@ for folder, destination in destinations.items():
     os.replace(draft, destination)
 """
 
+# LLaVA's script takes the tower and the projector apart, from a transformers that nested the tower.
+_CONVERT_LLAVA = """
+import os, pickle, runpy, sys, tempfile
+source, folder, destination = pickle.load(sys.stdin.buffer)
+sys.path.insert(0, f"{source}/gguf-py")
+import torch, transformers
+
+model = transformers.LlavaForConditionalGeneration.from_pretrained(folder).model
+colours = transformers.LlavaImageProcessorPil.from_pretrained(folder)
+nested = torch.nn.ModuleDict({"vision_model": model.vision_tower})
+transformers.CLIPVisionModel.from_pretrained = lambda _: nested
+with tempfile.TemporaryDirectory(dir=destination.parent) as parts:
+    model.config.vision_config.vision_feature_layer = model.config.vision_feature_layer
+    model.config.vision_config.save_pretrained(parts)
+    projector = model.multi_modal_projector.state_dict(prefix="multi_modal_projector.")
+    torch.save(projector, f"{parts}/projector")
+    sys.argv[1:] = ["-m", parts, "--llava-projector", f"{parts}/projector", "--use-f32"]
+    sys.argv += ["--clip-model-is-vision", "--image-mean", *map(str, colours.image_mean)]
+    sys.argv += ["--image-std", *map(str, colours.image_std)]
+    runpy.run_path(f"{source}/tools/mtmd/legacy-models/convert_image_encoder_to_gguf.py")
+    os.replace(f"{parts}/mmproj-model-f32.gguf", destination)
+"""
+
 
 def in_peer(function: Callable[..., Any], *arguments: object) -> Any:
     """Gives `function(llama_cpp.Llama, *arguments)`. The function can use no global names."""
@@ -72,6 +95,12 @@ def convert(destinations: dict[Path, Path], *options: str, release: str = PINNED
     """Converts checkpoints to F32 with llama.cpp's converter. Decoders must have byte-level BPE."""
     arguments = str(source(release)), destinations, options
     _run([sys.executable, "-I", "-c", _CONVERT], pickle.dumps(arguments))
+
+
+def convert_llava(folder: Path, destination: Path) -> None:
+    """Writes the mmproj of a LLaVA 1.5, for which llama.cpp has a script of its own."""
+    arguments = str(source()), folder, destination
+    _run([sys.executable, "-I", "-c", _CONVERT_LLAVA], pickle.dumps(arguments))
 
 
 def converter_version(release: str = PINNED) -> str:
