@@ -34,11 +34,12 @@ def test_a_file_is_returned_without_heavy_imports(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["", "model.ggfu", "a/model.GGUF", "a/b/c", "./a", "/a/b", "~nobody/a", "models/absent"]
+    "name",
+    ["", "model.ggfu", "a/model.GGUF", "a/b/c", "./a", "/a/b", "~nobody/a", "weights/absent"],
 )
 def test_a_missing_path_never_reaches_the_hub(name, hub, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "models").mkdir()
+    (tmp_path / "weights").mkdir()
     with pytest.raises(ModelNotFoundError) as caught:
         resolve_model(name)
     assert str(caught.value) == f"Model path does not exist: {name}"

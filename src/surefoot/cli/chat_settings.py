@@ -17,6 +17,7 @@ from surefoot.store import catalog
 from surefoot.store.catalog.details import read_details
 from surefoot.store.entry import Modelfile
 from surefoot.store.names import suggestion
+from surefoot.store.projectors.projector import Blind, own_file
 
 SET_HELP = """\
 /set parameter NAME VALUE   Change how replies are sampled. Without NAME, list the names
@@ -122,13 +123,16 @@ def show(session: Session, what: str) -> str:
             return "\n\n".join(modelfile.licenses) or named or "The model names no licence."
         case "modelfile":
             adapters = tuple(map(str, session.adapters()))
-            recipe = catalog.Recipe(str(session.entry.path.absolute()), modelfile, adapters)
+            path = session.entry.path.absolute()
+            projector = own_file(session.projector(), path)
+            recipe = catalog.Recipe(str(path), modelfile, adapters, projector=projector)
             return catalog.print_modelfile(recipe).rstrip("\n")
     return _unknown(f"/show {what}", SHOW_HELP) if what else SHOW_HELP
 
 
 def _info(session: Session) -> str:
     model, summary = session.model, read_details(session.entry.path).summary
+    sight = session.projector()
     rows: list[tuple[str, ...]] = [
         ("Model", session.entry.name),
         ("File", str(model.path)),
@@ -136,6 +140,7 @@ def _info(session: Session) -> str:
         ("Parameters", f"{summary.parameters:,}"),
         ("Formats", ", ".join(summary.formats)),
         ("Context", f"{model.context.context_length} tokens"),
+        ("Sees", "no" if isinstance(sight, Blind) else f"with {sight.name}"),
         *(("Runs on", str(device)) for device in model.placement),
     ]
     if notice := model.context.notice():

@@ -1,5 +1,6 @@
 """The turns so far, and the request that they make."""
 
+import base64
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,12 +9,16 @@ from typing import Any
 from surefoot.chat.templates.formats import chat_templates, check_format
 from surefoot.cli import console
 from surefoot.cli.reply import Reply
+from surefoot.errors import InvalidArgumentError
 from surefoot.model.model import Model
 from surefoot.model.old_turns import fits, without_old_turns
 from surefoot.model.options.parameters import own_options
 from surefoot.model.options.reply import ReplyOptions
 from surefoot.model.requests import ChatRequest, CompletionRequest, Json
 from surefoot.store.entry import Modelfile
+from surefoot.vision.pictures import Picture
+
+RAW_HAS_NO_PICTURES = "A picture needs the chat template: leave out --raw"
 
 # What follows each role's text in a prompt without a template.
 _PLAIN_GAPS = {"system": "\n\n", "user": ""}
@@ -41,9 +46,11 @@ class Conversation:
         if name := model.settings.chat_format:
             check_format(chat_templates(model.metadata), name)
 
-    def answer(self, model: Model, question: str) -> None:
+    def answer(self, model: Model, question: str, pictures: Sequence[Picture] = ()) -> None:
         """Streams the reply to stdout. As much as was shown stays in the history."""
-        turns = self._shortened(model, [*self.turns, {"role": "user", "content": question}])
+        turn: dict[str, Any] = {"role": "user", "content": question}
+        turn |= {"images": list(pictures)} if pictures else {}
+        turns = self._shortened(model, [*self.turns, turn])
         request, reply = self._request(model, turns), Reply(model, wraps=self.wraps)
         request.on_token = reply.observe_token
         call = model.reply(request)
@@ -62,6 +69,17 @@ class Conversation:
             console.warning(f"The reply was cut off {self._limit_reached(model, reply)}")
         if self.show_speed:
             console.status(reply.describe_speed())
+
+    def saved_turns(self) -> tuple[Json, ...]:
+        """Each holds its pictures, in base64 as Ollama has them, since files move and change."""
+
+        def encoded(picture: Picture | str) -> str:
+            return picture if isinstance(picture, str) else base64.b64encode(picture.data).decode()
+
+        return tuple(
+            {**turn, "images": list(map(encoded, turn["images"]))} if turn.get("images") else turn
+            for turn in self.turns
+        )
 
     def _options(self) -> ReplyOptions:
         return own_options("the chat", Modelfile(parameters=self.parameters))
@@ -89,7 +107,10 @@ class Conversation:
         return model.prompt_length(self._request(model, turns))
 
     def _request(self, model: Model, turns: Sequence[Json]) -> ChatRequest | CompletionRequest:
-        is_plain = self.is_plain_text(model)
+        has_pictures = any(turn.get("images") for turn in turns)
+        if has_pictures and self.raw:
+            raise InvalidArgumentError(RAW_HAS_NO_PICTURES)
+        is_plain = self.is_plain_text(model) and not has_pictures
         # An empty system message is kept: it is how a template's own is switched off.
         has_system = bool(self.system) if is_plain else self.system is not None
         messages: list[Json] = [*[{"role": "system", "content": self.system}] * has_system, *turns]

@@ -10,7 +10,10 @@ from surefoot.cli.progress import plain_progress_unless_terminal
 from surefoot.convert.checkpoint import is_safetensors
 from surefoot.convert.formats import DEFAULT_FORMAT
 from surefoot.errors import InvalidArgumentError
+from surefoot.model.options.load import LoadOptions
+from surefoot.store.converting import Conversion, convert
 from surefoot.store.entry import Entry
+from surefoot.store.projectors import Blind, Projector, projector_of
 
 _ANY_MODEL = (
     "a GGUF file, a folder, a Hugging Face repository (owner/name[:TAG]) or address, or a name "
@@ -65,9 +68,17 @@ def find_draft(arguments: Namespace) -> str | None:
     return str(path.absolute())
 
 
-def convert_model(arguments: Namespace) -> Path:
+def find_projector(entry: Entry, options: LoadOptions) -> Projector | Blind:
+    """As loading it with those options would."""
+    if not options.vision:
+        return Blind("--no-mmproj switches that off. Leave it out")
+    return projector_of(entry, options.mmproj)
+
+
+def convert_model(arguments: Namespace) -> Conversion:
+    chosen = store_keywords(arguments)
     with plain_progress_unless_terminal():
-        return store.convert_model(arguments.model, arguments.output, **store_keywords(arguments))
+        return convert(arguments.model, arguments.output, vision=arguments.vision, **chosen)
 
 
 def store_keywords(arguments: Namespace) -> dict[str, Any]:

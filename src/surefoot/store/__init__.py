@@ -2,8 +2,9 @@
 
 from surefoot.convert.formats import WEIGHT_FORMATS
 from surefoot.store.catalog.resolving import resolve, resolve_model
+from surefoot.store.converting import convert_model
 from surefoot.store.projectors import fetch_projector
-from surefoot.store.sources import convert_model, fetch_model
+from surefoot.store.sources import fetch_model
 
 __all__ = [
     "WEIGHT_FORMATS",

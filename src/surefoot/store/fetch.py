@@ -3,7 +3,7 @@
 import os
 import shutil
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -35,6 +35,7 @@ from surefoot.store.selection import (
     tag_for,
 )
 from surefoot.util.atomic import atomic_write
+from surefoot.util.interrupts import suppress
 
 _DEFAULT_BRANCH = "main"
 
@@ -56,6 +57,7 @@ class Request:
     additional_files: Sequence[str] = ()
     must_convert: bool = False
     output: Path | None = None  # Where a conversion goes instead of the cache.
+    after_conversion: Callable[[Checkpoint, str], None] | None = None  # Is also told the format.
     used: list[Path] = field(default_factory=list)  # Grows as files are found or downloaded.
 
     @property
@@ -258,6 +260,14 @@ def _convert(request: Request, source: _OnDisk) -> Path:
     elif destination != cached:
         with atomic_write(destination) as draft:
             shutil.copyfile(cached, draft)
+    if request.after_conversion:
+
+        def path_of(name: str) -> Path:
+            with suppress(ModelNotFoundError):
+                return source.path_of(name)
+            return _Online(request, source.listing).path_of(name)
+
+        request.after_conversion(replace(source.checkpoint(), path_of=path_of), weight_format)
     return destination
 
 

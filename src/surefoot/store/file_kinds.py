@@ -11,6 +11,7 @@ from surefoot.util.interrupts import suppress
 Kind = Literal["model", "companion"]
 
 LARGEST_HEADER = 2**26
+PROJECTOR_ARCHITECTURE = "clip"
 
 _COMPANION_ARCHITECTURE = re.compile(r"clip|eagle\d*|dflash\d*|dspark\d*|.*[-_](assistant|mtp)")
 _COMPANION_TYPES = ("adapter", "imatrix", "mmproj", "projector", "clip-vision")

@@ -85,6 +85,11 @@ def registry_name(name: str) -> RegistryName | None:
     return RegistryName(namespace, match["model"].lower(), tag, bool(match["host"]))
 
 
+def is_blob_name(name: str) -> bool:
+    """As files are named in Ollama's store, and among our own blobs."""
+    return re.fullmatch(r"sha256-[0-9a-f]{64}", name) is not None
+
+
 def check_new_name(name: str) -> None:
     if not _NEW_NAME.fullmatch(name) or _is_file_name(name):
         raise InvalidArgumentError(

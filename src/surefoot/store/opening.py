@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from surefoot import errors
 from surefoot.native.model_file import ModelFile, Override
 from surefoot.store.damage import advice_for_damaged
+from surefoot.store.file_kinds import PROJECTOR_ARCHITECTURE
 from surefoot.store.parts import parts_of
 from surefoot.util.interrupts import reraise_interrupt
 
@@ -40,14 +41,16 @@ def open_model_file(path: Path) -> Iterator[ModelFile]:
 
 
 @contextmanager
-def open_companion(path: Path | None) -> Iterator[ModelFile | None]:
+def open_file(path: Path) -> Iterator[ModelFile]:
     """Only a fault found in opening it is reported with its path."""
     with ExitStack() as stack:
-        file = None
-        if path:
-            with _reporting(ModelSource(path)):
-                file = stack.enter_context(closing(ModelFile(path)))
+        with _reporting(ModelSource(path)):
+            file = stack.enter_context(closing(ModelFile(path)))
         yield file
+
+
+def open_companion(path: Path | None) -> AbstractContextManager[ModelFile | None]:
+    return open_file(path) if path else nullcontext()
 
 
 @contextmanager
@@ -58,6 +61,11 @@ def open_source(source: ModelSource) -> Iterator[tuple[ModelFile, ModelFile | No
         _reporting(source),
         closing(ModelFile(source.path, source.overrides)) as file,
     ):
+        if file.metadata.get("general.architecture") == PROJECTOR_ARCHITECTURE:
+            raise errors.UnsupportedModelError(
+                "it is a projector (an mmproj), which only lets a model see. Name the model that "
+                "it came with, which finds a projector beside it, or takes one with --mmproj"
+            )
         yield file, adapter
 
 

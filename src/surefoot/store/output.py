@@ -1,15 +1,13 @@
 """Where a conversion may be written. It takes the place of whatever has that name."""
 
 import os
-import re
 from pathlib import Path
 
 from surefoot.convert.checkpoint import SOURCE_SUFFIXES, is_safetensors
 from surefoot.errors import InvalidArgumentError
 from surefoot.store.cache import cache_root
 from surefoot.store.hub_cache import CacheFolder
-
-_OLLAMA_BLOB = re.compile(r"sha256-[0-9a-f]{64}")
+from surefoot.store.names import is_blob_name
 
 
 def check_output(path: Path, source: Path | None) -> None:
@@ -32,7 +30,7 @@ def _objection(path: Path, source: Path | None) -> str | None:
         return "it is in the hub's cache, whose files other programs trust"
     if place.is_relative_to(os.path.realpath(cache_root())):
         return "it is in Surefoot's cache, whose files are known by their names"
-    if _OLLAMA_BLOB.fullmatch(path.name):
+    if is_blob_name(path.name):
         return "it is in Ollama's store, whose files are known by their hashes"
     if not os.path.exists(path):
         return None

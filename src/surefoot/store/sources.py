@@ -11,9 +11,8 @@ from surefoot.convert.checkpoint import is_safetensors
 from surefoot.convert.formats import DEFAULT_FORMAT, checked_format
 from surefoot.errors import InvalidArgumentError, ModelNotFoundError
 from surefoot.store.entry import Entry
-from surefoot.store.folder import check_named_weights, convert_folder, resolve_folder
+from surefoot.store.folder import check_named_weights, resolve_folder
 from surefoot.store.names import HubName, hub_name
-from surefoot.store.output import check_output
 from surefoot.store.parts import is_part
 from surefoot.util.interrupts import reraise_interrupt
 from surefoot.util.text_files import StrPath
@@ -23,7 +22,7 @@ def local_model(
     name: StrPath, filename: str | None, weight_format: str, progress: bool
 ) -> Path | None:
     """The GGUF file for a file or a folder, or None if there is no such path."""
-    if (path := _local_path(name)) is None:
+    if (path := local_path(name)) is None:
         return None
     if path.is_dir():
         path = resolve_folder(path, filename, weight_format, progress)
@@ -65,8 +64,8 @@ def fetch_entry(
         raise InvalidArgumentError(f"Give either the tag {tag} or the file name {filename}")
     repository = Repository(
         repo_id,
-        local_dir=None if local_dir is None else _expanded(local_dir).resolve(),
-        cache_dir=None if cache_dir is None else _expanded(cache_dir).resolve(),
+        local_dir=None if local_dir is None else expanded(local_dir).resolve(),
+        cache_dir=None if cache_dir is None else expanded(cache_dir).resolve(),
         on_download=on_download,
         pause=pause,
         offline=offline,
@@ -84,53 +83,14 @@ def fetch_entry(
     )
 
 
-def convert_model(
-    name: StrPath,
-    output: StrPath | None = None,
-    *,
-    weight_format: str = DEFAULT_FORMAT,
-    revision: str | None = None,
-    progress: bool = True,
-) -> Path:
-    """Convert a folder or hub repository of safetensors, to `output` or else into the cache."""
-    weight_format = checked_format(weight_format)
-    path = _local_path(name)
-    destination = None if output is None else _expanded(output)
-    if destination is not None:
-        check_output(destination, path)
-    if path is not None:
-        if not path.is_dir():
-            raise InvalidArgumentError(
-                f"Cannot convert the file {path}; name a folder or hub repository of safetensors"
-            )
-        return convert_folder(path, destination, weight_format, progress)
-
-    with as_hub_name(name, None, revision) as (tagged, _, revision):
-        from surefoot.store.fetch import Request, fetch
-        from surefoot.store.hub import Repository
-
-        repo_id, _, tag = tagged.partition(":")
-        return fetch(
-            Request(
-                Repository(repo_id),
-                revision,
-                weight_format,
-                progress,
-                tag=checked_format(tag) if tag else None,
-                must_convert=True,
-                output=destination,
-            )
-        ).path
-
-
-def _expanded(path: StrPath) -> Path:
+def expanded(path: StrPath) -> Path:
     return Path(os.path.expanduser(path))  # Unlike pathlib's, it lets an unknown `~user` pass.
 
 
-def _local_path(name: StrPath) -> Path | None:
+def local_path(name: StrPath) -> Path | None:
     if not os.path.exists(os.path.expanduser(name)):
         return None
-    path = _expanded(name)
+    path = expanded(name)
     if path.is_dir() or not is_safetensors(path.name):
         return path
     check_named_weights(path)
@@ -146,7 +106,7 @@ def _linked_part(path: Path) -> Path | None:
 
 def _why_missing(name: StrPath) -> str:
     """Where a listing of the folder would suggest otherwise."""
-    path = _expanded(name)
+    path = expanded(name)
     try:
         path.stat()
     except PermissionError:

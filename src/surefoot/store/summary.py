@@ -15,6 +15,17 @@ class FormatUse:
 
 
 @dataclass(frozen=True)
+class TowerSummary:
+    kind: str | None  # llama.cpp's projector type, which Ollama's files and the oldest lack.
+    layers: int | None
+    width: int | None
+    image_size: int | None
+    patch_size: int | None
+    model_width: int | None  # Of the language model that it is for.
+    has_audio: bool
+
+
+@dataclass(frozen=True)
 class ModelSummary:
     path: str
     gguf_version: int
@@ -33,6 +44,7 @@ class ModelSummary:
     vocabulary_size: int | None
     tokenizer: str | None
     has_chat_template: bool
+    tower: TowerSummary | None  # Of a projector, or one inside a model's file.
 
 
 def summarize(path: Path, file: ModelFile) -> ModelSummary:
@@ -60,23 +72,34 @@ def summarize(path: Path, file: ModelFile) -> ModelSummary:
         ),
         tokenizer=strings.get("tokenizer.ggml.model"),
         has_chat_template=FILE_DEFAULT in chat_templates(strings),
+        tower=_tower(file, strings),
     )
 
 
 def weight_bytes_per_token(file: ModelFile) -> int:
     """Generation reads every tensor, but of the embeddings only a row, unless they are the output
     matrix too, and of the experts only those that a token is routed to. Without guesses,
-    it reads no layer for multi-token prediction."""
-    predictor = "mtp.", f"blk.{_layer_count(file)}."
-    sizes = {
-        each.name: each.bytes for each in file.tensors() if not each.name.startswith(predictor)
-    }
+    it reads no layer for multi-token prediction, and it never reads a tower in the file."""
+    unused = "mtp.", f"blk.{_layer_count(file)}.", "v.", "a.", "mm."
+    sizes = {each.name: each.bytes for each in file.tensors() if not each.name.startswith(unused)}
     unread = sizes.get("token_embd.weight", 0) if "output.weight" in sizes else 0
     unread += sizes.get("per_layer_token_embd.weight", 0) + sizes.get("position_embd.weight", 0)
     if experts := _setting(file, "expert_count"):
         idle = experts - (_setting(file, "expert_used_count") or experts)
         unread += sum(size for name, size in sizes.items() if "_exps." in name) * idle // experts
     return sum(sizes.values()) - unread
+
+
+def _tower(file: ModelFile, strings: dict[str, str]) -> TowerSummary | None:
+    sizes = ("block_count", "embedding_length", "image_size", "patch_size", "projection_dim")
+    layers, width, image, patch, model_width = (_setting(file, f"vision.{key}") for key in sizes)
+    if not (layers or width or patch):
+        return None
+    kind = strings.get("clip.vision.projector_type") or strings.get("clip.projector_type")
+    if file.setting("has_llava_projector"):  # Its size is that of CLIP's own projection.
+        kind, model_width = kind or "mlp", None
+    has_audio = bool(file.setting("has_audio_encoder"))
+    return TowerSummary(kind, layers, width, image, patch, model_width, has_audio)
 
 
 def _layer_count(file: ModelFile) -> int | None:

@@ -1,4 +1,4 @@
-"""Describe a GGUF model of any architecture, without loading its weights.
+"""Describe a GGUF model of any architecture, or a projector, without loading its weights.
 
 example:
   surefoot inspect model.gguf --tensors
@@ -11,9 +11,13 @@ from dataclasses import asdict
 from typing import Any
 
 from surefoot.cli import console, model_source
+from surefoot.errors import ModelError
 from surefoot.native.model_file import MetadataValue, TensorInfo
 from surefoot.native.placement import format_bytes
+from surefoot.store.entry import Entry
+from surefoot.store.file_kinds import PROJECTOR_ARCHITECTURE
 from surefoot.store.opening import open_model_file
+from surefoot.store.projectors import Blind, Projector, projector_of
 from surefoot.store.summary import ModelSummary, summarize
 
 SUMMARY = "describe a model's file"
@@ -30,12 +34,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    path = model_source.find_model(arguments)
-    with open_model_file(path) as file:
-        summary, metadata, tensors = summarize(path, file), file.metadata, file.tensors()
+    entry = model_source.find_entry(arguments)
+    with open_model_file(entry.path) as file:
+        summary, metadata, tensors = summarize(entry.path, file), file.metadata, file.tensors()
+    sight = Blind() if summary.architecture == PROJECTOR_ARCHITECTURE else _sight(entry)
 
     if arguments.json:
-        report = asdict(summary)
+        report = asdict(summary) | {"projector": None if isinstance(sight, Blind) else sight.name}
         if arguments.metadata:
             report["metadata"] = {key: _json_value(value) for key, value in metadata.items()}
         if arguments.tensors:
@@ -45,7 +50,7 @@ def execute(arguments: Namespace) -> None:
             ]
         print(json.dumps(report, indent=2))
         return
-    sections = [_summary_rows(summary)]
+    sections = [_summary_rows(summary, sight)]
     if arguments.metadata:
         sections.append([("Key", "Value"), *((key, _text(v)) for key, v in metadata.items())])
     if arguments.tensors:
@@ -53,7 +58,14 @@ def execute(arguments: Namespace) -> None:
     print("\n\n".join(map(console.table, sections)))
 
 
-def _summary_rows(summary: ModelSummary) -> list[tuple[str, ...]]:
+def _sight(entry: Entry) -> Projector | Blind:
+    try:
+        return projector_of(entry)
+    except ModelError as error:
+        return Blind(str(error))
+
+
+def _summary_rows(summary: ModelSummary, sight: Projector | Blind) -> list[tuple[str, ...]]:
     size = format_bytes(summary.file_bytes)
     if summary.parameters:
         bits = 8 * sum(use.bytes for use in summary.formats.values()) / summary.parameters
@@ -80,6 +92,20 @@ def _summary_rows(summary: ModelSummary) -> list[tuple[str, ...]]:
         "Tokenizer": summary.tokenizer,
         "Chat template": "yes" if summary.has_chat_template else "no",
     }
+    if summary.architecture == PROJECTOR_ARCHITECTURE:
+        rows |= {"Architecture": "clip: a projector (mmproj), not a model", "Chat template": None}
+    if tower := summary.tower:
+        rows |= {
+            "Vision tower": tower.kind or "yes",
+            "Tower layers": tower.layers,
+            "Tower width": tower.width,
+            "Image size": tower.image_size and f"{tower.image_size} pixels",
+            "Patch size": tower.patch_size and f"{tower.patch_size} pixels",
+            "For a model of width": tower.model_width,
+            "Audio tower": tower.has_audio and "yes, which is not used",
+        }
+    if sight != Blind():
+        rows["Sees"] = f"no: {sight.reason}" if isinstance(sight, Blind) else f"with {sight.name}"
     return [(label, str(value)) for label, value in rows.items() if value]
 
 

@@ -13,7 +13,9 @@ from contextlib import suppress
 from typing import Any
 
 from surefoot.cli import console, quantities
+from surefoot.errors import LibraryError
 from surefoot.store import catalog
+from surefoot.store.projectors import can_see
 from surefoot.store.records import NAMED
 
 SUMMARY = "list the models on this machine"
@@ -41,7 +43,7 @@ def execute(arguments: Namespace) -> None:
     if arguments.json:
         print(json.dumps(models, indent=2))
     elif models:
-        print(console.table([("NAME", "SIZE", "MODIFIED", "FROM"), *map(_row, models)]))
+        print(console.table([("NAME", "SIZE", "MODIFIED", "FROM", "SEES"), *map(_row, models)]))
     elif entries:
         console.status(f"No model's name holds {console.printable(arguments.model)}")
     else:
@@ -62,10 +64,24 @@ def _described(entry: catalog.Entry) -> dict[str, Any]:
         "size": entry.size,
         "modified": modified,
         "files": [str(path) for path in files],
+        "vision": _sees(entry),
     }
+
+
+def _sees(entry: catalog.Entry) -> bool | None:
+    """None if the engine, which reads headers, does not load."""
+    with suppress(LibraryError):
+        return entry.origin not in ("unfinished", "orphan") and can_see(entry)
+    return None
 
 
 def _row(model: dict[str, Any]) -> tuple[str, ...]:
     age = f"{quantities.duration(time.time() - model['modified'])} ago" if model["modified"] else ""
     origin = _ORIGINS.get(model["origin"], model["origin"])
-    return model["name"], quantities.size(model["size"]), age, origin
+    return (
+        model["name"],
+        quantities.size(model["size"]),
+        age,
+        origin,
+        "yes" if model["vision"] else "",
+    )

@@ -25,6 +25,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="one of Ollama's names, or a Hugging Face repository or address",
     )
     parser.add_argument("-q", "--quiet", action="store_true", help="show no progress")
+    parser.add_argument(
+        "--no-mmproj",
+        dest="vision",
+        action="store_false",
+        help="leave a Hugging Face model's projector until its first picture",
+    )
 
 
 def execute(arguments: Namespace) -> None:
@@ -32,6 +38,8 @@ def execute(arguments: Namespace) -> None:
         if os.path.isfile(name):
             raise InvalidArgumentError(f"{name} is a file here already: run it as it is")
         with plain_progress_unless_terminal():
-            entry = catalog.pull(name, update=True, progress=not arguments.quiet)
+            entry = catalog.pull(
+                name, update=True, progress=not arguments.quiet, vision=arguments.vision
+            )
         state = "is in Ollama's store" if entry.origin == "ollama" else "is ready"
         print(f"{console.printable(entry.name)} {state} ({quantities.size(entry.size)})")

@@ -3,6 +3,7 @@
 examples:
   surefoot run HuggingFaceTB/SmolLM2-360M-Instruct "Why is the sky blue?"
   surefoot run model.gguf --temp 0 "Summarize this." < notes.txt
+  surefoot run HuggingFaceTB/SmolVLM-256M-Instruct --image sign.jpg "What does it say?"
   surefoot run model.gguf --system "Answer in French."
 """
 
@@ -11,12 +12,14 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from contextlib import closing
 from dataclasses import replace
 
-from surefoot.cli import console, model_source, option_flags, piped_text, values
+from surefoot.cli import console, model_source, option_flags, pictures, piped_input, values
 from surefoot.cli.chat import chat
 from surefoot.cli.session import Session
 from surefoot.errors import InvalidArgumentError
 from surefoot.model.options.defaults import USUAL
 from surefoot.model.options.reply import ReplyOptions
+from surefoot.vision.limits import check_count
+from surefoot.vision.pictures import Picture
 
 SUMMARY = "answer a prompt, or chat"
 OPERANDS = "MODEL [PROMPT ...]"
@@ -30,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=values.text,
         default=[],
         metavar="PROMPT",
-        help="follows any text piped to stdin",
+        help="follows any text or picture piped to stdin",
     )
     parser.add_argument("-v", "--verbose", action="store_true", help="print where the model runs")
     _add_prompt_arguments(parser)
@@ -46,6 +49,14 @@ def _add_prompt_arguments(parser: ArgumentParser) -> None:
         type=values.text,
         metavar="TEXT",
         help="the system message; in plain text, a first paragraph",
+    )
+    group.add_argument(
+        "--image",
+        type=values.name,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a picture to ask about, by its path or URL; repeatable",
     )
     template = group.add_mutually_exclusive_group()
     template.add_argument(
@@ -76,22 +87,25 @@ def _add_reply_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     is_chat = not arguments.prompt and arguments.stdin is None and console.is_terminal(sys.stdin)
-    prompt = None if is_chat else _read_prompt(arguments)  # First, since loading may take long.
-    with closing(Session(arguments, is_chat=is_chat)) as session:
-        if prompt is None:
-            chat(session, greet=not arguments.quiet)
-        else:
-            session.conversation.answer(session.model, prompt)
-
-
-def _read_prompt(arguments: Namespace) -> str:
-    typed = " ".join(arguments.prompt)
-    reads_stdin = not console.is_terminal(sys.stdin) if arguments.stdin is None else arguments.stdin
-    piped = piped_text.read_text(is_wait_expected=bool(arguments.stdin)) if reads_stdin else ""
-    prompt = "\n\n".join(filter(None, [piped, typed]))
-    if not prompt.strip():
+    # These come first, since loading may take long.
+    check_count(len(arguments.image))
+    shown = list(map(pictures.read_picture, arguments.image))
+    piped, typed = "" if is_chat else _read_stdin(arguments), " ".join(arguments.prompt)
+    if isinstance(piped, Picture):
+        shown, piped = [pictures.checked(piped), *shown], ""
+    if not (is_chat or shown or piped.strip() or typed.strip()):
         raise InvalidArgumentError(
             "The prompt is empty: give it as an argument or on stdin, or leave it out on a "
             "terminal to chat"
         )
-    return prompt
+    with closing(Session(arguments, is_chat=is_chat)) as session:
+        session.attach(shown)
+        if is_chat:
+            chat(session, greet=not arguments.quiet)
+        else:
+            session.ask(typed, after=piped)
+
+
+def _read_stdin(arguments: Namespace) -> str | Picture:
+    reads_stdin = not console.is_terminal(sys.stdin) if arguments.stdin is None else arguments.stdin
+    return piped_input.read_piped(is_wait_expected=bool(arguments.stdin)) if reads_stdin else ""

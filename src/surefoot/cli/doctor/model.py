@@ -2,9 +2,8 @@
 
 from argparse import Namespace
 from dataclasses import replace
-from pathlib import Path
 
-from surefoot.cli import console, model_source
+from surefoot.cli import console, model_source, option_flags
 from surefoot.cli.doctor import probes
 from surefoot.cli.doctor.child import BreakdownError, Child, ProbeError
 from surefoot.cli.doctor.gpus import HIDING_ADVICE
@@ -12,14 +11,17 @@ from surefoot.cli.doctor.report import Facts, Report
 from surefoot.errors import DownloadError, SurefootError
 from surefoot.native.context import ContextSettings, Device
 from surefoot.native.placement import format_bytes
+from surefoot.store.entry import Entry
+from surefoot.store.projectors import Blind
 
 
 def examine_model(
     report: Report, child: Child, arguments: Namespace, settings: ContextSettings, avoid_gpus: bool
 ) -> None:
-    if not (path := _find(report, arguments)):
+    if not (entry := _find(report, arguments)):
         return
-    report.model = {"path": str(path), "plan": None}
+    path = entry.path
+    report.model = {"path": str(path), "plan": None, "vision": None}
     if avoid_gpus:
         settings = replace(settings, device=Device.CPU)
     try:
@@ -39,11 +41,33 @@ def examine_model(
     if news := _news_in(plan.pop("notice"), report):
         report.add("warning", "model", f"The model is not where it was wanted: {news}")
     report.model["plan"] = plan | {"fits": _judge_fit(report, plan)}
+    if (options := option_flags.load_options(arguments)).vision:
+        given = options.mmproj or (str(entry.projector) if entry.projector else None)
+        report.model["vision"] = _examine_sight(report, child, str(path), given, arguments.download)
 
 
-def _find(report: Report, arguments: Namespace) -> Path | None:
+def _examine_sight(
+    report: Report, child: Child, path: str, given: str | None, may_download: bool
+) -> Facts | None:
     try:
-        return model_source.find_model(arguments, offline=not arguments.download)
+        sight: Facts = child.ask(probes.find_sight, path, given, may_download)
+    except ProbeError as error:
+        report.add("error", "model", error)
+        return None
+    except BreakdownError as breakdown:
+        report.add("error", "model", f"Finding the projector {breakdown}. Try --no-mmproj")
+        return None
+    if sight["reason"] not in (None, Blind().reason):  # Most models simply have none.
+        report.add("warning", "model", f"The model cannot see: {sight['reason']}")
+    if sight["projector"] and not report.installation["pillow"]:
+        cure = "Install Surefoot with the extra [vision], or run `pip install pillow`"
+        report.add("warning", "model", f"The model can see, but pictures need Pillow. {cure}")
+    return sight
+
+
+def _find(report: Report, arguments: Namespace) -> Entry | None:
+    try:
+        return model_source.find_entry(arguments, offline=not arguments.download)
     except (SurefootError, OSError) as error:
         is_uncached = isinstance(error, DownloadError) and not arguments.download
         cure = ". Pass --download to fetch it, or name a file" if is_uncached else ""

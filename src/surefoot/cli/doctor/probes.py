@@ -17,7 +17,9 @@ from surefoot.model.options.overrides import refuse_unread
 from surefoot.native import system
 from surefoot.native.context import ContextSettings
 from surefoot.native.forecast import forecast
+from surefoot.store.entry import Entry
 from surefoot.store.opening import open_source
+from surefoot.store.projectors import Blind, projector_of
 from surefoot.text.tokenizer import Tokenizer
 
 # Sets an answer apart from whatever a driver or a site hook prints.
@@ -40,6 +42,13 @@ def plan_model(
         }
 
 
+def find_sight(path: str, given: str | None, may_download: bool) -> dict[str, Any]:
+    found = projector_of(Entry(path, Path(path)), given, offline=not may_download)
+    if isinstance(found, Blind):
+        return {"projector": None, "path": None, "reason": found.reason}
+    return {"projector": found.name, "path": found.here and str(found.here), "reason": None}
+
+
 _PROBES: dict[str, Callable[..., Any]] = {
     probe.__name__: probe
     for probe in (
@@ -51,6 +60,7 @@ _PROBES: dict[str, Callable[..., Any]] = {
         system.check_gpu,
         system.measure_gpu,
         plan_model,
+        find_sight,
     )
 }
 

@@ -1,5 +1,6 @@
 """What the doctor can learn without the engine."""
 
+import importlib.metadata
 import os
 import platform
 import re
@@ -38,7 +39,14 @@ def installation() -> Facts:
         "python_bits": 8 * struct.calcsize("P"),
         "executable": sys.executable,
         "system": platform.platform(),
+        "pillow": _version_of("pillow"),
     }
+
+
+def _version_of(package: str) -> str | None:
+    with suppress(importlib.metadata.PackageNotFoundError):
+        return importlib.metadata.version(package)
+    return None
 
 
 def variables() -> dict[str, str]:

@@ -33,6 +33,7 @@ def _software(report: Report) -> Rows:
     yield "Surefoot", "{surefoot}, in {folder}".format_map(report.installation)
     yield "Python", "{python}, {python_bits}-bit, {executable}".format_map(report.installation)
     yield "System", report.installation["system"]
+    yield "Pillow", report.installation["pillow"] or "not installed, so no picture can be read"
     for index, (name, value) in enumerate(report.environment.items()):
         yield "" if index else "Environment", f"{name}={value}"
     if report.library is None:
@@ -87,6 +88,9 @@ def _model(model: Facts) -> Rows:
     yield "Fits", "yes" if plan["fits"] else "no"
     context = "{context_length:,} tokens (trained for {trained_context_length:,})"
     yield "Context", context.format_map(plan)
+    if vision := model["vision"]:
+        waits = "" if vision["path"] else ", which is fetched at the first picture"
+        yield "Sees", f"with {vision['projector']}{waits}" if vision["projector"] else "no"
     for device in plan["devices"]:
         first = device["first_layer"]
         end = first + device["layer_count"]

@@ -8,8 +8,13 @@ from pathlib import Path
 
 from surefoot.convert.checkpoint import Checkpoint, holds_checkpoint
 from surefoot.convert.formats import DEFAULT_FORMAT, checked_format
-from surefoot.errors import InvalidArgumentError, ModelFileError, ModelNotFoundError
-from surefoot.store.cache import converted_path
+from surefoot.errors import (
+    InvalidArgumentError,
+    ModelFileError,
+    ModelNotFoundError,
+    UnsupportedModelError,
+)
+from surefoot.store.cache import converted_path, converted_projector_path
 from surefoot.store.catalog.blobs import blob_path, joined
 from surefoot.store.catalog.finding import require
 from surefoot.store.catalog.modelfiles import ROLES, Recipe, checked_parameters
@@ -17,9 +22,14 @@ from surefoot.store.catalog.preparing import prepared
 from surefoot.store.catalog.removing import put
 from surefoot.store.catalog.resolving import hides_a_name, resolve
 from surefoot.store.entry import Entry, Modelfile
-from surefoot.store.file_kinds import kind_of_file
-from surefoot.store.names import check_new_name, normal_name
+from surefoot.store.file_kinds import PROJECTOR_ARCHITECTURE, kind_of_file
+from surefoot.store.names import check_new_name, is_blob_name, normal_name
+from surefoot.store.origins import origin_of
 from surefoot.store.parts import parts_of
+from surefoot.store.projectors import Projector, projector_of
+from surefoot.store.projectors.bringing import bring_projector, text_only_after_a_fault
+from surefoot.store.projectors.converted import has_vision, write_projector
+from surefoot.store.projectors.headers import header_at
 from surefoot.store.records import NAMED
 
 
@@ -64,7 +74,14 @@ def create_from(name: str, recipe: Recipe, folder: Path, *, progress: bool = Fal
 
     check_new_name(name)
     adapters = [find_adapter(str(folder / os.path.expanduser(each))) for each in recipe.adapters]
-    base = _with_parts(resolve(located(recipe.source), progress=progress))
+    source, projector = located(recipe.source), recipe.projector and located(recipe.projector)
+    if projector and _is_projector(Path(source)):
+        source, projector = projector, source
+    base = _with_parts(resolve(source, progress=progress))
+    if projector:
+        base = replace(base, projector=_checked_projector(base, projector, progress))
+    elif isinstance(origin_of(base.path), Path):  # The folder need not stay, so it cannot wait.
+        base = replace(base, projector=base.projector or bring_projector(base, progress=progress))
     if recipe.draft:
         base = replace(
             base, draft=resolve(located(recipe.draft), progress=progress).path.absolute()
@@ -122,6 +139,10 @@ def _create(name: str, base: Entry, given: Modelfile, adapters: Iterable[Path]) 
     entry = replace(base, name=name, origin="created", modelfile=modelfile, adapters=adapters)
     if "num_ctx" in given.parameters:
         entry = replace(entry, context_length=max(modelfile.parameters.get("num_ctx", 0), 0))
+    if _is_projector(entry.path):
+        raise InvalidArgumentError(
+            f"{entry.path.name} is a projector, not a model: name the model in another FROM line"
+        )
     for path in entry.needed_files:
         is_adapter = read_details(path).metadata.get("general.type") == "adapter"
         if is_adapter != (path in adapters) or (path == entry.path and is_adapter):
@@ -130,6 +151,24 @@ def _create(name: str, base: Entry, given: Modelfile, adapters: Iterable[Path]) 
     if (reason := prepared(entry)[1].cannot_chat) and (given.template or given.renderer):
         raise InvalidArgumentError(reason.partition(". Send raw")[0])
     return _named(entry)
+
+
+def _is_projector(path: Path) -> bool:
+    from surefoot.store.catalog.details import read_details
+
+    is_companion = kind_of_file(path) == "companion"
+    return is_companion and read_details(path).architecture == PROJECTOR_ARCHITECTURE
+
+
+def _checked_projector(model: Entry, given: str, progress: bool) -> Path:
+    """One of Ollama's blobs may be of a kind that the engine lacks: the model still takes text."""
+    found = projector_of(model, given)
+    path = found.path(progress=progress) if isinstance(found, Projector) else Path(given)
+    fault = header_at(model.path).fault_of(path)
+    is_kept = isinstance(fault, UnsupportedModelError) and is_blob_name(path.name)
+    if fault and not (is_kept and _is_projector(path)):
+        raise ModelFileError(f"{path} cannot be the projector of {model.name}. {fault}")
+    return path
 
 
 def _named(entry: Entry) -> Entry:
@@ -158,10 +197,15 @@ def _of_blobs(name: str, blobs: dict[str, Path], weight_format: str) -> Entry:
         weight_format = checked_format(weight_format)
         version = hashlib.sha256(ascii(blobs).encode()).hexdigest()[:12]
         path = converted_path("upload", version, weight_format)
+        checkpoint = Checkpoint(name, name, list(blobs), blobs.__getitem__)
         if not path.is_file():
-            checkpoint = Checkpoint(name, name, list(blobs), blobs.__getitem__)
             convert_checkpoint(checkpoint, path, weight_format, False)
-        return Entry(name, path, sources=tuple(blobs.values()))
+        tower = converted_projector_path(path)
+        with text_only_after_a_fault(name):
+            if not tower.is_file() and has_vision(checkpoint):
+                write_projector(checkpoint, tower, weight_format, False)
+        converted = tower if tower.is_file() else None
+        return Entry(name, path, projector=converted, sources=tuple(blobs.values()))
     kinds = {file: kind_of_file(path, file) for file, path in blobs.items()}
     models = [file for file, kind in kinds.items() if kind == "model"]
     if not models or (len(models) > 1 and len(models) != len(parts_of(models[0]))):
@@ -170,5 +214,10 @@ def _of_blobs(name: str, blobs: dict[str, Path], weight_format: str) -> Entry:
             "safetensors with their config.json"
         )
     weights, parts = joined(name, [blobs[file] for file in models])
-    projector = next((blobs[file] for file, kind in kinds.items() if kind == "companion"), None)
-    return Entry(name, weights, projector=projector, sources=parts)
+    entry = Entry(name, weights, sources=parts)
+    projectors = [file for file, path in blobs.items() if _is_projector(path)]
+    if len(projectors) > 1:
+        raise ModelFileError(f"The files hold {len(projectors)} projectors: give one")
+    if projectors:
+        return replace(entry, projector=_checked_projector(entry, str(blobs[projectors[0]]), False))
+    return entry

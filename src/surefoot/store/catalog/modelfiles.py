@@ -45,6 +45,7 @@ class Recipe:
     modelfile: Modelfile = field(default_factory=Modelfile)
     adapters: tuple[str, ...] = ()
     draft: str = ""
+    projector: str = ""  # The second FROM. People also put the two the other way round.
 
 
 def parse_modelfile(text: str) -> Recipe:
@@ -64,8 +65,12 @@ def parse_modelfile(text: str) -> Recipe:
                 messages.append({"role": key, "content": value})
             elif instruction in listed:
                 listed[instruction].append(value)
-            elif instruction != "FROM" or "FROM" not in single:  # A second names a projector.
+            elif instruction != "FROM" or "FROM" not in single:
                 single[instruction] = value
+            elif "PROJECTOR" not in single:
+                single["PROJECTOR"] = value
+            else:
+                raise InvalidArgumentError("FROM may come twice, for a model and its projector")
         except InvalidArgumentError as error:
             raise _fault(line, str(error)) from None
     if not single.get("FROM"):
@@ -78,13 +83,15 @@ def parse_modelfile(text: str) -> Recipe:
         parameters=parameters,
         licenses=tuple(listed["LICENSE"]),
     )
-    return Recipe(single["FROM"], modelfile, tuple(listed["ADAPTER"]), single.get("DRAFT", ""))
+    draft, projector = single.get("DRAFT", ""), single.get("PROJECTOR", "")
+    return Recipe(single["FROM"], modelfile, tuple(listed["ADAPTER"]), draft, projector)
 
 
 def print_modelfile(recipe: Recipe) -> str:
     """What `parse_modelfile` reads back. `Recipe(entry.name, entry.modelfile)` shows no path."""
     modelfile = recipe.modelfile
-    lines = [("FROM", recipe.source), *(("ADAPTER", each) for each in recipe.adapters)]
+    lines = [("FROM", each) for each in (recipe.source, recipe.projector) if each]
+    lines += [("ADAPTER", each) for each in recipe.adapters]
     optional = {"DRAFT": recipe.draft, "TEMPLATE": modelfile.template}
     optional |= {"RENDERER": modelfile.renderer, "SYSTEM": modelfile.system}
     lines += [(instruction, value) for instruction, value in optional.items() if value]
@@ -94,6 +101,8 @@ def print_modelfile(recipe: Recipe) -> str:
                 (f"PARAMETER {key}", value if isinstance(value, str) else json.dumps(value))
             )
     for message in modelfile.messages:
+        if message.get("images"):
+            lines.append(("#", "The next message has pictures, which a Modelfile cannot hold."))
         lines.append((f"MESSAGE {message.get('role')}", str(message.get("content", ""))))
     lines += [("LICENSE", each) for each in modelfile.licenses]
     return "".join(f"{start} {_quoted(value)}\n" for start, value in lines)

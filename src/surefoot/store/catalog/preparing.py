@@ -24,7 +24,7 @@ def prepared(
             options["lora_scales"] = dict.fromkeys(others, 1.0) | (chosen.get("lora_scales") or {})
     if entry.draft and not chosen.get("draft_model") and _can_draft(entry):
         options["draft_model"] = str(entry.draft)
-    if entry.projector and not chosen.get("mmproj"):
+    if entry.projector and not chosen.get("mmproj") and chosen.get("vision") is not False:
         options["mmproj"] = str(entry.projector)
     if entry.context_length and not chosen.get("n_ctx"):
         options["n_ctx"] = entry.context_length

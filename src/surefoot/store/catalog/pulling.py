@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from surefoot.errors import DownloadError, InvalidArgumentError, ModelNotFoundError
@@ -12,7 +13,10 @@ from surefoot.store.catalog.finding import find, nearest
 from surefoot.store.catalog.removing import put
 from surefoot.store.entry import Entry
 from surefoot.store.names import HubName, hub_name, normal_name, registry_name
+from surefoot.store.projectors.bringing import bring_projector
+from surefoot.store.records import NAMED
 from surefoot.store.sources import fetch_entry
+from surefoot.util.interrupts import suppress
 
 
 class Progress(NamedTuple):
@@ -29,12 +33,14 @@ def pull(
     cancelled: threading.Event | None = None,
     update: bool = False,
     progress: bool = False,
+    vision: bool = True,
 ) -> Entry:
     """A name that is here already needs no network, unless `update` asks for the newest version.
 
     `owner/name` is looked for on the hub, and then in the registry. `on_progress` is called on
     this thread for each piece that arrives, and `progress` draws bars on stderr. Setting
-    `cancelled` raises `DownloadError` here, and the next pull carries on from there.
+    `cancelled` raises `DownloadError` here, and the next pull carries on from there. Without
+    `vision`, a hub model's projector is left for the first picture.
     """
     found = find(name)
     in_hub, in_registry = hub_name(name), registry_name(name)
@@ -42,15 +48,20 @@ def pull(
         raise InvalidArgumentError(
             f"{found.name} is a model that you created: to download that name, remove it first"
         )
-    if found and not (update and found.origin in ("hub", "registry") and (in_hub or in_registry)):
-        return found
     watch = _Watch(on_progress, cancelled)
+    if found and not (update and found.origin in ("hub", "registry") and (in_hub or in_registry)):
+        if vision and found.origin == "hub":
+            with suppress(DownloadError):  # Offline, the first picture will ask again.
+                return _with_projector(found, watch, progress)
+            watch.pause(0)
+        return found
     refusals = []
     if in_hub and not (found and found.origin == "registry"):
         from surefoot.store.hub_errors import RepositoryNotFoundError
 
         try:
-            return _from_hub(name, in_hub, watch, update, progress)
+            entry = _from_hub(name, in_hub, watch, update, progress)
+            return _with_projector(entry, watch, progress) if vision else entry
         except RepositoryNotFoundError as error:
             refusals.append(str(error))
     if in_registry and not (found and found.origin == "hub"):
@@ -77,6 +88,10 @@ class _Watch:
         if self._on_progress:
             self._on_progress(Progress(file, digest, completed, total))
 
+    def report_file(self, repository: str, file: str, completed: int, total: int) -> None:
+        digest = hashlib.sha256(f"{repository}/{file}".encode()).hexdigest()
+        self.report(file, f"sha256:{digest}", completed, total)
+
     def pause(self, seconds: float) -> None:
         """A rate limit can last for minutes, during which a pull must not outlive its caller."""
         if self._cancelled is None:
@@ -87,18 +102,21 @@ class _Watch:
 
 
 def _from_hub(name: str, parsed: HubName, watch: _Watch, update: bool, progress: bool) -> Entry:
-    def report(file: str, completed: int, total: int) -> None:
-        digest = hashlib.sha256(f"{parsed.repo_id}/{file}".encode()).hexdigest()
-        watch.report(file, f"sha256:{digest}", completed, total)
-
     entry = fetch_entry(
         parsed.repo_id + (f":{parsed.tag}" if parsed.tag else ""),
         parsed.pattern,
         revision=parsed.revision or ("main" if update else None),
         progress=progress,
-        on_download=report,
+        on_download=partial(watch.report_file, parsed.repo_id),
         pause=watch.pause,
     )
     # Clients look for the name as they wrote it.
     is_same = normal_name(name) == normal_name(entry.name) and "://" not in name
     return put(replace(entry, name=name) if is_same else entry)
+
+
+def _with_projector(entry: Entry, watch: _Watch, progress: bool) -> Entry:
+    report = partial(watch.report_file, entry.name)
+    if bring_projector(entry, progress=progress, on_download=report, pause=watch.pause):
+        return NAMED.get(entry.name) or entry  # It has more files now.
+    return entry

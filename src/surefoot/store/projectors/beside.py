@@ -4,16 +4,15 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from surefoot.native.model_file import ModelFile
 from surefoot.store.hub_cache import CacheFolder
 from surefoot.store.parts import first_part, stem_of
 from surefoot.store.projectors import headers
+from surefoot.store.projectors.headers import Header
 from surefoot.store.projectors.pairing import (
     Names,
     Setting,
     is_projector_name,
     pair,
-    titles_in,
     words_of,
 )
 from surefoot.store.projectors.projector import Blind, Projector
@@ -21,7 +20,7 @@ from surefoot.store.selection import gguf_files
 from surefoot.util.interrupts import suppress
 
 
-def projector_beside(path: Path, model: ModelFile) -> Projector | Blind:
+def projector_beside(path: Path, model: Header) -> Projector | Blind:
     """In its folder, or else in the one above, if its own is only for one of its formats."""
     found = _in_folder(path.parent, path, model)
     if found == Blind() and is_format_folder(path.parent.name, path.name, path.parent.parent.name):
@@ -44,19 +43,19 @@ def files_in(folder: Path) -> list[str]:
     return []
 
 
-def _in_folder(folder: Path, path: Path, model: ModelFile) -> Projector | Blind:
+def _in_folder(folder: Path, path: Path, model: Header) -> Projector | Blind:
     files, own = files_in(folder), first_part(path.relative_to(folder).as_posix())
     candidates = [name for name in files if name != own and is_projector_name(name)]
     if not candidates:
         return Blind()
-    faults = {name: headers.fault_of(folder / name, model) for name in candidates}
+    faults = {name: model.fault_of(folder / name) for name in candidates}
     named = [Names.of(name, headers.titles_of(folder / name)) for name in candidates]
     cache = CacheFolder.around(path)
     setting = Setting(
         place=str(folder),
         home=words_of(cache.repo_id.partition("/")[2] if cache else folder.name),
         is_published=cache is not None,
-        expects_pictures=headers.expects_pictures(path, model),
+        expects_pictures=model.expects_pictures(path),
     )
 
     def rivals_for(projector: Names) -> Iterator[Names]:
@@ -64,7 +63,7 @@ def _in_folder(folder: Path, path: Path, model: ModelFile) -> Projector | Blind:
             if faults[projector.file] or headers.fits(folder / projector.file, folder / name):
                 yield Names.of(name, headers.titles_of(folder / name))
 
-    names = Names.of(own, titles_in(model.metadata))
+    names = Names.of(own, model.titles)
     found = pair(names, [each for each in named if not faults[each.file]], rivals_for, setting)
     if not isinstance(found, Blind):
         return Projector.at(folder / found[0])

@@ -1,7 +1,6 @@
 """Finds a model's projector. That is quick: what is missing is brought at the first picture."""
 
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,16 +8,15 @@ from surefoot.errors import ModelError
 from surefoot.native.model_file import ModelFile
 from surefoot.store.entry import Entry
 from surefoot.store.hub_cache import CacheFolder
-from surefoot.store.opening import open_companion
+from surefoot.store.names import is_blob_name
 from surefoot.store.origins import origin_of
-from surefoot.store.projectors import headers
 from surefoot.store.projectors.beside import projector_beside
 from surefoot.store.projectors.converted import projector_from
 from surefoot.store.projectors.given import named_projector
+from surefoot.store.projectors.headers import Header, header_at, header_of
 from surefoot.store.projectors.projector import Blind, Projector
 from surefoot.store.projectors.published import projector_in
 
-_BLOB = re.compile(r"sha256-[0-9a-f]{64}")
 _MOST_LINKS = 8
 
 
@@ -28,11 +26,36 @@ def find_projector(path: Path, model: ModelFile, given: str | None = None) -> Pr
     `given` is a path, a file of the model's repository or a hub name. If that is missing, damaged
     or another model's, it raises a `ModelError`.
     """
+    return _find(path, header_of(model), given, offline=False)
+
+
+def projector_of(
+    entry: Entry, given: str | None = None, *, offline: bool = False
+) -> Projector | Blind:
+    """What loading the entry would find, or the `ModelError` that it would raise."""
+    given = given or (str(entry.projector) if entry.projector else None)
+    return _find(entry.path, header_at(entry.path.absolute()), given, offline)
+
+
+def can_see(entry: Entry, given: str | None = None) -> bool:
+    """Each header is read only once."""
+    try:
+        return isinstance(projector_of(entry, given), Projector)
+    except ModelError:
+        return False
+
+
+def _find(path: Path, model: Header, given: str | None, offline: bool) -> Projector | Blind:
+    # A manifest names its layer whatever that is, and text must work without it.
+    if given and is_blob_name(os.path.basename(given)):
+        return _if_usable(Path(given), model, "projector")
     if given:
-        return _given(given, path, model)
-    if headers.holds_tower(model):
-        fault = headers.fault_of(path, model)
-        return Blind(f"its vision tower cannot be used. {fault}") if fault else Projector.at(path)
+        projector = named_projector(given, path, offline)
+        if projector.here and (fault := model.fault_of(projector.here)):
+            raise type(fault)(f"{projector.name} cannot be the projector of {path}. {fault}")
+        return projector
+    if model.holds_tower:
+        return _if_usable(path, model, "vision tower")
     blind = Blind()
     for place in _places(path):
         if isinstance(found := _search(place, model), Projector):
@@ -41,35 +64,12 @@ def find_projector(path: Path, model: ModelFile, given: str | None = None) -> Pr
     return blind
 
 
-def projector_of(entry: Entry, given: str | None = None) -> Projector | Blind:
-    """What loading the entry would find. It never raises."""
-    given = given or (str(entry.projector) if entry.projector else None)
-    try:
-        with open_companion(entry.path) as model:
-            assert model
-            return find_projector(entry.path, model, given)
-    except ModelError as error:
-        return Blind(str(error))
+def _if_usable(path: Path, model: Header, noun: str) -> Projector | Blind:
+    fault = model.fault_of(path.absolute())
+    return Blind(f"its {noun} cannot be used. {fault}") if fault else Projector.at(path)
 
 
-def can_see(entry: Entry, given: str | None = None) -> bool:
-    return isinstance(projector_of(entry, given), Projector)
-
-
-def _given(given: str, path: Path, model: ModelFile) -> Projector | Blind:
-    # A manifest names its layer, whatever that is, and text must work without it.
-    if _BLOB.fullmatch(os.path.basename(given)):
-        fault = headers.fault_of(Path(given), model)
-        return (
-            Blind(f"its projector cannot be used. {fault}") if fault else Projector.at(Path(given))
-        )
-    projector = named_projector(given, path)
-    if projector.here:
-        headers.check(projector.here, model)
-    return projector
-
-
-def _search(path: Path, model: ModelFile) -> Projector | Blind:
+def _search(path: Path, model: Header) -> Projector | Blind:
     origin = origin_of(path)
     if origin is None:
         return projector_beside(path, model)

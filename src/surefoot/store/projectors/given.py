@@ -22,7 +22,7 @@ from surefoot.store.selection import gguf_files, listed, tagged
 from surefoot.util.text_files import StrPath
 
 
-def named_projector(given: str, model: Path) -> Projector:
+def named_projector(given: str, model: Path, offline: bool) -> Projector:
     path = Path(os.path.expanduser(given))
     if os.path.isdir(path):
         return _in_folder(path)
@@ -35,7 +35,7 @@ def named_projector(given: str, model: Path) -> Projector:
         return Projector.at(model.parent / _formats(files, str(model.parent), given)[0])
     parsed = hub_name(given)
     if parsed and (parsed.has_host or not os.path.isdir(path.parts[0])):
-        origin = _origin(parsed.repo_id, parsed.revision)
+        origin = _origin(parsed.repo_id, parsed.revision, offline=offline)
         return _in_repository(origin, parsed.pattern, parsed.tag, model)
     files = list(origin.listing.files) if isinstance(origin, HubOrigin) else files_in(model.parent)
     others = list(filter(is_projector_name, files))
@@ -80,12 +80,17 @@ def _in_repository(
 
 
 def _origin(
-    repo_id: str, revision: str | None, local_dir: Path | None = None, cache_dir: Path | None = None
+    repo_id: str,
+    revision: str | None,
+    local_dir: Path | None = None,
+    cache_dir: Path | None = None,
+    *,
+    offline: bool = False,
 ) -> HubOrigin:
     """As for a model, naming a branch asks what it holds now."""
     from surefoot.store.hub import Repository, is_commit
 
-    repository, asked = Repository(repo_id), revision or "main"
+    repository, asked = Repository(repo_id, None, cache_dir, offline=offline), revision or "main"
     known = [
         HubOrigin(repo_id, each, None, local_dir, cache_dir) for each in remembered(repo_id, asked)
     ]
@@ -97,7 +102,7 @@ def _origin(
     except DownloadError:
         if known:
             return known[0]
-        if not (found := Repository(repo_id, None, cache_dir).list_downloaded(asked)):
+        if not (found := repository.list_downloaded(asked)):
             raise
         listing = found
     else:

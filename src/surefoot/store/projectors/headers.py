@@ -3,84 +3,94 @@
 import functools
 import os
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from surefoot.errors import ModelError
 from surefoot.native.model_file import ModelFile
-from surefoot.store.opening import open_companion
+from surefoot.store.opening import open_file
 from surefoot.store.projectors.pairing import titles_in
+from surefoot.util.interrupts import suppress
 
 _SEEING_ARCHITECTURE = re.compile(r"qwen\d+vl.*|qwen35.*|gemma[34].*|mistral3")
-_SEEING_NAME = re.compile(r"llava|pixtral|idefics|vision|vlm|(?<![a-z])vl(?![a-z])")
+_SEEING_NAME = re.compile(r"llava|pixtral|idefics|vision|vlm|(?<![a-z])vl(?![a-z])", re.IGNORECASE)
 _PICTURE_IN_TEMPLATE = re.compile(r"image|\[IMG\]")
 
 
-def is_projector(file: ModelFile) -> bool:
-    return file.metadata.get("general.architecture") == "clip"
+@dataclass(frozen=True)
+class Header:
+    titles: tuple[str, ...]
+    holds_tower: bool  # As Ollama's models do.
+    mentions_pictures: bool
+    fault_of: Callable[[Path], ModelError | None]  # Why a projector cannot serve this model.
+
+    def expects_pictures(self, path: Path) -> bool:
+        names = " ".join([path.parent.name, path.name, *self.titles])
+        return self.mentions_pictures or bool(_SEEING_NAME.search(names))
 
 
-def holds_tower(model: ModelFile) -> bool:
-    """As Ollama's files do."""
-    if not any(".vision." in key for key in model.metadata):
-        return False
-    from surefoot.native.tower import has_tower
-
-    return has_tower(model)
+def header_of(file: ModelFile) -> Header:
+    return _header(file, functools.partial(_fault, model=file))
 
 
-def check(projector: Path, model: ModelFile) -> None:
-    """Raises a `ModelError` for one that is damaged, of an unknown kind, or does not fit."""
-    from surefoot.native.tower import check_tower
-
-    with open_companion(projector) as file:
-        assert file
-        check_tower(file, model)
+def header_at(path: Path) -> Header:
+    """It is remembered, since a server asks about every model whenever it lists them."""
+    return _header_at(path, _stamp(path))
 
 
-def fault_of(projector: Path, model: ModelFile) -> str | None:
-    try:
-        check(projector, model)
-    except ModelError as error:
-        return str(error)
-    return None
-
-
-def expects_pictures(path: Path, model: ModelFile) -> bool:
-    strings = {key: str(value) for key, value in model.metadata.items()}
-    names = " ".join([path.parent.name, path.name, *titles_in(model.metadata)]).lower()
-    return bool(
-        _SEEING_ARCHITECTURE.fullmatch(strings.get("general.architecture", ""))
-        or _PICTURE_IN_TEMPLATE.search(strings.get("tokenizer.chat_template", ""))
-        or _SEEING_NAME.search(names)
-    )
-
-
-def titles_of(path: Path) -> list[str]:
-    return _titles(path, _stamp(path))
+def titles_of(path: Path) -> tuple[str, ...]:
+    with suppress(ModelError):
+        return header_at(path).titles
+    return ()
 
 
 def fits(projector: Path, model: Path) -> bool:
-    return _fits(projector, model, (_stamp(projector), _stamp(model)))
+    with suppress(ModelError):
+        return header_at(model).fault_of(projector) is None
+    return False
 
 
-# Listing a folder's models asks about each of its files for each of the others.
-@functools.lru_cache(maxsize=1024)
-def _titles(path: Path, stamp: object) -> list[str]:
-    try:
-        with open_companion(path) as file:
-            return titles_in(file.metadata) if file else []
-    except ModelError:
-        return []
+def _header(file: ModelFile, fault_of: Callable[[Path], ModelError | None]) -> Header:
+    architecture, template = (
+        str(file.metadata.get(key)) for key in ("general.architecture", "tokenizer.chat_template")
+    )
+    mentions = _SEEING_ARCHITECTURE.fullmatch(architecture) or _PICTURE_IN_TEMPLATE.search(template)
+    return Header(titles_in(file.metadata), _holds_tower(file), bool(mentions), fault_of)
 
 
-@functools.lru_cache(maxsize=4096)
-def _fits(projector: Path, model: Path, stamps: object) -> bool:
-    try:
-        with open_companion(model) as file:
-            return file is not None and fault_of(projector, file) is None
-    except ModelError:
+def _holds_tower(file: ModelFile) -> bool:
+    if not any(".vision." in key for key in file.metadata):
         return False
+    from surefoot.native.tower import has_tower
+
+    return has_tower(file)
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
-    return ((stat := path.stat()).st_size, stat.st_mtime_ns) if os.path.isfile(path) else None
+def _fault(projector: Path, model: ModelFile) -> ModelError | None:
+    from surefoot.native.tower import check_tower
+
+    try:
+        with open_file(projector) as file:
+            check_tower(file, model)
+    except ModelError as error:
+        return type(error)(str(error))  # Without the traceback, which would keep the files.
+    return None
+
+
+@functools.lru_cache(maxsize=1024)
+def _header_at(path: Path, stamp: object) -> Header:
+    @functools.lru_cache(maxsize=64)
+    def fault_of(projector: Path, stamp: object) -> ModelError | None:
+        with open_file(path) as model:
+            return _fault(projector, model)
+
+    with open_file(path) as file:
+        return _header(file, lambda projector: fault_of(projector, _stamp(projector)))
+
+
+def _stamp(path: Path) -> tuple[int, ...] | None:
+    with suppress(OSError, ValueError):
+        stat = os.stat(path)
+        return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_mode
+    return None

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
+from surefoot.store.file_kinds import PROJECTOR_ARCHITECTURE
 from surefoot.store.parts import stem_of
 from surefoot.store.projectors.projector import Blind
 
@@ -73,14 +74,14 @@ def is_projector_name(name: str) -> bool:
     return name.lower().endswith(".gguf") and bool(_PROJECTOR.search(name.rpartition("/")[2]))
 
 
-def titles_in(metadata: Mapping[str, object]) -> list[str]:
+def titles_in(metadata: Mapping[str, object]) -> tuple[str, ...]:
     name, base, size, tuning = (
         value if isinstance(value := metadata.get(f"general.{key}"), str) else ""
         for key in ("name", "basename", "size_label", "finetune")
     )
     # A projector's own size label counts the tower's weights, so its parts make no model's name.
-    is_whole = base and size and metadata.get("general.architecture") != "clip"
-    return [name.rpartition("/")[2], f"{base} {size} {tuning}" if is_whole else ""]
+    is_whole = base and size and metadata.get("general.architecture") != PROJECTOR_ARCHITECTURE
+    return name.rpartition("/")[2], f"{base} {size} {tuning}" if is_whole else ""
 
 
 def by_format(files: Iterable[str]) -> list[str]:

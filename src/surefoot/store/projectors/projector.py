@@ -54,3 +54,9 @@ class Blind:
         "no projector came with it. Use a vision model, or name this one's mmproj file with "
         "mmproj (--mmproj)"
     )
+
+
+def own_file(found: Projector | Blind, model: Path) -> str:
+    """For a Modelfile's second FROM. Nothing, if that is inside the model or not on this disk."""
+    here = found.here if isinstance(found, Projector) else None
+    return str(here) if here and here != model.absolute() else ""

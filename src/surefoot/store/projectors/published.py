@@ -6,20 +6,19 @@ from functools import partial
 from pathlib import Path
 
 from surefoot.errors import DownloadError
-from surefoot.native.model_file import ModelFile
 from surefoot.store import downloads
 from surefoot.store.companions import Companions
 from surefoot.store.entry import size_of
 from surefoot.store.origins import HubOrigin
 from surefoot.store.parts import first_part
-from surefoot.store.projectors import headers
 from surefoot.store.projectors.beside import is_format_folder
+from surefoot.store.projectors.headers import Header
 from surefoot.store.projectors.pairing import Names, Setting, is_projector_name, pair, words_of
 from surefoot.store.projectors.projector import Blind, Projector, Watch
 from surefoot.store.selection import gguf_files
 
 
-def projector_in(origin: HubOrigin, path: Path, model: ModelFile) -> Projector | Blind:
+def projector_in(origin: HubOrigin, path: Path, model: Header) -> Projector | Blind:
     """It goes by the names in the commit that the model came from, so it needs no network."""
     listing, own = origin.listing, first_part(origin.file or "")
     files, title = gguf_files(listing.files), origin.repo_id.partition("/")[2]
@@ -50,7 +49,7 @@ def projector_in(origin: HubOrigin, path: Path, model: ModelFile) -> Projector |
     if isinstance(found, Blind):
         return found
     projector = published(origin, found, path)
-    if projector.here and (fault := headers.fault_of(projector.here, model)):
+    if projector.here and (fault := model.fault_of(projector.here)):
         return Blind(f"{projector.name} cannot serve as its projector. {fault}")
     return projector
 
