@@ -33,6 +33,8 @@ from surefoot.compat.keywords import (
 from surefoot.compat.private_attributes import PrivateAttributes
 from surefoot.compat.token_methods import TokenMethods
 from surefoot.compat.unknown_keywords import check_unknown
+from surefoot.compat.vision import with_projector_of_handler
+from surefoot.compat.vocabulary_methods import VocabularyMethods
 from surefoot.errors import InvalidArgumentError, StateError
 from surefoot.llama_grammar import LlamaGrammar
 from surefoot.llama_tokenizer import BaseLlamaTokenizer, LlamaTokenizer
@@ -51,6 +53,7 @@ from surefoot.state.caches import BaseLlamaCache
 from surefoot.state.llama_state import LlamaState
 from surefoot.store.opening import find_adapter
 from surefoot.util.checks import path_or_name
+from surefoot.vision.pictures import opened_picture
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -68,7 +71,7 @@ _LIVE_KEYWORDS = (
 _PER_CALL_KEYWORDS = {"stream", *CompletionKeywords.__annotations__, *ChatKeywords.__annotations__}
 
 
-class Llama(TokenMethods, AdapterMethods, PrivateAttributes):
+class Llama(TokenMethods, VocabularyMethods, AdapterMethods, PrivateAttributes):
     """A language model. One instance can be shared between threads."""
 
     def __init__(
@@ -149,6 +152,8 @@ class Llama(TokenMethods, AdapterMethods, PrivateAttributes):
             embedding: Allows `embed` and `create_embedding`. An encoder does not need it.
             speculate: Guesses tokens ahead from the text so far, which speeds some replies up.
             draft_model: Guesses too: a smaller model of the same family, or its path or name.
+            mmproj: The projector that lets it see. By default, the one that comes with the model.
+            image_max_tokens: The most that one picture becomes. Fewer are quicker, and see less.
             lora_path: A GGUF LoRA adapter, whose changes are multiplied by `lora_scale`.
             lora_adapters: More of them, by name. They are off until they are chosen.
             lora_scales: Chooses some of those from the start, as `set_lora` does later.
@@ -165,13 +170,16 @@ class Llama(TokenMethods, AdapterMethods, PrivateAttributes):
         keywords = params.without_langchains_rope(keywords, kwargs)
         params.check_own(keywords | kwargs)
         is_draft_named = isinstance(draft_model, str | os.PathLike)
-        options = LoadOptions.of(keywords if is_draft_named else keywords | {"draft_model": None})
+        loading = with_projector_of_handler(keywords)
+        options = LoadOptions.of(loading if is_draft_named else loading | {"draft_model": None})
         # What is wrong in itself fails before any download.
         context_settings(options)
         sampling_of(defaults, 0)
         if options.lora_path and not vocab_only:
             keywords["lora_path"] = str(find_adapter(options.lora_path).absolute())
-        progress = verbose or _stderr_is_terminal()
+        if isinstance(mmproj, str | os.PathLike) and os.path.exists(mmproj):
+            keywords["mmproj"] = os.path.abspath(mmproj)  # A pickle may be loaded elsewhere.
+        progress = params.shows_progress(verbose)
         if options.draft_model and not vocab_only:
             found = store.resolve_model(options.draft_model, progress=progress)
             options.draft_model = str(found.absolute())
@@ -256,7 +264,7 @@ class Llama(TokenMethods, AdapterMethods, PrivateAttributes):
             cache_dir=cache_dir,
             revision=revision,
             weight_format=weight_format,
-            progress=bool(kwargs.get("verbose")) or _stderr_is_terminal(),
+            progress=params.shows_progress(kwargs.get("verbose")),
         )
         return cls(model_path=path, **kwargs)
 
@@ -369,6 +377,7 @@ class Llama(TokenMethods, AdapterMethods, PrivateAttributes):
     ) -> Any:
         """Answers a conversation, formatted by the model's own chat template.
 
+        The picture in an `image_url` part may be a path, a URL, a file's bytes or a PIL image.
         A tool may be a Python function, and `response_format` a type such as a pydantic class.
         """
         return replies.chat(self, given(locals()))()
@@ -485,22 +494,6 @@ class Llama(TokenMethods, AdapterMethods, PrivateAttributes):
             )
         self.cache = cache
 
-    def tokenize(self, text: bytes | str, add_bos: bool = True, special: bool = False) -> list[int]:
-        """`add_bos` adds a BOS if the model expects one. `special` reads control tokens' text."""
-        if self._has_own_tokenizer:
-            return self.core_model.tokenizer.tokenize(text, add_bos=add_bos, special=special)
-        data = text.encode() if isinstance(text, str) else text
-        return self.tokenizer_.tokenize(data, add_bos, special)
-
-    def detokenize(
-        self, tokens: Iterable[int], prev_tokens: Sequence[int] | None = None, special: bool = False
-    ) -> bytes:
-        """Control tokens are left out unless `special`."""
-        if self._has_own_tokenizer:
-            return self.core_model.tokenizer.detokenize(tokens, special=special)
-        earlier = None if prev_tokens is None else list(prev_tokens)
-        return self.tokenizer_.detokenize(list(tokens), prev_tokens=earlier, special=special)
-
     def tokenizer(self) -> LlamaTokenizer:
         """The one in the model's file."""
         return LlamaTokenizer(self)
@@ -518,24 +511,16 @@ class Llama(TokenMethods, AdapterMethods, PrivateAttributes):
         """Each device, with the layers and the memory that it really holds."""
         return self.core_model.placement
 
+    @property
+    def can_see(self) -> bool:
+        """Whether its chats may hold pictures."""
+        return self.core_model.can_see
+
     def n_ctx(self) -> int:
         return self.core_model.context.context_length
 
     def n_embd(self) -> int:
         return self.core_model.context.width
-
-    def n_vocab(self) -> int:
-        return self.core_model.tokenizer.size
-
-    def token_bos(self) -> int:
-        return self.core_model.tokenizer.bos
-
-    def token_eos(self) -> int:
-        return self.core_model.tokenizer.eos
-
-    def token_nl(self) -> int:
-        """-1 where a newline is only white space, as in BERT."""
-        return (self.core_model.tokenizer.tokenize(b"\n", add_bos=False, special=False) or [-1])[-1]
 
     def pooling_type(self) -> int:
         return self.context_params.pooling_type
@@ -590,11 +575,8 @@ class Llama(TokenMethods, AdapterMethods, PrivateAttributes):
             drafter=named if draft is None else drafting.drafter(draft, core),
             cache=self.cache,
             tokenize=None if self._has_own_tokenizer else self.tokenize,
+            open_picture=opened_picture,
         )
-
-
-def _stderr_is_terminal() -> bool:
-    return sys.stderr is not None and sys.stderr.isatty()
 
 
 if not TYPE_CHECKING:

@@ -125,8 +125,6 @@ class ChatCompletionRequestMessageContentPartImageImageUrl(TypedDict):
 
 
 class ChatCompletionRequestMessageContentPartImage(TypedDict):
-    """For annotations only: a message with an image is refused."""
-
     type: Literal["image_url"]
     image_url: str | ChatCompletionRequestMessageContentPartImageImageUrl
 

@@ -187,9 +187,9 @@ def test_bad_messages(llm, messages, cause):
         llm.create_chat_completion(messages)
 
 
-def test_an_image_is_refused(llm):
-    with pytest.raises(UnsupportedFeatureError, match="image_url"):
-        llm.create_chat_completion([{"role": "user", "content": [{"type": "image_url"}]}])
+def test_a_part_that_is_neither_text_nor_a_picture_is_refused(llm):
+    with pytest.raises(UnsupportedFeatureError, match="input_audio"):
+        llm.create_chat_completion([{"role": "user", "content": [{"type": "input_audio"}]}])
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 from chat_models import FAMILIES, HI, STRING, load, plan_of, template_of, text_of, tool, user
 
 from surefoot.chat import messages as checking
+from surefoot.chat.picture_tags import Gallery
 from surefoot.chat.templates.formatters import TemplateFormatter
 from surefoot.chat.templates.sandbox.budget import Budget
 from surefoot.errors import ChatTemplateError, ContextOverflowError
@@ -56,7 +57,7 @@ def test_results_find_their_calls_without_a_search():
     for message in messages[2:]:
         message["tool_call_id"] = CountedId(message["tool_call_id"])
     CountedId.comparisons = 0
-    series = checking.with_one_call_per_turn(checking.checked_messages(messages))
+    series = checking.with_one_call_per_turn(checking.checked_messages(messages, Gallery()))
     assert CountedId.comparisons < 5 * count
     calls, results = series[1::2], series[2::2]
     assert [m["tool_calls"][0]["id"] for m in calls] == [m["tool_call_id"] for m in results]

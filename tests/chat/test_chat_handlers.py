@@ -18,7 +18,6 @@ from chat_models import (
 )
 
 from support.tiny_gguf import END_OF_TEXT, TURN_END, TURN_START
-from surefoot import llama_chat_format
 from surefoot.compat import replies
 from surefoot.errors import ChatTemplateError, UnsupportedFeatureError
 from surefoot.llama_chat_format import (
@@ -158,13 +157,3 @@ def test_a_handler_from_a_saved_tokenizer(llm, tmp_path):
         tokenizer_object=backend, bos_token="B", eos_token="E", chat_template=TEMPLATE
     ).save_pretrained(tmp_path)
     assert evaluated_prompt(llm, hf_autotokenizer_to_chat_completion_handler(tmp_path)) == "BHi?"
-
-
-@pytest.mark.parametrize(
-    "name", [n for n in llama_chat_format.__all__ if n.endswith("ChatHandler")]
-)
-def test_vision_handlers_refuse(name):
-    handler = getattr(llama_chat_format, name)
-    for make in (handler, handler.from_pretrained):
-        with pytest.raises(UnsupportedFeatureError, match=f"{name}.*images"):
-            make("mmproj.gguf")

@@ -12,6 +12,7 @@ TURNS = [user(" One {} "), {"role": "assistant", "content": " Two\n"}, user("Thr
 CONVERSATIONS = {"question": HI, "turns": TURNS, "system": [SYSTEM, *TURNS]}
 
 FOR_TOOLS = {"chatml-function-calling", "functionary", "functionary-v1", "functionary-v2"}
+FOR_PICTURES = {"llava-1-5", "qwen2.5-vl"}  # The peer has them only as handlers.
 
 # Where llama-cpp-python drops messages or garbles the format, this is the prompt for "system".
 CORRECTED = {
@@ -78,7 +79,7 @@ def peers_prompts(_, names, conversations):
 
 @pytest.mark.full
 def test_prompts_and_stop_strings_are_those_of_the_peer(llm):
-    names = sorted(NAMED_FORMATS.keys() - FOR_TOOLS)
+    names = sorted(NAMED_FORMATS.keys() - FOR_TOOLS - FOR_PICTURES)
     theirs = in_peer(peers_prompts, names, CONVERSATIONS)
     assert len(theirs) == len(names) * len(CONVERSATIONS)
     for (name, title), (prompt, stop) in theirs.items():

@@ -82,7 +82,7 @@ def test_a_grammar_beside_a_required_tool_is_refused(llm):
 @pytest.mark.parametrize(
     ("message", "error", "cause"),
     [
-        (user("Look") | {"images": ["aGk="]}, UnsupportedFeatureError, "'images'"),
+        (user("Look") | {"images": ["aGk="]}, UnsupportedFeatureError, "Images are not"),
         (ANSWER | {"audio": {"id": "a"}}, UnsupportedFeatureError, "'audio'"),
         (calling(OSLO) | user("Hi"), InvalidArgumentError, "Only an assistant's"),
     ],

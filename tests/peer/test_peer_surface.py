@@ -8,7 +8,6 @@ import pytest
 
 from support.peer import in_peer
 from surefoot import Llama
-from surefoot.compat import vision
 from surefoot.compat.names import LLAMA_CPP_PYTHON_VERSION, MODULES
 
 pytestmark = pytest.mark.full
@@ -18,12 +17,13 @@ MODULES_NOT_OFFERED = {"llama_cpp_ext", "llava_cpp", "mtmd_cpp", "server"}
 NAMES_NOT_OFFERED = {
     "llama_grammar": r"BuiltinRule|SchemaConverter|(?!JSON_|LIST_GBNF)[A-Z_]+",
     "llama_chat_format": (
-        r"[A-Z0-9_]+|format.*|Llama3VisionAlpha|guess_.*|.*(function_calling|chat_handler)"
+        r"[A-Z0-9_]+|format.*|guess_.*|.*(function_calling|chat_handler)"
         r"|LlamaChatCompletionHandler(Registry|NotFoundException)"
     ),
 }
 # Helpers for their template environment, which are public only by their spelling.
 MEMBERS_NOT_OFFERED = {"IgnoreGenerationTags", "strftime_now", "tojson"}
+MEMBERS_NOT_OFFERED |= {"split_text_on_image_urls"}  # They no longer use it themselves.
 
 
 def surface(Llama, modules):
@@ -136,7 +136,7 @@ def faults_of(ours, kind, theirs):
             yield "other keys"
     elif kind == "function":
         yield from signature_faults(ours, theirs)
-    elif kind == "class" and ours.__module__ != vision.__name__:  # Those only import.
+    elif kind == "class":
         for name, parameters in theirs.items():
             if name in MEMBERS_NOT_OFFERED:
                 continue

@@ -8,22 +8,26 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from surefoot.chat.cut_json import arguments_in
-from surefoot.chat.pictures.tags import Gallery
+from surefoot.chat.picture_tags import Gallery
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
 
 Message = Mapping[str, Any]
 
 CUSTOM_INPUT = "input"  # To a model, a custom tool is a function of this one string.
 
+_PICTURE_KEYS = {
+    "image_url": ("image_url",),
+    "input_image": ("image_url",),
+    "image": ("image", "data", "source"),
+}
 _OTHER_THOUGHT_KEYS = ("reasoning", "thinking")  # As other servers name reasoning_content.
 
 
-def checked_messages(messages: object, gallery: Gallery | None = None) -> list[Message]:
+def checked_messages(messages: object, gallery: Gallery) -> list[Message]:
     """Content is a string, calls have ids and objects for arguments, and results follow theirs.
 
     Pictures go to the `gallery`, and leave their tags in the content.
     """
-    gallery = gallery or Gallery()
     checked: list[Message] = []
     unanswered = _Unanswered([])
     for position, given in enumerate(as_list(messages, "messages", "at least one message")):
@@ -121,6 +125,8 @@ def _checked(message: object, gallery: Gallery) -> dict[str, Any]:
     tags = "".join(map(gallery.add, images))  # Before the text, as Ollama puts them.
     if content is None and not tags and role in ("user", "system", "developer"):
         raise InvalidArgumentError(f"A {role} message needs 'content': {message!r}")
+    if _is_picture(content):
+        content = [content]
     if role in ("tool", "function") and _is_data(content):
         content = json.dumps(content, ensure_ascii=False, default=str)
     if isinstance(content, list | tuple):
@@ -147,8 +153,15 @@ def _is_data(content: object) -> bool:
     if isinstance(content, list | tuple):
         kinds = ("text", "image_url", "input_audio", "file")
         is_parts = all(isinstance(part, Mapping) and part.get("type") in kinds for part in content)
-        return not (content and is_parts)
+        return not (content and is_parts) and not any(map(_is_picture, content))
     return isinstance(content, Mapping | int | float)
+
+
+def _is_picture(part: object) -> bool:
+    """In any protocol's shape. As a tool's data, it would reach the model as so much text."""
+    kind = part.get("type") if isinstance(part, Mapping) else None
+    keys = _PICTURE_KEYS.get(kind, ()) if isinstance(kind, str) else ()
+    return isinstance(part, Mapping) and any(key in part for key in keys)
 
 
 def _joined_parts(parts: Iterable[object], gallery: Gallery) -> str:

@@ -13,8 +13,8 @@ from surefoot.chat.parsing.parser import ReplyParser
 from surefoot.chat.parsing.syntaxes import harmony
 from surefoot.chat.parsing.syntaxes.base import Expected, Syntax
 from surefoot.chat.parsing.thinking import Thinking, usual_thinking
+from surefoot.chat.picture_tags import Gallery
 from surefoot.chat.pictures.prompts import tokenized, with_pictures
-from surefoot.chat.pictures.tags import Gallery
 from surefoot.chat.rendering import Renderer
 from surefoot.chat.response_format import answer_grammar
 from surefoot.chat.sizing import check_size
@@ -38,6 +38,7 @@ from surefoot.util.checks import keywords
 from surefoot.util.lazy import lazy_property
 from surefoot.vision.families.base import Spelling
 from surefoot.vision.layouts import Layout
+from surefoot.vision.pictures import Opener, inline_picture
 from surefoot.vision.spans import Span
 
 # Their turns are plain text, so the vocabulary shows only which model a file grew from.
@@ -93,6 +94,7 @@ class ChatPrompter:
         continues: bool = True,
         context_length: int | None = None,
         layout: Callable[[], Layout] = _blind,
+        open_picture: Opener = inline_picture,
     ) -> ChatPlan:
         """A `formatter` takes the place of `chat_format`. What is far beyond a `context_length`
         is refused before it is rendered. `layout` is called only if there is a picture."""
@@ -109,7 +111,8 @@ class ChatPrompter:
                 "A grammar cannot hold a reply that must call a tool: leave out grammar, or let "
                 "tool_choice be 'auto'"
             )
-        sight = layout() if gallery.pictures else None
+        sight = layout() if gallery.sources else None
+        pictures = gallery.opened(open_picture)  # Only for a model that can see.
         spelling = sight.spelling if sight else None
         has_tools = bool(choice.shown)
         dialect = dialect_of(formatter or self._formatter(chat_format, has_tools, spelling))
@@ -128,7 +131,7 @@ class ChatPrompter:
         variables |= (dialect.habits.switch(thinks) if isinstance(thinks, bool) else {}) | given
         rendered, expected = self._prompt(dialect, fitted, variables, begun)
         has_bos = rendered.added_special and not dialect.prober.source
-        pieces = with_pictures(rendered.prompt, gallery, sight) if sight else [rendered.prompt]
+        pieces = with_pictures(rendered.prompt, pictures, sight) if sight else [rendered.prompt]
         tokens, spans = tokenized(pieces, markers, has_bos=has_bos, limit=context_length)
 
         syntax = _syntax_after(rendered.prompt, dialect, fitted)
@@ -162,6 +165,10 @@ class ChatPrompter:
             parser=guidance.parser(),
             spans=spans,
         )
+
+    def template_formatter(self, source: str) -> formatters.ChatFormatter:
+        """For a template of the caller's, with this model's BOS and EOS."""
+        return find_formatter({FILE_DEFAULT: source}, FILE_DEFAULT, self._markers)
 
     def _prompt(
         self,

@@ -9,7 +9,7 @@ from surefoot.chat.dialect import Dialect, Fitted
 from surefoot.chat.markers import Markers, unguarded
 from surefoot.chat.parsing.phrases import CONTENT, appended
 from surefoot.chat.parsing.thinking import Thinking
-from surefoot.chat.pictures.tags import untagged
+from surefoot.chat.picture_tags import untagged
 from surefoot.chat.templates.formatters import (
     ChatFormatter,
     ChatFormatterResponse,

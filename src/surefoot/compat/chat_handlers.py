@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from surefoot.chat.templates.formats import OWN_FORMAT_NAMES
 from surefoot.chat.templates.formatters import ChatFormatter, TemplateFormatter
 from surefoot.chat.templates.named_formats import NAMED_FORMATS
 from surefoot.chat.templates.tokenizer_configs import pretrained_config, template_in
@@ -59,6 +60,7 @@ def register_chat_completion_handler(name: str) -> Callable[[_HandlerT], _Handle
 
 def get_chat_completion_handler(name: str) -> ChatHandler:
     handlers = {key: FormatterHandler(each) for key, each in NAMED_FORMATS.items()}
+    handlers |= {key: FormatterHandler(None, key) for key in OWN_FORMAT_NAMES}
     if name not in (known := handlers | registered_handlers):
         raise UnsupportedFeatureError(
             f"The chat format {name!r} is not supported. Choose from: {', '.join(known)}"

@@ -1,6 +1,7 @@
 """The keywords of `Llama()` that the core lacks, and llama.cpp's structures that echo them."""
 
 import logging
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -71,6 +72,10 @@ def check_own(given: Mapping[str, Any]) -> None:
             f"tokenizer must be a BaseLlamaTokenizer, such as LlamaHFTokenizer(tokenizer), not a "
             f"{type(tokenizer).__name__}"
         )
+
+
+def shows_progress(verbose: object) -> bool:
+    return bool(verbose) or (sys.stderr is not None and sys.stderr.isatty())
 
 
 def context_params(given: Mapping[str, Any], model: Model) -> ContextParams:

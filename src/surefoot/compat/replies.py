@@ -1,9 +1,10 @@
 """Completions and chats as llama-cpp-python gives them, with its chat handlers."""
 
 import importlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeGuard
 
 from surefoot.chat.templates.formatters import ChatFormatter
 from surefoot.compat import requests
@@ -14,7 +15,8 @@ from surefoot.compat.requests import Keywords
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
 from surefoot.model.calls import ReplyCall
 from surefoot.model.events import Event
-from surefoot.model.requests import CallSettings
+from surefoot.model.model import Model
+from surefoot.model.requests import CallSettings, ChatRequest
 from surefoot.shapes.choices import Json
 from surefoot.shapes.responses import Responder
 from surefoot.util import checks
@@ -50,22 +52,33 @@ class Reply:
         return map(self.finish, self.responder.chunks(events))
 
 
-@dataclass(frozen=True)
-class FormatterHandler:
-    """Chats just as the model does on its own, but with the formatter's prompts."""
+class BuiltInHandler(ABC):
+    """Chats just as the model does on its own, but with other settings."""
 
-    formatter: ChatFormatter | None
-    chat_format: str | None = None  # In place of a formatter: one of the model's own.
-
-    def apply_to(self, settings: CallSettings) -> None:
-        settings.formatter = self.formatter
-        settings.chat_format = self.chat_format or settings.chat_format
+    @abstractmethod
+    def apply_to(self, model: Model, settings: CallSettings, request: ChatRequest) -> None: ...
 
     def __call__(self, *, llama: Facade, **keywords: Any) -> Any:
         """Keywords that `create_chat_completion` does not have go to the formatter."""
         given = {name: keywords.pop(name) for name in _CHAT_KEYWORDS & keywords.keys()}
         keywords |= checks.keywords("chat_template_kwargs", given.get("chat_template_kwargs"))
-        return _by_handler(llama, given | {"chat_template_kwargs": keywords}, self, parses=False)()
+        given, finish = _plain(given | {"chat_template_kwargs": keywords}, parses=False)
+        return _by_model(llama, given, self, finish)()
+
+
+@dataclass(frozen=True)
+class FormatterHandler(BuiltInHandler):
+    formatter: ChatFormatter | None
+    chat_format: str | None = None  # In place of a formatter: one of the model's own.
+
+    def apply_to(self, model: Model, settings: CallSettings, request: ChatRequest) -> None:
+        settings.formatter = self.formatter
+        settings.chat_format = self.chat_format or settings.chat_format
+
+
+def is_built_in(handler: ChatHandler) -> TypeGuard[BuiltInHandler]:
+    """A subclass that has its own `__call__` must be called."""
+    return type(handler).__call__ is BuiltInHandler.__call__
 
 
 def completion(llm: Facade, given: Keywords) -> Reply:
@@ -113,14 +126,25 @@ def as_openai_objects() -> Callable[[Any], Any]:
 def _by_handler(
     llm: Facade, given: Keywords, handler: ChatHandler | None, *, parses: bool
 ) -> Reply | Callable[[], Any]:
-    given, validator = as_plain_data(given)
-    finish = (validator.value if parses else validator.checked) if validator else _unchanged
-    if not isinstance(handler, FormatterHandler | None):
-        return _by_own_handler(llm, given, handler, finish)
-    settings = llm.call_settings()
+    given, finish = _plain(given, parses=parses)
+    if handler is None or is_built_in(handler):
+        return _by_model(llm, given, handler, finish)
+    return _by_own_handler(llm, given, handler, finish)
+
+
+def _plain(given: Keywords, *, parses: bool) -> tuple[dict[str, Any], Callable[[Any], Any]]:
+    """And what the response, or each chunk, is to pass through."""
+    plain, validator = as_plain_data(given)
+    return plain, (validator.value if parses else validator.checked) if validator else _unchanged
+
+
+def _by_model(
+    llm: Facade, given: Keywords, handler: BuiltInHandler | None, finish: Callable[[Any], Any]
+) -> Reply:
+    settings, request = llm.call_settings(), requests.chat_request(llm.core_model, given)
     if handler:
-        handler.apply_to(settings)
-    call = llm.core_model.reply(requests.chat_request(llm.core_model, given), settings)
+        handler.apply_to(llm.core_model, settings, request)
+    call = llm.core_model.reply(request, settings)
     return Reply(call, Responder(given.get("model") or llm.model_path, is_chat=True), finish)
 
 

@@ -21,8 +21,8 @@ def call(
     variables = checks.keywords("chat_template_kwargs", template_kwargs)
     if requests.is_chat(prompt):
         prompt = ChatRequest(prompt, template_kwargs=variables)
-        if isinstance(handler := replies.handler_of(llm), replies.FormatterHandler):
-            handler.apply_to(settings)
+        if (handler := replies.handler_of(llm)) is not None and replies.is_built_in(handler):
+            handler.apply_to(llm.core_model, settings, prompt)
         elif handler is not None:
             raise UnsupportedFeatureError(
                 "This model's chat handler makes its own prompts, so messages cannot be scored: "

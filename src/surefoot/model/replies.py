@@ -101,6 +101,7 @@ def chat_plan(model: LoadedModel, settings: CallSettings, asked: ChatRequest) ->
         model.conversation(asked.messages, settings),
         chat_format=settings.chat_format,
         formatter=settings.formatter,
+        open_picture=settings.open_picture,
         context_length=model.context.context_length,
         tools=asked.tools,
         tool_choice=asked.tool_choice,

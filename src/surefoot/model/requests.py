@@ -12,6 +12,7 @@ from surefoot.scheduler.logprobs import ScoredToken
 from surefoot.scheduler.request import LogitsProcessor, StoppingCriteria, TokenObserver
 from surefoot.scheduler.speculation.drafts import Drafter
 from surefoot.state.caches import BaseLlamaCache
+from surefoot.vision.pictures import Opener, inline_picture
 
 Json = Mapping[str, Any]
 
@@ -115,3 +116,4 @@ class CallSettings:
     # In place of the file's tokenizer. It takes a text, `add_bos` and `special`.
     tokenize: Callable[[bytes, bool, bool], list[int]] | None = None
     detokenize: Callable[[list[int]], bytes] | None = None
+    open_picture: Opener = inline_picture  # A server's clients must not name paths or URLs.

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -20,6 +20,7 @@ __all__ = [
     "MAX_BYTES",
     "MAX_PICTURES",
     "MAX_PIXELS",
+    "Opener",
     "Picture",
     "inline_picture",
     "naming",
@@ -49,6 +50,9 @@ class Picture:
     def open(self) -> decoding.Source:
         """Reads only the header."""
         return decoding.Source(self.data, self.size)
+
+
+Opener = Callable[[object], Picture]  # From what a message holds.
 
 
 def inline_picture(source: object) -> Picture:
@@ -103,7 +107,9 @@ def _from_data_url(header: str, content: str) -> bytes:
     if "base64" in header.lower() or _is_base64(content):
         return _from_base64(content)
     check_bytes(len(content) // 3)
-    return urllib.parse.unquote_to_bytes(content.encode(errors="replace"))
+    data = urllib.parse.unquote_to_bytes(content.encode(errors="replace"))
+    check_bytes(len(data))
+    return data
 
 
 def _is_base64(text: str) -> bool:

@@ -1,11 +1,16 @@
 """Reads the file that a path or a URL names."""
 
+import base64
 import os
 import time
+from typing import TYPE_CHECKING
 
 from surefoot.errors import PictureError
 from surefoot.util.interrupts import reraise_interrupt
 from surefoot.vision.limits import MAX_BYTES, check_bytes
+
+if TYPE_CHECKING:
+    from urllib.request import Request
 
 SILENCE_SECONDS = 30.0
 DOWNLOAD_SECONDS = 120.0
@@ -29,7 +34,6 @@ def read_file(path: str) -> bytes:
 
 
 def read_url(url: str) -> bytes:
-    import urllib.parse
     import urllib.request  # It is slow to import.
 
     scheme, _, rest = url.strip().partition("://")
@@ -40,10 +44,7 @@ def read_url(url: str) -> bytes:
         raise PictureError(f"Cannot open {shown(url)}: a URL must be data:, file:, http: or https:")
     data, deadline = bytearray(), time.monotonic() + DOWNLOAD_SECONDS
     try:
-        # Many sites refuse urllib's own name.
-        quoted = urllib.parse.quote(url.strip(), safe="%/:=&?~#+!$,;'@()*[]")
-        request = urllib.request.Request(quoted, headers={"User-Agent": "surefoot"})
-        with urllib.request.urlopen(request, timeout=SILENCE_SECONDS) as response:
+        with urllib.request.urlopen(_request(url.strip()), timeout=SILENCE_SECONDS) as response:
             size = response.length or 0
             while max(size, len(data)) <= MAX_BYTES and (chunk := response.read1(_CHUNK)):
                 data += chunk
@@ -56,6 +57,22 @@ def read_url(url: str) -> bytes:
     if len(data) < size:
         raise PictureError(f"Cannot download the picture {shown(url)}: it was cut off")
     return bytes(data)
+
+
+def _request(url: str) -> "Request":
+    from urllib.parse import quote, unquote_to_bytes, urlsplit
+    from urllib.request import Request
+
+    parts = urlsplit(url)
+    user, _, host = parts.netloc.rpartition("@")  # urllib would take it all for the host.
+    path, query = (quote(each, safe="%/:=&?~+!$,;'@()*[]") for each in (parts.path, parts.query))
+    # Many sites refuse urllib's own name.
+    address = parts._replace(netloc=host, path=path, query=query).geturl()
+    request = Request(address, headers={"User-Agent": "surefoot"})
+    if user:
+        secret = base64.b64encode(unquote_to_bytes(user)).decode()
+        request.add_unredirected_header("Authorization", f"Basic {secret}")
+    return request
 
 
 def shown(name: str) -> str:

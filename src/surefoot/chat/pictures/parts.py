@@ -13,7 +13,7 @@ from surefoot.chat.derivation import probes
 from surefoot.chat.derivation.habits import Habits
 from surefoot.chat.markers import without_spelling
 from surefoot.chat.messages import Message
-from surefoot.chat.pictures.tags import TAG, divided, tag
+from surefoot.chat.picture_tags import TAG, divided, tag
 from surefoot.chat.templates.families.base import FamilyFormat
 from surefoot.chat.templates.formatters import (
     ChatFormatter,
@@ -61,7 +61,7 @@ class PictureParts:
                 unnamed += (each for each in parts if make is _unnamed and isinstance(each, int))
             else:
                 trims = spelling.trims and isinstance(formatter, FamilyFormat)
-                message["content"] = _as_text(parts, spelling.gap, trims=trims)
+                message["content"] = _as_text(parts, spelling._replace(trims=trims))
         rendered = formatter(**arguments)
         if not unnamed:
             return rendered
@@ -101,5 +101,10 @@ def _as_parts(parts: Sequence[str | int], make: PartMaker) -> list[Message]:
     return [make(p) if isinstance(p, int) else {"type": "text", "text": p} for p in parts]
 
 
-def _as_text(parts: Sequence[str | int], gap: str, *, trims: bool) -> str:
-    return "".join(tag(p) + gap if isinstance(p, int) else p.strip() if trims else p for p in parts)
+def _as_text(parts: Sequence[str | int], spelling: Spelling) -> str:
+    if spelling.trims:
+        parts = [part.strip() if isinstance(part, str) else part for part in parts]
+    if spelling.leads:
+        texts = (part for part in parts if isinstance(part, str))
+        parts = [*(part for part in parts if isinstance(part, int)), "\n".join(texts)]
+    return "".join(tag(part) + spelling.gap if isinstance(part, int) else part for part in parts)

@@ -1,26 +1,27 @@
 """From a rendered prompt, which may hold pictures' tags, to its ids and spans."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from surefoot.chat.markers import Markers
-from surefoot.chat.pictures.tags import Gallery, divided
+from surefoot.chat.picture_tags import divided
 from surefoot.errors import ChatTemplateError
 from surefoot.text.encoders import too_many_tokens
 from surefoot.vision.families.base import Band, Piece
 from surefoot.vision.layouts import Layout
+from surefoot.vision.pictures import Picture
 from surefoot.vision.spans import Span
 
 
-def with_pictures(prompt: str, gallery: Gallery, layout: Layout) -> Iterator[Piece]:
+def with_pictures(prompt: str, pictures: Sequence[Picture], layout: Layout) -> Iterator[Piece]:
     """Each picture's pieces stand in place of its tag."""
     parts = divided(prompt)
-    if lost := set(range(len(gallery.pictures))).difference(parts):
+    if lost := set(range(len(pictures))).difference(parts):
         raise ChatTemplateError(
             f"The model's chat template would leave out picture {min(lost) + 1}: put it in a "
             "user's turn, or pass a chat_format"
         )
-    laid_out = layout.pieces(gallery.pictures)
+    laid_out = layout.pieces(pictures)
     for part in parts:
         yield from [part] if isinstance(part, str) else laid_out[part]
 

@@ -64,7 +64,6 @@ def _without_system_turn(system: str, *patterns: str, stop: str | None = None) -
 
 
 _CHATML = _of_turns("<|im_start|>ROLE\n{}<|im_end|>\n", "<|im_end|>", "")
-_LLAMA_3 = _of_turns("<|start_header_id|>ROLE<|end_header_id|>\n\n{}<|eot_id|>", "<|eot_id|>", None)
 _VICUNA_TURNS = NamedFormat("{} ", "USER: {} ", "ASSISTANT: {}</s>", "ASSISTANT:")
 
 # The system prompts that these models were published with.
@@ -72,7 +71,6 @@ _VICUNA = (
     "A chat between a curious user and an artificial intelligence assistant. The assistant gives "
     "helpful, detailed, and polite answers to the user's questions."
 )
-LLAVA_SYSTEM = _VICUNA.replace("user", "human")
 _SNOOZY = (
     "The prompt below is a question to answer, a task to complete, or a conversation to respond "
     "to; decide which and write an appropriate response."
@@ -95,7 +93,8 @@ _OPENBUDDY = (
 NAMED_FORMATS = {
     "llama-2": _without_system_turn(
         "<<SYS>>\n{}\n<</SYS>>\n\n", "[INST] {} [/INST]", " {} </s><s>", ""),
-    "llama-3": _LLAMA_3,
+    "llama-3": _of_turns(
+        "<|start_header_id|>ROLE<|end_header_id|>\n\n{}<|eot_id|>", "<|eot_id|>", None),
     "chatml": _CHATML,
     "mistral-instruct": _without_system_turn(
         "{}\n\n", "[INST] {} [/INST]", "{}</s>", "", stop="</s>"),
@@ -137,16 +136,9 @@ NAMED_FORMATS = {
         "<|system|>\n{}", "<|user|>\n {}", "<|assistant|>\n {}", "<|assistant|>", "</s>"),
     "saiga": NamedFormat(
         "<s>system\n{}</s>", "<s>user\n{}</s>", "<s>bot\n{}</s>", "<s>bot", None, None, "turn"),
-    # Its handlers for pictures. These are spaced as their models were trained.
-    **dict.fromkeys(
-        ("llava-1-5", "llava-1-6"), replace(_VICUNA_TURNS, default_system=LLAVA_SYSTEM)),
-    **dict.fromkeys(
-        ("qwen2.5-vl", "minicpm-v-2.6"),
-        replace(_CHATML, default_system="You are a helpful assistant.")),
-    "nanollava": _of_turns("<|im_start|>ROLE\n{}<|im_end|>", "<|im_end|>", "Answer the question"),
-    "obsidian": _of_turns("<|im_start|>ROLE\n{}\n###\n", "###", LLAVA_SYSTEM),
-    "moondream": _without_system_turn("{}\n\n", "Question: {}\n\n", "Answer: {}\n\n", "Answer:"),
-    "llama-3-vision-alpha": _LLAMA_3,
+    # Those of its handlers for pictures. These are spaced as their models were trained.
+    "llava-1-5": replace(_VICUNA_TURNS, default_system=_VICUNA.replace("user", "human")),
+    "qwen2.5-vl": replace(_CHATML, default_system="You are a helpful assistant."),
     # Every format can call tools, so these need nothing of their own.
     **dict.fromkeys(
         ("chatml-function-calling", "functionary", "functionary-v1", "functionary-v2"),

@@ -21,6 +21,7 @@ class Spelling(NamedTuple):
 
     placeholder: str  # What they write for one. The picture's pieces take its place.
     gap: str = ""  # What they put after that.
+    leads: bool = False  # They put it before the turn's text.
     trims: bool = False  # They strip the text on either side.
     chat_format: str | None = None  # For a file that has no template, and no markers of turns.
 

@@ -11,12 +11,13 @@ if TYPE_CHECKING:
 
     from surefoot.native.tower import Tower
 
-_LONGEST_PADDED = 2048  # Or a long strip would make a huge square.
+# A longer picture is shrunk before it is padded, or a strip would make a huge square.
+_LONGEST_PADDED, _SHRUNK = 4096, 1024
 
 
 class Llava(Square):
     row_token = "<image>"
-    spelling = Spelling(row_token, gap="\n", chat_format="llava-1-5")
+    spelling = Spelling(row_token, gap="\n", leads=True, chat_format="llava-1-5")
 
     def __init__(self, tower: "Tower", identity: bytes, budget: Budget, placeholder: int) -> None:
         if any(tower.file.integers("clip.vision.image_grid_pinpoints")):
@@ -27,7 +28,7 @@ class Llava(Square):
         super().__init__(tower, identity, budget, placeholder)
 
     def resized(self, source: Source) -> "Image":
-        side = min(longest := max(source.size), _LONGEST_PADDED)
+        side = longest if (longest := max(source.size)) <= _LONGEST_PADDED else _SHRUNK
         width, height = (max(round(each * side / longest), 1) for each in source.size)
         mean = tuple(int(255 * each) for each in self.tower.mean)
         square: Image = pillow().new("RGB", (side, side), mean)

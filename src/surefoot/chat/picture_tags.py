@@ -8,24 +8,30 @@ import re
 import secrets
 
 from surefoot.vision.limits import check_count
-from surefoot.vision.pictures import Picture, inline_picture, naming
+from surefoot.vision.pictures import Opener, Picture, naming
 
 _START = str(secrets.randbelow(9 * 10**29) + 10**29)
 TAG = re.compile(rf"{_START}(\d{{4}})")  # Its group is the picture's index.
 
 
 class Gallery:
-    """A conversation's pictures, in the order in which they were given."""
+    """A conversation's pictures as they were given, and in that order."""
 
     def __init__(self) -> None:
-        self.pictures: list[Picture] = []
+        self.sources: list[object] = []
 
     def add(self, source: object) -> str:
         """Gives its tag."""
-        check_count(number := len(self.pictures) + 1)
-        with naming(number):
-            self.pictures.append(inline_picture(source))
-        return tag(number - 1)
+        check_count(len(self.sources) + 1)
+        self.sources.append(source)
+        return tag(len(self.sources) - 1)
+
+    def opened(self, opener: Opener) -> list[Picture]:
+        pictures = []
+        for number, source in enumerate(self.sources, 1):
+            with naming(number):
+                pictures.append(opener(source))
+        return pictures
 
 
 def tag(index: int) -> str:
