@@ -146,7 +146,7 @@ def test_a_checkpoint_with_only_a_part_of_one_converts_without(tmp_path):
     folder = shutil.copytree(FAMILIES["qwen35"].folder(), tmp_path / "model")
     with edited_tensors(folder) as tensors:
         del tensors["mtp.fc.weight"]
-    path = convert_model(folder, output=tmp_path / "model.gguf", progress=False)
+    path = convert_model(folder, output=tmp_path / "model.gguf", progress=False, vision=False)
     assert read_contents(path).settings["block_count"] == 4
     assert not open_predicting("qwen35", path).has_predictor
 

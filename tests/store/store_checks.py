@@ -6,11 +6,15 @@ import shutil
 from contextlib import contextmanager
 
 import gguf
+import numpy as np
 import pytest
 import safetensors.numpy
 
 from support.hf_families import FAMILIES
 from surefoot.store import convert_model
+
+# llama.cpp joins these in a dense Qwen 3.5. Ours stay apart, as older readers need them.
+_JOINED = {"attn_qkv_gate": ("attn_qkv", "attn_gate"), "ssm_beta_alpha": ("ssm_beta", "ssm_alpha")}
 
 
 class Contents:
@@ -39,7 +43,8 @@ class Contents:
 
 class Converted(Contents):
     def __init__(self, folder, weight_format="f32"):
-        super().__init__(convert_model(folder, weight_format=weight_format, progress=False))
+        path = convert_model(folder, weight_format=weight_format, progress=False, vision=False)
+        super().__init__(path)
 
 
 @contextmanager
@@ -70,3 +75,45 @@ def edited_weights(folder):
     weights = {name: array.copy() for name, array in load_weights(folder).items()}
     yield weights
     safetensors.numpy.save_file(weights, folder / "model.safetensors")
+
+
+def assert_same_model(ours, expected, only_ours=frozenset(), assumed=None):
+    """`expected` is from llama.cpp's converter."""
+    assert ours.metadata["general.architecture"] == expected.metadata["general.architecture"]
+
+    _join_like(ours, expected)
+    assert ours.tensors.keys() == expected.tensors.keys() | only_ours
+    for key, values in expected.tensors.items():
+        assert ours.types[key] == expected.types[key], key
+        # NumPy and torch round an exponential or a power differently.
+        rounding = 1e-6 if key.endswith(("ssm_a", "rope_freqs.weight")) else 0
+        np.testing.assert_allclose(ours.tensors[key], values, rounding, err_msg=key, strict=True)
+
+    assumed = _assumed_by_readers(expected) | (assumed or {})
+    assert assumed | ours.settings == assumed | expected.settings
+    assert ours.settings.keys() >= expected.settings.keys()
+    for key in expected.settings:
+        full_key = f"{ours.metadata['general.architecture']}.{key}"
+        assert ours.metadata_types[full_key] == expected.metadata_types[full_key], key
+
+
+def _join_like(file, other):
+    for key in other.tensors.keys() - file.tensors.keys():
+        name = key.split(".")[-2]
+        if parts := [key.replace(name, part) for part in _JOINED.get(name, ())]:
+            file.tensors[key] = np.concatenate([file.tensors.pop(part) for part in parts])
+            [file.types[key]] = {file.types[part] for part in parts}
+
+
+def _assumed_by_readers(file):
+    """The keys that a file may leave out, and their values then."""
+    settings = file.settings
+    filling = settings["embedding_length"] // settings["attention.head_count"]
+    head_size = settings.get("attention.key_length", filling)
+    return {
+        "vocab_size": len(file.tensors["token_embd.weight"]),
+        "attention.key_length": head_size,
+        "attention.value_length": head_size,
+        "rope.dimension_count": head_size,
+        "rope.freq_base": 10_000,
+    }

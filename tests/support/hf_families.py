@@ -60,7 +60,7 @@ class Family:
         """Converts the checkpoint with Surefoot, into `folder`."""
         output = folder / f"{self._built().name}-{weight_format}.gguf"
         return convert_model(
-            self.folder(), output=output, weight_format=weight_format, progress=False
+            self.folder(), output=output, weight_format=weight_format, progress=False, vision=False
         )
 
     def predictions(self) -> Path:

@@ -12,6 +12,8 @@ import numpy as np
 
 from support import peer
 from support.hf_families import CACHE, FAMILIES, digest, kept
+from surefoot.convert.checkpoint import Checkpoint
+from surefoot.convert.converter import convert_checkpoint, convert_projector
 
 _SUPPORT = Path(__file__).parent
 _BUILDERS = ("hf_vision_building.py", "hf_building.py", "hf_models.py", "pictures.py")
@@ -64,6 +66,9 @@ class VisionFamily:
     def answer(self, conversation: str) -> Answer:
         return Answer(**np.load(self._built() / f"{conversation}.npz"))
 
+    def files(self, destination: Path, weight_format: str = "f32") -> tuple[Path, Path]:
+        return converted_files(self.folder(), destination, weight_format)
+
     def peer_files(self) -> tuple[Path, Path]:
         """The model and its mmproj in F32, as llama.cpp's converters write them."""
 
@@ -88,6 +93,19 @@ class VisionFamily:
         versions = [importlib.metadata.version(name) for name in ("transformers", "pillow")]
         key = digest(self, CONVERSATIONS, sources, versions)
         return kept(CACHE / f"vision-{key}", build)
+
+
+def converted_files(
+    folder: Path, destination: Path, weight_format: str = "f32"
+) -> tuple[Path, Path]:
+    """The model and its mmproj, both in that format, as Surefoot's converter writes them."""
+    names = [path.name for path in folder.iterdir()]
+    checkpoint = Checkpoint(str(folder), "tiny", names, folder.joinpath)
+    destination.mkdir(parents=True, exist_ok=True)
+    model, mmproj = destination / "model.gguf", destination / "mmproj.gguf"
+    convert_checkpoint(checkpoint, model, weight_format, False)
+    convert_projector(checkpoint, mmproj, weight_format, False)
+    return model, mmproj
 
 
 def picture_path(size: tuple[int, int], folder: Path) -> Path:

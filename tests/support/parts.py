@@ -25,7 +25,7 @@ PARTS = {
     ],
     "server": ["scheduler", "server"],
     "agents": ["agents"],
-    "vision": ["vision"],
+    "vision": ["vision", "store/test_store_towers.py"],
     "page": ["page"],
     "reliability": ["reliability"],
     "gpu": ["gpu"],

@@ -110,7 +110,7 @@ class Adapter:
         for stored in read_header(self.checkpoint.path_of(ADAPTER_WEIGHTS)):
             if not (key := _KEY.fullmatch(stored.name)):
                 raise _unfit(self.checkpoint.origin, stored.name)
-            # A vision tower's are left out with it.
+            # The text model's and a vision tower's go to different files.
             if layout.usual_name(f"{key['module']}.weight") is not None:
                 modules.setdefault(key["module"], {})[key["role"]] = stored.as_floats()
         return modules

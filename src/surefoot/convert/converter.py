@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from surefoot.convert.adapter import read_adapter
+from surefoot.convert.adapter import Adapter, read_adapter
 from surefoot.convert.architectures import describe_model, text_config
 from surefoot.convert.checkpoint import CONFIG, Checkpoint
 from surefoot.convert.documents import Document, read_json
@@ -13,9 +13,12 @@ from surefoot.convert.quantized import join_scales, refuse_other_quantizations
 from surefoot.convert.safetensors import StoredTensor, read_tensor_index
 from surefoot.convert.sampling import sampling_metadata
 from surefoot.convert.tensors import Tensor
+from surefoot.convert.towers import describe_tower, has_tower
+from surefoot.convert.towers.encoder import tower_name
+from surefoot.convert.towers.settings import Settings
 from surefoot.convert.vocabulary import vocabulary_metadata
 from surefoot.convert.writer import write_gguf
-from surefoot.errors import ModelError, UnsupportedModelError
+from surefoot.errors import ModelError, ModelFileError, UnsupportedModelError
 from surefoot.util.interrupts import suppress
 
 
@@ -23,11 +26,7 @@ def convert_checkpoint(
     checkpoint: Checkpoint, destination: Path, weight_format: str, progress: bool
 ) -> None:
     # The small files come first, so that a model is refused before its weights are downloaded.
-    config = read_json(checkpoint, CONFIG)
-    adapter = read_adapter(checkpoint, config)
-    base = adapter.base() if adapter else checkpoint
-    if base is not checkpoint:
-        config = read_json(base, CONFIG)
+    base, config, adapter = _with_base(checkpoint)
     layout = describe_model(config)
     refuse_other_quantizations(config)
     pooling = pooling_metadata(checkpoint)
@@ -54,15 +53,42 @@ def convert_checkpoint(
 
 
 def has_vision(checkpoint: Checkpoint) -> bool:
-    """Whether it has a tower that can be converted. Reads only config.json."""
-    return False
+    """Whether it has a tower of a family that can be converted. Reads only config.json."""
+    return has_tower(read_json(checkpoint, CONFIG))
 
 
 def convert_projector(
     checkpoint: Checkpoint, destination: Path, weight_format: str, progress: bool
 ) -> None:
-    """Writes the tower as an mmproj file, to go with a text model of `weight_format`."""
-    raise UnsupportedModelError(f"{checkpoint.origin} has no vision tower that can be converted")
+    """Writes the vision tower as an mmproj file."""
+    base, config, adapter = _with_base(checkpoint)
+    if not has_tower(config):
+        raise UnsupportedModelError(f"{config.origin} describes no tower that can be converted")
+    layout = describe_tower(Settings(checkpoint, config, describe_model(config)))
+    refuse_other_quantizations(config)
+    sources = _sources(layout, read_tensor_index(base, config, layout.usual_name), config)
+    if not any(map(tower_name, sources)):
+        raise ModelFileError(
+            f"{base.origin} holds only the text model's weights, without the vision tower that "
+            "its config.json describes; name the mmproj file of the model that it was made from"
+        )
+    if adapter:
+        sources = adapter.merged(layout, sources)
+    metadata = {
+        "general.type": "mmproj",
+        "general.name": checkpoint.title,
+        **{f"{layout.architecture}.{key}": value for key, value in layout.metadata.items()},
+    }
+    tensors = match_tensors(layout, sources, base.origin)
+    write_gguf(destination, layout.architecture, metadata, tensors, weight_format, progress)
+
+
+def _with_base(checkpoint: Checkpoint) -> tuple[Checkpoint, Document, Adapter | None]:
+    """The checkpoint that has the weights, its config, and any adapter to merge into them."""
+    config = read_json(checkpoint, CONFIG)
+    adapter = read_adapter(checkpoint, config)
+    base = adapter.base() if adapter else checkpoint
+    return base, config if base is checkpoint else read_json(base, CONFIG), adapter
 
 
 def _sources(

@@ -65,10 +65,10 @@ class Document:
     def counts(
         self, key: str, length: int, default: list[int] | None = None, least: int = 1
     ) -> list[int]:
-        return [item.count(key, least=least) for item in self._items(key, length, default)]
+        return [item.count(key, least=least) for item in self.items(key, length, default)]
 
     def numbers(self, key: str, length: int) -> list[float]:
-        return [item.number(key) for item in self._items(key, length, None)]
+        return [item.number(key) for item in self.items(key, length, None)]
 
     def number(self, key: str, default: float | None = None) -> float:
         value = self._value(key, default)
@@ -83,7 +83,8 @@ class Document:
             raise self._invalid(key, f"a number no larger than {most:.3g}")
         return None if value is None else float(value)
 
-    def _items(self, key: str, length: int, default: object) -> list["Document"]:
+    def items(self, key: str, length: int, default: object) -> list["Document"]:
+        """A list's items, each under the list's key."""
         values = self._value(key, default)
         if not isinstance(values, list) or len(values) != length:
             raise self._invalid(key, f"a list of {length} numbers")

@@ -21,7 +21,7 @@ def storage_type(tensor: OutputTensor, weight_format: str) -> GGMLQuantizationTy
     if tensor.values.packed is not None:
         return tensor.values.packed
     # Norms and biases are tiny, and readers expect them in F32.
-    if len(shape) == 1 or not tensor.name.endswith(".weight"):
+    if len(shape) == 1 or ".weight" not in tensor.name:
         return GGMLQuantizationType.F32
     wanted = GGMLQuantizationType[tensor.substitutes.get(weight_format, weight_format).upper()]
     block_values, _ = GGML_QUANT_SIZES[wanted]

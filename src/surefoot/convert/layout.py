@@ -118,9 +118,12 @@ class _Sources:
     taken: set[str] = field(default_factory=set)
 
     def choose(self, rule: TensorRule, block: int | None) -> TensorRule | None:
-        if next(self._names(rule, block)) in self.by_name:
+        """A fallback serves if the rule's tensor is missing, or has the fallback's shape."""
+        found = self.by_name.get(next(self._names(rule, block)))
+        if found and found.shape == rule.shape:
             return rule
-        return self.choose(rule.fallback, block) if rule.fallback else None
+        other = self.choose(rule.fallback, block) if rule.fallback else None
+        return rule if found and not (other and other.shape == found.shape) else other
 
     def take(self, rule: TensorRule, block: int | None) -> Tensor:
         found = [self._checked(name, rule.shape) for name in self._names(rule, block)]

@@ -6,6 +6,7 @@ Rows are read, not mapped: mapped pages would count as resident until the whole 
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,9 +59,12 @@ class StoredTensor:
             return _decode(data, self.dtype).reshape(stop - start, last - first)
 
 
-def read_tensor_index(checkpoint: Checkpoint, config: Document) -> dict[str, StoredTensor]:
+def read_tensor_index(
+    checkpoint: Checkpoint, config: Document, is_wanted: Callable[[str], object] = bool
+) -> dict[str, StoredTensor]:
+    """A shard without a wanted tensor is left out, and so is not downloaded."""
     tensors: dict[str, StoredTensor] = {}
-    for shard in _shard_names(checkpoint, config):
+    for shard in _shard_names(checkpoint, config, is_wanted):
         for tensor in read_header(checkpoint.path_of(shard)):
             if tensor.name in tensors:
                 raise ModelFileError(
@@ -71,7 +75,9 @@ def read_tensor_index(checkpoint: Checkpoint, config: Document) -> dict[str, Sto
     return tensors
 
 
-def _shard_names(checkpoint: Checkpoint, config: Document) -> list[str]:
+def _shard_names(
+    checkpoint: Checkpoint, config: Document, is_wanted: Callable[[str], object]
+) -> list[str]:
     usual = (name for name in (WHOLE_WEIGHTS, _INDEX) if name in checkpoint.files)
     name = config.optional("transformers_weights", str) or next(usual, None)
     if name is None:
@@ -90,7 +96,9 @@ def _shard_names(checkpoint: Checkpoint, config: Document) -> list[str]:
         return [name]
     index = read_json(checkpoint, name)
     with reading(index.origin):
-        shards = sorted(set(index.fields["weight_map"].values()))
+        shards = sorted(
+            {file for key, file in index.fields["weight_map"].items() if is_wanted(key)}
+        )
     for shard in shards:
         if shard not in checkpoint.files:
             raise ModelFileError(f"{checkpoint.origin} lacks the shard {shard}; download it too")

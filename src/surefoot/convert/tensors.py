@@ -61,6 +61,20 @@ def picked_rows(
     return replace(tensor, shape=shape or tensor.shape, read=read)
 
 
+def rearranged(tensor: Tensor, change: Callable[[Rows], Rows], shape: Shape) -> Tensor:
+    """`change` takes some items along the first axis, which stays, and rearranges each one."""
+    (height, width), count = matrix_shape(shape), shape[0]
+    old_rows, new_rows = matrix_shape(tensor.shape)[0] // count, height // count
+
+    def read(start: int, stop: int, columns: slice) -> Rows:
+        first, last = start // new_rows, math.ceil(stop / new_rows)
+        items = tensor.read(first * old_rows, last * old_rows, ALL_COLUMNS)
+        rows = change(items.reshape(last - first, *tensor.shape[1:])).reshape(-1, width)
+        return rows[start - first * new_rows : stop - first * new_rows, columns]
+
+    return replace(tensor, shape=shape, read=read)
+
+
 def stacked(matrices: Sequence[Tensor]) -> Tensor:
     first = matrices[0]
 

@@ -9,11 +9,13 @@ from surefoot.convert.architectures import (
     gpt2,
     gpt_oss,
     llama,
+    llava,
     mistral,
     nomic_bert,
     phi3,
     qwen,
     qwen35,
+    qwen_vl,
 )
 from surefoot.convert.documents import Document
 from surefoot.convert.layout import ModelLayout
@@ -34,7 +36,9 @@ _BY_MODEL_TYPE: dict[str, Callable[[Document], ModelLayout]] = {
     "gpt2": gpt2.describe_gpt2,
     "gpt_oss": gpt_oss.describe_gpt_oss,
     "granite": llama.describe_granite,
+    "idefics3": llava.describe_inner_model,
     "llama": llama.describe_llama,
+    "llava": llava.describe_inner_model,
     "ministral3": mistral.describe_mistral3,
     "mistral": mistral.describe_mistral,
     "mistral3": mistral.describe_mistral3,
@@ -42,13 +46,22 @@ _BY_MODEL_TYPE: dict[str, Callable[[Document], ModelLayout]] = {
     "nomic_bert": nomic_bert.describe_nomic_bert,
     "phi3": phi3.describe_phi3,
     "qwen2": qwen.describe_qwen2,
+    "qwen2_5_vl": qwen_vl.describe_qwen2_vl,
+    "qwen2_5_vl_text": qwen_vl.describe_qwen2_vl,
+    "qwen2_vl": qwen_vl.describe_qwen2_vl,
+    "qwen2_vl_text": qwen_vl.describe_qwen2_vl,
     "qwen3": qwen.describe_qwen3,
     "qwen3_5": qwen35.describe_qwen35,
     "qwen3_5_moe": qwen35.describe_qwen35_moe,
     "qwen3_5_moe_text": qwen35.describe_qwen35_moe,
     "qwen3_5_text": qwen35.describe_qwen35,
     "qwen3_moe": qwen.describe_qwen3_moe,
+    "qwen3_vl": qwen_vl.describe_qwen3_vl,
+    "qwen3_vl_moe": qwen_vl.describe_qwen3_vl_moe,
+    "qwen3_vl_moe_text": qwen_vl.describe_qwen3_vl_moe,
+    "qwen3_vl_text": qwen_vl.describe_qwen3_vl,
     "smollm3": llama.describe_smollm3,
+    "smolvlm": llava.describe_inner_model,
 }
 # What a multimodal model's or an assistant's own config says about the text model inside it.
 _OUTER_FIELDS = (
@@ -57,6 +70,7 @@ _OUTER_FIELDS = (
     "bos_token_id",
     "eos_token_id",
     "pad_token_id",
+    "vision_config",
 )
 
 

@@ -23,12 +23,13 @@ from surefoot.util.warn import warn
 # Far beyond any real count of blocks or experts, and it keeps a damaged config from sizing a list.
 LONGEST_LIST = 1 << 16
 
-_PREFIXES = re.compile(r"(model\.|language_model\.)*")
-# Other modalities, multi-token prediction, and a derived table that old checkpoints saved.
-_SKIPPED = re.compile(
-    r"(visual|vision_tower|vision_embedder|audio_tower|embed_vision|embed_audio"
-    r"|multi_modal_projector|mtp)\..*|.*rotary_emb\.inv_freq"
+VISION_MODULES = (
+    "visual|vision_tower|vision_model|vision_embedder|embed_vision|multi_modal_projector|connector"
 )
+
+_PREFIXES = re.compile(r"(model\.|language_model\.|text_model\.)*")
+# Other modalities, multi-token prediction, and a derived table that old checkpoints saved.
+_SKIPPED = re.compile(rf"({VISION_MODULES}|audio_tower|embed_audio|mtp)\..*|.*rotary_emb\.inv_freq")
 
 
 class Decoder:

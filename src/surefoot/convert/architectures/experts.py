@@ -10,7 +10,7 @@ from surefoot.convert.architectures.decoder import (
     block_weight,
 )
 from surefoot.convert.layout import TensorRule
-from surefoot.convert.tensors import Tensor, picked_rows
+from surefoot.convert.tensors import Tensor, picked_rows, transposed
 
 
 class Experts:
@@ -63,6 +63,13 @@ class Experts:
     def _one_by_one(self, name: str, source: str, *shape: int) -> TensorRule:
         rule = block_weight(f"ffn_{name}_exps", f"{self._module}.{source}", *shape)
         return replace(rule, parts=range(self.count))
+
+
+def or_transposed(fused: TensorRule) -> TensorRule:
+    """Qwen3-VL's releases have a row for each input. As in transformers, only the shape tells."""
+    count, outputs, inputs = fused.shape
+    turned = replace(fused, shape=(count, inputs, outputs), views=(transposed, *fused.views))
+    return replace(fused, fallback=turned)
 
 
 def _half_of_each(tensor: Tensor, half: int) -> Tensor:

@@ -1,7 +1,7 @@
 """Qwen2, whose attention has biases, and Qwen3, which has a norm on each head instead."""
 
 from surefoot.convert.architectures.decoder import Decoder
-from surefoot.convert.architectures.experts import Experts
+from surefoot.convert.architectures.experts import Experts, or_transposed
 from surefoot.convert.documents import Document
 from surefoot.convert.layout import ModelLayout, with_biases
 
@@ -24,7 +24,7 @@ def describe_qwen3(config: Document) -> ModelLayout:
     return decoder.layout("qwen3", decoder.rope(), block)
 
 
-def describe_qwen3_moe(config: Document) -> ModelLayout:
+def describe_qwen3_moe(config: Document, *, may_be_transposed: bool = False) -> ModelLayout:
     decoder = Decoder(config, _QWEN3_MOE)
     decoder.config.require("norm_topk_prob", True)
     config.require("decoder_sparse_step", 1)
@@ -33,9 +33,8 @@ def describe_qwen3_moe(config: Document) -> ModelLayout:
         decoder.cut_context_to_window()
     inner = decoder.metadata["expert_feed_forward_length"] = config.count("moe_intermediate_size")
     experts = Experts(decoder, inner)
-    block = decoder.block(
-        decoder.attention() + decoder.head_norms(), [experts.router(), *experts.apart()]
-    )
+    matrices = [*map(or_transposed, experts.apart())] if may_be_transposed else experts.apart()
+    block = decoder.block(decoder.attention() + decoder.head_norms(), [experts.router(), *matrices])
     return decoder.layout("qwen3moe", decoder.rope(), block)
 
 

@@ -12,6 +12,7 @@ from surefoot.convert.architectures.decoder import (
     plus_one,
 )
 from surefoot.convert.architectures.experts import Experts
+from surefoot.convert.architectures.rope import sections
 from surefoot.convert.documents import Document
 from surefoot.convert.layout import Metadata, ModelLayout, TensorRule, View
 from surefoot.convert.tensors import Indices, Tensor, mapped, picked_rows, swapped_order
@@ -57,10 +58,8 @@ def _layout(architecture: str, decoder: Decoder, feed_forward: list[TensorRule])
     period = decoder.config.count("full_attention_interval", 4)
     recurrent = decoder.layers_that_are("linear_attention", period)
     rope = decoder.rope(may_be_partial=True)
-    # They share the pairs out among an image's axes. In text, all axes have the same position.
-    sections = rope.settings.counts("mrope_section", 3, [11, 11, 10], least=0)
     decoder.metadata |= {
-        "rope.dimension_sections": [*sections, 0],
+        **sections(rope.settings, [11, 11, 10]),
         "full_attention_interval": period,
         "attention.recurrent_layers": recurrent,
     }

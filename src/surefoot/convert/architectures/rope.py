@@ -67,6 +67,8 @@ def describe_rope(settings: Document, size: int, scalings: Scalings) -> Rope:
     if size % 2 or not 0 < size <= _LARGEST_HEAD:
         raise ModelFileError(f"{settings.origin} gives heads of size {size}, unfit for RoPE")
     kind = settings.optional(settings.spelling("rope_type", "type"), str) or "default"
+    if kind == "mrope":  # Qwen2-VL's word for none.
+        kind = "default"
     if kind not in scalings:
         raise UnsupportedModelError(
             f"{settings.origin} asks for {kind!r} RoPE scaling; this family can have only "
@@ -76,6 +78,11 @@ def describe_rope(settings: Document, size: int, scalings: Scalings) -> Rope:
     rope.metadata = {"rope.dimension_count": size, "rope.freq_base": rope.base}
     scalings[kind](rope)
     return rope
+
+
+def sections(settings: Document, usual: list[int]) -> Metadata:
+    """They share the pairs out among a picture's axes. In text, all axes have the same position."""
+    return {"rope.dimension_sections": [*settings.counts("mrope_section", 3, usual, least=0), 0]}
 
 
 def pair_adjacent_rows(tensor: Tensor, head_size: int) -> Tensor:
