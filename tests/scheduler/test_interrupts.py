@@ -184,7 +184,7 @@ def test_a_signal_cancels_a_long_call_in_the_engine(llm, monkeypatch):
         """Stands for a call that would take minutes."""
         _thread.interrupt_main()
         deadline = time.monotonic() + 60
-        while not context._cancelled[0] and time.monotonic() < deadline:
+        while not context.cancel_flag[0] and time.monotonic() < deadline:
             time.sleep(0.001)
         with pytest.raises(StateError, match="cancelled") as raised:
             decode(context, rows)

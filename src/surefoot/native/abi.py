@@ -17,7 +17,7 @@ from ctypes import (
 from enum import IntEnum
 from typing import Any
 
-ABI_VERSION = 3
+ABI_VERSION = 4
 
 
 class Status(IntEnum):
@@ -208,6 +208,7 @@ class ContextParams(Structure):
         ("adapter", c_void_p),
         ("predicts", c_int32),
         ("predictor", c_void_p),
+        ("longest_span", c_int32),
     )
 
 
@@ -230,6 +231,7 @@ class ContextInfo(Structure):
         ("notice", Text),
         ("candidate_count", c_int32),
         ("has_predictor", c_int32),
+        ("longest_span", c_int32),
     )
 
 
@@ -285,6 +287,19 @@ class Row(Structure):
     )
 
 
+class Image(Structure):
+    _fields_ = (
+        ("sequence", c_int64),
+        ("position", c_int32),
+        ("rows", c_int32),
+        ("columns", c_int32),
+        ("row_floats", c_int32),
+        ("embeddings", POINTER(c_float)),
+        ("first", c_int32),
+        ("count", c_int32),
+    )
+
+
 class Batch(Structure):
     _fields_ = (
         ("rows", POINTER(Row)),
@@ -296,7 +311,29 @@ class Batch(Structure):
         ("cancel", POINTER(c_int32)),
         ("candidates", POINTER(Candidate)),
         ("candidates_capacity", c_int64),
+        ("images", POINTER(Image)),
+        ("image_count", c_int64),
     )
+
+
+class TowerInfo(Structure):
+    _fields_ = (
+        ("kind", Text),
+        ("cell", c_int32),
+        ("side", c_int32),
+        ("longest_edge", c_int32),
+        ("mean", c_float * 3),
+        ("row_floats", c_int32),
+        ("is_two_way", c_int32),
+        ("is_loaded", c_int32),
+        ("is_on_gpu", c_int32),
+        ("host_bytes", c_int64),
+        ("notice", Text),
+    )
+
+
+class TowerParams(Structure):
+    _fields_ = (("threads", c_int32), ("gpu", c_int32), ("cancel", POINTER(c_int32)))
 
 
 class Sampling(Structure):
@@ -388,6 +425,13 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "sf_sequence_predict": (
         StatusCode, _Handle, c_int64, _Int32s, c_int64, POINTER(Candidate), c_int64, _Int64s,
     ),
+    "sf_model_has_tower": (StatusCode, _Handle, _Int32s),
+    "sf_tower_create": (StatusCode, _Handle, _Handle, _NewHandle),
+    "sf_tower_free": (None, _Handle),
+    "sf_tower_get_info": (StatusCode, _Handle, POINTER(TowerInfo)),
+    "sf_tower_load": (StatusCode, _Handle, POINTER(TowerParams)),
+    "sf_tower_begin": (StatusCode, _Handle, POINTER(c_uint8), c_int32, c_int32),
+    "sf_tower_advance": (StatusCode, _Handle, _Floats, c_int64, _Int32s),
     "sf_sample": (
         StatusCode, _Floats, c_int32, POINTER(Sampling), _Int32s, c_int64, c_uint64, _Floats,
         _Int32s,

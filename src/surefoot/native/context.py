@@ -45,6 +45,23 @@ class Outputs(NamedTuple):
     candidates: "Candidates | None"
 
 
+class ImageRows(NamedTuple):
+    """A grid of embeddings that takes the place of some rows' tokens; see `sf_image`."""
+
+    sequence: int
+    position: int
+    rows: int
+    columns: int
+    embeddings: Floats
+    first: int = 0  # Which of the grid's is the first of `embeddings`.
+
+    def image(self) -> abi.Image:
+        """It keeps the embeddings alive."""
+        values = np.require(self.embeddings, np.float32, "CW")
+        count, floats = values.shape
+        return abi.Image(*self[:4], floats, float_buffer(values), self.first, count)
+
+
 class KeptLogits(NamedTuple):
     """Those of a row that gave only candidates. They stay on the GPU until the next `decode`."""
 
@@ -82,6 +99,7 @@ class ContextSettings:
     adapter: ModelFile | None = None  # Must stay open for as long as the settings are used.
     predicts: bool = False
     predictor: ModelFile | None = None  # So must this.
+    longest_span: int = 0
 
     def params(self) -> abi.ContextParams:
         shares = (c_float * len(self.tensor_split))(*self.tensor_split)
@@ -105,7 +123,7 @@ class Context:
             engine().sf_context_create(file.handle.pointer, settings.params(), self._handle.pointer)
         # The engine writes each new id straight into its entry, so no interrupt can lose one.
         self._sequences: list[c_int64] = []
-        self._cancelled = pointer(c_int32())
+        self.cancel_flag = pointer(c_int32())
         info = self._info()
         self.context_length: int = info.context_length
         self.trained_context_length: int = info.trained_context_length
@@ -118,6 +136,7 @@ class Context:
         self.threads: int = info.threads
         self.candidate_count: int = info.candidate_count  # Of a row. 0 if it must ask for logits.
         self.has_predictor = bool(info.has_predictor)
+        self.longest_span: int = info.longest_span  # 0 unless an image's rows see each other.
         self._last_candidates: Candidates | None = None
         # None while the engine's are not known.
         self._adapters: AdapterSet | None = None if settings.adapter else ()
@@ -165,10 +184,10 @@ class Context:
 
     def cancel(self) -> None:
         """Ends the `decode` in progress on any thread, and fails every one until `resume`."""
-        self._cancelled[0] = 1
+        self.cancel_flag[0] = 1
 
     def resume(self) -> None:
-        self._cancelled[0] = 0
+        self.cancel_flag[0] = 0
 
     def cached_positions(self) -> int:
         """Of all sequences, in whole pages."""
@@ -232,10 +251,13 @@ class Context:
     def import_sequence(self, state: bytes) -> int:
         return self._new_sequence(engine().sf_sequence_import, state, len(state))
 
-    def decode(self, rows: Sequence[Row]) -> Outputs:
+    def decode(self, rows: Sequence[Row], images: Sequence[ImageRows] = ()) -> Outputs:
         kinds = [row[3] for row in rows]
         batch = abi.Batch((abi.Row * len(rows))(*rows), len(rows))  # type: ignore[misc]  # ctypes takes tuples too.
-        batch.cancel = self._cancelled
+        batch.cancel = self.cancel_flag
+        if images:
+            batch.images = (abi.Image * len(images))(*(each.image() for each in images))
+            batch.image_count = len(images)
         logits, hidden = self._no_outputs
         if count := kinds.count(_LOGITS):
             logits = np.empty((count, self.vocab_size), np.float32)
