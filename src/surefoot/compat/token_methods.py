@@ -102,7 +102,7 @@ class TokenMethods:
 
     @property
     def eval_tokens(self) -> list[int]:
-        return self.core_model.scheduler.default.tokens.copy()
+        return self.core_model.scheduler.default.shown_tokens()
 
     @property
     def input_ids(self) -> TokenArray:

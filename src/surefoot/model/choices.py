@@ -9,7 +9,8 @@ from surefoot.model.loading import LoadedModel
 from surefoot.model.replies import chat_plan, text_prompt
 from surefoot.model.requests import CallSettings, ChatRequest
 from surefoot.scheduler.cache.sequence import common_prefix
-from surefoot.scheduler.request import check_length
+from surefoot.scheduler.picture_rows import Spans
+from surefoot.scheduler.request import Request, check_length
 from surefoot.text.tokenizer import to_bytes
 
 # Each choice is tokenized with this much of the prompt, and not all of a long one.
@@ -22,6 +23,7 @@ _PROBE = "Z"
 
 class _Prompt(Protocol):
     tokens: list[int]
+    spans: Spans
 
     def join(self, choice: bytes) -> tuple[int, list[int]]:
         """How many of its tokens stay as they are before the choice, and those that follow."""
@@ -29,8 +31,8 @@ class _Prompt(Protocol):
 
 def tokenized(
     model: LoadedModel, settings: CallSettings, prompt: object, choices: object
-) -> tuple[list[int], list[tuple[int, ...]]]:
-    """The tokens that all choices follow, and those of each.
+) -> tuple[Request, list[tuple[int, ...]]]:
+    """The prompt that all choices follow, and the tokens of each.
 
     Where a choice merges with the prompt's end, that end becomes part of every choice, so that
     their scores can be compared.
@@ -47,7 +49,8 @@ def tokenized(
             error.args = (f"{error} (in choices[{index}])",)
             raise
     shared = min((kept for kept, _ in joined), default=len(start.tokens))
-    return start.tokens[:shared], [(*start.tokens[shared:kept], *own) for kept, own in joined]
+    request = Request(start.tokens[:shared], max_tokens=0, spans=start.spans)
+    return request, [(*start.tokens[shared:kept], *own) for kept, own in joined]
 
 
 def _joined(model: LoadedModel, prompt: _Prompt, choice: Any) -> tuple[int, list[int]]:
@@ -77,12 +80,14 @@ def _prompt(model: LoadedModel, settings: CallSettings, given: Any) -> _Prompt:
     elif isinstance(given, str | bytes):
         prompt = _TextPrompt(model, settings, to_bytes(given))
     elif isinstance(given, Iterable) and not isinstance(given, Mapping):
-        prompt = _FixedPrompt(model, model.tokenizer.checked(given))
+        prompt = _FixedPrompt(
+            model, *model.runner.with_held_pictures(model.tokenizer.checked(given))
+        )
     else:
         raise InvalidArgumentError(
             f"prompt must be a string, token ids or a list of messages, not {given!r}"
         )
-    check_length(len(prompt.tokens), model.context.context_length, spare=1)
+    check_length(len(prompt.tokens), model.context.context_length, spare=1, spans=prompt.spans)
     return prompt
 
 
@@ -95,17 +100,21 @@ def _chat_prompt(model: LoadedModel, settings: CallSettings, chat: ChatRequest) 
     # A formatter of the caller's may not know how to continue a message.
     if isinstance(begun := last.get("content"), str) and settings.formatter is None:
         probed = replace(chat, messages=[*earlier, {**last, "content": begun + _PROBE}])
-        *tokens, final = chat_plan(model, settings, probed).prompt
+        plan = chat_plan(model, settings, probed)
+        *tokens, final = plan.prompt
         if (piece := model.tokenizer.piece(final)).endswith(_PROBE.encode()):
-            return _FixedPrompt(model, tokens, opening=piece[: -len(_PROBE)])
-    return _FixedPrompt(model, chat_plan(model, settings, chat).prompt)
+            return _FixedPrompt(model, tokens, plan.spans, opening=piece[: -len(_PROBE)])
+    plan = chat_plan(model, settings, chat)
+    return _FixedPrompt(model, plan.prompt, plan.spans)
 
 
 class _FixedPrompt:
     """Tokens that no choice changes. Each text follows the `opening`, and is only text."""
 
-    def __init__(self, model: LoadedModel, tokens: list[int], opening: bytes = b"") -> None:
-        self.tokens = tokens
+    def __init__(
+        self, model: LoadedModel, tokens: list[int], spans: Spans, opening: bytes = b""
+    ) -> None:
+        self.tokens, self.spans = tokens, spans
         self._model, self._opening = model, opening
 
     def join(self, choice: bytes) -> tuple[int, list[int]]:
@@ -115,6 +124,8 @@ class _FixedPrompt:
 
 class _TextPrompt:
     """It is tokenized with each choice as one text, which is how a model has seen such texts."""
+
+    spans: Spans = ()
 
     def __init__(self, model: LoadedModel, settings: CallSettings, text: bytes) -> None:
         self._model, self._settings = model, settings

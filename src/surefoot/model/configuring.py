@@ -9,6 +9,8 @@ from surefoot.native.context import Attention, Cache, ContextSettings, Device, W
 from surefoot.util.checks import LARGEST_INT32
 
 _CONTEXT_MULTIPLE = 256
+# The engine's default. Less would not do for Gemma 3, whose pictures have one size.
+_USUAL_LONGEST_SPAN = 512
 
 # By llama.cpp's values.
 _ATTENTIONS: dict[int | None, Attention] = {0: Attention.CAUSAL, 1: Attention.BOTH_WAYS}
@@ -33,6 +35,7 @@ def context_settings(options: LoadOptions) -> ContextSettings:
         keeps_whole_windows=bool(options.swa_full),
         adapter_scale=1.0 if options.lora_scale is None else options.lora_scale,
         predicts=options.speculate and not options.draft_model,
+        longest_span=wanted if (wanted := most or least or 0) > _USUAL_LONGEST_SPAN else 0,
     )
     return _with_devices(with_rope(settings, options), options)
 

@@ -34,6 +34,7 @@ def load_draft(path: Path, options: LoadOptions, *, recovers: bool) -> LoadedMod
         n_threads=options.n_threads,
         use_mmap=options.use_mmap,
         speculate=False,
+        vision=False,
     )
     return LoadedModel(path, shared, recovers=recovers)
 

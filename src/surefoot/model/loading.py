@@ -16,11 +16,13 @@ from surefoot.model.options.load import LoadOptions
 from surefoot.model.options.overrides import refuse_unread
 from surefoot.model.options.reply import ReplyOptions
 from surefoot.model.requests import CallSettings
+from surefoot.model.sight import Sight
 from surefoot.native.context import Context, ContextSettings, Weights
 from surefoot.native.model_file import ArrayValue, MetadataValue, ModelFile
 from surefoot.native.placement import Placement
 from surefoot.scheduler.classifier import Classifier, read_classifier
 from surefoot.scheduler.embedding_job import Pooling
+from surefoot.scheduler.encoder import Encoder
 from surefoot.scheduler.failover import Failover, describe_notice
 from surefoot.scheduler.runner import Runner
 from surefoot.scheduler.sampling.seeds import Seeds
@@ -65,6 +67,7 @@ class LoadedModel:
             find_adapter(each.path)  # Before the slow part.
         source = source_of(path, replace(options, lora_path=None) if vocab_only else options)
         settings = context_settings(options)
+        self.sight = Sight(self.path, LoadOptions(vision=False) if vocab_only else options)
         if defers and settings.weights == Weights.AUTO:
             settings = replace(settings, weights=Weights.DEFERRED)
         with open_companion(predictor) as predictor_file, open_source(source) as (file, adapter):
@@ -86,8 +89,10 @@ class LoadedModel:
                     _check_reach(options.n_ctx or 0, context, settings, file.metadata)
                     failover = Failover(context, settings, recovers=recovers)
                     has_experts = bool(file.setting("expert_count"))
+                    self.sight.attach(context, self.tokenizer)
+                    encoder = Encoder(context, self.sight.tower_of)
                     scheduler = Scheduler(
-                        context, failover, logits_all=logits_all, has_experts=has_experts
+                        context, failover, encoder, logits_all=logits_all, has_experts=has_experts
                     )
                     if settings.weights == Weights.COPY:  # The user is free to overwrite the files.
                         digest = self.identity.digest
@@ -134,11 +139,20 @@ class LoadedModel:
 
     @property
     def can_see(self) -> bool:
-        return False
+        """It loads no tower, and uses no network."""
+        return self.sight.can_see
 
     def tower_bytes(self) -> int:
-        """The host memory that the tower holds, or would take."""
-        return 0
+        """The host memory that the tower and its embeddings hold, or that the tower would take."""
+        if self.vocab_only:
+            return 0
+        encoder = self.scheduler.encoder
+        weights = encoder.weight_bytes
+        return encoder.embedding_bytes + (self.sight.weight_bytes() if weights is None else weights)
+
+    def use_projector(self, path: str, *, offload: bool = True) -> None:
+        """For the pictures of later requests. It is checked as `mmproj` is."""
+        self.sight.use(path, offloads=offload)
 
     def conversation(self, messages: Any, settings: CallSettings) -> Any:
         """With what its Modelfile puts first. What is no list is left to be refused."""
@@ -150,7 +164,7 @@ class LoadedModel:
 
     def close(self) -> None:
         if self._runner:
-            self._runner.scheduler.close()
+            self._runner.scheduler.close(self.sight.close)
 
     def _load_adapters(self, options: LoadOptions) -> None:
         others = adapters_in(options)

@@ -10,6 +10,7 @@ from surefoot.model import drafting, replies
 from surefoot.model.calls import Call, ReplyCall
 from surefoot.model.embeddings import embedding_call
 from surefoot.model.loading import LoadedModel
+from surefoot.model.marked_prompts import marked_prompt
 from surefoot.model.old_turns import without_old_turns
 from surefoot.model.options.load import LoadOptions
 from surefoot.model.options.parameters import own_options
@@ -150,6 +151,8 @@ class Model(LoadedModel):
         settings = settings or self.settings
         if isinstance(request, ChatRequest):
             return len(replies.chat_plan(self, settings, request).prompt)
+        if request.pictures:
+            return len(marked_prompt(self, settings, request)[0])
         if isinstance(prompt := request.prompt, str | bytes):
             return len(replies.text_prompt(self, settings, prompt))
         return len(prompt)
@@ -164,8 +167,9 @@ class Model(LoadedModel):
     ) -> TokenStream:
         """On the default sequence. With `appends`, `tokens` follow those that it holds."""
         prompt = self.tokenizer.checked(tokens)
+        prompt, spans = (prompt, ()) if appends else self.runner.with_held_pictures(prompt)
         running = scheduler_request(self, settings, request, prompt, grammar_of(request))
-        running.appends = appends
+        running.appends, running.spans = appends, spans
         return self.runner.stream_tokens(running, settings.drafter)
 
     def sample(self, request: SamplingRequest, settings: CallSettings, index: int | None) -> int:

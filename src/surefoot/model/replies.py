@@ -5,9 +5,10 @@ from itertools import dropwhile, takewhile
 
 from surefoot.chat.prompter import ChatPlan
 from surefoot.chat.response_format import answer_grammar
-from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
+from surefoot.errors import InvalidArgumentError, StateError, UnsupportedFeatureError
 from surefoot.model.calls import ReplyCall
 from surefoot.model.loading import LoadedModel
+from surefoot.model.marked_prompts import MarkingLayout, marked_prompt
 from surefoot.model.reply_events import ReplyEvents
 from surefoot.model.requests import (
     CallSettings,
@@ -19,6 +20,7 @@ from surefoot.model.requests import (
 from surefoot.model.sampling import grammar_of, scheduler_request, tokenize
 from surefoot.scheduler.cache.sequence import common_prefix
 from surefoot.scheduler.job import Job
+from surefoot.scheduler.picture_rows import Spans, found_in
 from surefoot.scheduler.reply_job import ReplyJob
 from surefoot.scheduler.request import (
     LogitsProcessorList,
@@ -39,14 +41,21 @@ def completion_call(
 ) -> ReplyCall:
     limit, given = model.context.context_length, asked.prompt
     prompt = given if isinstance(given, str | bytes) else model.tokenizer.checked(given)
-    if infill := _infill(model, asked.suffix):
+    infill = None if asked.pictures else _infill(model, asked.suffix)
+    spans: Spans = ()
+    if asked.pictures:
+        tokens, spans = marked_prompt(model, settings, asked)
+    elif infill:
         suffix = asked.suffix or ""
         tokens = infill.prompt(prompt, suffix, suffix_first=settings.suffix_first, limit=limit)
+    elif isinstance(prompt, list):
+        tokens, spans = model.runner.with_held_pictures(prompt)
     else:
-        tokens = prompt if isinstance(prompt, list) else text_prompt(model, settings, prompt)
+        tokens = text_prompt(model, settings, prompt)
     tokens = progress.prompt or _after(model, asked.earlier_tokens, tokens)
     grammar = answer_grammar(asked.response_format, grammar_of(asked))
     request = scheduler_request(model, settings, asked, tokens, grammar)
+    request.spans = _placed(spans, tokens, progress)
     if infill:
         request.end_tokens = infill.end_tokens
     if asked.only_echoes:
@@ -74,6 +83,7 @@ def chat_call(
         earlier += _turn_ending(model, settings)  # It is no part of a reply.
     tokens = progress.prompt or _after(model, earlier, plan.prompt)
     request = scheduler_request(model, settings, asked, tokens, plan.grammar)
+    request.spans = _placed(plan.spans, tokens, progress)
     request.stop = () if plan.is_structured else request.stop
     request.turn_ends, request.guide = plan.stop, plan.guide
     request.end_tokens, request.shown_tokens = plan.end_tokens, plan.shown_tokens
@@ -95,8 +105,12 @@ def text_prompt(model: LoadedModel, settings: CallSettings, text: str | bytes) -
     return [own.bos, *tokens] if own.adds_bos and tokens[:1] != [own.bos] else tokens
 
 
-def chat_plan(model: LoadedModel, settings: CallSettings, asked: ChatRequest) -> ChatPlan:
+def chat_plan(
+    model: LoadedModel, settings: CallSettings, asked: ChatRequest, *, marks_pictures: bool = False
+) -> ChatPlan:
+    """With `marks_pictures`, the prompt is one that a completion takes with those pictures."""
     model.runner.require_generation()  # Before the template, which an encoder lacks.
+    layout = model.sight.layout
     return model.prompter.plan(
         model.conversation(asked.messages, settings),
         chat_format=settings.chat_format,
@@ -112,6 +126,7 @@ def chat_plan(model: LoadedModel, settings: CallSettings, asked: ChatRequest) ->
         grammar=grammar_of(asked),
         continues=asked.continues,
         template_kwargs={**settings.template_kwargs, **asked.template_kwargs},
+        layout=(lambda: MarkingLayout(layout())) if marks_pictures else layout,
     )
 
 
@@ -132,6 +147,18 @@ def _after(model: LoadedModel, earlier: Sequence[int], prompt: list[int]) -> lis
     tokenizer = model.tokenizer  # Where it adds no BOS, that token may open every turn.
     has_bos = tokenizer.adds_bos and prompt[:1] == [tokenizer.bos]
     return tokenizer.checked(earlier) + prompt[has_bos:]
+
+
+def _placed(spans: Spans, tokens: list[int], progress: Progress) -> Spans:
+    """Earlier tokens move them, and another process may have had a longer or shorter text."""
+    if not spans and not progress.prompt:
+        return ()
+    if (found := found_in(tokens, spans)) is None:
+        raise StateError(
+            "The reply cannot be carried on, since the projector or the context's length has "
+            "changed after it began: send the request again"
+        )
+    return found
 
 
 def _turn_ending(model: LoadedModel, settings: CallSettings) -> list[int]:

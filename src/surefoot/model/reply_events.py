@@ -73,7 +73,7 @@ class ReplyEvents:
     def _prompt_logprobs(self) -> list[TokenLogprob]:
         """A BOS is left out, and the first token has no score, as in OpenAI's."""
         request = self._job.request
-        scored = [ScoredToken(request.prompt[0], 0, ()), *request.scored_prompt]
+        scored = [ScoredToken(int(request.input_ids()[0]), 0, ()), *request.scored_prompt]
         if self._tokenizer.adds_bos and request.prompt[0] == self._tokenizer.bos:
             del scored[0]
         spelled = ReplyText()

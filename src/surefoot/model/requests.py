@@ -16,6 +16,8 @@ from surefoot.vision.pictures import Opener, inline_picture
 
 Json = Mapping[str, Any]
 
+PICTURE_MARK = "<__media__>"
+
 
 @dataclass(kw_only=True)
 class SamplingRequest:
@@ -46,6 +48,7 @@ class ReplyRequest(SamplingRequest):
 class CompletionRequest(ReplyRequest):
     prompt: str | bytes | Sequence[int]
     suffix: str | None = None
+    pictures: Sequence[object] = field(default=(), kw_only=True)  # One for each `PICTURE_MARK`.
     echo: bool = False
     only_echoes: bool = False
     names_alternatives: bool = False  # In logprobs, a control token has its name, as in a chat.
@@ -86,7 +89,8 @@ class RankRequest:
 class Progress:
     """How far a reply has come. With its request, this is all that is needed to go on."""
 
-    prompt: list[int] = field(default_factory=list)  # A template may print the time of day.
+    # A template may print the time of day. Pictures' rows are negative, so it is not for clients.
+    prompt: list[int] = field(default_factory=list)
     scored_prompt: list[ScoredToken] = field(default_factory=list)
     delivered: list[int] = field(default_factory=list)
     scored: list[ScoredToken] = field(default_factory=list)

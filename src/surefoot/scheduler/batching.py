@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from surefoot.native.context import AdapterSet, Output, Row
 from surefoot.scheduler.job import Job
+from surefoot.scheduler.picture_rows import whole_after
 
 # Python handles Ctrl-C, and other requests join, only between calls.
 CALL_SECONDS = 0.2
@@ -54,14 +55,19 @@ class Batcher:
         self._row_budget = self._fewest_rows
         self._owed: set[AdapterSet] = set()  # Those whose oldest prompt was passed over.
 
-    def plan(self, jobs: list[Job]) -> list[Chunk]:
+    @property
+    def most_rows(self) -> int:
+        """Of one job in the next step, but for the rest of a two-way span."""
+        return self._row_budget + ROW_MULTIPLE
+
+    def plan(self, jobs: list[Job], *, keeps_spans_whole: bool = False) -> list[Chunk]:
         """The jobs have the same adapters, and come oldest first. So do their chunks."""
         adapters = {job.request.adapters for job in jobs[:1]}
         counts = {job: 1 for job in jobs if job.backlog == 1 and not job.is_indivisible}
         prompts = [job for job in jobs if job not in counts]
         order = prompts if self._owed & adapters else sorted(prompts, key=_size)
         room = max(self._row_budget - len(counts), ROW_MULTIPLE)
-        shares = _share_out(order, room, self._row_multiple)
+        shares = _share_out(order, room, self._row_multiple, keeps_spans_whole)
         is_owed = order != prompts and 2 * shares.get(prompts[0], 0) < sum(shares.values())
         self._owed = self._owed | adapters if is_owed else self._owed - adapters
         counts |= shares
@@ -79,7 +85,9 @@ def _size(job: Job) -> tuple[bool, int]:
     return job.was_evicted, min(job.group.prompt_rows, job.follower_rows)
 
 
-def _share_out(prompts: list[Job], room: int, multiple: int) -> dict[Job, int]:
+def _share_out(
+    prompts: list[Job], room: int, multiple: int, keeps_spans_whole: bool
+) -> dict[Job, int]:
     shares: dict[Job, int] = {}
     logit_room = MOST_LOGIT_ROWS
     for job in prompts:
@@ -95,6 +103,9 @@ def _share_out(prompts: list[Job], room: int, multiple: int) -> dict[Job, int]:
             break
         shares[job] = _even_share(wanted, min(room, logit_room) if is_wide else room, multiple)
         room = room - wanted if shares[job] == wanted else 0
+        if keeps_spans_whole:  # Only a step's last share is cut, so only that one grows.
+            cached = job.sequence.cached
+            shares[job] = whole_after(job.request.spans, cached + shares[job]) - cached
         logit_room -= shares[job] * is_wide
     return shares
 

@@ -7,6 +7,7 @@ from typing import Literal
 from surefoot.native.context import Output, Row
 from surefoot.native.handles import Floats
 from surefoot.scheduler.cache.sequence import SavedSequence, Sequence, common_prefix
+from surefoot.scheduler.picture_rows import whole_before
 from surefoot.scheduler.request import Request
 from surefoot.scheduler.speculation.guesser import Guesser, Offer, Terms
 from surefoot.util.interrupts import is_interrupt
@@ -96,11 +97,15 @@ class Job:
         sequence.switch_to(request.adapters)
         is_appending = request.appends
         if is_appending:
-            request.prompt, request.appends = sequence.tokens + request.prompt, False
-            shared = len(sequence.tokens)
+            shared, request.spans = sequence.whole_pictures()
+            request.prompt, request.appends = sequence.tokens[:shared] + request.prompt, False
         else:
             shared = common_prefix(sequence.tokens, request.tokens())
-        sequence.truncate(min(shared, self.reusable))
+        shared = min(shared, self.reusable)
+        if sequence.spans is not request.spans:  # Another picture's first ids can match by chance.
+            shared = whole_before(request.spans, shared)
+        sequence.truncate(shared)
+        sequence.spans = request.spans
         if not self.is_private:
             sequence.plan_checkpoints(len(request.prompt), is_appending=is_appending)
 

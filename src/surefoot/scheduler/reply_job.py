@@ -4,8 +4,6 @@ from bisect import bisect_left
 from itertools import accumulate
 from typing import NamedTuple
 
-import numpy as np
-
 from surefoot.errors import GrammarError
 from surefoot.grammar.matching import Constraints
 from surefoot.native.context import Candidates, KeptLogits, Output, Row
@@ -14,6 +12,7 @@ from surefoot.native.sampling import Draw, sample_candidates
 from surefoot.scheduler.guide import Guide
 from surefoot.scheduler.job import FinishReason, Job
 from surefoot.scheduler.logprobs import ScoredToken, score_token
+from surefoot.scheduler.picture_rows import shown
 from surefoot.scheduler.request import Request
 from surefoot.scheduler.sampling.sampler import TokenSampler
 from surefoot.scheduler.speculation.guesser import Guesser, Offer, Terms
@@ -124,6 +123,8 @@ class ReplyJob(Job):
         request, sequence = self.request, self.sequence
         if self.guesser is None or self._is_scoring_prompt:
             return None
+        if request.spans and sequence.cached < request.spans[-1].end:
+            return None  # A wrong guess, or a predictor, would go over the picture's rows again.
         length = request.length
         most = min(
             terms.most_rows - (length - sequence.cached),
@@ -211,14 +212,15 @@ class ReplyJob(Job):
         request, start = self.request, self.sequence.cached
         for place in range(len(request.scored_prompt), start + len(logits)):
             if place + 1 < len(request.prompt):
-                token, top_count = request.prompt[place + 1], request.top_logprobs or 0
+                [token] = shown([request.prompt[place + 1]], request.spans)
+                top_count = request.top_logprobs or 0
                 request.scored_prompt.append(score_token(token, logits[place - start], top_count))
 
     def _advance(self, logits: Floats) -> None:
         """Given the logits that follow all of the request's tokens."""
         request = self.request
         if request.stopping_criteria is not None and request.stopping_criteria(
-            np.array(request.tokens(), np.intc), logits.copy()
+            request.input_ids(), logits.copy()
         ):
             self._finish("stop")
             return

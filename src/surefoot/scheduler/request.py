@@ -13,6 +13,7 @@ from surefoot.native.handles import Floats
 from surefoot.native.sampling import Sampling
 from surefoot.scheduler.guide import GuideMaker
 from surefoot.scheduler.logprobs import ScoredToken
+from surefoot.scheduler.picture_rows import Spans, row_count, shown
 
 TokenArray = NDArray[np.intc]
 LogitsProcessor = Callable[[TokenArray, Floats], Floats]
@@ -67,6 +68,7 @@ class Request:
     max_tokens: int  # Zero only evaluates the prompt.
     sampling: Sampling = field(default_factory=lambda: Sampling(seed=0))
     adapters: AdapterSet = field(default=(), kw_only=True)
+    spans: Spans = field(default=(), kw_only=True)  # The prompt holds their negative ids.
     penalty_window: int = 64  # How many delivered tokens penalties count. Negative: all.
     end_tokens: frozenset[int] = frozenset()
     stop: tuple[str, ...] = ()  # With a guide, they count only in the content.
@@ -101,6 +103,15 @@ class Request:
         first, last = (self.absorbed + max(0, at - len(self.prompt)) for at in (start, end))
         return self.prompt[start:end] + self.delivered[first:last]
 
+    def input_ids(self) -> TokenArray:
+        """`tokens`, for a caller's function."""
+        return np.array(shown(self.tokens(), self.spans) if self.spans else self.tokens(), np.intc)
+
+    def text_tokens(self, start: int = 0) -> list[int]:
+        """Without pictures' rows, for what guesses."""
+        tokens = self.tokens(start)
+        return [token for token in tokens if token >= 0] if self.spans else tokens
+
     def extend(self, tokens: list[int]) -> None:
         """Puts the caller's own tokens after those delivered so far."""
         self.prompt = self.tokens() + tokens
@@ -108,10 +119,17 @@ class Request:
 
 
 def check_length(
-    length: int, context_length: int, *, spare: int = 0, advice: str = "shorten the prompt"
+    length: int,
+    context_length: int,
+    *,
+    spare: int = 0,
+    advice: str = "shorten the prompt",
+    spans: Spans = (),
 ) -> None:
     if length == 0:
         raise InvalidArgumentError("The prompt has no tokens")
     if length + spare > context_length:
         cure = f"{advice}, or load the model with a larger n_ctx"
+        if spans:
+            cure += f" or a smaller image_max_tokens. Its pictures take {row_count(spans)} tokens"
         raise ContextOverflowError.of(length, context_length, cure)

@@ -8,8 +8,9 @@ from surefoot.grammar.matching import Constraints
 from surefoot.native.context import AdapterSet
 from surefoot.native.handles import Floats
 from surefoot.native.sampling import Sampling
-from surefoot.scheduler.cache.sequence import SavedSequence, Sequence
+from surefoot.scheduler.cache.sequence import SavedSequence, Sequence, common_prefix
 from surefoot.scheduler.job import Job
+from surefoot.scheduler.picture_rows import Spans, spans_over, unshown
 from surefoot.scheduler.reply_job import ReplyJob
 from surefoot.scheduler.request import Request, check_length
 from surefoot.scheduler.sampling.sampler import TokenSampler
@@ -50,10 +51,17 @@ class Runner:
                 "with attention_type=0"
             )
 
+    def with_held_pictures(self, tokens: list[int]) -> tuple[list[int], Spans]:
+        """Programs carry on from the default sequence's `input_ids`, and mean its pictures too."""
+        default = self.scheduler.default
+        if not (spans := default.whole_pictures()[1]):
+            return tokens, ()
+        return unshown(tokens, spans_over(spans, 0, common_prefix(tokens, default.shown_tokens())))
+
     def reply_job(self, request: Request, drafter: Drafter | None = None) -> ReplyJob:
         """Checks the request now, so that a stream fails where it is made, not where it is read."""
         self.require_generation()
-        check_length(request.length, self._context_length, spare=1)
+        check_length(request.length, self._context_length, spare=1, spans=request.spans)
         room = self._context_length - request.length
         request.max_tokens = min(request.max_tokens, room) if request.max_tokens > 0 else room
         return self._reply_job(request, drafter)
@@ -85,8 +93,8 @@ class Runner:
         """The default sequence, once it has any logits that a reply left on the GPU."""
         scheduler = self.scheduler
         while scheduler.default.awaits_logits:
-            if tokens := scheduler.fetch_default_logits():
-                self._replay(tokens)
+            if request := scheduler.fetch_default_logits():
+                self._replay(request)
         return scheduler.default
 
     def save(self) -> SavedSequence:
@@ -102,7 +110,9 @@ class Runner:
             self.scheduler.restore_default(saved)
         else:
             self.scheduler.truncate_default(0)
-            request = Request(saved.tokens, max_tokens=0, adapters=saved.adapters)
+            request = Request(
+                saved.tokens, max_tokens=0, adapters=saved.adapters, spans=saved.spans
+            )
             self.run(Job(request, interactive=True))
 
     def sample(self, request: Request, index: int | None) -> int:
@@ -139,14 +149,13 @@ class Runner:
             return DrafterDraft(drafter, self._tokenizer)
         return PredictorDraft() if self.scheduler.context.has_predictor else None
 
-    def _replay(self, tokens: list[int]) -> None:
-        request = Request(tokens, max_tokens=0, adapters=self.scheduler.default.adapters)
+    def _replay(self, request: Request) -> None:
         self.run(job := _Replay(request, interactive=True))
         self.scheduler.between_steps(lambda: self.scheduler.default.adopt_logits(job.sequence))
 
     def _logits_at(self, index: int | None, adapters: AdapterSet) -> tuple[list[int], Floats]:
         def look() -> tuple[list[int], Floats]:
-            return self.scheduler.default.tokens.copy(), self.scheduler.default.known_logits()
+            return self.scheduler.default.shown_tokens(), self.scheduler.default.known_logits()
 
         self.default_with_logits()
         tokens, logits = self.scheduler.between_steps(look)

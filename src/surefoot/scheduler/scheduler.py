@@ -6,15 +6,17 @@ from contextlib import contextmanager
 from typing import Protocol, TypeVar, cast
 
 from surefoot import errors
-from surefoot.native.context import AdapterSet, Context, Output, Outputs, Row
+from surefoot.native.context import AdapterSet, Context, ImageRows, Output, Outputs, Row
 from surefoot.scheduler import admission
 from surefoot.scheduler.adapter_turns import AdapterTurns
 from surefoot.scheduler.batching import Batcher, Chunk
 from surefoot.scheduler.cache.sequence import SavedSequence, Sequence
+from surefoot.scheduler.encoder import Encoder
 from surefoot.scheduler.failover import Failover
 from surefoot.scheduler.job import Job
+from surefoot.scheduler.picture_rows import cut_picture, span_cut_at
 from surefoot.scheduler.reply_job import Evaluated, ReplyJob, take_candidates
-from surefoot.scheduler.request import check_length
+from surefoot.scheduler.request import Request, check_length
 from surefoot.scheduler.sequence_pool import SequencePool
 from surefoot.scheduler.speculator import Speculator, extended, reply_count
 from surefoot.scheduler.threads.interruptible import InterruptibleDecoder
@@ -40,10 +42,17 @@ class Allowance(Protocol):
 
 class Scheduler:
     def __init__(
-        self, context: Context, failover: Failover, *, logits_all: bool, has_experts: bool
+        self,
+        context: Context,
+        failover: Failover,
+        encoder: Encoder,
+        *,
+        logits_all: bool,
+        has_experts: bool,
     ) -> None:
         self.context = context
         self._failover = failover
+        self.encoder = encoder
         self._turns = Turns()
         self._decoder = InterruptibleDecoder(context)
         self._batcher = Batcher(*context.call_sizes())
@@ -121,18 +130,25 @@ class Scheduler:
     def truncate_default(self, length: int) -> None:
         def truncate() -> None:
             self._retire_jobs()
+            cut = span_cut_at(self.default.spans, length)
+            if cut and length < len(self.default.tokens):
+                raise cut_picture(cut)
             self._pool.take_default().truncate(length)
             if length == 0:
+                self.default.spans = ()
                 self._speculator.forget()
 
         self.between_steps(truncate)
 
-    def fetch_default_logits(self) -> list[int] | None:
-        """If the GPU has lost them, gives the tokens whose logits they were."""
+    def fetch_default_logits(self) -> Request | None:
+        """If the GPU has lost them, gives the request that evaluates them again."""
 
-        def fetch() -> list[int] | None:
+        def fetch() -> Request | None:
             self.with_failover(self.default.fetch_logits)
-            return self.default.tokens.copy() if self.default.awaits_logits else None
+            if not (default := self.default).awaits_logits:
+                return None
+            spans = default.whole_pictures()[1]
+            return Request(default.tokens.copy(), 0, adapters=default.adapters, spans=spans)
 
         return self.between_steps(fetch)
 
@@ -161,14 +177,20 @@ class Scheduler:
         saved, job.saved = job.saved, None
         return saved
 
-    def close(self) -> None:
+    def close(self, close_towers: Callable[[], None]) -> None:
         """A signal handler cannot wait for the step that it has interrupted, so there the model is
         freed as that step ends."""
+        parts = self.encoder.close, close_towers, self.context.close
+
+        def free() -> None:
+            for close in parts:
+                close()
+
         if not (is_interrupting := in_signal_handler()):
             self._turns.refuse_reentry()
         self._closed, self.after_first_token = True, None
         self.context.cancel()
-        self._turns.end_with(self.context.close, waits=not is_interrupting)
+        self._turns.end_with(free, waits=not is_interrupting)
 
     def _step(self) -> None:
         if self._closed:
@@ -196,8 +218,9 @@ class Scheduler:
         if self._failover.is_retry_due(has_new_request=has_new_request):
             self._move(self._failover.retry_gpu)
         if not self._use_guesses():
-            jobs = self._adapter_turns.next_among(self._prepared_jobs())
-            self._run(self._speculator.with_guesses(self._batcher.plan(jobs)))
+            jobs = self._adapter_turns.next_among(self._with_embeddings(self._prepared_jobs()))
+            chunks = self._batcher.plan(jobs, keeps_spans_whole=self.context.longest_span > 0)
+            self._run(self._speculator.with_guesses(chunks))
         # Otherwise the next step does it, once those that waited for a prefix have their copies.
         if not self._waiting and all(job.done for job in self._arrivals):
             self._retire_jobs()
@@ -268,7 +291,9 @@ class Scheduler:
             take_candidates(drawing, candidates)
         return True
 
-    def _decode(self, rows: list[Row], adapters: AdapterSet) -> Outputs:
+    def _decode(
+        self, rows: list[Row], adapters: AdapterSet, images: list[ImageRows] | None = None
+    ) -> Outputs:
         default = self._pool.default
         # Its logits can be read later, and this step's will take their place on the GPU.
         if default.awaits_logits and all(row[0] != default.id for row in rows):
@@ -276,11 +301,12 @@ class Scheduler:
         if self.allowance:
             self.allowance.check(rows)
         self.context.use_adapters(adapters)
-        return self._decoder.decode(rows)
+        return self._decoder.decode(rows, images)
 
     def _move(self, move: Callable[[], None]) -> errors.SurefootError | None:
         """If the model cannot go on where it then is, the jobs that want to run fail."""
         try:
+            self.encoder.unload()
             move()
         except errors.SurefootError as error:
             reraise_interrupt()
@@ -315,15 +341,26 @@ class Scheduler:
                 job.fail(error)
         return [job for job in jobs if job.wants_to_run]
 
+    def _with_embeddings(self, jobs: list[Job]) -> list[Job]:
+        try:
+            return self.encoder.ready_among(jobs, self._batcher.most_rows)
+        except errors.SurefootError as error:
+            reraise_interrupt()
+            if not self._closed and not self._failover.is_gpu_fault(error):
+                raise
+            self._handle_failure([], error)
+            return []
+
     def _run(self, chunks: list[Chunk]) -> None:
         if not (chunks := [chunk for chunk in chunks if chunk.job.error is None]):
             return
         rows = [row for chunk in chunks for row in chunk.rows()]
+        images = self.encoder.images(chunks)
         for chunk in (guessing := [chunk for chunk in chunks if chunk.guess_count]):
             chunk.job.sequence.mark()
         started = time.perf_counter()
         try:
-            logits, hidden, candidates = self._decode(rows, chunks[0].job.request.adapters)
+            logits, hidden, candidates = self._decode(rows, chunks[0].job.request.adapters, images)
         except errors.SurefootError as error:
             reraise_interrupt()
             self._handle_failure(chunks, error)
@@ -368,7 +405,8 @@ class Scheduler:
                     return
             elif self.context.gpu_layers():
                 # One sequence always fits the plan, so something else has taken the GPU's memory.
-                self._move(lambda: self._failover.leave_gpu(errors.DeviceError(str(error))))
+                if not self.encoder.free_gpu():
+                    self._move(lambda: self._failover.leave_gpu(errors.DeviceError(str(error))))
                 return
         if isinstance(error, errors.NumericError) and len(chunks) > 1:
             for chunk in chunks:  # Find out whose it is.

@@ -12,8 +12,8 @@ class PromptJob(Job):
     If it loses its cache meanwhile, it evaluates the prompt again, once for all of them.
     """
 
-    def __init__(self, prompt: list[int], next_tokens: list[int], branch_count: int) -> None:
-        super().__init__(Request(prompt, max_tokens=0))
+    def __init__(self, request: Request, next_tokens: list[int], branch_count: int) -> None:
+        super().__init__(request)
         self.next_logprobs = dict.fromkeys(next_tokens, 0.0)
         self._branches_left = branch_count
 
@@ -50,7 +50,9 @@ class BranchJob(Job):
 
     def __init__(self, source: PromptJob, path: tuple[int, ...], next_tokens: list[int]) -> None:
         prompt, adapters = [*source.request.prompt, *path], source.request.adapters
-        super().__init__(Request(prompt, max_tokens=0, adapters=adapters))
+        super().__init__(
+            Request(prompt, max_tokens=0, adapters=adapters, spans=source.request.spans)
+        )
         self.path = path
         self.path_logprobs: list[float] = []
         self.next_logprobs = dict.fromkeys(next_tokens, 0.0)

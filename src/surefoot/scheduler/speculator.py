@@ -30,7 +30,7 @@ class Speculator:
         is_wanted = guesser and guesser.looks_up and not self.costs.is_repeatable
         if self.history and is_wanted and request.delivered:
             start = request.length - len(request.delivered) - _REMEMBERED_ENDING
-            self.history.add(request.tokens(max(start, 0)))
+            self.history.add(request.text_tokens(max(start, 0)))
 
     def forget(self) -> None:
         self.history = self.history and History()

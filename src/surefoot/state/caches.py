@@ -21,7 +21,10 @@ _MOST_LOADED_PER_TOKEN_SAVED = 64
 
 
 class BaseLlamaCache(abc.ABC):
-    """Keys are lists of token ids. Looking one up finds the longest common prefix."""
+    """Keys are lists of token ids. Looking one up finds the longest common prefix.
+
+    In a request's key, the rows of a picture are negative numbers that tell it from any other.
+    """
 
     def __init__(self, capacity_bytes: int = DEFAULT_CAPACITY) -> None:
         self.capacity_bytes = whole_number("capacity_bytes", capacity_bytes, 0, 2**63 - 1)

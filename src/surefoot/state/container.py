@@ -1,7 +1,7 @@
 """The byte format of everything that is saved: sections, under a version and a checksum.
 
-Version 1, little-endian: a 4-byte tag, u32 version, u32 CRC-32 of all that follows, and then for
-each section a u64 size and its bytes.
+Little-endian: a 4-byte tag, u32 version, u32 CRC-32 of all that follows, and then for each section
+a u64 size and its bytes. A later version has more sections, and is written only if they are needed.
 """
 
 import struct
@@ -9,32 +9,32 @@ import zlib
 
 from surefoot.errors import SavedStateError
 
-_VERSION = 1
 _HEADER = struct.Struct("<4sII")
 _SIZE = struct.Struct("<Q")
 
 Bytes = bytes | memoryview
 
 
-def pack(tag: bytes, *sections: Bytes) -> bytes:
+def pack(tag: bytes, *sections: Bytes, version: int = 1) -> bytes:
     parts = [part for section in sections for part in (_SIZE.pack(len(section)), section)]
     checksum = 0
     for part in parts:
         checksum = zlib.crc32(part, checksum)
-    return b"".join([_HEADER.pack(tag, _VERSION, checksum), *parts])
+    return b"".join([_HEADER.pack(tag, version, checksum), *parts])
 
 
-def unpack(tag: bytes, data: object, count: int) -> list[memoryview]:
+def unpack(tag: bytes, data: object, *counts: int) -> list[memoryview]:
+    """`counts` are how many sections each version has."""
     view = memoryview(data if isinstance(data, bytes | bytearray) else b"")
     if len(view) < _HEADER.size or view[: len(tag)] != tag:
         raise SavedStateError("The state was not saved by Surefoot: evaluate its tokens again")
     _, version, checksum = _HEADER.unpack_from(view)
-    if version != _VERSION:
+    if not 1 <= version <= len(counts):
         raise SavedStateError(
-            f"The state has format version {version}, and this release reads version {_VERSION}: "
-            "upgrade Surefoot"
+            f"The state has format version {version}, and this release reads up to version "
+            f"{len(counts)}: upgrade Surefoot"
         )
-    rest = view[_HEADER.size :]
+    count, rest = counts[version - 1], view[_HEADER.size :]
     sections: list[memoryview] = []
     is_whole = zlib.crc32(rest) == checksum
     while is_whole and len(rest) >= _SIZE.size and len(sections) < count:

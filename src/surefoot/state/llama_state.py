@@ -1,8 +1,9 @@
 """A sequence, saved.
 
 `llama_state` is a container tagged "SFST", of: the model's identity, the tokens (i32), and the
-engine's export of their cache. A cache entry is one tagged "SFCE", of: `llama_state`, the tokens,
-`scores` (f32), and the scores' rows and columns and the seed (u64 each).
+engine's export of their cache. With pictures it has version 2: those follow (`saved_pictures.py`),
+and their rows' tokens are negative. A cache entry is a container tagged "SFCE", of: `llama_state`,
+`input_ids`, `scores` (f32), and the scores' rows and columns and the seed (u64 each).
 """
 
 import struct
@@ -15,13 +16,15 @@ from surefoot.errors import SavedStateError
 from surefoot.native.context import AdapterSet
 from surefoot.native.handles import Floats
 from surefoot.scheduler.cache.sequence import SavedSequence, common_prefix
+from surefoot.scheduler.picture_rows import shown, unshown
 from surefoot.scheduler.request import TokenArray
-from surefoot.state import container
+from surefoot.state import container, saved_pictures
 from surefoot.state.identity import IDENTITY_BYTES, ModelIdentity, is_alias
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.util.interrupts import reraise_interrupt
 
 _STATE_TAG = b"SFST"
+_STATE_SECTIONS = 3, 4  # By version.
 _ENTRY_TAG = b"SFCE"
 _ENTRY_NUMBERS = struct.Struct("<QQQ")
 
@@ -46,8 +49,9 @@ def token_bytes(tokens: Sequence[int] | TokenArray) -> bytes:
 
 
 def state_of(saved: SavedSequence, identity: bytes, seed: int) -> LlamaState:
-    data = container.pack(_STATE_TAG, identity, token_bytes(saved.tokens), saved.cache)
-    ids = np.array(saved.tokens, np.intc)
+    pictures = [saved_pictures.bytes_of(saved.spans)] if saved.spans else []
+    data = _packed(identity, token_bytes(saved.tokens), saved.cache, *pictures)
+    ids = np.array(shown(saved.tokens, saved.spans) if pictures else saved.tokens, np.intc)
     return LlamaState(ids, saved.logits, len(ids), data, len(data), seed)
 
 
@@ -57,8 +61,8 @@ def identity_of(state: LlamaState) -> bytes:
 
 
 def with_identity(state: LlamaState, identity: bytes) -> LlamaState:
-    _, *rest = container.unpack(_STATE_TAG, state.llama_state, 3)
-    return replace(state, llama_state=container.pack(_STATE_TAG, identity, *rest))
+    _, *rest = container.unpack(_STATE_TAG, state.llama_state, *_STATE_SECTIONS)
+    return replace(state, llama_state=_packed(identity, *rest))
 
 
 def sequence_of(
@@ -67,7 +71,9 @@ def sequence_of(
     """Callers may have changed the state's tokens, so its cache counts only while they agree."""
     if not isinstance(state, LlamaState):
         raise SavedStateError(f"A state must come from save_state(), not be a {type(state)}")
-    owner, own_tokens, cache = container.unpack(_STATE_TAG, state.llama_state, 3)
+    owner, own_tokens, cache, *pictures = container.unpack(
+        _STATE_TAG, state.llama_state, *_STATE_SECTIONS
+    )
     if not identity.fits(bytes(owner)):
         if is_alias(bytes(owner)):
             raise SavedStateError(
@@ -80,6 +86,9 @@ def sequence_of(
         )
     tokens = tokenizer.checked(state.input_ids[: state.n_tokens])
     cached_tokens = _array(own_tokens, "<i4").tolist()
+    tokens, spans = unshown(
+        tokens, saved_pictures.spans_in(pictures[0], len(cached_tokens)) if pictures else ()
+    )
     valid = common_prefix(tokens, cached_tokens)
     logits = np.asarray(state.scores, np.float32)
     if logits.shape[1:] != (tokenizer.size,) or len(logits) not in (0, 1, len(cached_tokens)):
@@ -87,7 +96,7 @@ def sequence_of(
     elif tokens != cached_tokens:
         is_rewound = valid == len(tokens) and len(logits) == len(cached_tokens)
         logits = logits[: valid if is_rewound else 0]
-    return SavedSequence(tokens, logits, cache, valid, adapters)
+    return SavedSequence(tokens, logits, cache, valid, adapters, spans)
 
 
 def entry_of(state: LlamaState) -> bytes:
@@ -107,6 +116,10 @@ def state_in(entry: object) -> LlamaState:
         raise SavedStateError("The state is damaged: evaluate its tokens again") from None
     ids = _array(tokens, "<i4").astype(np.intc)
     return LlamaState(ids, logits, len(ids), bytes(data), len(data), seed)
+
+
+def _packed(*sections: container.Bytes) -> bytes:
+    return container.pack(_STATE_TAG, *sections, version=_STATE_SECTIONS.index(len(sections)) + 1)
 
 
 def _array(data: memoryview, dtype: str) -> np.ndarray[tuple[int, ...], np.dtype[np.generic]]:

@@ -12,6 +12,7 @@ import numpy as np
 from surefoot.errors import CacheFullError, OutOfMemoryError
 from surefoot.native.context import AdapterSet, Context, KeptLogits, Output
 from surefoot.native.handles import Floats
+from surefoot.scheduler.picture_rows import Spans, shown, spans_over, whole_after, whole_before
 from surefoot.util.interrupts import reraise_interrupt, suppress
 
 # Python names it only from 3.13.
@@ -37,6 +38,7 @@ class SavedSequence:
     cache: bytes | memoryview  # In the engine's format.
     valid: int  # No more than this many of the cache's positions belong to `tokens`.
     adapters: AdapterSet = ()
+    spans: Spans = ()
 
 
 class Sequence:
@@ -51,6 +53,7 @@ class Sequence:
         self._context = context
         self.id = id
         self.tokens: list[int] = []
+        self.spans: Spans = ()  # Of its last request, to evaluate again. Some may lie ahead of it.
         self.cached = 0
         self.adapters: AdapterSet = ()  # All that it has cached was evaluated with these.
         self.keeps_all_logits = keeps_all_logits
@@ -73,13 +76,23 @@ class Sequence:
     def capacity(self) -> int:
         return self._context.context_length
 
+    def shown_tokens(self) -> list[int]:
+        return shown(self.tokens, self.spans)
+
+    def whole_pictures(self) -> tuple[int, Spans]:
+        """Its length, less a picture that its request did not finish, and the spans within that."""
+        spans = self.spans
+        length = whole_before(spans, len(self.tokens))
+        return length, spans_over(spans, 0, length)
+
     def fork(self, *, take_logits: bool = False) -> "Sequence":
-        """With `take_logits`, the copy keeps the logits from now on, in place of this one."""
+        """With `take_logits`, the copy takes this one's place, and keeps the logits from now on.
+        Any other copy is for a job, which brings its own pictures."""
         copy = Sequence(self._context, self._context.fork_sequence(self.id))
         copy.tokens = self.tokens.copy()
         copy.cached, copy._marked, copy.adapters = self.cached, self._marked, self.adapters
         if take_logits:
-            copy._last_logits = self._last_logits
+            copy._last_logits, copy.spans = self._last_logits, self.spans
             copy._all_logits, self._all_logits = self._all_logits, copy._all_logits
             copy.keeps_all_logits, self.keeps_all_logits = self.keeps_all_logits, False
         return copy
@@ -112,6 +125,9 @@ class Sequence:
         # One prompt has left another here, as after a system message, so more will.
         if len(self.tokens) >= cached + _WORTH_A_CHECKPOINT:
             self.want_checkpoint(len(self.tokens))
+        # Another question may follow the same pictures.
+        if self.spans and self.spans[-1].end >= cached + _WORTH_A_CHECKPOINT:
+            self.want_checkpoint(self.spans[-1].end)
         # The next turn of a chat keeps this prompt, but often not its ending or its reply.
         end = prompt_length - (CHANGING_ENDING if self._context.is_recurrent else 0)
         if end >= cached + _WORTH_A_CHECKPOINT:
@@ -122,7 +138,8 @@ class Sequence:
             self._context.checkpoint_sequence(self.id)
 
     def want_checkpoint(self, length: int) -> None:
-        """Or one a little earlier, which serves as well."""
+        """Or one a little earlier, which serves as well. No prompt differs within a picture."""
+        length = whole_after(self.spans, length)
         nearby = {stop for stop in self._stops if abs(stop - length) < _WORTH_A_CHECKPOINT}
         if self._uses_checkpoints and length > self.cached:
             self._stops = self._stops - nearby | {min([length, *nearby])}
@@ -208,8 +225,10 @@ class Sequence:
         if self._owes_right_guesses:
             self._replay_right_guesses()
         cache = self._context.export_sequence(self.id)
-        logits = self.known_logits().copy()
-        return SavedSequence(self.tokens.copy(), logits, cache, self.cached, self.adapters)
+        (length, spans), logits = self.whole_pictures(), self.known_logits()
+        logits = logits[: max(len(logits) - len(self.tokens) + length, 0)].copy()
+        valid = min(self.cached, length)
+        return SavedSequence(self.tokens[:length], logits, cache, valid, self.adapters, spans)
 
     def can_restore(self, saved: SavedSequence) -> bool:
         has_logits = not self.keeps_all_logits or len(saved.logits) == len(saved.tokens)
@@ -235,7 +254,7 @@ class Sequence:
         # No call comes between these, so no interrupt can.
         self.id, self.tokens, self.cached, self.guesses = new, tokens, cached, []
         self._all_logits, self._last_logits, self._marked = all_logits, last_logits, _UNMARKED
-        self.adapters = saved.adapters
+        self.adapters, self.spans = saved.adapters, saved.spans
         self._context.free_sequence(old)
 
     def scores(self) -> Floats:

@@ -93,7 +93,7 @@ class TokenSampler:
         logits[self._suppressed] = -np.inf
         if request.logits_processor is None:
             return logits
-        result = request.logits_processor(np.array(request.tokens(), np.intc), logits)
+        result = request.logits_processor(request.input_ids(), logits)
         processed = np.array(result, np.float32).reshape(-1)
         if processed.size != logits.size:
             raise InvalidArgumentError(

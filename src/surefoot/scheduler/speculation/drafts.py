@@ -81,7 +81,7 @@ class DrafterDraft(Draft):
         self._tokenizer = tokenizer
 
     def _make(self, request: Request, sequence: Sequence, count: int) -> list[int]:
-        guesses = self._drafter.guess(request.tokens(), count)
+        guesses = self._drafter.guess(request.text_tokens(), count)
         try:
             return self._tokenizer.checked(guesses)
         except InvalidArgumentError as error:

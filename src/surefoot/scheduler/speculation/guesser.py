@@ -70,7 +70,8 @@ class Guesser:
         noted, self._noted = self._noted, -_MOST_NOTED  # After an interrupt, it starts afresh.
         if request.length - noted >= _MOST_NOTED:
             self._forced.pending = []
-            self._lookup = Lookup(request.tokens(), request.end_tokens) if self.looks_up else None
+            ends = request.end_tokens
+            self._lookup = Lookup(request.text_tokens(), ends) if self.looks_up else None
         else:
             for token in request.tokens(noted):
                 for source in self._lookup, self._forced, self._draft:

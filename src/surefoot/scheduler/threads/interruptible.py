@@ -6,9 +6,14 @@ may be long is made from a passing thread, while the main thread waits for it or
 
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
+from typing import Generic, TypeVar
 
-from surefoot.native.context import Context, Outputs, Row
+from surefoot.native.context import Context, ImageRows, Outputs, Row
 from surefoot.util.interrupts import on_passing_thread, start_thread
+
+T = TypeVar("T")
 
 # Calls are sized to less than half of this, unless the model is too large, or split between the CPU
 # and a GPU, or an encoder's input is too long.
@@ -25,27 +30,31 @@ class InterruptibleDecoder:
         self._seconds_per_row = _ASSUMED_SECONDS_PER_ROW
         self._is_split = context.call_sizes()[0] > 0
 
-    def decode(self, rows: list[Row]) -> Outputs:
+    def decode(self, rows: list[Row], images: list[ImageRows] | None = None) -> Outputs:
         """When this raises, the engine is idle again."""
         started = time.perf_counter()
         is_long = len(rows) * self._seconds_per_row > LONG_CALL_SECONDS
         is_long |= self._is_split and len(rows) > _MOST_ROWS_OF_A_SHORT_SPLIT_CALL
-        if is_long and threading.current_thread() is threading.main_thread():
-            outputs = _Errand(self._context, rows).result()
-        else:
-            outputs = self._context.decode(rows)
+        decode = partial(self._context.decode, images=images) if images else self._context.decode
+        outputs = interruptibly(self._context, partial(decode, rows)) if is_long else decode(rows)
         self._seconds_per_row = (time.perf_counter() - started) / len(rows)
         return outputs
 
 
-class _Errand:
-    def __init__(self, context: Context, rows: list[Row]) -> None:
+def interruptibly(context: Context, call: Callable[[], T]) -> T:
+    """For a call that `context.cancel` ends. When this raises, the engine is idle again."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return _Errand(context, call).result() if is_main else call()
+
+
+class _Errand(Generic[T]):
+    def __init__(self, context: Context, call: Callable[[], T]) -> None:
         self._context = context
-        self._rows = rows
+        self._call = call
         self._is_called_off = False
         self._in_engine = threading.Lock()
 
-    def result(self) -> Outputs:
+    def result(self) -> T:
         try:
             outcome = on_passing_thread(self._run, start_thread)
         except BaseException:
@@ -55,13 +64,11 @@ class _Errand:
             raise outcome
         return outcome
 
-    def _run(self) -> Outputs | BaseException:
+    def _run(self) -> T | BaseException:
         """It returns a failure, so that only an interrupt is raised in the wait."""
         with self._in_engine:
             try:
-                return (
-                    InterruptedError() if self._is_called_off else self._context.decode(self._rows)
-                )
+                return InterruptedError() if self._is_called_off else self._call()
             except BaseException as error:
                 return error
 
