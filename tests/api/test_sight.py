@@ -138,3 +138,8 @@ def test_a_raw_prompt_with_marks_is_the_chat_that_it_spells(monkeypatch):
 def test_token_limits_must_agree():
     with pytest.raises(InvalidArgumentError, match="image_min_tokens=9 is more than"):
         seeing(image_min_tokens=9, image_max_tokens=8)
+
+
+def test_a_model_with_one_size_ignores_a_lower_limit():
+    expected = chat_logits(seeing("gemma3"), about())
+    assert_same_bits(chat_logits(seeing("gemma3", image_max_tokens=4), about()), expected)
