@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from support.shared_data import REPOSITORY
+from support.sizes import full
 
 PAGES = ["api.md", "chat.md", "structured-output.md", "embeddings.md", "migrating.md"]
 
@@ -18,7 +19,7 @@ llm = surefoot.Llama(MODEL, seed=0)
 """
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [*PAGES, full("vision.md")])
 def test_a_page(smollm_f16, tmp_path, page):
     text = (REPOSITORY / "docs" / page).read_text(encoding="utf-8")
     examples = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
