@@ -143,6 +143,20 @@ def test_a_48_megapixel_photo_is_never_decoded_whole(orientation, monkeypatch):
     assert np.abs(pixels.astype(int) - np.array(expected)).mean() < 1
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_large_image_is_neither_copied_nor_changed(orientation):
+    data = turned(words("Photo", 400, 300).resize((4000, 3000)), orientation)
+    picture = inline_picture(image := Image.open(io.BytesIO(data)))
+    assert picture.decoded.image is image
+    size = (300, 400) if orientation > 1 else (400, 300)
+    assert np.abs(seen(picture, size).astype(int) - seen(data, size)).mean() < 1
+    assert image.size == Image.open(io.BytesIO(data)).size
+    before = picture.digest
+    image.putpixel((image.width - 1, image.height - 1), (1, 2, 3))
+    assert inline_picture(image).digest != before
+
+
 def test_an_image_is_copied_as_it_is_given():
     image = NOISE.copy()
     picture = inline_picture(image)

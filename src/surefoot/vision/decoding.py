@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -37,50 +37,66 @@ _TURNS = {
 _MOST_EXACT_PIXELS = 9_000_000
 _JPEG_GAP = 1.5  # Its decoder drops frequencies, which blurs less than averaging does.
 _AVERAGING_GAP = 3.0
+_CHUNK_PIXELS = 1 << 16  # More than the longest side, and few enough to stay in the CPU's cache.
 
 _WHITE, _GREY, _BLACK = 255, 128, 0
 _FAINT = 32  # A difference of brightness, or an opacity, that is hard to see.
 _MOST_HIDDEN_BY_WHITE = 0.1
 
 
+class Decoded(NamedTuple):
+    """A caller's PIL image, in RGB."""
+
+    image: "Image"
+    orientation: int
+
+    @classmethod
+    def of(cls, given: "Image") -> "Decoded":
+        """A copy, since the caller may go on to draw on it, unless that would take much memory."""
+        with _reading():
+            check_size(*given.size)
+            orientation, image = _orientation(given), _as_rgb(given)
+            is_shared = image is given and not _is_large(given.size)
+            return cls(image.copy() if is_shared else image, orientation)
+
+    def chunks(self) -> Iterator[bytes]:
+        """All that tells it from another, a little at a time."""
+        width, height = self.image.size
+        yield f"{width} {height} {self.orientation} ".encode()
+        step = _CHUNK_PIXELS // width
+        with _reading():
+            for top in range(0, height, step):
+                yield self.image.crop((0, top, width, min(top + step, height))).tobytes()
+
+
 class Source:
     """A picture whose header has been read. It can be resized once."""
 
-    def __init__(self, data: bytes, size: Size | None = None) -> None:
-        self._data, self._file, self._orientation = data, None, 1
-        if size is None:
+    def __init__(self, given: bytes | Decoded) -> None:
+        self._is_file = not isinstance(given, Decoded)
+        if isinstance(given, Decoded):
+            self._image, self._orientation = given
+        else:
             with _reading():
-                self._file = _opened(data)
-                check_size(*self._file.size)
-                self._orientation = _orientation(self._file)
-                size = self._turned(self._file.size)
-        self.size = size
+                self._image = _opened(given)
+                check_size(*self._image.size)
+                self._orientation = _orientation(self._image)
+        self.size = self._turned(self._image.size)
 
     def resized(self, size: Size, filter: Filter) -> "Image":
-        is_large = math.prod(self.size) > _MOST_EXACT_PIXELS
-        image, self._file = self._file, None  # So that each step frees the one before.
+        image, is_large = self._image, _is_large(self.size)
+        del self._image  # So that each step frees the one before.
         with _reading():
-            if image is None:
-                image = pillow().frombytes("RGB", self.size, self._data)
-            elif is_large:
+            if is_large and self._is_file:
                 image.draft(None, self._turned(tuple(int(side * _JPEG_GAP) for side in size)))
             image = _as_rgb(image)
-            gap = _AVERAGING_GAP if is_large else None
             if is_large:  # Turning it first would copy every pixel.
-                image = image.resize(self._turned(size), resampling(filter), reducing_gap=gap)
+                turned = self._turned(size)
+                image = image.resize(turned, resampling(filter), reducing_gap=_AVERAGING_GAP)
             return _upright(image, self._orientation).resize(size, resampling(filter))
 
     def _turned(self, size: tuple[int, ...]) -> Size:
         return (size[1], size[0]) if self._orientation >= 5 else (size[0], size[1])
-
-
-def pixels_of(image: "Image") -> tuple[bytes, Size]:
-    """A copy, since the caller may go on to draw on it."""
-    with _reading():
-        check_size(*image.size)
-        orientation = _orientation(image)
-        upright = _upright(_as_rgb(image), orientation)
-        return upright.tobytes(), upright.size
 
 
 def pillow() -> ModuleType:
@@ -95,6 +111,10 @@ def pillow() -> ModuleType:
 
 def resampling(filter: Filter) -> Any:
     return pillow().Resampling[filter]
+
+
+def _is_large(size: Size) -> bool:
+    return math.prod(size) > _MOST_EXACT_PIXELS
 
 
 @contextmanager

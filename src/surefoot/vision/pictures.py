@@ -35,21 +35,22 @@ _START = 96  # Characters of base64 that show a file's format.
 
 @dataclass(frozen=True)
 class Picture:
-    """A file's bytes, which nothing has looked at yet. With a `size`, they are RGB pixels."""
+    """A file's bytes, which nothing has looked at yet, or else an image that is `decoded`."""
 
     data: bytes = field(repr=False)
-    size: decoding.Size | None = None
+    decoded: decoding.Decoded | None = field(default=None, hash=False)
     name: str = field(default="", compare=False)  # For errors: its path or URL.
 
     @lazy_property
     def digest(self) -> bytes:
-        digest = hashlib.sha256(repr(self.size).encode())
-        digest.update(self.data)
+        digest = hashlib.sha256(b"pixels" if self.decoded else b"file")
+        for chunk in self.decoded.chunks() if self.decoded else [self.data]:
+            digest.update(chunk)
         return digest.digest()
 
     def open(self) -> decoding.Source:
         """Reads only the header."""
-        return decoding.Source(self.data, self.size)
+        return decoding.Source(self.decoded or self.data)
 
 
 Opener = Callable[[object], Picture]  # From what a message holds.
@@ -76,7 +77,7 @@ def inline_picture(source: object) -> Picture:
         )
     # Whoever has an image has imported Pillow.
     if (pillow := sys.modules.get("PIL.Image")) and isinstance(source, pillow.Image):
-        return Picture(*decoding.pixels_of(source))
+        return Picture(b"", decoding.Decoded.of(source))
     raise PictureError(
         f"A picture must be a string, a file's bytes or a PIL image, not {type(source).__name__}"
     )

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import stat
 import time
 from typing import TYPE_CHECKING
 
@@ -19,18 +20,17 @@ _LONGEST_SHOWN = 200
 
 
 def read_file(path: str) -> bytes:
-    data = bytearray()
     try:
         with open(os.path.expanduser(path), "rb") as file:
-            size = os.fstat(file.fileno()).st_size  # A pipe states none.
-            while max(size, len(data)) <= MAX_BYTES and (chunk := file.read(_CHUNK)):
-                data += chunk
+            status = os.fstat(file.fileno())
+            size = status.st_size if stat.S_ISREG(status.st_mode) else 0  # A pipe states none.
+            data = b"" if size > MAX_BYTES else file.read(size or MAX_BYTES + 1)
     except (OSError, ValueError) as error:
         reraise_interrupt()
         reason = getattr(error, "strerror", None) or error
         raise PictureError(f"Cannot read the picture {shown(path)}: {reason}") from None
     check_bytes(max(size, len(data)))
-    return bytes(data)
+    return data
 
 
 def read_url(url: str) -> bytes:
