@@ -10,10 +10,10 @@ from support.catalogue import empty_catalogue
 from support.commands import run_command
 from support.hf_vision import VISION_FAMILIES
 from support.hub_server import folder_contents
-from support.pictures import asking, noise
+from support.pictures import asking, base64_of, noise
 from support.projector_files import seeing, tower
 from surefoot import Llama, store
-from surefoot.errors import ModelFileError
+from surefoot.errors import ModelFileError, PictureError
 from surefoot.store import catalog
 from surefoot.store.cache import cache_root
 from surefoot.store.entry import Entry
@@ -125,3 +125,15 @@ def test_a_repository_of_gguf_files_costs_text_users_no_download(world):
         llm("Text", max_tokens=1)
         assert (llm.can_see, world.hub.downloads) == (True, ["See-Q4_K_M.gguf"])
     assert answer(Llama.from_pretrained(REPO, "*Q4_K_M*")) == answer(Llama("see:latest"))
+
+
+def test_a_models_own_messages_cannot_name_a_file(world):
+    noise().save(path := world.work / "private.png")
+    for tag, source in [("inline", base64_of(noise())), ("path", str(path))]:
+        messages = json.dumps([{"role": "user", "content": "", "images": [source]}]).encode()
+        world.registry.add(
+            f"library/see:{tag}", model=seeing(), projector=tower(), messages=messages
+        )
+    assert answer(Llama("see:inline"))
+    with pytest.raises(PictureError, match="no URL or path is opened"):
+        answer(Llama("see:path"))

@@ -4,7 +4,7 @@ import itertools
 import json
 import reprlib
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from surefoot.chat.cut_json import arguments_in
@@ -12,6 +12,7 @@ from surefoot.chat.picture_tags import Gallery
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
 
 Message = Mapping[str, Any]
+_Tagger = Callable[[object], str]
 
 CUSTOM_INPUT = "input"  # To a model, a custom tool is a function of this one string.
 
@@ -23,6 +24,10 @@ _PICTURE_KEYS = {
 _OTHER_THOUGHT_KEYS = ("reasoning", "thinking")  # As other servers name reasoning_content.
 
 
+class StoredMessage(dict[str, Any]):
+    """One that came with a model. Whoever wrote it may not name a path or a URL to be opened."""
+
+
 def checked_messages(messages: object, gallery: Gallery) -> list[Message]:
     """Content is a string, calls have ids and objects for arguments, and results follow theirs.
 
@@ -31,7 +36,8 @@ def checked_messages(messages: object, gallery: Gallery) -> list[Message]:
     checked: list[Message] = []
     unanswered = _Unanswered([])
     for position, given in enumerate(as_list(messages, "messages", "at least one message")):
-        message = _checked(given, gallery)
+        add = gallery.add_inline if isinstance(given, StoredMessage) else gallery.add
+        message = _checked(given, add)
         legacy_call = message.pop("function_call", None)
         calls = message.pop("tool_calls", None) or ([legacy_call] if legacy_call else [])
         if calls and message["role"] != "assistant":
@@ -110,7 +116,7 @@ def _as_dict(item: Any) -> Any:
     return item.model_dump(exclude_none=True) if is_pydantic else item
 
 
-def _checked(message: object, gallery: Gallery) -> dict[str, Any]:
+def _checked(message: object, add_picture: _Tagger) -> dict[str, Any]:
     if not isinstance(message, Mapping) or not isinstance(message.get("role"), str):
         raise InvalidArgumentError(
             f"Each message must be a dict with a 'role', not {_brief(message)}"
@@ -122,7 +128,7 @@ def _checked(message: object, gallery: Gallery) -> dict[str, Any]:
         raise InvalidArgumentError(
             f"A message's images must be a list, not {type(images).__name__}"
         )
-    tags = "".join(map(gallery.add, images))  # Before the text, as Ollama puts them.
+    tags = "".join(map(add_picture, images))  # Before the text, as Ollama puts them.
     if content is None and not tags and role in ("user", "system", "developer"):
         raise InvalidArgumentError(f"A {role} message needs 'content': {message!r}")
     if _is_picture(content):
@@ -130,7 +136,7 @@ def _checked(message: object, gallery: Gallery) -> dict[str, Any]:
     if role in ("tool", "function") and _is_data(content):
         content = json.dumps(content, ensure_ascii=False, default=str)
     if isinstance(content, list | tuple):
-        content = _joined_parts(content, gallery)
+        content = _joined_parts(content, add_picture)
     if not isinstance(content, str | None):
         raise InvalidArgumentError(f"A message's content must be text, not {_brief(content)}")
     if not isinstance(reasoning := message.get("reasoning_content"), str | None):
@@ -164,14 +170,14 @@ def _is_picture(part: object) -> bool:
     return isinstance(part, Mapping) and any(key in part for key in keys)
 
 
-def _joined_parts(parts: Iterable[object], gallery: Gallery) -> str:
+def _joined_parts(parts: Iterable[object], add_picture: _Tagger) -> str:
     """A line break goes between two texts, and nothing beside a picture."""
     joined: list[str] = []
     follows_text = False
     for part in parts:
         if isinstance(part, Mapping) and part.get("type") == "image_url":
             source = part.get("image_url")
-            joined.append(gallery.add(source.get("url") if isinstance(source, Mapping) else source))
+            joined.append(add_picture(source.get("url") if isinstance(source, Mapping) else source))
             follows_text = False
         elif text := _part_text(part):
             joined += "\n" * follows_text, text

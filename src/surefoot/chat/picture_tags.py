@@ -8,7 +8,7 @@ import re
 import secrets
 
 from surefoot.vision.limits import check_count
-from surefoot.vision.pictures import Opener, Picture, naming
+from surefoot.vision.pictures import Opener, Picture, inline_picture, naming
 
 _START = str(secrets.randbelow(9 * 10**29) + 10**29)
 TAG = re.compile(rf"{_START}(\d{{4}})")  # Its group is the picture's index.
@@ -19,6 +19,7 @@ class Gallery:
 
     def __init__(self) -> None:
         self.sources: list[object] = []
+        self._inline: set[int] = set()
 
     def add(self, source: object) -> str:
         """Gives its tag."""
@@ -26,11 +27,16 @@ class Gallery:
         self.sources.append(source)
         return tag(len(self.sources) - 1)
 
+    def add_inline(self, source: object) -> str:
+        """Whatever the opener, this one cannot be a path or a URL."""
+        self._inline.add(len(self.sources))
+        return self.add(source)
+
     def opened(self, opener: Opener) -> list[Picture]:
         pictures = []
-        for number, source in enumerate(self.sources, 1):
-            with naming(number):
-                pictures.append(opener(source))
+        for index, source in enumerate(self.sources):
+            with naming(index + 1):
+                pictures.append((inline_picture if index in self._inline else opener)(source))
         return pictures
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from surefoot.chat.messages import StoredMessage
 from surefoot.errors import UnsupportedFeatureError
 
 # "ollama" is its local store, and "converted" a conversion of one of the user's folders.
@@ -34,10 +35,11 @@ class Modelfile:
             raise UnsupportedFeatureError(self.cannot_chat)
         first = messages[0] if messages else None
         role = first.get("role") if isinstance(first, Mapping) else getattr(first, "role", None)
+        stored = map(StoredMessage, self.messages)
         if role in ("system", "developer"):
-            return [first, *self.messages, *messages[1:]]
+            return [first, *stored, *messages[1:]]
         system = [{"role": "system", "content": self.system}] if self.system else []
-        return [*system, *self.messages, *messages]
+        return [*system, *stored, *messages]
 
 
 @dataclass(frozen=True)
