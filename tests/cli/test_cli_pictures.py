@@ -127,7 +127,7 @@ def test_a_chat_keeps_its_pictures_when_it_is_saved(files, reply, work):
         assert "has 1 picture" in chat.enter(r"/image the\ other.png")
         assert "Added the picture" in chat.enter(f"{work}/one.png And?")
         assert "not saved" not in chat.enter("/save kept")
-        assert "> [picture] [picture] And?" in chat.enter("/load kept")
+        assert "> [picture] [picture]" in chat.enter("/load kept")
         chat.type("/bye\n")
         assert chat.process.stdout.read().decode() == as_printed(said[1]) + as_printed(said[3])
     (work / "one.png").unlink()

@@ -199,5 +199,6 @@ def test_an_upload_keeps_only_a_projector_that_fits(world):
 
     assert brought(upload(a=seeing(), b=tower())) == tower()
     assert not can_see(upload(a=text_only()))
+    assert not can_see(upload(a=seeing(), b=tower(kind="resampler")))
     with pytest.raises(ModelError, match="cannot be the projector of mine"):
         upload(a=seeing(), b=tower(width=128))

@@ -3,6 +3,7 @@
 import pytest
 
 from support.projector_files import lay_out, seeing, text_only, tower
+from support.tiny_vision import SeeingModel
 from surefoot.errors import ModelError, ModelNotFoundError
 from surefoot.store.entry import Entry
 from surefoot.store.opening import open_model_file
@@ -154,6 +155,12 @@ def test_a_link_leads_to_the_projector_beside_its_target(tmp_path):
     lay_out(tmp_path, {"far/See-Q4_0.gguf": M, "far/mmproj-See-F16.gguf": T})
     (link := tmp_path / "current.gguf").symlink_to("far/See-Q4_0.gguf")
     assert projector_of(Entry("", link)).path().samefile(tmp_path / "far/mmproj-See-F16.gguf")
+
+
+def test_one_whose_pictures_cannot_be_laid_out_does_not_count(tmp_path):
+    llava = SeeingModel("mlp")
+    llava.tower.set(image_grid_pinpoints=[336, 672])
+    assert "LLaVA 1.6" in projector_of(Entry("", llava.write(tmp_path)[0])).reason
 
 
 def test_one_that_arrives_later_is_noticed(tmp_path):

@@ -6,7 +6,12 @@ from published_towers import TOWERS, layout_of, tiles_of
 
 from support.pictures import encoded, noise
 from support.sizes import some_quick
-from surefoot.errors import ContextOverflowError, PictureError, UnsupportedFeatureError
+from surefoot.errors import (
+    ContextOverflowError,
+    PictureError,
+    UnsupportedFeatureError,
+    UnsupportedModelError,
+)
 from surefoot.vision import decoding, layouts
 from surefoot.vision.pictures import Picture, inline_picture
 
@@ -76,7 +81,7 @@ def test_a_projector_may_state_its_bounds():
 
 
 def test_what_has_no_layout_is_refused():
-    with pytest.raises(UnsupportedFeatureError, match=r"LLaVA 1\.6"):
+    with pytest.raises(UnsupportedModelError, match=r"LLaVA 1\.6"):
         layout_of("llava", metadata={"clip.vision.image_grid_pinpoints": [336, 672]})
     with pytest.raises(UnsupportedFeatureError, match=r"lacks <\|vision_start\|>"):
         layout_of("qwen3", type("Tokenizer", (), {"special_tokens": {}}))

@@ -10,8 +10,10 @@ from support.catalogue import empty_catalogue
 from support.commands import run_command
 from support.hf_vision import VISION_FAMILIES
 from support.hub_server import folder_contents
+from support.ollama_store import add_to_store
 from support.pictures import asking, base64_of, noise
 from support.projector_files import seeing, tower
+from support.tiny_vision import SeeingModel
 from surefoot import Llama, store
 from surefoot.errors import ModelFileError, PictureError
 from surefoot.store import catalog
@@ -108,6 +110,7 @@ def test_a_folder_that_changes_never_lends_its_new_tower_to_the_old_model(folder
     assert conversions() == []
 
 
+@pytest.mark.filterwarnings("always::surefoot.errors.ModelWarning")
 def test_a_tower_that_does_not_convert_leaves_a_text_model(folder):
     assert run_command("convert", folder, "-o", "a/m.gguf", "--no-mmproj").status == 0
     config = json.loads((folder / "config.json").read_text())
@@ -137,3 +140,15 @@ def test_a_models_own_messages_cannot_name_a_file(world):
     assert answer(Llama("see:inline"))
     with pytest.raises(PictureError, match="no URL or path is opened"):
         answer(Llama("see:path"))
+
+
+def test_a_tower_inside_one_of_ollamas_models(world):
+    gemma = SeeingModel("gemma3")
+    settings = {k: v for k, v in gemma.tower.metadata.items() if k.startswith("clip.vision.")}
+    gemma.text.metadata |= {k.replace("clip.", "gemma3."): v for k, v in settings.items()}
+    gemma.text.tensors |= gemma.tower.tensors
+    model, projector = gemma.write(world.work)
+    add_to_store(world.ollama, "ollama.com/library/see/latest", model=model.read_bytes())
+    assert answer(Llama("see")) == answer(Llama(model, mmproj=projector))
+    assert [each["vision"] for each in json.loads(run_command("list", "--json").output)] == [True]
+    assert run_command("show", "see").output.count("FROM") == 1

@@ -165,8 +165,8 @@ def _checked_projector(model: Entry, given: str, progress: bool) -> Path:
     found = projector_of(model, given)
     path = found.path(progress=progress) if isinstance(found, Projector) else Path(given)
     fault = header_at(model.path).fault_of(path)
-    is_kept = isinstance(fault, UnsupportedModelError) and is_blob_name(path.name)
-    if fault and not (is_kept and _is_projector(path)):
+    is_lacked = isinstance(fault, UnsupportedModelError) and "another model" not in str(fault)
+    if fault and not (is_lacked and is_blob_name(path.name) and _is_projector(path)):
         raise ModelFileError(f"{path} cannot be the projector of {model.name}. {fault}")
     return path
 

@@ -4,14 +4,17 @@ import functools
 import os
 import re
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from surefoot.errors import ModelError
 from surefoot.native.model_file import ModelFile
+from surefoot.native.tower import Tower, has_tower
 from surefoot.store.opening import open_file
 from surefoot.store.projectors.pairing import titles_in
 from surefoot.util.interrupts import suppress
+from surefoot.vision.families import FAMILIES
 
 _SEEING_ARCHITECTURE = re.compile(r"qwen\d+vl.*|qwen35.*|gemma[34].*|mistral3")
 _SEEING_NAME = re.compile(r"llava|pixtral|idefics|vision|vlm|(?<![a-z])vl(?![a-z])", re.IGNORECASE)
@@ -60,21 +63,16 @@ def _header(file: ModelFile, fault_of: Callable[[Path], ModelError | None]) -> H
 
 
 def _holds_tower(file: ModelFile) -> bool:
-    if not any(".vision." in key for key in file.metadata):
-        return False
-    from surefoot.native.tower import has_tower
-
-    return has_tower(file)
+    return any(".vision." in key for key in file.metadata) and has_tower(file)
 
 
 def _fault(projector: Path, model: ModelFile) -> ModelError | None:
-    from surefoot.native.tower import check_tower
-
     try:
-        with open_file(projector) as file:
-            check_tower(file, model)
+        with open_file(projector) as file, closing(Tower(file, model)) as tower:
+            FAMILIES[tower.kind].check(tower)
     except ModelError as error:
-        return type(error)(str(error))  # Without the traceback, which would keep the files.
+        # As a sentence, and without the traceback, which would keep the files.
+        return type(error)(str(error)[:1].upper() + str(error)[1:])
     return None
 
 

@@ -65,8 +65,13 @@ class Family(ABC):
     filter: ClassVar[Filter] = "BICUBIC"
 
     def __init__(self, tower: "Tower", identity: bytes, budget: Budget, placeholder: int) -> None:
+        self.check(tower)
         self.tower, self.identity, self.budget = tower, identity, budget
         self.placeholder = placeholder
+
+    @classmethod  # noqa: B027
+    def check(cls, tower: "Tower") -> None:
+        """Raises a ModelError if the engine can run it, but its pictures cannot be laid out."""
 
     @abstractmethod
     def grid(self, size: Size) -> Grid: ...

@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from surefoot.errors import UnsupportedFeatureError
+from surefoot.errors import UnsupportedModelError
 from surefoot.vision.decoding import Source, pillow, resampling
-from surefoot.vision.families.base import Budget, Spelling, Square
+from surefoot.vision.families.base import Spelling, Square
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -19,13 +19,13 @@ class Llava(Square):
     row_token = "<image>"
     spelling = Spelling(row_token, gap="\n", leads=True, chat_format="llava-1-5")
 
-    def __init__(self, tower: "Tower", identity: bytes, budget: Budget, placeholder: int) -> None:
+    @classmethod
+    def check(cls, tower: "Tower") -> None:
         if any(tower.file.integers("clip.vision.image_grid_pinpoints")):
-            raise UnsupportedFeatureError(
+            raise UnsupportedModelError(
                 "The projector is LLaVA 1.6's (LLaVA-NeXT), whose tiles are not supported: use "
                 "LLaVA 1.5, or another family that can see"
             )
-        super().__init__(tower, identity, budget, placeholder)
 
     def resized(self, source: Source) -> "Image":
         side = longest if (longest := max(source.size)) <= _LONGEST_PADDED else _SHRUNK
