@@ -415,9 +415,8 @@ class Llama(TokenMethods, VocabularyMethods, AdapterMethods, PrivateAttributes):
                 return replies.chat(self, bound(Llama.create_chat_completion, **keywords))
             return replies.completion(self, bound(Llama.create_completion, **keywords))
 
-        results = batches.prepare_all(prepare, prompts, options, raises=not return_exceptions)
-        batches.run_all(self.core_model.scheduler, results, raises=not return_exceptions)
-        return results
+        scheduler, raises = self.core_model.scheduler, not return_exceptions
+        return batches.answer_all(scheduler, prepare, prompts, options, raises=raises)
 
     def embed(
         self,

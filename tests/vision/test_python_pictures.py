@@ -102,6 +102,28 @@ def test_every_method_that_takes_messages_opens_paths(seer, file):
     assert messages == about(file)
 
 
+def test_a_batch_holds_only_some_of_its_pictures_at_a_time(seer, monkeypatch):
+    monkeypatch.setattr("surefoot.compat.batches._MOST_PICTURE_BYTES", 2.5 * 3 * 64 * 48)
+    sources = [noise(64, 48, seed) for seed in (0, 0, 0, 1, 2, 3, 4)]
+    drawn, drawn_before = [], []
+
+    def prompts():
+        for source in [*sources, b"no picture"]:
+            drawn_before.append(len(drawn))
+            yield about(source)
+
+    def note(tokens, logits):
+        drawn.append(len(tokens))
+        return logits
+
+    ask = ASK | {"max_tokens": 1, "logits_processor": note}
+    *replies, error = seer.batch(prompts(), return_exceptions=True, **ask)
+    assert drawn_before == [0] * 5 + [5] * 3
+    assert isinstance(error, PictureError)
+    alone = [seer.create_chat_completion(about(source), **ask) for source in sources]
+    assert [each["choices"] for each in replies] == [each["choices"] for each in alone]
+
+
 def test_an_error_names_the_file(seer, file):
     with pytest.raises(PictureError, match=r"Picture 1: Cannot read .*other\.png"):
         answer(seer, file.with_name("other.png"))

@@ -11,22 +11,49 @@ from surefoot.scheduler.admission import MOST_RUNNING_JOBS
 from surefoot.scheduler.job import Job
 from surefoot.scheduler.scheduler import Scheduler
 from surefoot.util.interrupts import reraise_interrupt
+from surefoot.vision.spans import Tile
+
+# A prompt that is ready to run holds its pictures, and a folder of photos would fill the memory.
+_MOST_PICTURE_BYTES = 256 << 20
+
+_Prepare = Callable[[dict[str, Any]], Callable[[], Any]]
 
 
-def prepare_all(
-    prepare: Callable[[dict[str, Any]], Callable[[], Any]],
+def answer_all(
+    scheduler: Scheduler,
+    prepare: _Prepare,
     prompts: object,
     shared: Mapping[str, Any],
     *,
     raises: bool,
 ) -> list[Any]:
-    """Checks every prompt before any is run. Unless it `raises`, a failure takes its place."""
+    """Checks every prompt before any is run, or as many at a time as their pictures allow.
+
+    Unless it `raises`, a failure takes its prompt's place.
+    """
     if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
         raise InvalidArgumentError(f"prompts must be a list, not a {type(prompts).__name__}")
+    results: list[Any] = []
+    numbered = enumerate(prompts)
+    while replies := _next_group(prepare, numbered, shared, raises=raises):
+        _run_all(scheduler, replies, raises=raises)
+        results += replies
+    return results
+
+
+def _next_group(
+    prepare: _Prepare,
+    numbered: Iterator[tuple[int, Any]],
+    shared: Mapping[str, Any],
+    *,
+    raises: bool,
+) -> list[Any]:
     replies: list[Any] = []
-    for index, prompt in enumerate(prompts):
+    tiles: set[Tile] = set()
+    picture_bytes = 0
+    for index, prompt in numbered:
         try:
-            replies.append(prepare(_keywords(prompt, shared)))
+            replies.append(reply := prepare(_keywords(prompt, shared)))
         except Exception as error:  # Such as an unknown keyword, or a failure in a formatter.
             reraise_interrupt()
             if raises:
@@ -34,12 +61,20 @@ def prepare_all(
                     error.args = (f"{error} (in prompts[{index}])",)
                 raise
             replies.append(error)
-        if index >= MOST_RUNNING_JOBS and isinstance(replies[-1], Reply):
-            replies[-1].call.job.drop_sampler()
+            continue
+        if not isinstance(reply, Reply):
+            continue
+        if len(replies) > MOST_RUNNING_JOBS:
+            reply.call.job.drop_sampler()
+        new = {span.tile for span in reply.call.job.request.spans} - tiles
+        tiles |= new
+        picture_bytes += sum(tile.pixels.nbytes for tile in new)
+        if picture_bytes > _MOST_PICTURE_BYTES:
+            break
     return replies
 
 
-def run_all(scheduler: Scheduler, replies: list[Any], *, raises: bool) -> None:
+def _run_all(scheduler: Scheduler, replies: list[Any], *, raises: bool) -> None:
     """Puts each result in its reply's place, or its failure unless it `raises`.
 
     Nothing else may hold on to a reply, since its job keeps the logits of a whole step alive.
