@@ -169,6 +169,37 @@ def test_a_chat_in_text_imports_no_pillow(pair):
     subprocess.run([sys.executable, "-c", program, *pair("qwen3vl")], check=True, timeout=120)
 
 
+INTERRUPTED_IMPORT = """
+import _thread, sys, surefoot
+model, projector, url, module = sys.argv[1:]
+llm = surefoot.Llama(model, mmproj=projector, device="cpu")
+messages = [{"role": "user", "content": "What?", "images": [url]}]
+
+class Interrupter:
+    def find_spec(self, name, *rest):
+        if name == module:
+            sys.meta_path[0] = Passive()
+            _thread.interrupt_main()
+
+class Passive:
+    def find_spec(self, *arguments): ...
+
+sys.meta_path.insert(0, Interrupter())
+try:
+    llm.create_chat_completion(messages, max_tokens=1)
+except KeyboardInterrupt:
+    print(llm.create_chat_completion(messages, max_tokens=1)["object"])
+"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("module", ["jinja2.runtime", "PIL.ImageMode"])
+def test_ctrl_c_while_a_package_is_imported_leaves_it_whole(pair, module):
+    command = [sys.executable, "-c", INTERRUPTED_IMPORT, *pair("qwen3vl"), URL, module]
+    finished = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert finished.stdout == "chat.completion\n", finished.stderr
+
+
 @pytest.mark.parametrize("kind", [MTMDChatHandler, Gemma4ChatHandler])
 def test_a_handler_that_uses_the_models_template(pair, seer, kind):
     model, projector = pair("qwen3vl")

@@ -9,12 +9,13 @@ import _signal  # type: ignore[import-not-found]  # Ten times as quick, without 
 import _thread
 import contextlib
 import functools
+import importlib
 import inspect
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterable
-from types import CodeType, FrameType, TracebackType
+from types import CodeType, FrameType, ModuleType, TracebackType
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -57,6 +58,12 @@ def shielded(action: Callable[[], T]) -> T:
     """For others' code, which an interrupt would leave in disorder, or which would swallow it. The
     main thread has it run on a passing one, and an interrupt ends only the wait for that."""
     return on_passing_thread(action, start_thread) if _is_main_thread() else action()
+
+
+def imported(name: str) -> ModuleType:
+    """A package whose import is interrupted stays broken, since its parts count as imported."""
+    load = functools.partial(importlib.import_module, name)
+    return load() if name in sys.modules else shielded(load)
 
 
 def on_passing_thread(action: Callable[[], T], start: Callable[[Callable[[], None]], bool]) -> T:

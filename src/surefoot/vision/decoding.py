@@ -1,6 +1,5 @@
 """From a picture's file to upright RGB pixels, through Pillow."""
 
-import importlib
 import io
 import math
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from surefoot.errors import PictureError, SurefootError, UnsupportedFeatureError
-from surefoot.util.interrupts import reraise_interrupt, suppress
+from surefoot.util.interrupts import imported, reraise_interrupt, suppress
 from surefoot.vision.file_formats import readable_format
 from surefoot.vision.limits import check_size
 
@@ -101,7 +100,7 @@ class Source:
 
 def pillow() -> ModuleType:
     try:
-        return importlib.import_module("PIL.Image")
+        return imported("PIL.Image")
     except ImportError:
         raise UnsupportedFeatureError(
             "Reading pictures needs Pillow: install Surefoot with the extra [vision], or run "
@@ -133,7 +132,7 @@ def _opened(data: bytes) -> "Image":
     name, _, plugin = readable_format(data)
     version = pillow().__version__
     with suppress(ImportError):
-        module = importlib.import_module(f"PIL.{plugin}ImagePlugin")
+        module = imported(f"PIL.{plugin}ImagePlugin")
         if getattr(module, "SUPPORTED", True):
             image: Image = getattr(module, f"{plugin}ImageFile")(io.BytesIO(data))
             return image

@@ -9,6 +9,7 @@ from surefoot.chat.templates.text_parts import roles_with_parts, with_text_parts
 from surefoot.errors import UnsupportedFeatureError
 from surefoot.native.handles import Floats
 from surefoot.scheduler.request import StoppingCriteria, TokenArray
+from surefoot.util.interrupts import imported
 from surefoot.util.lazy import lazy_property
 
 
@@ -59,7 +60,8 @@ class TemplateFormatter:
         add_generation_prompt: bool = True,
         stop_token_ids: Iterable[int] | None = None,
     ) -> None:
-        from surefoot.chat.templates.template import ChatTemplate  # Jinja is slow to import.
+        imported("surefoot.chat.templates.template")  # Jinja is slow to import.
+        from surefoot.chat.templates.template import ChatTemplate
 
         self.template = template
         self.eos_token = eos_token
