@@ -214,7 +214,6 @@ def test_transformers_5_nests_the_processors_settings(tmp_path):
         *((name, {}) for name in ("gemma3", "gemma4", "gemma4_unified", "idefics3", "smolvlm")),
         ("llava", {"text_config": {"model_type": "llama"}}),
         ("llava", {"text_config": {"model_type": "mistral", "sliding_window": None}}),
-        ("llava", {"text_config": {"model_type": "qwen2"}}),
         ("mistral3", {"vision_config": {"model_type": "pixtral"}}),
     ],
 )
@@ -263,7 +262,7 @@ def described(folder, fields):
         full("gemma3", CONFIG, {"mm_tokens_per_image": 64}, {"projector.scale_factor": 2}),
         full("gemma4", "vision_config", {"pooling_kernel_size": 2}, {"projector.scale_factor": 2}),
         full("smolvlm", PROCESSOR, {"do_image_splitting": False}, {"preproc_image_size": 96}),
-        full("mistral3", PROCESSOR, {"size": {"longest_edge": 84}}, {"preproc_image_size": 84}),
+        full("mistral3", PROCESSOR, {"size": {"longest_edge": 84}}, {"image_size": 84}),
         full(
             "llava", CONFIG, {"vision_feature_layer": -1}, {"block_count": 3, "feature_layer": [3]}
         ),
@@ -291,6 +290,8 @@ def test_what_readers_would_not_assume_is_recorded(name, place, changes, recorde
         full("qwen25vl", "vision_config", "window_size", 56),
         full("qwen25vl", "vision_config", "fullatt_block_indexes", [1, 2]),
         full("gemma4", "vision_config", "rope_parameters", {"rope_theta": 1e4}),
+        full("gemma4", "text_config", "use_bidirectional_attention", None),
+        full("gemma4-e", "text_config", "use_bidirectional_attention", "vision"),
         full("gemma3", PROCESSOR, "do_pan_and_scan", True),
         full("mistral3", CONFIG, "vision_feature_layer", -2),
         full("llava", CONFIG, "vision_feature_layer", [-2, -1]),

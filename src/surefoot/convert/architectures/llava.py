@@ -1,6 +1,6 @@
 """The text model inside LLaVA, Idefics3 or SmolVLM, which is one of another family."""
 
-from surefoot.convert.architectures import llama, mistral, qwen
+from surefoot.convert.architectures import llama, mistral
 from surefoot.convert.documents import Document
 from surefoot.convert.layout import ModelLayout
 
@@ -12,11 +12,9 @@ _LLAMA = {
     "num_hidden_layers": 32,
     "num_attention_heads": 32,
 }
-_QWEN2 = _LLAMA | {"vocab_size": 151_936, "intermediate_size": 22_016, "num_key_value_heads": 32}
 _INNER = {
     "llama": (llama.describe_llama, _LLAMA),
     "mistral": (mistral.describe_mistral, _LLAMA | {"intermediate_size": 14_336}),
-    "qwen2": (qwen.describe_qwen2, _QWEN2),
 }
 
 

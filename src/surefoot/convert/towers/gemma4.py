@@ -1,9 +1,11 @@
 """Gemma 4's tower, and the unified models' embedder of patches, which has no layers."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
 
+from surefoot.convert.architectures import text_config
 from surefoot.convert.layout import ModelLayout, TensorRule, weight, with_biases
 from surefoot.convert.tensors import (
     Indices,
@@ -15,6 +17,7 @@ from surefoot.convert.tensors import (
 )
 from surefoot.convert.towers.encoder import Encoder, unquantized
 from surefoot.convert.towers.settings import UNCHANGED, Settings
+from surefoot.errors import UnsupportedModelError
 
 _DEFAULTS = {
     "hidden_size": 768,
@@ -38,6 +41,7 @@ def describe_gemma4(settings: Settings) -> ModelLayout:
     config.require("num_key_value_heads", encoder.heads)
     config.require("head_dim", head_size)
     encoder.require_rope(100)
+    _require_usual_masks(settings, None)
     kernels = encoder.patches("patch_embedder.input_proj")
 
     def colours_first(tensor: Tensor) -> Tensor:
@@ -64,6 +68,7 @@ def describe_gemma4(settings: Settings) -> ModelLayout:
 
 
 def describe_gemma4_unified(settings: Settings) -> ModelLayout:
+    _require_usual_masks(settings, "vision")
     config = settings.vision.with_defaults({"patch_size": 16})
     width = config.count("mm_embed_dim", 3840)
     encoder = Encoder(settings, config, "", width, ffn_width=0, blocks=0, heads=0)
@@ -106,6 +111,17 @@ def _layout(
     shape = encoder.settings.text_width, encoder.width
     projection = weight("mm.input_projection", "embedding_projection", *shape)
     return encoder.layout([*rules, projection], block, UNCHANGED, _NOMINAL_SIDE)
+
+
+def _require_usual_masks(settings: Settings, default: str | None) -> None:
+    """GGUF has no key for it, so readers take a picture to be causal in the small models only."""
+    key, text = "use_bidirectional_attention", text_config(settings.config)
+    usual = None if settings.text.metadata["embedding_length_per_layer_input"] else "vision"
+    if text.fields.get(key, default) != usual:
+        raise UnsupportedModelError(
+            f"{text.origin} must set {key} to {json.dumps(usual)}, as the releases "
+            f"{'without' if usual else 'with'} per-layer inputs do; no other value is supported"
+        )
 
 
 def _pooling(encoder: Encoder) -> int:

@@ -58,9 +58,10 @@ def _encoder(settings: Settings) -> Encoder:
 
 def _layout(encoder: Encoder, merger: list[TensorRule], has_biases: bool) -> ModelLayout:
     settings, width = encoder.settings, encoder.settings.text_width
-    side = encoder.config.count("image_size")
-    if (edge := settings.processor.section("size").count("longest_edge", side)) != side:
-        encoder.metadata["vision.preproc_image_size"] = edge
+    # Nothing in the tower has this size, so readers take it as the longest edge of a picture.
+    side = settings.processor.section("size").count(
+        "longest_edge", encoder.config.count("image_size")
+    )
     projector = [
         weight("mm.1", "linear_1", width, encoder.width),
         weight("mm.2", "linear_2", width, width),
