@@ -37,9 +37,11 @@ conda_tool() {
     echo "${*:2}" >"$folder/installed-from"
 }
 
+install_ollama() { conda_tool ollama 'ollama=0.24.0=cpu*'; }
+
 # For tests/server/other_servers.py.
 install_other_servers() {
-    conda_tool ollama 'ollama=0.24.0=cpu*'
+    install_ollama
     conda_tool llama.cpp 'llama.cpp=9222=cpu*'
 }
 

@@ -10,14 +10,13 @@ from support.decoding import assert_same_bits
 from support.family_files import family_gguf, read_contents
 from support.hf_families import FAMILIES, peer_ggufs
 from support.peer import in_peer, quantize
+from support.tolerances import PEER_TOLERANCE
 from surefoot import Llama
 
 pytestmark = pytest.mark.full
 
 ROWS = [name for name, family in FAMILIES.items() if family.gives != "scores"]
 AGREED = [name for name in ROWS if not FAMILIES[name].peer_differs]
-# llama.cpp also rounds queries, attention's weights and GELU to F16.
-PEER_TOLERANCE = 2 * TOLERANCE
 # Otherwise llama-cpp-python's defaults override the file's values.
 FILES_BETAS = {"yarn_beta_fast": -1.0, "yarn_beta_slow": -1.0}
 

@@ -56,6 +56,24 @@ class VisionFamily:
     gains: dict[str, float] = field(default_factory=dict)  # For weights whose names end so.
     options: dict[str, Any] = field(default_factory=dict)  # Llama's, to match the processor.
 
+    def varied(self, **changes: dict[str, Any]) -> "VisionFamily":
+        """Adds to the dictionaries of these names, here or in `processing`."""
+
+        def changed(holder: Any) -> Any:
+            own = changes.keys() & vars(holder)
+            return replace(holder, **{key: getattr(holder, key) | changes[key] for key in own})
+
+        return replace(changed(self), processing=changed(self.processing))
+
+    def in_whole_blocks(self) -> "VisionFamily":
+        """With a tower of a width that a quantized format can hold."""
+        if self.vision.get("hidden_size") != _TOWER["hidden_size"]:
+            return self
+        sizes = ("hidden_size", "num_heads", "num_attention_heads", "num_key_value_heads")
+        return self.varied(
+            vision={key: 2 * self.vision[key] for key in sizes if key in self.vision}
+        )
+
     def folder(self) -> Path:
         """The F32 checkpoint, whose weights BF16 can hold. It is shared: copy it to change it."""
         return self._built() / "checkpoint"
@@ -74,7 +92,8 @@ class VisionFamily:
 
         def build(draft: Path) -> None:
             draft.mkdir()
-            peer.convert({self.folder(): draft / "model.gguf"})
+            options = ["--no-mtp"] if "mtp_num_hidden_layers" in self.text else []
+            peer.convert({self.folder(): draft / "model.gguf"}, *options)
             if self.vision.get("model_type") == "clip_vision_model":
                 peer.convert_llava(self.folder(), draft / "mmproj.gguf")
             else:
@@ -179,6 +198,7 @@ _GEMMA4 = VisionFamily(
     _text(
         "gemma4-moe",
         enable_moe_block=False,
+        **dict.fromkeys(("num_experts", "top_k_experts", "moe_intermediate_size")),
         layer_types=["sliding_attention", "full_attention"] * 2,
         num_hidden_layers=4,
         sliding_window=80,
@@ -233,20 +253,27 @@ _MISTRAL3 = VisionFamily(
     _pixtral_processing(28),
 )
 
+_QWEN35 = replace(
+    _QWEN3_VL,
+    model_class="Qwen3_5ForConditionalGeneration",
+    text=_text("qwen35", mtp_num_hidden_layers=0),
+    vision=_QWEN3_VL.vision | {"deepstack_visual_indexes": []},
+)
+# Every expert is used, since among so many rows some would nearly tie.
+_EXPERTS = {"num_experts": 3, "num_experts_per_tok": 3, "moe_intermediate_size": 96}
+
 VISION_FAMILIES = {
-    "qwen35": replace(
-        _QWEN3_VL,
-        model_class="Qwen3_5ForConditionalGeneration",
-        text=_text("qwen35"),
-        vision=_QWEN3_VL.vision | {"deepstack_visual_indexes": []},
+    "qwen35": _QWEN35,
+    "qwen35moe": replace(
+        _QWEN35,
+        model_class="Qwen3_5MoeForConditionalGeneration",
+        text=_text("qwen35moe", mtp_num_hidden_layers=0, **_EXPERTS),
     ),
     "qwen3vl": _QWEN3_VL,
-    # Every expert is used, since among so many rows some would nearly tie.
     "qwen3vlmoe": replace(
         _QWEN3_VL,
         model_class="Qwen3VLMoeForConditionalGeneration",
-        text=_QWEN3_VL.text
-        | {"num_experts": 3, "num_experts_per_tok": 3, "moe_intermediate_size": 96},
+        text=_QWEN3_VL.text | _EXPERTS,
     ),
     "qwen25vl": replace(
         _QWEN2_VL,

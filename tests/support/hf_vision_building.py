@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,7 @@ def build(family: VisionFamily, destination: Path) -> None:
     model = _random_model(family, processor.tokenizer)
     transformers.utils.logging.disable_progress_bar()
     model.save_pretrained(folder)
-    _as_released(folder)
+    _as_released(folder, model.config.model_type)
     for name, turns in CONVERSATIONS.items():
         for size in (part for _, parts in turns for part in parts if not isinstance(part, str)):
             pictures.noise(*size).save(picture_path(size, destination))
@@ -76,6 +77,18 @@ def make_processor(family: VisionFamily, folder: Path) -> Any:
         )
 
 
+def published_idefics3(folder: Path) -> tuple[Any, Any]:
+    """The model in F32, and its processor, with the image processor that needs no torchvision."""
+    processor = transformers.Idefics3Processor(
+        transformers.Idefics3ImageProcessorPil.from_pretrained(folder),
+        transformers.AutoTokenizer.from_pretrained(folder),
+        image_seq_len=json.loads((folder / "processor_config.json").read_text())["image_seq_len"],
+        chat_template=json.loads((folder / "chat_template.json").read_text())["chat_template"],
+    )
+    model_class = transformers.Idefics3ForConditionalGeneration
+    return model_class.from_pretrained(folder, dtype=torch.float32), processor
+
+
 @torch.no_grad()
 def answer_of(model: Any, processor: Any, messages: list[dict[str, Any]], **options: Any) -> Answer:
     """`messages` are in OpenAI's shape, and name files. `options` are the processor's."""
@@ -87,6 +100,8 @@ def answer_of(model: Any, processor: Any, messages: list[dict[str, Any]], **opti
             part["type"] = "image"
     text = processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
     inputs = processor(text=[text], images=[images], return_tensors="pt", **options)
+    if model.config.model_type == "gemma4_unified":
+        inputs["attention_mask"] = _masks_for_generating(model, inputs)
     taken: dict[str, Any] = {}
     decoder = getattr(model.model, "language_model", None) or model.model.text_model
     with decoder.register_forward_pre_hook(lambda _, __, kw: taken.update(kw), with_kwargs=True):
@@ -97,13 +112,28 @@ def answer_of(model: Any, processor: Any, messages: list[dict[str, Any]], **opti
     return Answer(*(array.numpy() for array in arrays))
 
 
-def _as_released(folder: Path) -> None:
-    """SigLIP and CLIP are a level deeper than transformers saves them, and experts transposed."""
+def _masks_for_generating(model: Any, inputs: Any) -> dict[str, Any]:
+    """The class has two ways to mask a picture. These are two-way only in the layers with a window,
+    as in the other Gemma 4 and in llama.cpp. Those that `forward` makes are so in every layer."""
+    return model.create_masks_for_generate(
+        model.config,
+        inputs_embeds=torch.empty(*inputs.input_ids.shape, 0),
+        attention_mask=inputs.attention_mask,
+        cache=None,
+        position_ids=None,
+        mm_token_type_ids=inputs.mm_token_type_ids,
+    )
+
+
+def _as_released(folder: Path, model_type: str) -> None:
+    """SigLIP and CLIP are a level deeper than transformers saves them, and Qwen3-VL's experts
+    are transposed."""
     with edited_tensors(folder) as tensors:
         for name in list(tensors):
             tensor = tensors.pop(name)
             released = _NESTED.sub(r"vision_tower.vision_model.\1", name)
-            tensors[released] = tensor.mT if ".experts." in name else tensor
+            is_turned = model_type == "qwen3_vl_moe" and ".experts." in name
+            tensors[released] = tensor.mT if is_turned else tensor
 
 
 def _random_model(family: VisionFamily, tokenizer: Any) -> Any:

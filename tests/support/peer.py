@@ -97,6 +97,12 @@ def convert(destinations: dict[Path, Path], *options: str, release: str = PINNED
     _run([sys.executable, "-I", "-c", _CONVERT], pickle.dumps(arguments))
 
 
+def convert_published(folder: Path, destination: Path, weight_format: str, *options: str) -> None:
+    """The converter as it is, for a checkpoint whose tokenizer it knows."""
+    script, output = source() / "convert_hf_to_gguf.py", ["--outfile", destination]
+    _run([sys.executable, "-E", script, folder, "--outtype", weight_format, *output, *options])
+
+
 def convert_llava(folder: Path, destination: Path) -> None:
     """Writes the mmproj of a LLaVA 1.5, for which llama.cpp has a script of its own."""
     arguments = str(source()), folder, destination
