@@ -46,4 +46,5 @@ def test_every_architecture_has_a_row(write):
     with pytest.raises(UnsupportedModelError, match="'x' is not supported; these are: ") as caught:
         open_context(write(unknown))
     listed = str(caught.value).split("these are: ")[1].split(", ")
-    assert listed == sorted({family.architecture for family in FAMILIES.values()})
+    only_seeing = {"qwen2vl", "qwen25vl", "qwen3vl", "qwen3vlmoe"}  # tests/vision has their rows.
+    assert listed == sorted({family.architecture for family in FAMILIES.values()} | only_seeing)
