@@ -91,6 +91,10 @@ class Hooks:
         finally:
             (self.folder / name).unlink()
 
+    def count(self, name):
+        """The lines that workers have added to that file."""
+        return len((self.folder / name).read_text("utf-8").splitlines())
+
     def wait_until_held(self, count=1):
         eventually(lambda: len(list(self.folder.glob("held-*"))) == count)
 

@@ -389,15 +389,6 @@ REFUSED = [
         (fields, 400, "invalid_request_error", words)
         for fields, words in [
             ({"messages": []}, "messages"),
-            ({"messages": [user(IMAGE)]}, "images are not supported"),
-            (
-                {
-                    "messages": [
-                        user({"type": "tool_result", "tool_use_id": "a", "content": [IMAGE]})
-                    ]
-                },
-                "images are not supported",
-            ),
             ({"messages": [user({"type": "document", "source": IMAGE["source"]})]}, "PDFs"),
             ({"messages": [user({"type": "sound"})]}, "sound"),
             ({"tools": [{"name": "a"}]}, "input_schema"),

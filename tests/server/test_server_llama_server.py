@@ -136,7 +136,7 @@ def test_health_tells_a_stranger_only_the_status(server):
         ("/completion", {"prompt": ["a", 10**12]}, "out of range"),
         ("/completion", {"prompt": "a", "dry_multiplier": 1}, "dry_multiplier"),
         ("/completion", {"prompt": "a", "logit_bias": [[1]]}, "logit_bias"),
-        ("/completion", {"prompt": {"prompt_string": "a", "multimodal_data": ["b"]}}, "only text"),
+        ("/tokenize", {"content": {"prompt_string": "a", "multimodal_data": ["b"]}}, "no tokens"),
         ("/infill", {"input_prefix": "a", "input_suffix": ""}, "fill in the middle"),
         ("/detokenize", {"tokens": [-1]}, "out of range"),
     ],

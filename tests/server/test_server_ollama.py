@@ -221,7 +221,6 @@ def test_keep_alive(server):
     [
         ("chat", {"model": "llama9", "messages": HI}, 404, "'llama9' not found"),
         ("show", {"name": "chat:70b"}, 404, "not found"),
-        ("chat", {"messages": [HI[0] | {"images": ["AAAA"]}]}, 400, "images"),
         ("generate", {"prompt": "Hi", "template": "{{ .System }}"}, 400, "template"),
         ("generate", {"prompt": "Hi", "keep_alive": "soon"}, 400, "keep_alive"),
         ("generate", {"prompt": "Hi", "format": "yaml"}, 400, "format"),

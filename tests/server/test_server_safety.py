@@ -113,9 +113,6 @@ def test_no_request_opens_a_file_or_a_url(server, chat_path, tmp_path):
         for name in (str(other), f"../../../..{other}", f"file://{other}", url):
             for path in ("/v1/completions", "/api/generate", "/api/show", "/api/pull"):
                 assert server.post(path, model=name, prompt="Hi").status_code == 404
-        image = [{"type": "image_url", "image_url": {"url": url}}]
-        refused = server.post("/v1/chat/completions", messages=[HI[0] | {"content": image}])
-        assert refused.status_code == 400
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.accept()

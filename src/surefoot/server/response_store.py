@@ -95,6 +95,10 @@ class ResponseStore:
         self._note_use(chain)
         return [(k, _read(r.inputs), _read(r.outputs.values())) for k, r in reversed(chain.items())]
 
+    def conversation_bytes(self, id: str | None) -> int:
+        """What a request that follows this response holds, beside its own body."""
+        return _size_of(self._chain(id).values())
+
     def items(self, ids: Sequence[str]) -> list[Json]:
         """Of responses' output."""
         if lost := next((id for id in ids if id not in self._owners), None):

@@ -121,7 +121,9 @@ class ServerSettings(_Settings):
         [], "addresses or networks whose X-Forwarded-* is believed"
     )
     log_level: _Level = _setting("info", "debug, info, warning, error or critical")
-    max_body_bytes: int = _setting(16 << 20, "the largest request", ge=1)
+    max_body_bytes: int | None = _setting(
+        None, "the largest request (default: 16 MiB, or 128 MiB with its pictures)", ge=1
+    )
     max_upload_bytes: ByteSize = _setting(
         128 << 30, "the largest file for `ollama create`; 0 allows none", ge=0
     )

@@ -9,6 +9,12 @@ no-cache   the KV cache is as small as the engine allows
 no-memory  a model would have to be streamed from its file
 dawdle     a task with the stop string "dawdle" writes `held-ID`, and is prepared once this goes
 stick      likewise for "stick", but as native code does: without seeing that its client has left
+
+encodings       gains a line for each tile that a tower begins
+hold-encoding   as `hold`, but counts a tower's layers
+tower-bytes     the memory that a tower is said to take
+no-pixels       only one request with pictures has room
+slow-projector  a projector is fetched once this goes
 """
 
 import os
@@ -44,14 +50,17 @@ def install(folder):
         steps[file] = steps.get(file, 0) + 1
         return steps[file] > count
 
-    def steered_decode(context, rows):
-        if is_due(folder / "die"):
-            os.kill(os.getpid(), signal.SIGKILL)
-        for hold in filter(is_due, [folder / "hold", folder / f"hold-{os.getpid()}"]):
+    def hold_at(*files):
+        for hold in filter(is_due, files):
             (folder / f"held-{os.getpid()}").touch()
             while is_due(hold):
                 time.sleep(0.01)
-        outputs = decode(context, rows)
+
+    def steered_decode(context, rows, images=()):
+        if is_due(folder / "die"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        hold_at(folder / "hold", folder / f"hold-{os.getpid()}")
+        outputs = decode(context, rows, images)
         if (folder / "batches").exists():
             with (folder / "batches").open("a") as log:
                 print(*(row[0] for row in rows), file=log)
@@ -91,6 +100,40 @@ def install(folder):
         return prepare(llm, order)
 
     preparing.prepare = slow_prepare
+    steer_pictures(folder, hold_at)
+
+
+def steer_pictures(folder, hold_at):
+    from surefoot.model.model import Model
+    from surefoot.native.tower import Tower
+    from surefoot.server.worker import pictures
+    from surefoot.store.projectors import Projector
+
+    def logged_begin(tower, pixels, begin=Tower.begin):
+        if (folder / "encodings").exists():
+            with (folder / "encodings").open("a") as log:
+                print(*pixels.shape, file=log)
+        begin(tower, pixels)
+
+    def held_advance(tower, advance=Tower.advance):
+        hold_at(folder / "hold-encoding")
+        return advance(tower)
+
+    def stated_bytes(model, tower_bytes=Model.tower_bytes):
+        try:
+            return int((folder / "tower-bytes").read_text())
+        except FileNotFoundError:
+            return tower_bytes(model)
+
+    def slow_path(projector, path=Projector.path, **options):
+        while (folder / "slow-projector").exists():
+            time.sleep(0.01)
+        return path(projector, **options)
+
+    Tower.begin, Tower.advance = logged_begin, held_advance
+    Model.tower_bytes, Projector.path = stated_bytes, slow_path
+    if (folder / "no-pixels").exists():
+        pictures.MOST_PIXEL_BYTES = 0
 
 
 if "surefoot.server.worker" in sys.orig_argv:

@@ -1,7 +1,7 @@
 """What the request bodies of all protocols have in common, limits included."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timezone
 from typing import Annotated, Any, ClassVar, TypeVar
 
@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from surefoot.server.durations import seconds
+from surefoot.server.protocols.large_pictures import put_back
 from surefoot.server.protocols.other_fields import Refusals, Spellings, respelled
 from surefoot.server.refusals import RefusalError
 from surefoot.util.unicode import mended
@@ -111,9 +112,9 @@ class LoadingBody(Body):
 def _all_mended(value: Any) -> Any:
     """A client that cuts text by UTF-16 units leaves half an emoji, and resends it every turn."""
     if isinstance(value, str):
-        return mended(value)
+        return mended(put_back(value))
     if isinstance(value, dict):
-        return {mended(key): _all_mended(item) for key, item in value.items()}
+        return {_all_mended(key): _all_mended(item) for key, item in value.items()}
     return list(map(_all_mended, value)) if isinstance(value, list) else value
 
 
@@ -125,6 +126,10 @@ def refusal_of(faults: Sequence[Any]) -> RefusalError:
     steps = [str(step) for step in fault["loc"] if step != "body" and "[" not in str(step)]
     place, message = ".".join(steps) or "request body", fault["msg"].removeprefix("Value error, ")
     return RefusalError(400, f"Bad {place}: {message}", param=steps[0] if steps else None)
+
+
+def as_parts(content: Iterable[str | Json]) -> list[Json]:
+    return [{"type": "text", "text": each} if isinstance(each, str) else each for each in content]
 
 
 def with_system(system: str, messages: list[Json]) -> list[Json]:

@@ -71,8 +71,13 @@ SAMPLING_REFUSALS: Refusals = {
     **_refused("input_prefix input_suffix input_extra", cure="send prompt and suffix"),
     **_refused("add_generation_prompt", _among(True)),
     **_refused("verbosity", _among("medium")),
-    **_refused("image_data multimodal_data audio prompt_embeds", cure="the server runs only text"),
-    **_refused("modalities", _among(["text"], []), "the server runs only text"),
+    **_refused("audio prompt_embeds", cure="the server reads only text and pictures"),
+    **_refused("modalities", _among(["text"], []), "the server writes only text"),
+    **_refused("images image_data multimodal_data", cure="put each picture in a chat's message"),
+    **_refused(
+        "mmproj clip_model_path image_min_tokens image_max_tokens mm_processor_kwargs",
+        cure="only the server's settings choose the projector and the size of pictures",
+    ),
 }
 
 RETRIEVAL_REFUSALS: Refusals = {
@@ -81,6 +86,7 @@ RETRIEVAL_REFUSALS: Refusals = {
     **_refused("rank_fields", cure="send each document as one text"),
     **_refused("embd_normalize", _among(2), "use normalize"),
     **_refused("lora", cure=_NAME_AN_ADAPTER),
+    **_refused("images image_data multimodal_data", cure="only text is embedded or ranked"),
 }
 
 

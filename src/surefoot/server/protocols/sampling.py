@@ -12,6 +12,7 @@ from surefoot.model.options.defaults import samplers_left_out
 from surefoot.model.options.parameters import own_options
 from surefoot.model.options.reply import ReplyOptions
 from surefoot.server.catalog.entry import Entry
+from surefoot.server.pictures import picture_bytes
 from surefoot.server.protocols.bodies import Fields, Items, listed
 from surefoot.server.protocols.other_fields import SAMPLING_REFUSALS, SAMPLING_SPELLINGS
 from surefoot.server.tasks import Generate
@@ -68,10 +69,10 @@ def choices_of(
 
 
 def _check_copies(requests: Sequence[Generate], options: ReplyOptions, count: int) -> None:
-    """A worker is sent all of each choice's request."""
+    """A worker reads all of each choice's request, but its pictures only once."""
     room = _MOST_BYTES_IN_ALL // count - len(requests) * len(pickle.dumps(options.stop))
     for request in requests:
-        if (room := room - len(pickle.dumps(request))) < 0:
+        if (room := room - len(pickle.dumps(request)) + picture_bytes(request)) < 0:
             raise InvalidArgumentError(
                 f"The request's size, counted for each choice, exceeds {_MOST_BYTES_IN_ALL} bytes: "
                 "ask for fewer at a time"

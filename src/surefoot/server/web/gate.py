@@ -1,7 +1,6 @@
 """What every request passes through: access, the body's limit, disconnects, errors and metrics."""
 
 import asyncio
-import gc
 import time
 import uuid
 
@@ -11,7 +10,6 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from surefoot.server.page.assets import is_public
 from surefoot.server.protocols.anthropic.errors import error_body as anthropic_error
-from surefoot.server.protocols.bodies import check_complexity
 from surefoot.server.protocols.llama_server import errors as llama_server
 from surefoot.server.protocols.ollama import uploads
 from surefoot.server.protocols.ollama.errors import error_body as ollama_error
@@ -20,12 +18,11 @@ from surefoot.server.protocols.streaming import json_response
 from surefoot.server.refusals import RefusalError
 from surefoot.server.service import Service
 from surefoot.server.web.access import check_access, check_encryption, sends_key
+from surefoot.server.web.body_reader import BodyReader
 
 _HEALTH = ("/health", "/v1/health")
 _ALSO_WITHOUT_V1 = ("/models/", "/chat/completions/", "/responses/")
 _CLIENT_LEFT = 499  # nginx's status for it.
-# Runs and exceptions hold a body in cycles, and Python's collector counts objects, not their size.
-_MOST_UNCOLLECTED_BYTES = 4 << 20
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 
 
@@ -39,7 +36,7 @@ class Gate:
     def __init__(self, app: ASGIApp, service: Service, *, is_embedded: bool) -> None:
         self._app = app
         self._is_embedded = is_embedded
-        self._uncollected_bytes = 0
+        self._reader = BodyReader(service.settings.max_body_bytes)
         self._settings = service.settings
         self._metrics = service.pool.metrics
 
@@ -72,9 +69,8 @@ class Gate:
             if path.startswith(uploads.PREFIX):  # That route reads its body piece by piece.
                 await self._app(scope, receive, watched_send)
                 return
-            body = await self._read_body(Request(scope, receive))
-            check_complexity(body)
-            await self._while_connected(scope, body, receive, watched_send)
+            async with self._reader.reading(Request(scope, receive), path) as body:
+                await self._while_connected(scope, body, receive, watched_send)
         except ClientDisconnect:
             pass
         except Exception as error:
@@ -85,22 +81,6 @@ class Gate:
             route = getattr(scope.get("route"), "path", "none")
             self._metrics.requests.labels(route, status if is_whole else _CLIENT_LEFT).inc()
             self._metrics.request_seconds.labels(route).observe(time.monotonic() - started)
-
-    async def _read_body(self, request: Request) -> bytes:
-        limit, declared = self._settings.max_body_bytes, request.headers.get("content-length", "")
-        too_large = RefusalError(413, f"The body is larger than max_body_bytes, which is {limit}")
-        if declared.isdecimal() and int(declared) > limit:
-            raise too_large
-        if self._uncollected_bytes > _MOST_UNCOLLECTED_BYTES:
-            self._uncollected_bytes = 0
-            gc.collect()
-        body = bytearray()
-        async for part in request.stream():
-            body += part
-            if len(body) > limit:
-                raise too_large
-        self._uncollected_bytes += len(body)
-        return bytes(body)
 
     async def _while_connected(
         self, scope: Scope, body: bytes, receive: Receive, send: Send

@@ -1,10 +1,13 @@
 """A call while a worker runs it."""
 
+from collections.abc import Sequence
+
 from surefoot.model.calls import Call, ReplyCall
 from surefoot.model.events import Event, Logprobs
 from surefoot.model.requests import Progress
 from surefoot.scheduler.job import Group
 from surefoot.server.worker.messages import Report, forget_scores
+from surefoot.vision.spans import Span
 
 # An event becomes a chunk, which takes as much memory as this many entries of logprobs.
 _EVENT_WEIGHT = 3
@@ -24,6 +27,7 @@ class Activity:
     """
 
     client: Client
+    spans: Sequence[Span] = ()  # Of the pictures that its steps may have to encode.
 
     def __init__(self, id: int, call: Call) -> None:
         self.id, self.call = id, call
@@ -56,6 +60,7 @@ class Replying(Activity):
         self._known_tokens = len(known.delivered)
         self._events_to_skip = known.event_count
         self._allowed = call.job.allowed
+        self.spans = call.job.request.spans
 
     def follow_client(self) -> None:
         self.call.job.allowed = 0 if self.client.is_paused else self._allowed

@@ -32,7 +32,8 @@ def look_up(model: Model, task: tasks.Lookup) -> Any:
         case tasks.CountPrompt():
             return model.prompt_length(task.request)
         case tasks.RenderPrompt():
-            return _as_text(tokenizer, chat_plan(model, model.settings, task.request).prompt)
+            plan = chat_plan(model, model.settings, task.request, marks_pictures=True)
+            return _as_text(tokenizer, plan.prompt)
         case tasks.InfillContext():
             return Infill(model.metadata, tokenizer).other_files(task.files, limit=length)
         case tasks.Describe():

@@ -1,6 +1,5 @@
 """Takes orders, steps the scheduler, and reports after each step."""
 
-import functools
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -8,7 +7,7 @@ from queue import Empty
 from typing import NoReturn
 from weakref import WeakValueDictionary
 
-from surefoot.errors import DeviceError, ModelFileError, SurefootError
+from surefoot.errors import DeviceError, ModelFileError, OutOfMemoryError, SurefootError
 from surefoot.model.model import Model
 from surefoot.server.worker.activities import Activity, Client
 from surefoot.server.worker.channel import Channel
@@ -23,6 +22,7 @@ from surefoot.server.worker.messages import (
     Update,
     portable,
 )
+from surefoot.server.worker.pictures import Intake
 from surefoot.server.worker.preparations import Preparations, Prepared
 from surefoot.server.worker.preparing import prepare
 
@@ -30,6 +30,11 @@ from surefoot.server.worker.preparing import prepare
 _KEPT_CONVERSATIONS = 8
 # An update is sent once it weighs this much, so that no step's reports are all in memory at once.
 _FULL_UPDATE = 4096
+
+_NO_ROOM_FOR_TOWER = (
+    "The model's vision tower needs more memory than the server has for models: send only text, "
+    "lower n_ctx, or raise max_memory if that is set"
+)
 
 
 class Loop:
@@ -39,7 +44,10 @@ class Loop:
         self._scheduler.keep_conversations(_KEPT_CONVERSATIONS)
         self._channel = channel
         self._has_cache = model.settings.cache is not None
-        self._preparations = Preparations(functools.partial(prepare, model), channel.inbox.put)
+        self._intake = intake = Intake(model)
+        self._preparations = Preparations(
+            intake.admit, lambda start: intake.hold(prepare(model, start)), channel.inbox.put
+        )
         self._background = ThreadPoolExecutor(1)
         self._clients: WeakValueDictionary[int, Client] = WeakValueDictionary()
         self._active: dict[int, Activity] = {}
@@ -86,10 +94,19 @@ class Loop:
     def _accept(self, id: int, client: Client, outcome: Activity | SurefootError) -> list[Report]:
         if isinstance(outcome, SurefootError):
             return [Report(id, is_last=True, error=outcome)]
-        if not client.is_abandoned:
+        if client.is_abandoned:
+            self._intake.release(outcome)
+        elif outcome.spans and not self._allowance.claim_tower():
+            self._intake.release(outcome)
+            return [Report(id, is_last=True, error=OutOfMemoryError(_NO_ROOM_FOR_TOWER))]
+        else:
             self._active[id] = outcome
             outcome.join(client)
         return []
+
+    def _end(self, id: int) -> None:
+        self._intake.release(activity := self._active.pop(id))
+        activity.call.abandon()
 
     def _obey(self, order: Pause | Cancel, client: Client) -> None:
         if isinstance(order, Pause):
@@ -99,7 +116,7 @@ class Loop:
             self._preparations.drop_abandoned()
         for id in [id for id, each in self._active.items() if each.client is client]:
             if client.is_abandoned:
-                self._active.pop(id).call.abandon()
+                self._end(id)
             else:
                 self._active[id].follow_client()
 
@@ -123,7 +140,7 @@ class Loop:
         except Exception as error:
             report = Report(id, is_last=True, error=portable(error))
         if report.is_last:
-            self._active.pop(id).call.abandon()
+            self._end(id)
             if self._has_cache:  # No client waits for that.
                 self._background.submit(activity.call.end)
         return report
@@ -143,5 +160,6 @@ class Loop:
                 self._files,
                 delays,
                 self._allowance.usage(is_idle=not self._active),
+                self._allowance.tower_bytes,
             )
         )

@@ -1,7 +1,7 @@
 """What a model needs of each device's memory, and how its cache is kept within what it is given."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +90,8 @@ class Allowance:
 
     def __init__(self, model: Model, settings: Mapping[str, Any], channel: Channel) -> None:
         self.is_spent = False  # The last step was not let run.
-        self._context, self._channel = model.context, channel
+        self._model, self._context, self._channel = model, model.context, channel
+        self._has_tower = False
         options = LoadOptions.of(settings)
         length = min(self._context.context_length, options.n_ctx or _AMPLE_CONTEXT)
         with open_source(source_of(model.path, options)) as (file, _):
@@ -98,6 +99,18 @@ class Allowance:
         self._beside = _beside_the_model(settings)
         self._limit = self._costs.least  # Of the cache.
         self._slack = self._needed = 0
+
+    @property
+    def tower_bytes(self) -> int:
+        return self._model.tower_bytes() if self._has_tower else 0
+
+    def claim_tower(self) -> bool:
+        """Before the first step with a picture, which loads it."""
+        if not self._has_tower:
+            held, claimed = astuple(self._usage(self._limit))
+            claimed[CPU] += self._model.tower_bytes()
+            self._has_tower = self._channel.ask(Ask(Usage(held, claimed), is_urgent=True))
+        return self._has_tower
 
     def usage(self, *, is_idle: bool = False) -> Usage:
         """An idle worker gives back what it does not use."""
@@ -133,10 +146,10 @@ class Allowance:
     def _usage(self, limit: int) -> Usage:
         placement = self._context.placement()
         layers = sum(len(each.layers) for each in placement)
-        held, claimed = {}, {CPU: self._beside}
+        held, claimed = {CPU: self.tower_bytes}, {CPU: self._beside + self.tower_bytes}
         for each in placement:
             fixed = each.weight_bytes + each.scratch_bytes
             cache = max(each.cache_bytes, limit * len(each.layers) // layers)
-            held[each.device] = fixed + each.cache_bytes
+            held[each.device] = held.get(each.device, 0) + fixed + each.cache_bytes
             claimed[each.device] = claimed.get(each.device, 0) + fixed + each.mapped_bytes + cache
         return Usage(held, claimed)

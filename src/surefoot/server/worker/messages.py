@@ -11,6 +11,7 @@ from surefoot.model.requests import ChatRequest, Progress
 from surefoot.native.placement import Placement
 from surefoot.scheduler.logprobs import ScoredToken
 from surefoot.server.log import logger
+from surefoot.server.pictures import places_in
 from surefoot.server.tasks import Generate, Task
 
 # Whatever precedes this was printed while Python started.
@@ -79,13 +80,17 @@ class Begin:
     id: int
     starts: bytes  # Its `Start`s in one pickle, so that all share one copy of a prompt or schema.
     has_grammar: bool
+    has_pictures: bool
 
     @classmethod
     def of(cls, id: int, starts: list[Start]) -> "Begin":
         task = starts[0].task
         has_grammar = isinstance(task, Generate) and bool(task.grammar or task.response_format)
         has_grammar |= isinstance(task, ChatRequest) and bool(task.tools or task.functions)
-        return cls(id, pickle.dumps(starts, pickle.HIGHEST_PROTOCOL), has_grammar)
+        # A chat's choices share their messages, but each prompt of a completion has its own.
+        distinct = starts[:1] if isinstance(task, ChatRequest) else starts
+        has_pictures = any(next(places_in(each.task), None) for each in distinct)
+        return cls(id, pickle.dumps(starts, pickle.HIGHEST_PROTOCOL), has_grammar, has_pictures)
 
 
 @dataclass(frozen=True)
@@ -122,6 +127,7 @@ class Status:
     files: bytes  # A sketch of what was loaded: every part, and the adapter.
     delays: list[Delay]
     usage: Usage
+    tower_bytes: int  # In RAM. It is 0 before the first picture.
 
     @property
     def is_on_gpu(self) -> bool:

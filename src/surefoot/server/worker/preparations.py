@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 from surefoot.errors import SurefootError
 from surefoot.grammar.abandonment import Abandoned, abandoned_when
+from surefoot.server.tasks import Task
 from surefoot.server.worker.activities import Activity, Client
 from surefoot.server.worker.messages import Begin, Delay, Start, portable
 
 _LARGE_BYTES = 32 << 10
-# By whether a request is large, and whether it has a grammar. Each kind has threads of its own.
-# Large ones go singly, which bounds their memory.
-_THREADS = {(False, False): 2, (False, True): 2, (True, False): 1, (True, True): 1}
+# Each kind of request has threads of its own, and as many again for those with a grammar. Large
+# ones go singly, which bounds their memory. So do pictures, however small their files are.
+_THREADS = {"small": 2, "large": 1, "pictures": 1}
 
 
 class Prepared(NamedTuple):
@@ -38,12 +39,20 @@ class Preparations:
     """Requests take turns, with one task each."""
 
     def __init__(
-        self, prepare: Callable[[Start], Activity], deliver: Callable[[Prepared | None], None]
+        self,
+        admit: Callable[[list[Task]], None],
+        prepare: Callable[[Start], Activity],
+        deliver: Callable[[Prepared | None], None],
     ) -> None:
-        """`deliver` is called from other threads, and with None once a request is over."""
-        self._prepare = prepare
+        """`admit` comes first for a request with pictures, and may take any time. `deliver` is
+        called from other threads, and with None once a request is over."""
+        self._admit, self._prepare = admit, prepare
         self._deliver = deliver
-        self._lanes = {kind: ThreadPoolExecutor(count) for kind, count in _THREADS.items()}
+        self._lanes = {
+            (kind, has_grammar): ThreadPoolExecutor(count)
+            for kind, count in _THREADS.items()
+            for has_grammar in (False, True)
+        }
         self._requests: set[_Request] = set()
 
     def __len__(self) -> int:
@@ -71,11 +80,11 @@ class Preparations:
     def _enqueue(self, request: _Request) -> None:
         request.is_running, request.since = False, time.monotonic()
         order = request.order
-        lane = self._lanes[len(order.starts) >= _LARGE_BYTES, order.has_grammar]
+        size = "large" if len(order.starts) >= _LARGE_BYTES else "small"
+        lane = self._lanes["pictures" if order.has_pictures else size, order.has_grammar]
         lane.submit(self._take_turn, request)
 
     def _take_turn(self, request: _Request) -> None:
-        request.since, request.is_running = time.monotonic(), True
         if not request.client.is_abandoned and self._prepare_next(request):
             self._enqueue(request)
         else:
@@ -84,11 +93,15 @@ class Preparations:
 
     def _prepare_next(self, request: _Request) -> bool:
         """Gives whether there is more to do. One task's failure is its whole request's."""
+        is_new = request.starts is None
         if request.starts is None:
             request.starts = deque(pickle.loads(request.order.starts))
         start, client = request.starts.popleft(), request.client
         try:
             with abandoned_when(lambda: client.is_abandoned):
+                if is_new and request.order.has_pictures:
+                    self._admit([each.task for each in (start, *request.starts)])
+                request.since, request.is_running = time.monotonic(), True
                 self._deliver(Prepared(start.id, client, self._prepare(start)))
         except Abandoned:
             return False

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from surefoot.server.pictures import ONLY_INLINE
 from surefoot.server.protocols.bodies import (
     Bounded,
     Fields,
@@ -21,15 +22,23 @@ from surefoot.server.protocols.sampling import Sampled
 def _as_blocks(content: Any) -> Any:
     if isinstance(content, str):
         return [{"type": "text", "text": content}]
-    for block in content if isinstance(content, list) else ():
-        if isinstance(block, dict) and block.get("type") == "image":
-            raise ValueError("images are not supported: the server runs only text")
     return content
+
+
+def _as_picture(source: Any) -> Any:
+    kind = source.get("type") if isinstance(source, dict) else None
+    if kind == "url" and str(source.get("url")).startswith("data:"):
+        return source["url"]
+    if kind != "base64":
+        raise ValueError(
+            f'{ONLY_INLINE}: send the picture itself, as {{"type": "base64", "data": ...}}'
+        )
+    return source.get("data")
 
 
 def _as_text_source(source: Any) -> Any:
     if isinstance(source, dict) and source.get("type") not in ("text", "content"):
-        raise ValueError("PDFs, URLs and files are not supported: send the document's text")
+        raise ValueError("PDFs, URLs and files are not supported: send text or images")
     return source
 
 
@@ -45,10 +54,15 @@ class Text(Fields):
 Texts = Annotated[Items[Text], _OR_TEXT]
 
 
+class Image(Fields):
+    type: Literal["image"]
+    source: Annotated[str, BeforeValidator(_as_picture)]
+
+
 class Source(Fields):
     spellings = {"data": "content"}
 
-    content: Texts
+    content: Annotated[Items[Annotated[Text | Image, _BY_TYPE]], _OR_TEXT]
 
 
 class Document(Fields):
@@ -72,7 +86,7 @@ class ToolReference(Fields):
     tool_name: str
 
 
-Readable = Text | Document | SearchResult | ToolReference
+Readable = Text | Image | Document | SearchResult | ToolReference
 
 
 class ToolResult(Fields):
@@ -114,7 +128,9 @@ class UserMessage(Fields):
 
 class AssistantMessage(Fields):
     role: Literal["assistant"]
-    content: Annotated[Items[Annotated[Text | Thinking | ToolUse | Unreadable, _BY_TYPE]], _OR_TEXT]
+    content: Annotated[
+        Items[Annotated[Text | Image | Thinking | ToolUse | Unreadable, _BY_TYPE]], _OR_TEXT
+    ]
 
 
 class ToolChange(Fields):

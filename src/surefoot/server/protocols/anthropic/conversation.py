@@ -5,9 +5,10 @@ from itertools import groupby
 from typing import Any
 
 from surefoot.chat.messages import paragraphs
+from surefoot.server.pictures import picture_part
 from surefoot.server.protocols.anthropic import bodies
 from surefoot.server.protocols.billing_header import without_billing_header
-from surefoot.server.protocols.bodies import Json
+from surefoot.server.protocols.bodies import Json, as_parts
 from surefoot.server.protocols.signatures import thought_in
 
 
@@ -28,7 +29,7 @@ def _shown(messages: Sequence[bodies.Message]) -> Iterator[bodies.Message]:
 
 
 def _system_turn(blocks: Sequence[Any]) -> Iterator[Json]:
-    if content := _content(_texts(each for each in blocks if isinstance(each, bodies.Text))):
+    if content := _content(_parts(each for each in blocks if isinstance(each, bodies.Text))):
         yield {"role": "system", "content": content}
 
 
@@ -37,9 +38,9 @@ def _user_turn(blocks: Sequence[Any]) -> Iterator[Json]:
     results = [each for each in blocks if isinstance(each, bodies.ToolResult)]
     for result in results:
         opening = ["Error:"] if result.is_error or result.status == "failed" else []
-        content = _content([*opening, *_texts(result.content)])
+        content = _content([*opening, *_parts(result.content)])
         yield {"role": "tool", "tool_call_id": result.tool_use_id, "content": content}
-    content = _content(_texts(each for each in blocks if not isinstance(each, bodies.ToolResult)))
+    content = _content(_parts(each for each in blocks if not isinstance(each, bodies.ToolResult)))
     if content or not results:
         yield {"role": "user", "content": content}
 
@@ -54,7 +55,7 @@ def _assistant_turn(blocks: Sequence[Any]) -> Iterator[Json]:
     ]
     yield {
         "role": "assistant",
-        "content": _content(each.text for each in blocks if isinstance(each, bodies.Text)),
+        "content": _content(_parts(b for b in blocks if isinstance(b, bodies.Text | bodies.Image))),
         "reasoning_content": thought or None,
         "tool_calls": calls or None,
     }
@@ -63,17 +64,19 @@ def _assistant_turn(blocks: Sequence[Any]) -> Iterator[Json]:
 _TURNS = {"system": _system_turn, "user": _user_turn, "assistant": _assistant_turn}
 
 
-def _texts(blocks: Iterable[bodies.Readable]) -> Iterator[str]:
+def _parts(blocks: Iterable[bodies.Readable]) -> Iterator[str | Json]:
     for block in blocks:
         if isinstance(block, bodies.Text):
             yield block.text
+        elif isinstance(block, bodies.Image):
+            yield picture_part(block.source)
         elif isinstance(block, bodies.Document):
-            yield from (block.title, block.context, *_texts(block.source.content))
+            yield from (block.title, block.context, *_parts(block.source.content))
         elif isinstance(block, bodies.SearchResult):
-            yield from (block.title, block.source, *_texts(block.content))
+            yield from (block.title, block.source, *_parts(block.content))
         else:
             yield f"The tool {block.tool_name} can now be called."
 
 
-def _content(texts: Iterable[str]) -> list[Json] | str:
-    return [{"type": "text", "text": text} for text in texts if text] or ""
+def _content(parts: Iterable[str | Json]) -> list[Json] | str:
+    return as_parts(filter(None, parts)) or ""

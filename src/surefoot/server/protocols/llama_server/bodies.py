@@ -14,9 +14,18 @@ from surefoot.server.protocols.sampling import Sampled, TopCount
 def _as_parts(prompt: Any) -> Any:
     if isinstance(prompt, dict):
         if prompt.get("multimodal_data"):
-            raise ValueError("multimodal_data is not supported: the server runs only text")
+            raise ValueError("a picture has no tokens: send multimodal_data to /completion")
         prompt = prompt.get("prompt_string")
     return [prompt] if isinstance(prompt, str) else prompt
+
+
+def _as_prompt(prompt: Any) -> Any:
+    if not isinstance(prompt, dict):
+        return {"parts": prompt}
+    text, pictures = prompt.get("prompt_string"), prompt.get("multimodal_data")
+    if pictures and not isinstance(text, str):
+        raise ValueError("multimodal_data needs a text as prompt_string")
+    return {"parts": text, "multimodal_data": pictures}
 
 
 def _as_batch(prompts: Any) -> Any:
@@ -36,8 +45,17 @@ def _as_biases(biases: Any) -> Any:
 
 
 Parts = Annotated[Items[StrictInt | str], BeforeValidator(_as_parts)]  # Of one prompt.
+
+
+class Prompt(Fields):
+    parts: Parts
+    multimodal_data: Items[str] = []
+
+
 Prompts = Annotated[
-    Items[Parts], Field(min_length=1, max_length=MOST_INPUTS), BeforeValidator(_as_batch)
+    Items[Annotated[Prompt, BeforeValidator(_as_prompt)]],
+    Field(min_length=1, max_length=MOST_INPUTS),
+    BeforeValidator(_as_batch),
 ]
 
 

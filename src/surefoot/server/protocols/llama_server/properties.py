@@ -1,7 +1,10 @@
 """A model's settings, as `/props` and the end of each completion give them."""
 
+import asyncio
+
 from surefoot.model.options.defaults import ReplyDefaults
 from surefoot.model.options.reply import ReplyOptions
+from surefoot.model.requests import PICTURE_MARK
 from surefoot.scheduler.admission import MOST_RUNNING_JOBS
 from surefoot.server.catalog.entry import Entry
 from surefoot.server.protocols.bodies import Json
@@ -20,7 +23,8 @@ async def properties(pool: Pool, entry: Entry) -> Json:
         "total_slots": MOST_RUNNING_JOBS,
         "model_alias": entry.name,
         "model_path": entry.path.name,  # Its folder is no business of a client's.
-        "modalities": {"vision": False, "audio": False},
+        "modalities": {"vision": await asyncio.to_thread(entry.can_see), "audio": False},
+        "media_marker": PICTURE_MARK,
         "chat_template": entry.template(),
         "bos_token": bos,
         "eos_token": eos,

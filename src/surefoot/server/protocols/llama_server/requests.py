@@ -21,8 +21,10 @@ async def tasks_of(pool: Pool, entry: Entry, body: CompletionBody | InfillBody) 
         prefix = body.input_prefix + body.prompt
         requests = [CompletionRequest(prefix, body.input_suffix, earlier_tokens=earlier, **shared)]
     else:
-        prompts = [await _prompt(pool, entry, parts, body.keep_alive) for parts in body.prompt]
-        requests = [CompletionRequest(prompt, **shared) for prompt in prompts]
+        requests = []
+        for each in body.prompt:
+            prompt = await _prompt(pool, entry, each.parts, body.keep_alive)
+            requests.append(CompletionRequest(prompt, pictures=each.multimodal_data, **shared))
     options = reply_options(entry, body)
     if body.max_tokens == 0:  # The prompt is only evaluated, into the cache.
         requests = [replace(each, only_echoes=True) for each in requests]

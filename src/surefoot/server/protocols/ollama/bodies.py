@@ -102,7 +102,7 @@ class Message(Fields):
     role: str
     content: str = ""
     thinking: str | None = None
-    images: list[Any] = []
+    images: Items[str] = []
     tool_calls: Items[Json] | None = None
     tool_name: str | None = None
     tool_call_id: str | None = None
@@ -137,7 +137,7 @@ class ChatBody(GenerationBody, ContinuingFields):
     refusals = {
         **GenerationBody.refusals,
         **misplaced("prompt suffix raw template context", "use /api/generate"),
-        **misplaced("images", "the server runs only text"),
+        **misplaced("images", "put them in a message"),
     }
 
     messages: Items[Message] = []
@@ -153,7 +153,7 @@ class GenerateBody(GenerationBody):
     template: str = ""
     context: Items[StrictInt] = []
     raw: bool = False
-    images: list[Any] = []
+    images: Items[str] = []
 
 
 class EmbedBody(LoadingBody):

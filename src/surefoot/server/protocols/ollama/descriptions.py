@@ -34,7 +34,7 @@ def loaded(entry: Entry, status: Status, seconds_left: float) -> Json:
         for each in status.placement
     ]
     return next(iter(tags([entry])), _names(entry)) | {
-        "size": sum(size for _, size in sizes),
+        "size": sum(size for _, size in sizes) + status.tower_bytes,
         "size_vram": sum(size for device, size in sizes if device != "cpu"),
         "devices": [
             {"device": name, "size": size, "layers": len(each.layers)}

@@ -16,12 +16,14 @@ from surefoot.model.options.parameters import own_options
 from surefoot.server.catalog.catalog import Catalog
 from surefoot.server.protocols.bodies import Json
 from surefoot.server.protocols.ollama import pulling
-from surefoot.server.protocols.ollama.bodies import CreateBody
+from surefoot.server.protocols.ollama.bodies import CreateBody, Message
 from surefoot.server.service import Service
 from surefoot.store import catalog
 from surefoot.store.catalog.blobs import blob_path
 from surefoot.store.catalog.preparing import prepared
 from surefoot.store.names import check_new_name
+from surefoot.vision.file_formats import readable_format
+from surefoot.vision.pictures import inline_picture
 
 _UNQUANTIZED = "f16"  # As Ollama converts safetensors.
 _OWN_ORIGINS = ("hub", "registry", "created", "ollama")
@@ -35,7 +37,7 @@ _CHANGES = [
 
 async def create(service: Service, body: CreateBody) -> AsyncGenerator[list[Json], None]:
     await asyncio.to_thread(_check_free, service.catalog, body.model)
-    modelfile = _modelfile_of(body)
+    modelfile = await asyncio.to_thread(_modelfile_of, body)
     if body.source and not await asyncio.to_thread(service.catalog.lookup, body.source):
         async with aclosing(pulling.download(body.source)) as batches:
             async for batch in batches:
@@ -92,7 +94,7 @@ def _modelfile_of(body: CreateBody) -> catalog.Modelfile:
         template=body.template,
         renderer=body.renderer,
         system=body.system,
-        messages=tuple({"role": m.role.lower(), "content": m.content} for m in body.messages),
+        messages=tuple(map(_stored, body.messages)),
         parameters=body.parameters,
         licenses=tuple(filter(None, body.license)),
     )
@@ -101,6 +103,14 @@ def _modelfile_of(body: CreateBody) -> catalog.Modelfile:
     except ModelFileError as error:
         raise InvalidArgumentError(str(error)) from None
     return modelfile
+
+
+def _stored(message: Message) -> Json:
+    """Only a picture's own data is kept, so that nothing can later open what a client named."""
+    for image in message.images:
+        readable_format(inline_picture(image).data)
+    images = {"images": message.images} if message.images else {}
+    return {"role": message.role.lower(), "content": message.content, **images}
 
 
 def _source(served: Catalog, name: str) -> catalog.Entry:

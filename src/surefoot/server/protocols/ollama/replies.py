@@ -112,7 +112,8 @@ def _ending(run: Run, finish: Finish, body: ChatBody | GenerateBody) -> Json:
         "eval_duration": _nanoseconds(now - first_token_at),
     }
     if isinstance(body, GenerateBody) and not body.raw:
-        ending["context"] = progress.prompt + progress.delivered
+        # A picture's rows stay as -1, so that a follow-up is refused, and not answered blindly.
+        ending["context"] = [max(id, -1) for id in progress.prompt] + progress.delivered
     return ending
 
 

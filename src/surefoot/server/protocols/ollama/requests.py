@@ -1,17 +1,20 @@
 """From Ollama's chat and generate requests to a task."""
 
+import re
 from dataclasses import replace
 
 from surefoot.errors import InvalidArgumentError, UnsupportedFeatureError
-from surefoot.model.requests import ChatRequest, CompletionRequest
+from surefoot.model.requests import PICTURE_MARK, ChatRequest, CompletionRequest
 from surefoot.server.catalog.entry import Entry
-from surefoot.server.protocols.bodies import Json, with_system
+from surefoot.server.pictures import picture_part
+from surefoot.server.protocols.bodies import Json, as_parts, with_system
 from surefoot.server.protocols.ollama.bodies import ChatBody, GenerateBody, GenerationBody, Message
 from surefoot.server.protocols.sampling import reply_options
 from surefoot.server.tasks import Generate
 from surefoot.store.catalog.ollama_prompts import is_plain
 
 _USUAL = {"top_p": 0.9, "min_p": 0.0}  # Where Ollama's differ from ours.
+_PICTURE_PLACE = re.compile(r"\[img(?:-(\d{1,3}))?\]")
 
 
 def task_of(entry: Entry, body: ChatBody | GenerateBody) -> Generate:
@@ -34,14 +37,21 @@ def task_of(entry: Entry, body: ChatBody | GenerateBody) -> Generate:
         shared["overflow_advice"] = ". To drop old turns, send truncate: true, or serve --truncate"
         return _chat(entry, body, body.messages, shared)
 
-    _refuse_images(body.images)
+    if min(body.context, default=0) < 0:
+        raise InvalidArgumentError(
+            "The context held a picture, which its tokens cannot carry: to ask again, leave "
+            "context out and send the picture, or use /api/chat"
+        )
     shared["earlier_tokens"] = body.context
     if reason := _why_raw(entry, body):
         _refuse_what_needs_a_template(body, reason)
-        return CompletionRequest(
-            body.prompt, body.suffix or None, names_alternatives=True, **shared
-        )
-    return _chat(entry, body, [Message(role="user", content=body.prompt)], shared)
+        parts = _with_pictures(body.prompt, body.images)
+        prompt = "".join(each if isinstance(each, str) else PICTURE_MARK for each in parts)
+        pictures = [each["image_url"] for each in parts if not isinstance(each, str)]
+        shared |= {"names_alternatives": True, "pictures": pictures}
+        return CompletionRequest(prompt, body.suffix or None, **shared)
+    message = Message(role="user", content=body.prompt, images=body.images)
+    return _chat(entry, body, [message], shared)
 
 
 def _why_raw(entry: Entry, body: GenerateBody) -> str:
@@ -75,10 +85,10 @@ def _chat(entry: Entry, body: GenerationBody, messages: list[Message], shared: J
 
 
 def _library_message(message: Message) -> Json:
-    _refuse_images(message.images)
+    parts = _with_pictures(message.content, message.images)
     return {
         "role": message.role.lower(),
-        "content": message.content,
+        "content": as_parts(parts) if message.images else message.content,
         "reasoning_content": message.thinking or None,
         "tool_calls": message.tool_calls,
         "tool_call_id": message.tool_call_id or None,
@@ -86,6 +96,14 @@ def _library_message(message: Message) -> Json:
     }
 
 
-def _refuse_images(images: list[object]) -> None:
-    if images:
-        raise UnsupportedFeatureError("images are not supported: the server runs only text")
+def _with_pictures(text: str, images: list[str]) -> list[str | Json]:
+    """`[img-N]` is that picture's place, and `[img]` the next one's. Those without go first."""
+    unplaced = dict(enumerate(map(picture_part, images)))
+    parts: list[str | Json] = []
+    end = 0
+    for place in _PICTURE_PLACE.finditer(text) if images else ():
+        index = int(place[1]) if place[1] else next(iter(unplaced), -1)
+        if index in unplaced:
+            parts += text[end : place.start()], unplaced.pop(index)
+            end = place.end()
+    return list(filter(None, [*unplaced.values(), *parts, text[end:]]))

@@ -1,19 +1,24 @@
 """From items to a chat's messages, in the same order."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from surefoot.chat.messages import paragraphs
-from surefoot.server.protocols.bodies import Json
+from surefoot.server.pictures import picture_part
+from surefoot.server.protocols.bodies import Json, as_parts
 from surefoot.server.protocols.responses.items import (
     BuiltIn,
     CustomCall,
+    Drawing,
     FunctionCall,
+    Image,
     Item,
     Message,
     MoreTools,
     Result,
+    Screenshot,
     Thought,
 )
 from surefoot.server.protocols.responses.toolbox import SEARCH, Address, Toolbox
@@ -42,7 +47,7 @@ class _Turn:
     """The assistant's items in a row, which a chat has as one message."""
 
     thoughts: list[str] = field(default_factory=list)
-    text: list[str] = field(default_factory=list)
+    text: list[str | Image] = field(default_factory=list)
     is_cut_off: bool = False
     calls: list[Json] = field(default_factory=list)
     results: list[Json] = field(default_factory=list)  # Of the calls that OpenAI ran.
@@ -70,6 +75,8 @@ class _Conversation:
         elif isinstance(item, Result):
             name = item.name and self._toolbox.name_of(Address(item.name, item.namespace))
             self._add_result(item.call_id, _content(item.output), name)
+        elif isinstance(item, Screenshot):
+            self._add_result(item.call_id or item.id, _content([item.output]))
         elif isinstance(item, BuiltIn):
             self._add_built_in(item)
         elif item.type == "tool_search_output" and item.call_id:
@@ -79,7 +86,7 @@ class _Conversation:
         turn, self._turn = self._turn, _Turn()
         if turn.text or turn.calls or turn.thoughts:
             more = {"reasoning_content": paragraphs(*turn.thoughts), "tool_calls": turn.calls}
-            message: Json = {"role": "assistant", "content": "".join(turn.text)}
+            message: Json = {"role": "assistant", "content": _content(_joined(turn.text, "".join))}
             self.messages.append(message | {name: each for name, each in more.items() if each})
             self.messages += turn.results
 
@@ -90,9 +97,9 @@ class _Conversation:
         if isinstance(item, Thought):
             turn.thoughts += filter(None, item.content if any(item.content) else item.summary)
             return
-        text = paragraphs(*item.content)
-        is_new_paragraph = text and turn.text and turn.text[-1] and not turn.is_cut_off
-        turn.text.append(f"\n\n{text}" if is_new_paragraph else text)
+        parts = _joined(item.content, lambda texts: paragraphs(*texts)) or [""]
+        is_new_paragraph = parts[0] and turn.text and turn.text[-1] and not turn.is_cut_off
+        turn.text += ["\n\n", *parts] if is_new_paragraph else parts
         turn.is_cut_off = is_cut_off([item])
 
     def _add_call(self, id: str, address: Address, kind: str, **given: str) -> None:
@@ -119,11 +126,13 @@ class _Conversation:
             id, name = item.call_id or item.id, item.type.removesuffix("_call")
             id = id or f"call_{len(self._called)}"
             outcome = {key: fields.pop(key) for key in _OUTCOME_FIELDS if key in fields}
+            drawn = fields.pop("result", None) if isinstance(item, Drawing) else None
             address = SEARCH if name == SEARCH.name else Address(name)
             arguments = fields.get("arguments") if address == SEARCH else fields
             self._add_call(id, address, "function", arguments=_json(arguments or {}))
-            if not item.call_id:  # No other item will answer it.
-                self._turn.results.append(_result(id, self._called[id], _json(outcome)))
+            if drawn or not item.call_id:  # No other item will answer it.
+                content = [picture_part(drawn)] if drawn else _json(outcome)
+                self._turn.results.append(_result(id, self._called[id], content))
 
     def _findings(self, item: MoreTools) -> str:
         """Their definitions are among the request's tools."""
@@ -134,8 +143,21 @@ def _result(id: str | None, name: str | None, content: object) -> Json:
     return {"role": "tool", "tool_call_id": id, "name": name, "content": content}
 
 
-def _content(texts: list[str]) -> str | list[Json]:
-    return [{"type": "text", "text": text} for text in texts] if len(texts) > 1 else "".join(texts)
+def _content(parts: Sequence[str | Image]) -> str | list[Json]:
+    given = [each if isinstance(each, str) else picture_part(each.image_url) for each in parts]
+    only = given[0] if given else ""
+    return only if len(given) < 2 and isinstance(only, str) else as_parts(given)
+
+
+def _joined(
+    parts: Iterable[str | Image], join: Callable[[Iterable[str]], str]
+) -> list[str | Image]:
+    """Neighbouring texts become one."""
+    joined: list[str | Image] = []
+    for are_texts, run in groupby(parts, lambda part: isinstance(part, str)):
+        found = list(run)
+        joined += [join(map(str, found))] if are_texts else found
+    return joined
 
 
 def _json(value: object) -> str:

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, model_validator
 from typing_extensions import Self
 
+from surefoot.server.pictures import ONLY_INLINE
 from surefoot.server.protocols.bodies import Fields, Items, Json, listed
 from surefoot.server.protocols.responses.tool_bodies import Name, Tools
 from surefoot.server.protocols.signatures import thought_in
@@ -12,12 +13,38 @@ from surefoot.server.protocols.signatures import thought_in
 _TEXT_PARTS = ("input_text", "output_text", "text", "summary_text", "reasoning_text", "refusal")
 
 
+class Image(Fields):
+    type: Literal["input_image", "computer_screenshot"]
+    image_url: str
+    detail: str = "auto"  # It only comes back in lists. The model's settings choose the size.
+
+    @classmethod
+    def rearranged(cls, given: Json) -> Json:
+        """Some clients nest the URL, as in a chat."""
+        source = given.get("image_url")
+        if not (source := source.get("url") if isinstance(source, dict) else source):
+            raise ValueError(f"{ONLY_INLINE}: send the picture itself, as a data: URL in image_url")
+        return given | {"image_url": source}
+
+
 def _part_text(part: Any) -> Any:
     if not isinstance(part, dict):
         return part
     if (kind := part.get("type")) not in _TEXT_PARTS:
-        raise ValueError(f"a part of type {kind} is not supported: the server runs only text")
+        raise ValueError(f"a part of type {kind} is not supported: send text or images")
     return part.get("refusal" if kind == "refusal" else "text")
+
+
+def _read_part(part: Any) -> str | Image:
+    if isinstance(part, dict) and part.get("type") == "input_image":
+        return Image.model_validate(part)
+    if not isinstance(text := _part_text(part), str):
+        raise ValueError("a part's text must be a string")
+    return text
+
+
+def _listed_parts(parts: list[str | Image], text: Json) -> list[Json]:
+    return [text | {"text": p} if isinstance(p, str) else p.model_dump() for p in parts]
 
 
 # A text, or a list of parts that each hold one.
@@ -25,6 +52,8 @@ _Texts = Annotated[
     Items[Annotated[str, BeforeValidator(_part_text)]],
     BeforeValidator(listed),
 ]
+# The same, with any images among them.
+_Parts = Annotated[Items[Annotated[Any, PlainValidator(_read_part)]], BeforeValidator(listed)]
 
 
 class _Item(Fields):
@@ -39,12 +68,12 @@ class _Item(Fields):
 class Message(_Item):
     type: Literal["message"] = "message"
     role: Literal["user", "assistant", "system", "developer"]
-    content: _Texts
+    content: _Parts
 
     def listed(self) -> Json:
         is_output = self.role == "assistant"
         part = {"type": "output_text", "annotations": []} if is_output else {"type": "input_text"}
-        return super().listed() | {"content": [part | {"text": text} for text in self.content]}
+        return super().listed() | {"content": _listed_parts(self.content, part)}
 
 
 class Thought(_Item):
@@ -87,11 +116,12 @@ class Result(_Item):
     call_id: str | None = None
     name: Name | None = None
     namespace: Name | None = None
-    output: _Texts
+    output: _Parts
 
     def listed(self) -> Json:
-        parts = [{"type": "input_text", "text": text} for text in self.output]
-        return super().listed() | {"output": self.output[0] if len(parts) == 1 else parts}
+        parts = _listed_parts(self.output, {"type": "input_text"})
+        is_text = len(parts) == 1 and isinstance(self.output[0], str)
+        return super().listed() | {"output": self.output[0] if is_text else parts}
 
 
 class MoreTools(_Item):
@@ -113,16 +143,16 @@ class BuiltIn(BaseModel):
     id: str | None = None
     call_id: str | None = None
 
-    @model_validator(mode="after")
-    def _is_text(self) -> Self:
-        if self.type in ("image_generation_call", "computer_call_output"):
-            raise ValueError(
-                f"an item of type {self.type} holds an image: the server runs only text"
-            )
-        return self
-
     def listed(self) -> Json:
         return self.model_dump(exclude_none=True)
+
+
+class Screenshot(BuiltIn):
+    output: Image
+
+
+class Drawing(BuiltIn):
+    result: str | None = None  # In base64.
 
 
 class Reference(Fields):
@@ -141,6 +171,8 @@ _KINDS: dict[str, type[Item | Reference]] = {
     "additional_tools": MoreTools,
     "tool_search_output": MoreTools,
     "mcp_list_tools": BuiltIn,
+    "computer_call_output": Screenshot,
+    "image_generation_call": Drawing,
     "item_reference": Reference,
 }
 

@@ -3,8 +3,9 @@
 from dataclasses import replace
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 
+from surefoot.server.backlog import SHARE
 from surefoot.server.protocols.openai.errors import error_body
 from surefoot.server.protocols.responses.bodies import ResponseBody
 from surefoot.server.protocols.responses.generation import Generation
@@ -19,8 +20,10 @@ router = APIRouter(tags=["OpenAI Responses"])
 
 
 @router.post("/v1/responses")
-async def create_response(service: CurrentService, body: ResponseBody) -> Response:
-    generation = await _generation(service, body)
+async def create_response(
+    service: CurrentService, request: Request, body: ResponseBody
+) -> Response:
+    generation = await _generation(service, request, body)
     if not body.stream:
         return json_response(await generation.whole())
     is_silent = service.settings.disable_ping_events
@@ -29,8 +32,10 @@ async def create_response(service: CurrentService, body: ResponseBody) -> Respon
 
 
 @router.post("/v1/responses/input_tokens")
-async def count_input_tokens(service: CurrentService, body: ResponseBody) -> Response:
-    count = await (await _generation(service, body)).input_tokens()
+async def count_input_tokens(
+    service: CurrentService, request: Request, body: ResponseBody
+) -> Response:
+    count = await (await _generation(service, request, body)).input_tokens()
     return json_response({"object": "response.input_tokens", "input_tokens": count})
 
 
@@ -68,8 +73,10 @@ async def cancel() -> Response:
     raise _unsupported("No response runs in the background: to end one, close its connection")
 
 
-async def _generation(service: Service, body: ResponseBody) -> Generation:
-    return Generation(service.pool, service.responses, await service.find(body.model), body)
+async def _generation(service: Service, request: Request, body: ResponseBody) -> Generation:
+    entry = await service.find(body.model)
+    request.scope[SHARE].add(service.responses.conversation_bytes(body.previous_response_id))
+    return Generation(service.pool, service.responses, entry, body)
 
 
 def _unsupported(message: str) -> RefusalError:
