@@ -14,12 +14,13 @@ from surefoot.state.digests import file_digest
 from surefoot.state.identity import changes_in
 from surefoot.store.entry import Modelfile
 from surefoot.store.opening import files_of, find_adapter, open_source
+from surefoot.store.projectors import Projector, find_projector
 
 _DIGITS = 16
 # These count only where they are set, as outputs exist that were written without them.
 _ALSO_CHANGING = (
     "pooling_type", "seed", "chat_format", "chat_template_kwargs", "last_n_tokens_size",
-    "spm_infill", "lora_scales",
+    "spm_infill", "lora_scales", "image_min_tokens", "image_max_tokens",
 )  # fmt: skip
 
 
@@ -56,6 +57,10 @@ def fingerprint_of(
             [context.rope_freq_base, context.rope_freq_scale],
             source.adapter and [file_digest(source.adapter).hex(), context.adapter_scale],
         ]
+        # One that comes with the model does not count, or a batch of text would have to fetch it.
+        projector = find_projector(path, file, options.mmproj) if options.mmproj else None
+    if isinstance(projector, Projector):
+        changes.append(["mmproj", file_digest(projector.path(progress=False)).hex()])
     if others := {name: value for name, value in options.given().items() if name in _ALSO_CHANGING}:
         changes.append(others)
     if modelfile and any(own := [modelfile.system, modelfile.messages, modelfile.parameters]):

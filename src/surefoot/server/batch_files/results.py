@@ -128,7 +128,7 @@ def _difference(answer: _Record, now: Fingerprint, model_name: str) -> str | Non
     if then.model != now.model:
         return f"by another model (then named {answer.model_name})"
     if then.changes != now.changes:
-        return "with another adapter, or other overrides, RoPE, cache types or reply options"
+        return "with another adapter, or other overrides, projector, RoPE, cache types or options"
     # A longer context is the cure for lines that failed, and changes no answer that had room.
     if then.context != now.context and answer.token_count >= min(then.context, now.context):
         return f"in a context of {then.context} tokens, and could differ in one of {now.context}"
