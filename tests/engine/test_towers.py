@@ -33,17 +33,14 @@ def test_threads_and_earlier_images_change_no_bit(tmp_path, family):
     assert_same_bits(encoded(used, noise_for(used)), encoded(fresh, noise_for(fresh)))
 
 
-def test_a_float_tower_is_quantized_only_beside_a_quantized_model(tmp_path):
-    def run(text_format, tower_format="F16"):
-        model = SeeingModel("idefics3", text_format)
-        model.tower = SeeingModel("idefics3", tower_format).tower
-        tower = loaded(tmp_path / text_format, model)
-        return encoded(tower, noise_for(tower)), tower.weight_bytes()
-
-    (exact, exact_bytes), (rounded, rounded_bytes) = run("F32"), run("Q4_0")
-    assert_same_bits(run("F16")[0], exact)
-    assert 0 < np.std(rounded - exact) < 0.03 * np.std(exact)
-    assert rounded_bytes < 0.7 * exact_bytes
+@pytest.mark.parametrize("format", ["F16", "BF16"])
+def test_a_float_tower_keeps_its_precision_beside_a_quantized_model(tmp_path, format):
+    model = SeeingModel("idefics3", "Q4_0")
+    model.tower = SeeingModel("idefics3", format).tower
+    tower = loaded(tmp_path / "stored", model)
+    model.tower.tensors = {name: Tensor.of(t.values()) for name, t in model.tower.tensors.items()}
+    exact = encoded(loaded(tmp_path / "exact", model), pixels := noise_for(tower))
+    assert np.std(encoded(tower, pixels) - exact) < 1e-3 * np.std(exact)
 
 
 def test_a_cancel_ends_the_image(tmp_path):
@@ -75,7 +72,9 @@ def test_a_size_that_it_cannot_take(tmp_path, family, height, width, words):
 
 
 def test_it_must_be_loaded(tmp_path):
-    tower = open_tower(*SeeingModel().write(tmp_path))
+    tower = loaded(tmp_path, SeeingModel())
+    tower.unload()
+    assert not tower.is_loaded
     with pytest.raises(InvalidArgumentError, match="not loaded"):
         tower.begin(noise_for(tower))
 

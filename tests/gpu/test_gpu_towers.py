@@ -25,12 +25,12 @@ def test_each_family(card, tmp_path, family):
     assert_close(*on_both(SeeingModel(family, "F16").write(tmp_path)))
 
 
-def test_a_float_tower_beside_a_quantized_model(kind_of_card, tmp_path):
-    model = SeeingModel("idefics3", "F16")
-    _, exact = on_both(model.write(tmp_path / "float"))
-    model.text = SeeingModel("idefics3", "Q8_0").text
-    gpu, cpu = on_both(model.write(tmp_path))
-    assert relative_error(gpu, exact) <= 1.15 * relative_error(cpu, exact) + F16_ERROR
+def test_a_quantized_tower(kind_of_card, tmp_path):
+    model = SeeingModel("idefics3", "Q8_0")
+    gpu, _ = on_both(model.write(tmp_path / "stored"))
+    model.tower.tensors = {name: Tensor.of(t.values()) for name, t in model.tower.tensors.items()}
+    _, exact = on_both(model.write(tmp_path / "exact"))
+    assert relative_error(gpu, exact) < 4 * F16_ERROR  # Some cards round activations to 8 bits.
 
 
 def test_clamps(kind_of_card, tmp_path):

@@ -430,6 +430,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "sf_tower_free": (None, _Handle),
     "sf_tower_get_info": (StatusCode, _Handle, POINTER(TowerInfo)),
     "sf_tower_load": (StatusCode, _Handle, POINTER(TowerParams)),
+    "sf_tower_unload": (StatusCode, _Handle),
     "sf_tower_begin": (StatusCode, _Handle, POINTER(c_uint8), c_int32, c_int32),
     "sf_tower_advance": (StatusCode, _Handle, _Floats, c_int64, _Int32s),
     "sf_sample": (

@@ -57,7 +57,7 @@ class ImageRows(NamedTuple):
 
     def image(self) -> abi.Image:
         """It keeps the embeddings alive."""
-        values = np.require(self.embeddings, np.float32, "CW")
+        values = np.require(self.embeddings, np.float32, ["C", "W"])
         count, floats = values.shape
         return abi.Image(*self[:4], floats, float_buffer(values), self.first, count)
 

@@ -21,16 +21,11 @@ def has_tower(file: ModelFile) -> bool:
     return bool(found.value)
 
 
-def check_tower(file: ModelFile, model: ModelFile) -> None:
-    """Raises a ModelError if the tower is damaged, of an unknown kind, or another model's."""
-    Tower(file, model).close()
-
-
 class Tower:
     """Serves one call at a time. `sf_tower_info` explains its attributes."""
 
     def __init__(self, file: ModelFile, model: ModelFile) -> None:
-        """Loads no matrix."""
+        """Loads no matrix. A damaged or unknown tower, or another model's, is a ModelError."""
         self._handle = Handle(engine().sf_tower_free)
         engine().sf_tower_create(file.handle.pointer, model.handle.pointer, self._handle.pointer)
         self.file = file
@@ -61,6 +56,10 @@ class Tower:
         engine().sf_tower_load(self._handle.pointer, self._params)
         self._read_place()
         self.is_loaded = True
+
+    def unload(self) -> None:
+        engine().sf_tower_unload(self._handle.pointer)
+        self._read_place()
 
     def begin(self, pixels: NDArray[np.uint8]) -> None:
         """Starts on [height][width][red, green, blue], in place of any unfinished image."""
