@@ -5,7 +5,6 @@ Prints Markdown tables. Every run is saved as its case ends, for report.py and c
 """
 
 import argparse
-import json
 import os
 import platform
 import re
@@ -21,7 +20,7 @@ from flags import add_tool, require, shared_parser
 from measure import GENERATED_TOKENS
 from models import model_file
 from report import print_report
-from results import DEFAULT_PATH, PHASES, Figures, Results, Row
+from results import DEFAULT_PATH, PHASES, Results, Row
 from sides import OURS, PEER, RELEASE, Side, our_side, peer_side, release_side
 from surefoot.native.system import system_info
 from work import work_per_token
@@ -52,19 +51,6 @@ def read_into_page_cache(path: Path) -> None:
             pass
 
 
-def measure(side: Side, job: dict[str, object]) -> Figures:
-    finished = subprocess.run(
-        side.command("measure.py"),
-        input=json.dumps(job | {"package": side.package}),
-        env=side.environment,
-        stdout=subprocess.PIPE,
-        text=True,
-    )
-    if finished.returncode:
-        sys.exit(f"The {side.name} side failed on {job['model']}: status {finished.returncode}")
-    return json.loads(finished.stdout)
-
-
 def run_case(case: Case, path: Path, sides: list[Side], options: argparse.Namespace) -> Row:
     job = {
         "model": str(path),
@@ -77,7 +63,7 @@ def run_case(case: Case, path: Path, sides: list[Side], options: argparse.Namesp
     with busy_neighbour() if case.condition == "neighbour" else nullcontext():
         for run in range(1, options.runs + 1):
             for side in sides:
-                row.runs[side.name].append(figures := measure(side, job))
+                row.runs[side.name].append(figures := side.run("measure.py", job))
                 speeds = ", ".join(f"{phase} {figures[phase]:.1f}" for phase in PHASES)
                 start = f"start {figures['first_token_seconds']:.2f} s"
                 print(f"{case}, run {run}, {side.name}: {speeds}, {start}", file=sys.stderr)

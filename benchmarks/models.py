@@ -1,5 +1,6 @@
 """Makes the benchmark's model files, once, in a folder of the caller's choice."""
 
+import importlib
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import ModuleType
+
+from huggingface_hub import snapshot_download
 
 import gemma_file
 import tool_chats
@@ -21,6 +25,7 @@ HUB_MODELS = {
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
     "reranker": "cross-encoder/ms-marco-MiniLM-L6-v2",
 }
+SEEING_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 def model_file(name: str, quantization: str, folder: Path, llama_quantize: Path) -> Path:
@@ -44,13 +49,28 @@ def model_file(name: str, quantization: str, folder: Path, llama_quantize: Path)
                 sys.exit(f"Gemma is available only in {gemma_file.FORMAT}")
             gemma_file.fetch_gemma(draft)
         elif name == "llama3":
-            shutil.copyfile(_published_vocabulary("llama-bpe"), draft)
+            shutil.copyfile(_test_support("shared_data").published_vocabulary("llama-bpe"), draft)
         elif quantization.upper() == "F16":
             convert_model(HUB_MODELS[name], draft, weight_format="f16")
         else:
             source = model_file(name, "F16", folder, llama_quantize)
             _quantize(llama_quantize, source, draft, quantization)
     return path
+
+
+def seeing_files(weight_format: str, folder: Path) -> tuple[Path, Path]:
+    """SmolVLM and its projector, as llama.cpp's converter writes them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    model = folder / f"smolvlm-{weight_format}.gguf"
+    projector = model.with_name(f"mmproj-{model.name}")
+    for path, options in ((model, []), (projector, ["--mmproj"])):
+        if not path.exists():
+            print(f"Making {path}", file=sys.stderr)
+            patterns = ["*.json", "merges.txt", "model.safetensors"]
+            checkpoint = Path(snapshot_download(SEEING_MODEL, allow_patterns=patterns))
+            with _draft_of(path) as draft:
+                _test_support("peer").convert_published(checkpoint, draft, weight_format, *options)
+    return model, projector
 
 
 def adapter_file(model: Path) -> Path:
@@ -74,12 +94,10 @@ def file_with_tools(model: Path) -> Path:
     return path
 
 
-def _published_vocabulary(name: str) -> Path:
-    """From the peer's source package, which the tests know how to fetch."""
+def _test_support(module: str) -> ModuleType:
+    """The tests know how to fetch the peer's source package, and use what is in it."""
     sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-    from support.shared_data import published_vocabulary
-
-    return published_vocabulary(name)
+    return importlib.import_module(f"support.{module}")
 
 
 @contextmanager

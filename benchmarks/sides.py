@@ -2,7 +2,9 @@
 
 import compileall
 import importlib.util
+import json
 import os
+import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +24,19 @@ class Side:
 
     def command(self, script: str) -> list[str]:
         return [self.python, str(Path(__file__).with_name(script))]
+
+    def run(self, script: str, job: dict[str, object]) -> dict[str, float]:
+        """For a script that reads a job as JSON, and prints its figures as JSON."""
+        finished = subprocess.run(
+            self.command(script),
+            input=json.dumps(job | {"package": self.package}),
+            env=self.environment,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        if finished.returncode:
+            sys.exit(f"The {self.name} side failed on {job['model']}: status {finished.returncode}")
+        return json.loads(finished.stdout)
 
 
 def our_side() -> Side:
