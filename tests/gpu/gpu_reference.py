@@ -5,6 +5,7 @@ from contextlib import closing
 
 import numpy as np
 
+from support.cuda_driver import Driver
 from support.decoding import extend, logits_of, open_context, random_tokens
 from support.plain_gguf import write_plain
 from support.tiny_gguf import Tensor
@@ -59,6 +60,11 @@ def assert_no_worse_than_cpu(context, model, path, sizes=BATCHES):
     assert relative_error(gpu, exact) <= 1.15 * relative_error(cpu, exact) + F16_ERROR
     worst_on_cpu = max(map(relative_error, cpu, exact))
     assert max(map(relative_error, gpu, exact)) <= 2 * worst_on_cpu + 4 * F16_ERROR
+
+
+def all_free_memory_taken():
+    with Driver().free_memory_gauge() as free_memory:
+        return Driver().holding(free_memory() - 2**20)
 
 
 def layers_by_device(llm_or_context):

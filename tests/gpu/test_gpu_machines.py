@@ -3,7 +3,7 @@
 from contextlib import closing
 
 import pytest
-from gpu_reference import layers_by_device
+from gpu_reference import all_free_memory_taken, layers_by_device
 
 from support.cuda_driver import Driver
 from support.replies import VISIBLE, text_of
@@ -34,11 +34,6 @@ def wide_model(write):
 def plan_of(path, **settings):
     with closing(ModelFile(path)) as file:
         return forecast(file, ContextSettings(**settings))
-
-
-def all_free_memory_taken():
-    with Driver().free_memory_gauge() as free_memory:
-        return Driver().holding(free_memory() - MIB)
 
 
 @pytest.mark.parametrize(

@@ -106,6 +106,8 @@ class Encoder:
     def unload(self) -> None:
         """The next tile loads its tower again, beside wherever the model then is."""
         self._begun = None
+        if self._tower:
+            self._tower.unload()
         self._tower = None
 
     def free_gpu(self) -> bool:
