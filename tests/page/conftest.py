@@ -13,6 +13,7 @@ from server_process import serving  # noqa: E402
 from support.hub_server import stand_in_hub  # noqa: E402
 from support.tiny_bert import TinyBert  # noqa: E402
 from support.tiny_gguf import CHAT_TEMPLATE, SMALL, TinyModel  # noqa: E402
+from support.tiny_vision import SEEING_SHAPE, write_seeing_model  # noqa: E402
 from surefoot.server.settings import Settings  # noqa: E402
 
 _THINKING = "{% if enable_thinking is false %}<think></think>{% else %}<think>{% endif %}"
@@ -40,12 +41,15 @@ def model_path(tmp_path_factory):
 def server(hub, model_path):
     metadata = {"tokenizer.chat_template": CHAT_TEMPLATE + _THINKING}
     thinker = TinyModel("F32", SMALL, metadata=metadata).write(model_path.with_name("thinker.gguf"))
+    shape = dataclasses.replace(SEEING_SHAPE, context_length=8192)
+    seer, _ = write_seeing_model(model_path.parent / "seer", shape=shape)
     models = [
         # Without guesses, each step gives one byte of a scripted reply.
         {"model": str(model_path), "model_alias": "chat", "speculate": False},
         {"model": str(model_path), "model_alias": "short", "n_ctx": 256, "device": "cpu"},
         {"model": str(thinker), "model_alias": "thinker:1b"},
         {"model": str(TinyBert().write(model_path.with_name("bert.gguf"))), "model_alias": "bert"},
+        {"model": str(seer), "model_alias": "seer", "speculate": False},
     ]
     (config := model_path.with_name("config.json")).write_text(json.dumps({"models": models}))
     with serving("--config_file", config, "--host", "127.0.0.1") as running:
@@ -71,3 +75,10 @@ def visits(browser):
 @pytest.fixture
 def tab(visits, server):
     return visits.open(server)
+
+
+@pytest.fixture
+def seer(tab):
+    """A tab whose model can see."""
+    tab.choose("seer")
+    return tab

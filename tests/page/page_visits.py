@@ -1,5 +1,6 @@
 """Uses the chat page as a person would, in Chromium."""
 
+import base64
 import json
 from contextlib import contextmanager
 from urllib.parse import urlsplit
@@ -49,7 +50,7 @@ class Visits:
                 self._faults.append(message.text)
 
         def note_request(request):
-            if urlsplit(request.url).netloc != urlsplit(url).netloc:
+            if urlsplit(request.url.removeprefix("blob:")).netloc != urlsplit(url).netloc:
                 self._faults.append(request.url)
 
         self._profiles.append(profile := self._browser.new_context(**options))
@@ -73,6 +74,8 @@ class Tab:
         self.replies = page.locator("article.assistant > .prose")
         self.last = page.locator("article.assistant").last
         self.titles = page.locator("#chats a > span")
+        self.attached = page.locator("#attached .picture img")
+        self.pictures = page.locator(".gallery img")
         self.requests = []
         page.on("request", lambda request: self.requests.append(request))
 
@@ -83,6 +86,12 @@ class Tab:
     def sent(self):
         """The texts of the last chat request's messages."""
         return [message["content"] for message in self.bodies("/api/chat")[-1]["messages"]]
+
+    @property
+    def sent_pictures(self):
+        """The files of each message of the last chat request."""
+        messages = self.bodies("/api/chat")[-1]["messages"]
+        return [list(map(base64.b64decode, message.get("images", []))) for message in messages]
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
@@ -116,13 +125,27 @@ class Tab:
 
     def choose(self, model):
         self.page.locator("#model").click()
-        self.page.locator(".choice", has_text=model).click()
+        self.page.locator(".choice strong", has_text=model).click()
 
     def set(self, values):
         self.button("Settings").click()
         for label, value in values.items():
             self.page.get_by_label(label).fill(value)
         self.page.keyboard.press("Escape")
+
+    def give(self, label, *files):
+        with self.page.expect_file_chooser() as chooser:
+            self.button(label).click()
+        chooser.value.set_files(files)
+
+    def attach(self, *files):
+        count = self.attached.count()
+        self.give("Attach pictures", *files)
+        expect(self.attached).to_have_count(count + len(files))
+
+    def delete(self, title):
+        self.titles.get_by_text(title).hover()
+        self.page.locator("#chats li", has_text=title).get_by_label("Delete").click()
 
     def pasted(self):
         self.draft.focus()

@@ -120,12 +120,10 @@ def test_search_rename_delete_and_undo(tab):
     tab.button("Rename").click()
     tab.page.get_by_label("Title").fill("Wool")
     tab.page.keyboard.press("Enter")
-    tab.titles.get_by_text("Goats").hover()
-    tab.page.locator("li", has_text="Goats").get_by_label("Delete").click()
+    tab.delete("Goats")
     expect(tab.titles).to_have_text(["Wool"])
     tab.button("Undo").click()
-    tab.titles.get_by_text("Wool").hover()
-    tab.page.locator("li", has_text="Wool").get_by_label("Delete").click()
+    tab.delete("Wool")
     expect(tab.titles).to_have_text(["Goats"])
     tab.page.reload()
     expect(tab.titles).to_have_text(["Goats"])
@@ -148,9 +146,7 @@ def test_exports_can_be_read_and_imported(visits, tab, server, tmp_path):
     }
     for name, (content, notice) in files.items():
         (tmp_path / name).write_bytes(content)
-        with other.page.expect_file_chooser() as chooser:
-            other.button("Import conversations").click()
-        chooser.value.set_files(tmp_path / name)
+        other.give("Import conversations", tmp_path / name)
         expect(other.page.locator("#toast")).to_contain_text(notice)
     other.titles.click()
     expect(other.replies).to_have_text("It is good.")

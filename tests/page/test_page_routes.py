@@ -36,6 +36,7 @@ def test_a_browser_gets_the_page_and_all_that_it_needs_without_the_key(keyless):
     policy = page.headers["content-security-policy"]
     assert "default-src 'none'" in policy
     assert not re.search(r"unsafe|\*|data:|http", policy)
+    assert [rule for rule in policy.split("; ") if "blob:" in rule] == ["img-src 'self' blob:"]
     links = re.findall(r'(?:href|src)="([^"]*)"', page.text)
     names, seen = {link.removeprefix("/llm/page/") for link in links}, {"index.html"}
     while names - seen:

@@ -18,7 +18,7 @@ _POLICY = (
     "default-src 'none'",
     "script-src 'self'",
     "style-src 'self'",
-    "img-src 'self'",
+    "img-src 'self' blob:",  # Only the page's scripts can make a blob, and it fetches nothing.
     "connect-src 'self'",
     "base-uri 'none'",
     "form-action 'none'",

@@ -24,7 +24,8 @@ async function refusalOf(response) {
   const { error } = await response.json().catch(() => ({}));
   const needsKey = response.status === 401;
   const said = error?.message ?? error ?? `The server answered with status ${response.status}.`;
-  return Object.assign(new Error(needsKey ? "This server needs an API key." : said), { needsKey });
+  const refusal = new Error(needsKey ? "This server needs an API key." : said);
+  return Object.assign(refusal, { needsKey, isTooLarge: response.status === 413 });
 }
 
 export async function call(path, body, options) {
@@ -34,17 +35,36 @@ export async function call(path, body, options) {
 /** The lines of one of Ollama's streams, up to the one that `isLast`. */
 export async function* lines(path, body, signal, isLast) {
   const response = await request(path, body, { signal });
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  for await (const text of textLines(response.body)) {
+    const line = parsed(text);
+    if (!line) break;
+    if (line.error) throw new Error(line.error);
+    yield line;
+    if (isLast(line)) return;
+  }
+  throw new Error("The connection to the server was lost.");
+}
+
+/** Undefined for a line that was cut short. */
+function parsed(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
+/** A stream that fails just ends, so the reader must know what its end looks like. */
+export async function* textLines(stream) {
+  const reader = stream.pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
   for (;;) {
     const { value, done } = await reader.read().catch(() => ({ done: true }));
-    if (done) throw new Error("The connection to the server was lost.");
-    const texts = (unfinished + value).split("\n");
+    if (done) break;
+    const texts = value.split("\n");
+    texts[0] = unfinished + texts[0];
     unfinished = texts.pop();
-    for (const line of texts.filter(Boolean).map((text) => JSON.parse(text))) {
-      if (line.error) throw new Error(line.error);
-      yield line;
-      if (isLast(line)) return;
-    }
+    yield* texts.filter(Boolean);
   }
+  yield unfinished;
 }

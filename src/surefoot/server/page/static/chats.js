@@ -41,7 +41,7 @@ export function prefer(name, value) {
 
 export function append(chat, parent, fields) {
   const message = { id: newId(), chat: chat.id, parent, created: Date.now(), ...fields };
-  chat.title ??= titleOf(message.content);
+  chat.title ??= titleOf(message.content.trim() || message.pictures[0].name);
   save([message, Object.assign(chat, { leaf: message.id, updated: message.created })]);
   if (chat === blank) {
     blank = undefined;

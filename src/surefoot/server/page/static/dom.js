@@ -1,6 +1,8 @@
 // Making elements, and the small effects that every part of the page uses.
 
 const ICONS = {
+  attach:
+    "m19.5 11.5-7.3 7.3a4.8 4.8 0 0 1-6.8-6.8l7.6-7.6a3.2 3.2 0 0 1 4.5 4.5l-7.5 7.5a1.6 1.6 0 0 1-2.3-2.3l6.8-6.8",
   check: "m5 12.5 4.5 4.5L19 7.5",
   close: "M6 6l12 12M18 6 6 18",
   copy: "M9 9h11v11H9zM5 15H4V4h11v1",
@@ -10,6 +12,7 @@ const ICONS = {
   keyboard: "M3 6h18v12H3zM7 10h.1M10.3 10h.1M13.7 10h.1M17 10h.1M8 14.5h8",
   left: "m14 6-6 6 6 6",
   open: "m7 10 5 5 5-5",
+  picture: "M4 5h16v14H4zM4 16l5-5 4.5 4.5L16 13l4 4M15.5 9h.1",
   plus: "M12 5v14M5 12h14",
   retry: "M19.5 12a7.5 7.5 0 1 1-2.5-5.6L19.5 9m0-5v5h-5",
   right: "m10 6 6 6-6 6",

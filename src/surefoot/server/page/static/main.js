@@ -1,5 +1,6 @@
 // Starts the page.
 
+import * as attaching from "./attaching.js";
 import { changed } from "./changes.js";
 import * as composer from "./composer.js";
 import { byId, icon } from "./dom.js";
@@ -15,6 +16,7 @@ import * as sidebar from "./sidebar.js";
 import * as store from "./store.js";
 import * as thread from "./thread.js";
 import * as transfer from "./transfer.js";
+import * as viewer from "./viewer.js";
 
 /** Switching back to the system's theme follows the system again. */
 function startTheme() {
@@ -50,6 +52,8 @@ await store.load();
 for (const part of [
   thread,
   composer,
+  attaching,
+  viewer,
   sidebar,
   modelDialog,
   pull,

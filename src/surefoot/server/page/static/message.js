@@ -1,22 +1,14 @@
 // One message on the page, with what can be done to it.
 
 import { current, showVersion, update } from "./chats.js";
-import {
-  button,
-  copyButton,
-  counted,
-  el,
-  fill,
-  fitHeight,
-  icon,
-  iconButton,
-  isSending,
-  redraw,
-} from "./dom.js";
+import { button, copyButton, counted, el, icon, iconButton, redraw } from "./dom.js";
+import { edit } from "./editor.js";
 import { Markdown } from "./markdown.js";
-import { shortName, whereabouts } from "./models.js";
-import { answer, ask, isBusy, stateOf, write } from "./replies.js";
+import { lastName, whereabouts } from "./models.js";
+import { answer, stateOf, write } from "./replies.js";
+import { isBlind, mayAnswer } from "./sight.js";
 import { messages } from "./store.js";
+import { gallery } from "./thumbnails.js";
 
 // The server's advice to programs, for which the page has a button.
 const OVERFLOW_ADVICE = /\. To drop old turns.*/;
@@ -41,16 +33,15 @@ function versionSwitch(message, versions, busy) {
 
 export class Question {
   #footer = el("footer");
-  #bubble;
   #message;
 
   constructor(message) {
     this.#message = message;
-    this.#bubble = el("div", { className: "bubble", dir: "auto" }, message.content);
     this.element = el(
       "article",
       { className: "user", ariaLabel: "You" },
-      this.#bubble,
+      message.pictures?.length && gallery(message.pictures),
+      message.content.trim() && el("div", { className: "bubble", dir: "auto" }, message.content),
       this.#footer,
     );
   }
@@ -58,42 +49,13 @@ export class Question {
   update(message, { versions, busy }) {
     redraw(this.#footer, [versions.length, busy], () => [
       versionSwitch(message, versions, busy),
-      copyButton("Copy message", () => message.content),
+      message.content && copyButton("Copy message", () => message.content),
       !busy && iconButton("edit", "Edit", () => this.edit()),
     ]);
   }
 
   edit() {
-    const { content, parent } = this.#message;
-    const text = el("textarea", {
-      value: content,
-      dir: "auto",
-      rows: 1,
-      ariaLabel: "Edited message",
-    });
-    const close = () => fill(this.element, this.#bubble, this.#footer);
-    const send = () => {
-      if (!text.value.trim() || isBusy(current())) return;
-      close();
-      ask(current(), parent, text.value);
-    };
-    text.oninput = () => fitHeight(text);
-    text.onkeydown = (event) => {
-      if (event.key === "Escape") close();
-      else if (isSending(event)) send();
-      else return;
-      event.preventDefault();
-      document.getElementById("draft").focus();
-    };
-    const buttons = el(
-      "div",
-      { className: "row" },
-      button("Cancel", close),
-      button("Send", send, "primary"),
-    );
-    fill(this.element, el("div", { className: "editor" }, text, buttons));
-    fitHeight(text);
-    text.focus();
+    if (this.#footer.isConnected) edit(this.element, this.#message);
   }
 }
 
@@ -122,10 +84,7 @@ export class Reply {
     this.#updateThought(message, isWriting && !message.content);
     redraw(this.#status, [state, isEmpty, isLoaded, isLast && !busy], () =>
       isWriting
-        ? [
-            isEmpty &&
-              el("p", { className: "waiting" }, isLoaded ? "Reading…" : "Loading the model…"),
-          ]
+        ? [isEmpty && waiting(message, isLoaded)]
         : [ending(message, state, isLast && !busy)],
     );
     redraw(this.#footer, [state, versions.length, busy], () =>
@@ -152,21 +111,26 @@ export class Reply {
   #actions(message, versions, busy) {
     return [
       message.content && copyButton("Copy reply", () => message.content),
-      !busy && iconButton("retry", "Retry", () => answer(current(), message.parent)),
+      !busy && iconButton("retry", "Retry", () => retry(message)),
       versionSwitch(message, versions, busy),
       facts(message),
     ];
   }
 }
 
+function retry({ parent }) {
+  if (mayAnswer(current(), parent)) answer(current(), parent);
+}
+
+/** What is said until the first token. */
+function waiting({ parent, model }, isLoaded) {
+  const count = isBlind(model) ? 0 : messages.get(parent)?.pictures?.length;
+  const reading = count ? `Reading ${counted(count, "picture")}…` : "Reading…";
+  return el("p", { className: "waiting" }, isLoaded ? reading : "Loading the model…");
+}
+
 function facts({ model, usage }) {
-  const name = el(
-    "span",
-    { className: "name" },
-    shortName(model ?? "")
-      .split("/")
-      .at(-1),
-  );
+  const name = el("span", { className: "name" }, lastName(model ?? ""));
   if (!usage) return el("span", { className: "facts" }, name);
   const title = [
     `Prompt: ${counted(usage.prompt, "token")}, ${usage.cached.toLocaleString()} of them cached`,
@@ -184,9 +148,12 @@ function facts({ model, usage }) {
 
 /** What is said under a reply that did not end well. */
 function ending(message, state, canAct) {
-  const carryOn = () => write(current(), messages.get(message.id));
-  const retry = () => answer(current(), message.parent);
-  const cure = message.content ? button("Continue", carryOn) : button("Try again", retry);
+  const carryOn = () =>
+    mayAnswer(current(), message.parent, [], message.model) &&
+    write(current(), messages.get(message.id));
+  const cure = message.content
+    ? button("Continue", carryOn)
+    : button("Try again", () => retry(message));
   if (state === "failed") {
     const canShorten = OVERFLOW_ADVICE.test(message.error) && messages.get(message.parent)?.parent;
     const shorten = button("Leave out the oldest turns", () => {

@@ -8,6 +8,7 @@ import {
   canChat,
   chosen,
   find,
+  lastName,
   models,
   refresh,
   shortName,
@@ -52,6 +53,7 @@ function row(model) {
     details.quantization_level,
     size(model.size),
     can(model, "thinking") && "reasons",
+    can(model, "vision") && "sees pictures",
     !canChat(model) && "for embeddings, not for chat",
   ];
   const choice = el(
@@ -88,7 +90,7 @@ function draw() {
   const name = chosen();
   const isMissing = name && models && !find(name);
   redraw(byId("model"), [name, isMissing, whereabouts(name)], () => [
-    el("span", { className: "name" }, name ? shortName(name).split("/").at(-1) : "Choose a model"),
+    el("span", { className: "name" }, name ? lastName(name) : "Choose a model"),
     isMissing ? el("span", { className: "badge warning" }, "Not on this server") : badge(name),
     icon("open"),
   ]);

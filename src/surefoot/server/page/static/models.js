@@ -12,16 +12,16 @@ export let models;
 export let failure;
 
 let loaded = [];
-const capabilities = new Map();
 
 export const shortName = (name) => name.replace(/:latest$/, "");
+export const lastName = (name) => shortName(name).split("/").at(-1);
 
 const plainName = (name) => shortName(name.toLowerCase()).replace(/^(hf|huggingface)\.co\//, "");
 const named = (list, name) => list?.find((each) => plainName(each.name) === plainName(name ?? ""));
 
 export const find = (name) => named(models, name);
 export const whereabouts = (name) => named(loaded, name);
-export const can = (model, what) => capabilities.get(model?.digest)?.includes(what);
+export const can = (model, what) => model?.capabilities.includes(what);
 export const canChat = (model) => !can(model, "embedding");
 
 /** A conversation keeps its model even if the server has lost it, so that no other answers unasked. */
@@ -35,23 +35,13 @@ export function chosen(chat = current()) {
 export async function refresh({ all = false, quiet = true } = {}) {
   try {
     loaded = (await call("page/loaded", undefined, { quiet })).models;
-    if (all || failure || !models) {
-      const listed = (await call("api/tags", undefined, { quiet })).models;
-      await Promise.all(listed.filter(({ digest }) => !capabilities.has(digest)).map(examine));
-      models = listed;
-    }
+    if (all || failure || !models) models = (await call("api/tags", undefined, { quiet })).models;
     failure = undefined;
   } catch (error) {
     failure = error;
     loaded = [];
   }
   changed("models");
-}
-
-async function examine({ name, digest }) {
-  // A model that cannot be described stays on offer, and a chat with it gets the reason.
-  const shown = await call("api/show", { model: name }, { quiet: true }).catch(() => ({}));
-  capabilities.set(digest, shown.capabilities);
 }
 
 export async function unload(name) {

@@ -2,11 +2,11 @@
 
 import { watch } from "./changes.js";
 import { current } from "./chats.js";
+import { send, tray } from "./composer.js";
 import { button, byId, el, redraw } from "./dom.js";
 import { openModels } from "./model_dialog.js";
 import { chosen, models, refresh, failure as serverFailure, shortName } from "./models.js";
 import { pull } from "./pull.js";
-import { ask } from "./replies.js";
 import { failure as storageFailure } from "./store.js";
 import { exportAll } from "./transfer.js";
 
@@ -16,10 +16,13 @@ const OPENERS = [
   "Write a Python function that checks for a palindrome.",
   "Plan three easy dinners for a busy week.",
 ];
+const PICTURE_OPENERS = [
+  "Describe what you see.",
+  "Write out all the text that you can read.",
+  "Explain what this shows, in simple words.",
+];
 
-const begin = (text) => ask(current(), undefined, text);
-
-function welcome(model, hasSystem) {
+function welcome(model, hasSystem, hasPictures) {
   if (model) {
     const also = hasSystem ? ", and a system prompt is set" : "";
     return [
@@ -28,7 +31,7 @@ function welcome(model, hasSystem) {
       el(
         "div",
         { className: "openers" },
-        ...OPENERS.map((text) => button(text, () => begin(text))),
+        ...(hasPictures ? PICTURE_OPENERS : OPENERS).map((text) => button(text, () => send(text))),
       ),
     ];
   }
@@ -56,10 +59,11 @@ function welcome(model, hasSystem) {
 function drawWelcome() {
   const element = byId("welcome");
   const hasSystem = Boolean(current().settings.system.trim());
+  const hasPictures = tray().size > 0;
   element.hidden = Boolean(current().leaf);
-  redraw(element, [chosen(), hasSystem, !models, !serverFailure], () => [
+  redraw(element, [chosen(), hasSystem, hasPictures, !models, !serverFailure], () => [
     el("img", { src: new URL("logo.svg", import.meta.url), alt: "", width: 52, height: 52 }),
-    ...welcome(chosen(), hasSystem),
+    ...welcome(chosen(), hasSystem, hasPictures),
   ]);
 }
 
@@ -78,12 +82,12 @@ function drawBanners() {
   );
   const reason =
     storageFailure?.name === "QuotaExceededError"
-      ? "The browser's storage is full, so new messages are not saved. Export them, or delete old conversations."
+      ? "The browser's storage is full, so new messages and pictures may not be saved. Export them, or delete old conversations."
       : `The browser is not saving conversations (${storageFailure?.message}). Export them before you close this tab.`;
   banner("unsaved", storageFailure && reason, "Export all", exportAll);
 }
 
 export function start() {
-  watch(["chats", "models"], drawWelcome);
+  watch(["chats", "models", "draft"], drawWelcome);
   watch(["models", "storage"], drawBanners);
 }

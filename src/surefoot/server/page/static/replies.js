@@ -6,11 +6,16 @@ import { changed, watch } from "./changes.js";
 import { append, branch } from "./chats.js";
 import { announce } from "./dom.js";
 import { can, chosen, find, refresh, whereabouts } from "./models.js";
+import { toBase64 } from "./picture_files.js";
+import { bytesOf } from "./pictures.js";
+import { isBlind, standIn } from "./sight.js";
 import { chats, messages, save } from "./store.js";
 
 const SAVE_MS = 1000;
 // A tab that has not saved its reply for this long has crashed.
 const ABANDONED_MS = 10_000;
+const TOO_LARGE_ADVICE =
+  ". Each turn sends the whole conversation with its pictures: edit some out, start a new chat, or raise that setting.";
 
 // This tab's unfinished replies, by their conversation's id.
 const running = new Map();
@@ -26,9 +31,10 @@ export function stateOf(message) {
 /** In this tab or another. */
 export const isBusy = (chat) => isRunning(chat) || stateOf(messages.get(chat.leaf)) === "writing";
 
-export function ask(chat, parent, content) {
+export function ask(chat, parent, content, pictures) {
   chat.model = chosen(chat);
-  answer(chat, append(chat, parent, { role: "user", content }).id);
+  const question = { role: "user", content, ...(pictures.length && { pictures }) };
+  answer(chat, append(chat, parent, question).id);
 }
 
 export function answer(chat, parent) {
@@ -48,7 +54,8 @@ export async function write(chat, message) {
   const saving = setInterval(saveIfDue, SAVE_MS);
   try {
     let thinkingSince;
-    const stream = lines("api/chat", bodyOf(chat, message), controller.signal, (line) => line.done);
+    const body = await bodyOf(chat, message);
+    const stream = lines("api/chat", body, controller.signal, (line) => line.done);
     for await (const line of stream) {
       if (controller.signal.aborted) break;
       const { content, thinking } = line.message;
@@ -69,7 +76,7 @@ export async function write(chat, message) {
     }
   } catch (error) {
     if (controller.signal.aborted) return;
-    message.error = error.message;
+    message.error = error.message + (error.isTooLarge ? TOO_LARGE_ADVICE : "");
     finish(chat.id, "failed");
   } finally {
     clearInterval(saving);
@@ -77,12 +84,18 @@ export async function write(chat, message) {
   }
 }
 
-function bodyOf({ settings }, reply) {
+async function bodyOf({ settings, leavesOutPictures }, reply) {
   const turns = settings.system.trim() ? [{ role: "system", content: settings.system }] : [];
-  for (const { role, content, thinking } of branch(reply.id).filter((each) => each.content)) {
+  const leavesOut = leavesOutPictures && isBlind(reply.model);
+  for (const { role, content, thinking, pictures = [] } of branch(reply.id)) {
+    if (!content && !pictures.length) continue;
     // A reply that never came leaves two questions in a row, which many templates refuse.
-    if (turns.at(-1)?.role === role) turns.at(-1).content += `\n\n${content}`;
-    else turns.push({ role, content, thinking: thinking || undefined });
+    if (turns.at(-1)?.role !== role) turns.push({ role, thinking: thinking || undefined });
+    const turn = turns.at(-1);
+    const texts = [turn.content, leavesOut && pictures.length && standIn(pictures), content];
+    turn.content = texts.filter(Boolean).join("\n\n");
+    if (pictures.length && !leavesOut)
+      turn.images = [...(turn.images ?? []), ...(await Promise.all(pictures.map(encoded)))];
   }
   return {
     model: reply.model,
@@ -91,6 +104,15 @@ function bodyOf({ settings }, reply) {
     think: (can(find(reply.model), "thinking") ? settings.think : null) ?? undefined,
     truncate: settings.truncate || undefined,
   };
+}
+
+/** The stored bytes, and so the same in every turn: the server knows a picture by them. */
+async function encoded(picture) {
+  const bytes = await bytesOf(picture);
+  if (bytes) return toBase64(bytes);
+  throw new Error(
+    `${picture.name} is not stored in this browser. Edit its message, to remove it or attach it again.`,
+  );
 }
 
 function usageOf(line) {

@@ -1,5 +1,6 @@
 // The keys that work anywhere on the page, and the list of all keys.
 
+import { chooseFiles } from "./attaching.js";
 import { current } from "./chats.js";
 import { byId, el } from "./dom.js";
 import { openModels } from "./model_dialog.js";
@@ -15,6 +16,7 @@ const COMMANDS = [
   ["Shift+O", "New chat", newChat],
   ["K", "Search conversations", startSearch],
   ["B", "Show or hide conversations", toggleSidebar],
+  ["U", "Attach pictures", () => chooseFiles(document.activeElement)],
   [".", "Models", openModels],
   [",", "Settings", openSettings],
   ["/", "This list", openList],

@@ -3,9 +3,10 @@
 import { watch } from "./changes.js";
 import { branch, current, messagesOf, show, showVersion, update } from "./chats.js";
 import { button, byId, el, fill, hasKeyboard, iconButton, redraw, toast } from "./dom.js";
+import { free, picturesOf } from "./pictures.js";
 import { onDevice } from "./preferences.js";
 import { stop } from "./replies.js";
-import { chats, messages, remove, save } from "./store.js";
+import { chats, messages, remove, save, savePictures } from "./store.js";
 
 const DAY_MS = 86_400_000;
 
@@ -105,10 +106,12 @@ function discard(chat) {
   const records = [chat, ...messagesOf(chat)];
   if (chat === current()) show();
   remove(records);
-  toast(
-    `Deleted “${chat.title}”`,
-    button("Undo", () => save(records)),
-  );
+  const freed = free(picturesOf(records));
+  const undo = async () => {
+    savePictures(await freed);
+    save(records);
+  };
+  toast(`Deleted “${chat.title}”`, button("Undo", undo));
 }
 
 function draw() {

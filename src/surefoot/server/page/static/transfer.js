@@ -3,76 +3,61 @@
 import { watch } from "./changes.js";
 import { branch, current, usualSettings } from "./chats.js";
 import { byId, counted, el, toast } from "./dom.js";
+import { readExport, writeExport } from "./export_file.js";
 import { shortName } from "./models.js";
-import { chats, messages, save } from "./store.js";
+import { toDataUrl } from "./picture_files.js";
+import { bytesOf, idsOf, picturesOf } from "./pictures.js";
+import { chats, messages, pictureIds, save, savePictures } from "./store.js";
 
-const FORMAT = "surefoot-chats-1";
-
-function download(name, type, text) {
-  const href = URL.createObjectURL(new Blob([text], { type }));
+function download(name, blob) {
+  const href = URL.createObjectURL(blob);
   el("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-function exportMarkdown() {
+async function exportMarkdown() {
   const { title, settings, leaf } = current();
   const parts = [`# ${title}`];
+  // The pictures' data goes at the end, where it is in no reader's way.
+  const definitions = [];
   if (settings.system.trim()) parts.push("## System", settings.system);
-  for (const { role, model, thinking, content } of branch(leaf)) {
-    const thought = (thinking?.trim() || undefined)?.replace(/^/gm, "> ");
-    parts.push(`## ${role === "user" ? "You" : shortName(model ?? "Model")}`, thought, content);
+  for (const { role, model, thinking, content, pictures = [] } of branch(leaf)) {
+    parts.push(`## ${role === "user" ? "You" : shortName(model ?? "Model")}`);
+    for (const picture of pictures) {
+      const bytes = await bytesOf(picture);
+      const name = picture.name.replace(/\s+/g, " ").replace(/[&*<>[\\\]`]/g, "\\$&");
+      const label = `[picture-${definitions.length + 1}]`;
+      if (bytes) definitions.push(`${label}: ${await toDataUrl(bytes)}`);
+      parts.push(bytes ? `![${name}]${label}` : `(${name} is not stored.)`);
+    }
+    parts.push((thinking?.trim() || undefined)?.replace(/^/gm, "> "), content);
   }
+  const text = `${[...parts, ...definitions].filter(Boolean).join("\n\n")}\n`;
   const name = title.replace(/[^\p{L}\p{N}]+/gu, " ").trim() || "Conversation";
-  download(`${name}.md`, "text/markdown", `${parts.filter(Boolean).join("\n\n")}\n`);
+  download(`${name}.md`, new Blob([text], { type: "text/markdown" }));
 }
 
-export function exportAll() {
-  const all = { format: FORMAT, chats: [...chats.values()], messages: [...messages.values()] };
+export async function exportAll() {
   const day = new Date().toISOString().slice(0, 10);
-  download(`surefoot-chats-${day}.json`, "application/json", JSON.stringify(all, null, 1));
-}
-
-const has = (record, type, names) =>
-  names.split(" ").every((name) => typeof record?.[name] === type);
-const mayHave = (record, type, names) =>
-  names.split(" ").every((name) => record[name] === undefined || has(record, type, name));
-
-const isChat = (chat) =>
-  has(chat, "string", "id title leaf") &&
-  /^\w+$/.test(chat.id) &&
-  has(chat, "number", "updated") &&
-  has(chat.settings, "string", "system") &&
-  mayHave(chat, "string", "model") &&
-  !chat.role;
-
-const isMessage = (message) =>
-  has(message, "string", "id chat content") &&
-  ["user", "assistant"].includes(message.role) &&
-  mayHave(message, "string", "parent thinking model") &&
-  (message.state !== "failed" || has(message, "string", "error")) &&
-  (!message.usage || has(message.usage, "number", "prompt cached reply speed wait"));
-
-async function read(file) {
-  try {
-    const all = JSON.parse(await file.text());
-    return all.format === FORMAT && all.chats.every(isChat) && all.messages.every(isMessage) && all;
-  } catch {
-    return false;
-  }
+  download(`surefoot-chats-${day}.json`, await writeExport());
 }
 
 /** It only adds, so an old export cannot undo what was said since. */
 async function importAll(file) {
-  const all = await read(file);
+  const all = await readExport(file);
   if (!all) return toast(`${file.name} is not an export of this page, or is damaged.`);
+  const stored = new Set(await pictureIds());
   const newChats = all.chats.filter(({ id }) => !chats.has(id));
   const newMessages = all.messages.filter(({ id }) => !messages.has(id));
   for (const chat of newChats) chat.settings = { ...usualSettings(), ...chat.settings };
   for (const message of newMessages) if (message.state === "writing") message.state = "stopped";
   save([...newChats, ...newMessages]);
-  toast(
-    `Added ${counted(newChats.length, "conversation")} and ${counted(newMessages.length, "message")}.`,
-  );
+  const used = idsOf(picturesOf(messages.values()));
+  const newPictures = all.pictures.filter(({ id }) => used.has(id) && !stored.has(id));
+  savePictures(newPictures);
+  const counts = [counted(newChats.length, "conversation"), counted(newMessages.length, "message")];
+  if (newPictures.length) counts.push(counted(newPictures.length, "picture"));
+  toast(`Added ${counts.slice(0, -1).join(", ")} and ${counts.at(-1)}.`);
 }
 
 export function start() {
