@@ -11,8 +11,10 @@ import pytest
 import sealed_turn
 from response_shapes import events_in, final_response
 
+from support.pictures import noise
 from support.shared_data import REPOSITORY, published_template
 from support.tiny_gguf import SMALL, TinyModel
+from support.tiny_vision import SEEING_SHAPE, write_seeing_model
 
 pytestmark = pytest.mark.full
 
@@ -46,6 +48,14 @@ def model(tmp_path_factory):
     metadata = {"tokenizer.chat_template": published_template("Qwen-Qwen3-0.6B")}
     path = tmp_path_factory.mktemp("agents") / "qwen.gguf"
     return TinyModel("F32", shape, metadata=metadata).write(path)
+
+
+@pytest.fixture(scope="module")
+def seeing_model(tmp_path_factory):
+    shape = dataclasses.replace(SEEING_SHAPE, context_length=65536)
+    metadata = {"tokenizer.chat_template": published_template("Qwen3.5-4B")}
+    folder = tmp_path_factory.mktemp("seeing")
+    return write_seeing_model(folder, "qwen3vl", shape=shape, metadata=metadata)[0]
 
 
 @pytest.fixture
@@ -124,23 +134,70 @@ def test_codex_compacts_a_long_conversation(tmp_path, model, greeting):
     assert "function_call" not in [item["type"] for item in turns[-1][0]["input"]]
 
 
-def test_opencode(tmp_path, model, greeting):
+def looking(tool, argument, folder):
+    """Scripts in Qwen 3.5's syntax, for two pictures with names of one length."""
+    for name, side in (("a", 256), ("b", 512)):
+        noise(side, side).save(path := folder / f"{name}.png")
+        called = f"<function={tool}>\n<parameter={argument}>\n{path}\n</parameter>\n</function>"
+        yield f"Look.\n</think>\n\n<tool_call>\n{called}\n</tool_call>"
+    yield f"Seen.\n</think>\n\n{DONE}"
+
+
+def check_sight(usages, rewritten=""):
+    """The second picture has 768 more rows than the first. Each byte is a token."""
+    check_reuse([(tokens - len(rewritten), cached) for tokens, cached in usages])
+    first, second = (later - earlier for (earlier, _), (later, _) in itertools.pairwise(usages))
+    assert second - first == pytest.approx(768, abs=50)
+
+
+def test_codex_shows_pictures(tmp_path, seeing_model, greeting):
+    scripts = list(looking("view_image", "path", greeting.parent))
+    check_sight(usages_of(run_codex(tmp_path, seeing_model, scripts)))
+
+
+def test_codex_goes_on_with_a_model_that_cannot_see(tmp_path, model, greeting):
+    noise().save(picture := greeting.with_name("a.png"))
+    turns = run_codex(tmp_path, model, [call("view_image", path=str(picture)), DONE])
+    assert "input_image" in json.dumps(turns[-1][0]["input"])
+
+
+def run_opencode(folder, model, scripts, **described):
+    """Gives each request's tokens, and those of them that were cached."""
     settings = json.loads(examples("opencode")["json"])
     settings |= {"autoupdate": False, "share": "disabled", "experimental": {"openTelemetry": False}}
     settings["provider"]["surefoot"]["models"]["local"]["limit"]["context"] = 65536
+    settings["provider"]["surefoot"]["models"]["local"] |= described
     off = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
     variables = {f"OPENCODE_DISABLE_{each}": "1" for each in off}
     variables["OPENCODE_CONFIG_CONTENT"] = json.dumps(settings)
+    # With a title, it asks the model for none.
+    command = [program("opencode-linux-*/bin/opencode"), "run", "--title", "Spelling", TASK]
+    output, exchanges = sealed_turn.run(folder, model, command, scripts, variables)
+    assert output.strip() == DONE
+    routes = [(each["route"], each["status"]) for each in exchanges]
+    assert routes == [("POST /v1/chat/completions", 200)] * len(scripts)
+    usages = [json.loads(each["answer"].split("data: ")[-2])["usage"] for each in exchanges]
+    return [(u["prompt_tokens"], u["prompt_tokens_details"]["cached_tokens"]) for u in usages]
+
+
+def test_opencode(tmp_path, model, greeting):
     scripts = [
         call("read", filePath=str(greeting)),
         call("edit", filePath=str(greeting), oldString="Helo", newString="Hello"),
         DONE,
     ]
-    # With a title, it asks the model for none.
-    command = [program("opencode-linux-*/bin/opencode"), "run", "--title", "Spelling", TASK]
-    output, exchanges = sealed_turn.run(tmp_path, model, command, scripts, variables)
-    assert (greeting.read_text(), output.strip()) == ("Hello\n", DONE)
-    routes = [(each["route"], each["status"]) for each in exchanges]
-    assert routes == [("POST /v1/chat/completions", 200)] * len(scripts)
-    usages = [json.loads(each["answer"].split("data: ")[-2])["usage"] for each in exchanges]
-    check_reuse([(u["prompt_tokens"], u["prompt_tokens_details"]["cached_tokens"]) for u in usages])
+    check_reuse(run_opencode(tmp_path, model, scripts))
+    assert greeting.read_text() == "Hello\n"
+
+
+def test_opencode_shows_pictures(tmp_path, seeing_model, greeting):
+    scripts = list(looking("read", "filePath", greeting.parent))
+    modalities = {"input": ["text", "image"], "output": ["text"]}
+    # It sends a tool's picture in a user's turn, after which the template drops earlier thoughts.
+    usages = run_opencode(tmp_path, seeing_model, scripts, modalities=modalities)
+    check_sight(usages, rewritten="<think>\n")
+
+
+def test_opencode_goes_on_with_a_model_that_cannot_see(tmp_path, model, greeting):
+    noise().save(picture := greeting.with_name("a.png"))
+    check_reuse(run_opencode(tmp_path, model, [call("read", filePath=str(picture)), DONE]))
