@@ -8,7 +8,9 @@ import pytest
 from other_servers import llama_server
 from server_process import serving
 
+from support.pictures import asking, base64_of, noise
 from support.tiny_gguf import SMALL, TinyModel
+from support.tiny_vision import write_seeing_model
 
 pytestmark = pytest.mark.full
 
@@ -17,6 +19,7 @@ FLAGS = """
     --pooling last
 """
 PROMPT = "The capital of France is"
+YES = 'root ::= "y"'
 
 
 @contextmanager
@@ -127,3 +130,22 @@ def test_infill(tmp_path):
     assert ours["tokens_evaluated"] == theirs["tokens_evaluated"], theirs["prompt"]
     own, other = (each["completion_probabilities"][0]["top_logprobs"] for each in (ours, theirs))
     assert [each["id"] for each in own] == [each["id"] for each in other]
+
+
+def test_a_client_that_fills_in_the_template_shows_a_picture(own_surroundings, tmp_path):
+    path, projector = write_seeing_model(tmp_path, "qwen3vl")
+    words, picture = ["-m", path, "--mmproj", projector, "-c", 512, "-t", 1, "-np", 1], noise()
+
+    def length(client):
+        properties = client.get("/props").json()
+        assert properties["modalities"]["vision"]
+        chat = {"messages": [asking(picture, "Hi")]}
+        prompt = client.post("/apply-template", json=chat).json()["prompt"]
+        assert prompt.count(properties["media_marker"]) == 1
+        given = {"prompt_string": prompt, "multimodal_data": [base64_of(picture)]}
+        reply = client.post("/completion", json={"prompt": given, "n_predict": 1, "grammar": YES})
+        assert reply.status_code == 200, reply.text
+        return reply.json()["tokens_evaluated"]
+
+    with llama_server(*words) as theirs, serving(*words) as ours:
+        assert length(ours.http) == length(theirs)

@@ -25,7 +25,7 @@ PARTS = {
     ],
     "server": ["scheduler", "server"],
     "agents": ["agents"],
-    "vision": ["vision", "store/test_store_towers.py"],
+    "vision": ["vision", "store/test_store_towers.py", "server/test_server_picture_limits.py"],
     "page": ["page"],
     "reliability": ["reliability"],
     "gpu": ["gpu"],

@@ -41,5 +41,6 @@ class Channel:
                     self._grants.put(order)
                 else:
                     self.inbox.put(order)
+                del order  # It may be a request's pictures, and the next may be long in coming.
         finally:
             os._exit(0)  # At once, whatever the engine is doing.
