@@ -4,6 +4,7 @@ import pytest
 from server_process import BIAS, COMMAND, events, eventually, serving
 
 from support.replies import text_of
+from support.seeing import about, seeing, seeing_files
 from support.sim_gpu import SCRIPT, run_python
 
 REQUEST = {"prompt": "Hi", "max_tokens": 40, "temperature": 0, "logit_bias": BIAS}
@@ -52,6 +53,25 @@ def test_a_new_worker_takes_the_gpu_again(chat_path, library, launches, code, wo
         assert health["pid"] != old
         assert server.metric("resumed_tasks_total") == server.metric("model_on_gpu") == 1
         assert server.ollama.ps().models[0].size_vram > 0
+
+
+@pytest.mark.full
+def test_a_reply_about_a_picture_outlasts_the_gpu(launches):
+    path, _ = seeing_files("gemma3")
+    body = {"messages": about(), "max_tokens": 12, "temperature": 0, "logit_bias": BIAS}
+    program = f"""
+        import surefoot
+        llm = surefoot.Llama({str(path)!r}, device="cuda", n_threads=1)
+        llm.create_chat_completion(**{body | {"max_tokens": 6}})
+    """
+    fault = f"launch:{run_python(program, '--fast --cc 9.0').stats['launches']}:719"
+    with (
+        on_simulator(path, fault, "--device", "cuda") as server,
+        server.stream("/v1/chat/completions", **body) as response,
+        seeing("gemma3") as llm,
+    ):
+        assert text_of(events(response)) == text_of(llm.create_chat_completion(**body))
+        assert server.health()["failures"] == server.metric("resumed_tasks_total") > 0
 
 
 def test_repeated_failures_back_off_to_the_cpu_and_return(chat_path, library, launches, tmp_path):

@@ -191,6 +191,17 @@ def test_nothing_that_a_request_names_is_opened(server, files, tmp_path):
         for name in (*names, url):
             for path, body in bodies_with(name).items():
                 assert "no URL or path is opened" in refusal_in(server.post(path, **body))
+            for path, key, make in [
+                ("/v1/chat/completions", "messages", chat_messages),
+                ("/v1/responses", "input", response_items),
+                ("/v1/messages", "messages", anthropic_messages),
+            ]:
+                text = json.dumps({key: make([("user", "Look"), CALLING, ("tool", A)])})
+                text = text.replace(data_url(A), base64_of(A))
+                body = text.replace(f'"{base64_of(A)}"', json.dumps(name))
+                assert "no URL or path is opened" in refusal_in(
+                    server.http.post(path, content=body)
+                )
             created = {"model": "new", "from": "eye", "messages": [HI[0] | {"images": [name]}]}
             assert "no URL or path is opened" in refusal_in(server.post("/api/create", **created))
         for path, key, part in [
@@ -245,6 +256,24 @@ def test_too_many_pictures_make_an_agent_compact(server):
     refusal = refusal_in(server.post("/v1/messages", messages=[message]))
     assert refusal.startswith("prompt is too long")
     assert "256 pictures" in refusal
+
+
+@pytest.mark.full
+def test_old_turns_may_be_dropped_for_their_pictures(server, expect):
+    turns = [("user", *[noise(1, 1)] * 256), ("assistant", "Dots"), *QUESTION]
+    reply = server.answer(
+        "/v1/responses", input=response_items(turns), truncation="auto", max_output_tokens=1
+    )
+    assert reply["usage"]["input_tokens"] == expect(QUESTION)[1]
+
+
+@pytest.mark.full
+def test_no_value_in_a_pictures_place_is_a_fault_of_the_servers(server):
+    for value in (None, True, 1, "", "data:", "data:,", "\ud800", [], ["a"], {}, {"url": {}}):
+        for path, body in bodies_with(value).items():
+            for model in ("eye", "blind"):
+                refusal_in(server.http.post(path, content=json.dumps(body | {"model": model})))
+    assert server.health("eye")["failures"] == 0
 
 
 @pytest.mark.parametrize("indent", [None, 8])

@@ -6,6 +6,7 @@ from typing import Any
 
 from surefoot.grammar.abandonment import stop_if_abandoned
 from surefoot.model.model import Model
+from surefoot.model.requests import ChatRequest
 from surefoot.server.log import logger
 from surefoot.server.pictures import chat_of, is_picture, parts_of, places_in
 from surefoot.server.tasks import Task
@@ -52,8 +53,10 @@ class Intake:
 
 
 def _read(task: Task, *, checks_headers: bool) -> None:
+    may_shorten = isinstance(task, ChatRequest) and task.truncate
     for number, place in enumerate(places_in(task), 1):
-        check_count(number)
+        if not may_shorten:
+            check_count(number)
         if not isinstance(place.source, Picture):
             with naming(number):
                 place.holder[place.key] = picture = inline_picture(place.source)
