@@ -229,7 +229,8 @@ _SMOLVLM = VisionFamily(
         "Idefics3ImageProcessorPil",
         "<image>",
         {"image": "<image>", "around": "<fake_token_around_image>", "overview": "<global-img>"}
-        | {"end": "<end_of_utterance>", **_PLACES},
+        # llama.cpp needs the blank line before the overview to be one token, as it is in SmolVLM.
+        | {"end": "<end_of_utterance>", "blank": "\n\n", **_PLACES},
         _COLOURS | {"size": {"longest_edge": 288}, "max_image_size": {"longest_edge": 96}},
         {"image_seq_len": 9},
     ),

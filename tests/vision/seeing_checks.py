@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from support.peer import in_peer
 from support.tolerances import TOLERANCE, distance
 from surefoot import Llama
 
 CONTEXT = 1024
+LAST = 10  # The peer keeps no logits of a picture's rows, so these tokens must be text.
 
 
 def seen(model, messages, **options):
@@ -21,3 +23,19 @@ def assert_sees_as_transformers(family, model, conversation="several", **options
     expected = family.answer(conversation)
     np.testing.assert_array_equal(tokens, expected.input_ids)
     assert distance(logits, expected.logits) < TOLERANCE
+
+
+def seen_by_the_peer(model, mmproj, messages):
+    """The logits of the prompt's `LAST` tokens in llama-cpp-python."""
+    return in_peer(_prompts_logits, str(model), str(mmproj), messages, CONTEXT)[-LAST:]
+
+
+def _prompts_logits(Llama, model, mmproj, messages, context):
+    from llama_cpp.llama_chat_format import MTMDChatHandler
+
+    handler = MTMDChatHandler(mmproj, verbose=False, use_gpu=False)
+    llm = Llama(model, chat_handler=handler, n_ctx=context, logits_all=True, verbose=False)
+    # The handler evaluates the prompt, and then calls this for the reply.
+    llm.create_completion = lambda **_: iter(())
+    llm.create_chat_completion(messages, stream=True)
+    return llm.scores[: llm.n_tokens].copy()

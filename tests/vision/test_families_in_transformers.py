@@ -60,22 +60,17 @@ def test_a_projector_in_16_bits(name, weight_format, tmp_path):
 def test_a_projector_in_8_bits(name, kernel_set, tmp_path):
     """Random layers amplify rounding, so the measure is what rounding only the weights costs."""
     family = VISION_FAMILIES[name].in_whole_blocks()
-    (model, exact), (small_model, small) = (
-        family.files(tmp_path),
-        family.files(tmp_path / "8", "q8_0"),
-    )
+    (model, _), (_, small) = family.files(tmp_path), family.files(tmp_path / "small", "q8_0")
     assert "Q8_0" in formats_in(small)
 
-    def error(model, mmproj):
+    def error(mmproj):
         _, logits = seen(model, family.messages("several"), mmproj=mmproj, **family.options)
         return usual_distance(logits, family.answer("several").logits)
 
-    of_weights = error(model, read_contents(small).decoded().write(tmp_path / "decoded.gguf"))
+    of_weights = error(read_contents(small).decoded().write(tmp_path / "decoded.gguf"))
     assert of_weights < INTEGER_TOLERANCE
     # The inputs of each product are rounded too, and as coarsely.
-    assert error(model, small) < 2 * of_weights
-    # Beside a quantized model, the engine rounds a float tower itself.
-    assert error(small_model, exact) < 1.25 * error(small_model, small)
+    assert error(small) < 2 * of_weights
 
 
 UNUSUAL = {

@@ -6,14 +6,14 @@ from pathlib import Path
 import huggingface_hub
 import numpy as np
 import pytest
-from seeing_checks import seen
+from seeing_checks import LAST, seen, seen_by_the_peer
 
 from support import peer
 from support.hf_families import CACHE, digest, kept
 from support.hf_vision import Answer
 from support.pictures import asking, words
 from support.replies import text_of
-from support.tolerances import TOLERANCE, distance
+from support.tolerances import PEER_TOLERANCE, TOLERANCE, distance, usual_distance
 from surefoot import Llama
 from surefoot.errors import DownloadError
 from surefoot.store import convert_model
@@ -97,3 +97,19 @@ def test_logits_are_those_of_transformers(model_from, about_a_file, source):
     tokens, logits = seen(model_from(source), messages, n_threads=None)
     np.testing.assert_array_equal(tokens, expected.input_ids)
     assert distance(logits, expected.logits) < TOLERANCE
+
+
+def test_the_peer_agrees(model_from):
+    # The text comes first, since its handler would put a space before a picture.
+    messages = [asking("Look:", words("MOUNTAIN GOAT", 2048, 512), QUESTION)]
+
+    def ours_and_theirs(model):
+        mmproj = model.with_name(f"mmproj-{model.name}")
+        _, ours = seen(model, messages, n_threads=None)
+        return ours[-LAST:], seen_by_the_peer(model, mmproj, messages)
+
+    exact, theirs = ours_and_theirs(model_from("llama.cpp f16"))
+    assert distance(exact, theirs) < PEER_TOLERANCE
+    # In 8 bits each rounds in its own way, so both are held against the F16 files.
+    ours, theirs = ours_and_theirs(model_from("llama.cpp q8_0"))
+    assert usual_distance(ours, exact) < 1.15 * usual_distance(theirs, exact)
