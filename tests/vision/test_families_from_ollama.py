@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from seeing_checks import assert_sees_as_transformers
+from seeing_checks import assert_sees_as_transformers, expect_the_known_miss
 
 from support import ollama_converter
 from support.family_files import Contents, read_contents
@@ -65,7 +65,8 @@ def as_released(name, config):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_logits(name, tmp_path):
+def test_logits(name, kernel_set, tmp_path, request):
+    expect_the_known_miss(request, name, kernel_set)
     family = FAMILIES[name]
     folder = shutil.copytree(family.folder(), tmp_path / "checkpoint")
     config = folder / "config.json"

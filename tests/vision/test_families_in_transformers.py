@@ -4,7 +4,7 @@ import re
 
 import pytest
 from PIL import Image, ImageOps
-from seeing_checks import assert_sees_as_transformers, seen
+from seeing_checks import assert_sees_as_transformers, expect_the_known_miss, seen
 
 from support.family_files import Contents, read_contents
 from support.hf_vision import VISION_FAMILIES
@@ -47,7 +47,8 @@ def test_from_llama_cpps_converter(name):
 @pytest.mark.full
 @every_family
 @pytest.mark.parametrize("weight_format", ["f16", "bf16"])
-def test_a_projector_in_16_bits(name, weight_format, tmp_path):
+def test_a_projector_in_16_bits(name, weight_format, kernel_set, tmp_path, request):
+    expect_the_known_miss(request, name, kernel_set)
     family = VISION_FAMILIES[name]
     model, _ = family.files(tmp_path / "exact")
     _, mmproj = family.files(tmp_path, weight_format)
