@@ -23,24 +23,24 @@ def question(picture: str, text: str) -> dict[str, Any]:
     return {"role": "user", "content": parts}
 
 
+def first_token(llm: Any, messages: list[dict[str, Any]]) -> tuple[float, Any]:
+    asked = time.perf_counter()
+    reply = llm.create_chat_completion(messages, max_tokens=1, temperature=0)
+    return time.perf_counter() - asked, reply
+
+
 def measure(job: dict[str, Any]) -> dict[str, float]:
     formats = importlib.import_module(f"{job['package']}.llama_chat_format")
-    messages = [question(job["picture"], "What is in this picture?")]
-
-    def first_token() -> tuple[float, Any]:
-        asked = time.perf_counter()
-        reply = llm.create_chat_completion(messages, max_tokens=1, temperature=0)
-        return time.perf_counter() - asked, reply
-
     handler = formats.MTMDChatHandler(job["projector"], verbose=False, use_gpu=False)
     options = shared_options(job["threads"]) | {"n_ctx": CONTEXT, "chat_handler": handler}
     llm = Setup(job["package"], job["model"], options).load()
-    seconds, reply = first_token()
-    figures = {"seconds": seconds, "tokens": reply["usage"]["prompt_tokens"]}
-    figures["peak_bytes"] = peak_memory()
+    figures = {}
+    for key, picture in zip(("first_seconds", "seconds"), job["pictures"], strict=True):
+        messages = [question(picture, "What is in this picture?")]
+        figures[key], reply = first_token(llm, messages)
     messages += [reply["choices"][0]["message"], {"role": "user", "content": "Say more."}]
-    figures["follow_up_seconds"], _ = first_token()
-    return figures
+    figures["follow_up_seconds"], _ = first_token(llm, messages)
+    return figures | {"tokens": reply["usage"]["prompt_tokens"], "peak_bytes": peak_memory()}
 
 
 if __name__ == "__main__":

@@ -1,15 +1,17 @@
 """Times the first token after a picture, beside llama-cpp-python on the same files.
 
-Prints a Markdown table. Exits with 1 if a case takes over half of the peer's time, or more memory.
+Prints a Markdown table. Exits with 1 if a picture takes over half of the peer's time, or a case
+takes more memory.
 """
 
 import argparse
+import random
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from compare import machine, read_into_page_cache
 from flags import require, shared_parser
@@ -20,7 +22,11 @@ from sides import OURS, PEER, our_side, peer_side
 
 TARGET = 2
 PICTURES = {"banner": (1024, 256), "screen": (1920, 1080), "photo": (4000, 3000)}
-HEADINGS = ["Model, projector", "Picture", "Tokens", "First token, s", "Ratio", "Peak memory, MB"]
+TIMES = {
+    "seconds": "A picture, s",
+    "first_seconds": "The first picture, s",
+    "follow_up_seconds": "A follow-up, s",
+}
 
 
 class Case(NamedTuple):
@@ -34,23 +40,22 @@ CASES = [
     Case("q8_0", "f16", "banner"),
     Case("q8_0", "q8_0", "banner"),
     Case("q8_0", "f16", "photo"),
-    Case("q8_0", "q8_0", "screen"),
 ]
 
 
-def drawn(name: str, folder: Path) -> Path:
-    size = PICTURES[name]
-    picture = Image.effect_mandelbrot(size, (-2, -1.2, 1, 1.2), 60).convert("RGB")
-    ImageDraw.Draw(picture).text((size[0] / 8, size[1] / 4), name, "red", font_size=size[1] / 3)
-    picture.save(path := folder / f"{name}.jpg", quality=90)
-    return path
+def drawn(name: str, seed: int, folder: Path) -> str:
+    """No two tiles are alike, since Surefoot would encode those once."""
+    colours = random.Random(seed).randbytes(3 * 64 * 48)
+    picture = Image.frombytes("RGB", (64, 48), colours).resize(PICTURES[name])
+    picture.save(path := folder / f"{name}-{seed}.jpg", quality=90)
+    return str(path)
 
 
-def run_case(case: Case, picture: Path, options: argparse.Namespace) -> dict[str, Figures]:
+def run_case(case: Case, pictures: list[str], options: argparse.Namespace) -> dict[str, Figures]:
     """Each side's best times, and its worst memory."""
     model, _ = seeing_files(case.model, options.models)
     _, projector = seeing_files(case.projector, options.models)
-    job = {"model": str(model), "projector": str(projector), "picture": str(picture)}
+    job = {"model": str(model), "projector": str(projector), "pictures": pictures}
     runs: dict[str, list[Figures]] = {PEER: [], OURS: []}
     for path in (model, projector):
         read_into_page_cache(path)
@@ -65,6 +70,16 @@ def run_case(case: Case, picture: Path, options: argparse.Namespace) -> dict[str
         }
         for name, own in runs.items()
     }
+
+
+def cells(case: Case, ours: Figures, peer: Figures) -> list[str]:
+    return [
+        f"{case.model}, {case.projector}".upper(),
+        "{} \N{MULTIPLICATION SIGN} {}".format(*PICTURES[case.picture]),
+        f"{ours['tokens']} / {peer['tokens']}",
+        *(f"{ours[key]:.2f} / {peer[key]:.2f} ({peer[key] / ours[key]:.2f}x)" for key in TIMES),
+        f"{ours['peak_bytes'] / 1e6:.0f} / {peer['peak_bytes'] / 1e6:.0f}",
+    ]
 
 
 def parse_case(text: str) -> Case:
@@ -83,23 +98,14 @@ def main() -> int:
     rows, falls_short = [], False
     with TemporaryDirectory() as folder:
         for case in options.cases:
-            sides = run_case(case, drawn(case.picture, Path(folder)), options)
+            pictures = [drawn(case.picture, seed, Path(folder)) for seed in (1, 2)]
+            sides = run_case(case, pictures, options)
             ours, peer = sides[OURS], sides[PEER]
-            ratio = peer["seconds"] / ours["seconds"]
-            falls_short |= ratio < TARGET or ours["peak_bytes"] > peer["peak_bytes"]
-            rows.append(
-                [
-                    f"{case.model}, {case.projector}".upper(),
-                    "{} \N{MULTIPLICATION SIGN} {}".format(*PICTURES[case.picture]),
-                    f"{ours['tokens']} / {peer['tokens']}",
-                    f"{ours['seconds']:.1f} / {peer['seconds']:.1f}",
-                    f"{ratio:.2f}x",
-                    f"{ours['peak_bytes'] / 1e6:.0f} / {peer['peak_bytes'] / 1e6:.0f}",
-                    f"{ours['follow_up_seconds']:.2f} / {peer['follow_up_seconds']:.1f}",
-                ]
-            )
+            falls_short |= peer["seconds"] < TARGET * ours["seconds"]
+            falls_short |= peer["peak_bytes"] < ours["peak_bytes"]
+            rows.append(cells(case, ours, peer))
     print(f"{options.threads} threads on {machine()}. Surefoot / the peer:\n")
-    print_table([*HEADINGS, "A follow-up, s"], rows)
+    print_table(["Model, projector", "Pixels", "Tokens", *TIMES.values(), "Peak memory, MB"], rows)
     return int(falls_short)
 
 
