@@ -52,13 +52,24 @@ def reply(files):
     ("words", "stdin", "parts"),
     [
         (["--image", "one.png", "--image", "the other.png", "What?"], b"", [ONE, TWO, "What?"]),
+        (["--image", "one.png", "the other.png", "What?"], b"", [ONE, TWO, "What?"]),
+        (["./one.png,./the other.png What?"], b"", [ONE, TWO, ", What?"]),
         (["--image", "the other.png", "What?"], encoded(ONE), [ONE, TWO, "What?"]),
         (["What is ./the other.png?"], b"", [TWO, "What is?"]),
         (["--image", "one.png"], b"", [ONE]),
         (["What?"], b"./one.png", ["./one.png\n\nWhat?"]),
         ([], b"GIF89a is old", ["GIF89a is old"]),
     ],
-    ids=["flags", "stdin", "a path", "no text", "a piped path", "piped text like a picture"],
+    ids=[
+        "flags",
+        "a glob",
+        "commas",
+        "stdin",
+        "a path",
+        "no text",
+        "a piped path",
+        "piped text like a picture",
+    ],
 )
 def test_ways_to_give_pictures(words, stdin, parts, files, reply):
     outcome = run_command("run", files[0], *GREEDY, *words, stdin=stdin)

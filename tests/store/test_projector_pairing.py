@@ -181,3 +181,11 @@ def test_a_named_one_beats_the_names_but_not_the_headers(tmp_path):
         projector_of(entry, str(tmp_path / "wide.gguf"))
     with pytest.raises(ModelNotFoundError, match=r"eye\.gguf\. With the model came: mmproj-See"):
         projector_of(entry, "eye.gguf")
+
+
+def test_another_familys_is_refused_though_it_fits(tmp_path):
+    lay_out(tmp_path, {"model.gguf": seeing(family="pixtral"), "mmproj.gguf": LLAVA})
+    found = projector_of(entry := Entry("model", tmp_path / "model.gguf"))
+    assert "mmproj.gguf cannot serve" in found.reason
+    with pytest.raises(ModelError, match=r"another model.*\[IMG\]"):
+        projector_of(entry, str(tmp_path / "mmproj.gguf"))

@@ -2,11 +2,13 @@
 
 import asyncio
 import functools
+import io
 import pickle
 import subprocess
 import sys
 
 import pytest
+from PIL import Image
 
 from support.hub_server import stand_in_hub
 from support.pictures import asking, base64_of, data_url, encoded, noise
@@ -77,7 +79,29 @@ def test_every_source_gives_the_same_answer(seer, file):
     expected = answer(seer)
     for source in (file, str(file), file.as_uri(), encoded(PICTURE), base64_of(PICTURE), PICTURE):
         assert answer(seer, source) == expected
+    for source in (io.BytesIO(encoded(PICTURE)), base64_of(PICTURE).encode()):
+        assert answer(seer, source) == expected
     assert answer(seer, noise(64, 48, seed=1)) != expected
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"content": "What?", "image": URL},
+        {"content": "What?", "image_url": {"url": URL}},
+        {"content": [{"type": "text", "text": "What?", "image_url": {"url": URL}}]},
+    ],
+)
+def test_a_misplaced_picture_is_not_left_out(seer, message):
+    with pytest.raises(InvalidArgumentError, match="cannot hold a picture in 'image"):
+        seer.create_chat_completion([{"role": "user", **message}])
+
+
+def test_an_image_that_was_closed_unread_says_so(seer, file):
+    with Image.open(file) as image:
+        pass
+    with pytest.raises(PictureError, match="closed unread"):
+        answer(seer, image)
 
 
 def test_a_file_that_has_changed_is_seen_afresh(seer, file):

@@ -16,6 +16,7 @@ _Tagger = Callable[[object], str]
 
 CUSTOM_INPUT = "input"  # To a model, a custom tool is a function of this one string.
 
+_STRAY_KEYS = ("image", "image_url")
 _PICTURE_KEYS = {
     "image_url": ("image_url",),
     "input_image": ("image_url",),
@@ -121,6 +122,7 @@ def _checked(message: object, add_picture: _Tagger) -> dict[str, Any]:
         raise InvalidArgumentError(
             f"Each message must be a dict with a 'role', not {_brief(message)}"
         )
+    _refuse_stray_picture(message, "message")
     message = dict(message)
     role, content = message["role"], message.get("content")
     images = message.pop("images", None) or ()
@@ -148,6 +150,15 @@ def _checked(message: object, add_picture: _Tagger) -> dict[str, Any]:
     if thought := _first_text(message, "reasoning_content", *_OTHER_THOUGHT_KEYS):
         present["reasoning_content"] = thought
     return present | {"content": tags + (content or _first_text(message, "refusal"))}
+
+
+def _refuse_stray_picture(holder: Mapping[str, Any], noun: str) -> None:
+    """The model would answer without it."""
+    if key := next((key for key in _STRAY_KEYS if holder.get(key) is not None), None):
+        raise InvalidArgumentError(
+            f"A {noun} cannot hold a picture in {key!r}: give it a part of its own in the content, "
+            "as in {'type': 'image_url', 'image_url': {'url': ...}}"
+        )
 
 
 def _first_text(message: Message, *keys: str) -> str:
@@ -199,6 +210,7 @@ def _part_text(part: object) -> str:
         raise UnsupportedFeatureError(
             f"Message parts of type {kind!r} are not supported, only 'text' and 'image_url'"
         )
+    _refuse_stray_picture(part, "text part")
     if not isinstance(text := part.get(kind), str):
         raise InvalidArgumentError(f"A {kind} part needs {kind!r}: {_brief(part)}")
     return text

@@ -16,7 +16,7 @@ from surefoot.vision.pictures import Picture, opened_picture
 _EXTENSION = re.compile(
     r"\.(?:jpe?g|jfif|png|webp|gif|bmp|tiff?|avif|hei[cf])(?![\w/\\-]|\.\w)", re.IGNORECASE
 )
-_START = re.compile(r"""(?<![^\s(\['"])[^\s]""")
+_START = re.compile(r"""(?<![^\s(\['",])[^\s]""")
 _ROOTED = re.compile(r"""['"]?(?:\.{0,2}[/\\]|~[/\\]|[a-z]:[/\\]|file://)""", re.IGNORECASE)
 _QUOTES = "'\""
 # A path may have spaces, so each of this many words before its extension may be its start.
@@ -44,6 +44,10 @@ def read_picture(name: str) -> Picture:
     path = next(filter(os.path.exists, _spellings(name)), None)
     picture = opened_picture(Path(path) if path else name)
     return checked(picture if picture.name else replace(picture, name="that was given as data"))
+
+
+def is_picture_file(word: str) -> bool:
+    return bool(_EXTENSION.fullmatch(os.path.splitext(word)[1])) and os.path.isfile(word)
 
 
 def mentioned_in(message: str) -> Mentions:

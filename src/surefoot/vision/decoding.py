@@ -52,6 +52,8 @@ class Decoded(NamedTuple):
     @classmethod
     def of(cls, given: "Image") -> "Decoded":
         """A copy, since the caller may go on to draw on it, unless that would take much memory."""
+        if getattr(given, "tile", None) and getattr(given, "fp", True) is None:
+            raise PictureError("The image's file was closed unread: call its load() before that")
         with _reading():
             check_size(*given.size)
             orientation, image = _orientation(given), _as_rgb(given)

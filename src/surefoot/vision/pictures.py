@@ -3,6 +3,7 @@
 import base64
 import binascii
 import hashlib
+import io
 import os
 import re
 import sys
@@ -60,6 +61,10 @@ def inline_picture(source: object) -> Picture:
     """From bytes, a PIL image, a data: URL or bare base64. It never opens a path or a URL."""
     if isinstance(source, Picture):
         return source
+    if isinstance(source, io.BytesIO):
+        source = source.getvalue()
+    if isinstance(source, bytes) and _is_base64(source[: 4 * _START].decode("latin-1")):
+        source = source.decode("latin-1")  # As b64encode gives it.
     if isinstance(source, bytes | bytearray | memoryview):
         check_bytes(len(source))
         return Picture(bytes(source))

@@ -86,6 +86,9 @@ def _add_reply_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
+    if arguments.image:  # A shell makes `--image *.png` one flag, and then operands.
+        arguments.image += filter(pictures.is_picture_file, arguments.prompt)
+        arguments.prompt = [word for word in arguments.prompt if word not in arguments.image]
     is_chat = not arguments.prompt and arguments.stdin is None and console.is_terminal(sys.stdin)
     # These come first, since loading may take long.
     check_count(len(arguments.image))

@@ -69,6 +69,8 @@ def _in_folder(folder: Path, path: Path, model: Header) -> Projector | Blind:
         return Projector.at(folder / found[0])
     # One that was meant for this model explains more than that there is none.
     meant = pair(names, [each for each in named if faults[each.file]], rivals_for, setting)
+    if len(files) == 2 and setting.expects_pictures and faults[candidates[0]]:
+        meant = candidates
     if found == Blind() and not isinstance(meant, Blind):
         return Blind(f"{folder / meant[0]} cannot serve as its projector. {faults[meant[0]]}")
     return found
