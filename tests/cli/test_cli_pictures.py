@@ -148,7 +148,7 @@ def test_a_chat_keeps_its_pictures_when_it_is_saved(files, reply, work):
 
 def test_a_projector_is_described_and_is_no_model(files):
     model, projector = files
-    assert "is a projector (an mmproj)" in run_command("run", projector, "Hi").error
+    assert "is a projector (mmproj)" in run_command("run", projector, "Hi").error
     described = json.loads(run_command("inspect", projector, "--json").output)
     assert described["tower"] == {
         "kind": "idefics3", "layers": 2, "width": 32, "image_size": 32, "patch_size": 4,

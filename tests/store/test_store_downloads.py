@@ -34,6 +34,7 @@ def hub(tmp_path, monkeypatch):
         hub.offers_xet = True
         hub.commit = hub.publish(NAME, {FILE: WEIGHTS, "README.md": b"read me"})
         yield hub
+        monkeypatch.undo()  # Later, it would bring the stand-in's address back.
     huggingface_hub.close_session()  # It remembers proxies and certificates.
 
 

@@ -10,7 +10,7 @@ from surefoot.store.entry import Entry
 from surefoot.store.folder import checkpoint_in, convert_folder
 from surefoot.store.output import check_output
 from surefoot.store.projectors.bringing import bring_projector, text_only_after_a_fault
-from surefoot.store.projectors.converted import has_vision, write_projector
+from surefoot.store.projectors.converted import has_processor, has_vision, write_projector
 from surefoot.store.sources import as_hub_name, expanded, local_path
 from surefoot.util.text_files import StrPath
 
@@ -51,8 +51,9 @@ def convert(
 
     def write_beside(checkpoint: Checkpoint, weight_format: str) -> None:
         nonlocal written
+        may_see = folder or has_processor(checkpoint.files)  # Else the hub need not be asked.
         with text_only_after_a_fault(checkpoint.origin):
-            if vision and destination and has_vision(checkpoint):
+            if vision and destination and may_see and has_vision(checkpoint):
                 check_output(place := destination.with_name(f"mmproj-{destination.name}"), folder)
                 write_projector(checkpoint, place, weight_format, progress)
                 written = place

@@ -1,5 +1,6 @@
 """Telling a model from its companions by the start of a GGUF file, which may not be here yet."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,8 +24,9 @@ _MOST_HEAD_TENSORS = 100
 
 def kind_of_file(path: Path, name: str | None = None) -> Kind | None:
     """`name` is the one that it had, if it is kept under another."""
-    with suppress(OSError), path.open("rb") as file:
-        return kind_of_stream(iter(lambda: file.read(2**16), b""), name or path.name)
+    if os.path.isfile(path):  # Opening a pipe would wait for a writer.
+        with suppress(OSError), path.open("rb") as file:
+            return kind_of_stream(iter(lambda: file.read(2**16), b""), name or path.name)
     return None
 
 

@@ -63,8 +63,8 @@ def open_source(source: ModelSource) -> Iterator[tuple[ModelFile, ModelFile | No
     ):
         if file.metadata.get("general.architecture") == PROJECTOR_ARCHITECTURE:
             raise errors.UnsupportedModelError(
-                "it is a projector (an mmproj), which only lets a model see. Name the model that "
-                "it came with, which finds a projector beside it, or takes one with --mmproj"
+                "the file is a projector (mmproj), not a model; name the language model's GGUF, "
+                "which finds a projector beside it, or takes one with --mmproj"
             )
         yield file, adapter
 

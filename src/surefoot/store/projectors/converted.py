@@ -1,7 +1,7 @@
 """A projector that is converted from safetensors, and cached beside its model's conversion."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 from pathlib import Path
 
@@ -52,11 +52,16 @@ def has_vision(checkpoint: Checkpoint) -> bool:
     return converter.has_vision(checkpoint)
 
 
+def has_processor(files: Container[str]) -> bool:
+    """Every published model that sees has one."""
+    return any(name in files for name in _PROCESSOR_CONFIGS)
+
+
 def _has_vision(origin: HubOrigin | Path) -> bool:
     if isinstance(origin, Path):
         return has_vision(checkpoint_in(origin))
     if not origin.downloaded(CONFIG):  # People delete the sources, which can be had again.
-        return any(name in origin.listing.files for name in _PROCESSOR_CONFIGS)
+        return has_processor(origin.listing.files)
     return has_vision(_checkpoint(origin, None, _SILENT))
 
 
