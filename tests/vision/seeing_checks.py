@@ -29,7 +29,7 @@ def assert_sees_as_transformers(family, model, conversation="several", **options
 def expect_the_known_miss(request, name, kernel_set):
     """For a tower in 16 bits, whose weights and inputs the x86 kernels round once more."""
     if (name, kernel_set) == ("qwen35moe", "fastest"):
-        reason = "0.53% from transformers on x86, where the plain kernels are 0.21%"
+        reason = "up to 0.6% from transformers on x86, where the plain kernels are 0.21%"
         request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
 
 
