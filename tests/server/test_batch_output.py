@@ -75,7 +75,7 @@ def finished(finished_once, tmp_path):
 def test_a_second_batch_on_one_output_is_refused(chat_path, library, tmp_path):
     source = write_lines(tmp_path / "in.jsonl", map(line_of, range(100)))
     output, hooks = tmp_path / "out.jsonl", Hooks(tmp_path)
-    with hooks.set("hold", 20):
+    with hooks.set("hold", 4):  # Fewer steps than one reply takes, however many share them.
         first = start_batch(chat_path, source, output, **hooks.variables)
         hooks.wait_until_held()
         os.link(output, other_name := tmp_path / "link.jsonl")

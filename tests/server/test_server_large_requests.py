@@ -2,6 +2,7 @@
 
 import json
 
+import psutil
 import pytest
 from server_process import BIAS, HI, MOST_MEMORY
 
@@ -100,3 +101,14 @@ def test_a_message_near_the_largest_body(server, path):
 
 def test_counting_a_long_texts_tokens(server):
     assert server.answer("/extras/tokenize/count", input="ab " * 3_000_000)["count"] > 3_000_000
+
+
+def test_the_last_request_is_let_go(server):
+    def held():
+        server.health()  # Garbage is collected as a request begins.
+        return psutil.Process(server.process.pid).memory_info().rss
+
+    server.answer("/v1/chat/completions", messages=HI, max_tokens=1)
+    before, text = held(), "word " * 3_000_000
+    server.post("/v1/chat/completions", messages=[{"role": "user", "content": text}])
+    assert held() < before + len(text)

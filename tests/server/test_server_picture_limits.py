@@ -36,8 +36,6 @@ TURNS = [("user", noise(), "and", noise(seed=1))]
 CHAT = "/v1/chat/completions"
 BODY = {"messages": chat_messages(TURNS), "temperature": 0, "max_tokens": 12, "logit_bias": BIAS}
 MIB = 1 << 20
-# So that a peak counts copies. glibc would keep freed blocks of up to 32 MiB, for each thread.
-FREEING = {"MALLOC_MMAP_THRESHOLD_": str(MIB)}
 
 
 @pytest.fixture(scope="module")
@@ -150,7 +148,7 @@ def test_a_48_megapixel_photo(files):
     photo = noise(4000, 3000).resize((8000, 6000))
     source = data_url(photo, "JPEG")
     assert len(source) > 16 * MIB
-    with serving(files[0], **FREEING) as server:
+    with serving(files[0]) as server:
         for path, body in bodies_with(source).items():
             server.answer(path, **body, max_tokens=1, stream=False)
         many = server.answer(CHAT, **bodies_with(source)[CHAT], max_tokens=1, n=8)
@@ -162,7 +160,7 @@ def test_the_largest_body_takes_a_few_times_its_size(files):
     content = [{"type": "input_image", "image_url": padded(30 * MIB + at)} for at in range(4)]
     content.append({"type": "input_text", "text": "\U0001f600"})
     body = {"input": [{"role": "user", "content": content}], "max_output_tokens": 1}
-    with serving(files[0], "--max_stored_bytes", 200 * MIB, **FREEING) as server:
+    with serving(files[0], "--max_stored_bytes", 200 * MIB) as server:
         for at in range(4):
             content[0]["image_url"] = padded(30 * MIB + 100 * at)
             sent = json.dumps(body, ensure_ascii=False).encode()

@@ -11,6 +11,7 @@ from types import FrameType
 import uvicorn
 
 from surefoot.errors import InvalidArgumentError
+from surefoot.native.allocator import keep_freed_blocks_below
 from surefoot.server.app import application
 from surefoot.server.log import logger
 from surefoot.server.service import Service
@@ -18,6 +19,7 @@ from surefoot.server.settings import ServerSettings
 from surefoot.server.web.connections import Connection, Connections
 
 _LAST_SECONDS = 5
+_LARGE_BYTES = 1 << 20  # More than asyncio reads at a time.
 
 
 class _Server(uvicorn.Server):
@@ -70,6 +72,7 @@ def listening_sockets(settings: ServerSettings) -> Iterator[list[socket.socket]]
 
 
 def serve(service: Service, sockets: list[socket.socket]) -> None:
+    keep_freed_blocks_below(_LARGE_BYTES)
     asyncio.run(_serve(service, sockets))
 
 

@@ -133,14 +133,19 @@ def _older_field(call: Json) -> Json:
 
 
 def logprob_entries(tokens: Iterable[TokenLogprob]) -> list[Json]:
+    """Entries of one token share its text and its bytes, which would be a third of the memory."""
+    spellings: dict[bytes, Json] = {}
+
+    def entry(piece: bytes, logprob: float | None) -> Json:
+        if piece not in spellings:
+            text = piece.decode(errors="ignore")
+            spellings[piece] = {"token": text, "logprob": None, "bytes": list(piece)}
+        return spellings[piece] | {"logprob": logprob}
+
     return [
-        _entry(each.piece, each.logprob) | {"top_logprobs": [_entry(*other) for other in each.top]}
+        entry(each.piece, each.logprob) | {"top_logprobs": [entry(*other) for other in each.top]}
         for each in tokens
     ]
-
-
-def _entry(piece: bytes, logprob: float | None) -> Json:
-    return {"token": piece.decode(errors="ignore"), "logprob": logprob, "bytes": list(piece)}
 
 
 def _alternatives(token: TokenLogprob) -> dict[str, float] | None:

@@ -1,7 +1,7 @@
 """What the request bodies of all protocols have in common, limits included."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timezone
 from typing import Annotated, Any, ClassVar, TypeVar
 
@@ -19,6 +19,7 @@ MOST_VALUES, MOST_CONTAINERS = 1 << 20, 1 << 17
 MOST_DEPTH = 64  # Of arrays and objects, in the whole body.
 MOST_SCHEMA_BYTES = 1 << 20  # Of a schema, a grammar, or a list of tools.
 MOST_INPUTS = 2048
+_PIECE_BYTES = 1 << 18  # Finding a piece's strings takes five times its size.
 
 Json = dict[str, Any]
 
@@ -29,11 +30,7 @@ Items = Annotated[list[_T], Field(fail_fast=True)]
 
 def check_complexity(body: bytes) -> None:
     """Before the body is parsed."""
-    if _is_simple(body):
-        return
-    codes = np.frombuffer(body.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
-    is_in_string = np.logical_xor.accumulate(codes == ord('"'))
-    if not _is_simple(codes[~is_in_string].tobytes()):
+    if len(body) > MOST_CONTAINERS and _is_complex([body]) and _is_complex(_outside_strings(body)):
         raise RefusalError(
             400,
             f"The body has more than the limit of {MOST_VALUES} values, or of {MOST_CONTAINERS} "
@@ -41,11 +38,22 @@ def check_complexity(body: bytes) -> None:
         )
 
 
-def _is_simple(text: bytes) -> bool:
-    return len(text) <= MOST_CONTAINERS or (
-        text.count(b"[") + text.count(b"{") <= MOST_CONTAINERS
-        and text.count(b",") + text.count(b":") <= MOST_VALUES
-    )
+def _is_complex(pieces: Iterable[bytes]) -> bool:
+    containers = values = 0
+    for piece in pieces:
+        containers += piece.count(b"[") + piece.count(b"{")
+        values += piece.count(b",") + piece.count(b":")
+    return containers > MOST_CONTAINERS or values > MOST_VALUES
+
+
+def _outside_strings(body: bytes) -> Iterator[bytes]:
+    unescaped = np.frombuffer(body.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
+    was_in_string = False
+    for start in range(0, len(unescaped), _PIECE_BYTES):
+        codes = unescaped[start : start + _PIECE_BYTES]
+        is_in_string = np.logical_xor.accumulate(codes == ord('"')) ^ was_in_string
+        was_in_string = is_in_string[-1]
+        yield codes[~is_in_string].tobytes()
 
 
 def check_size(value: Any) -> Any:

@@ -55,8 +55,9 @@ class WorkerProcess:
 
     def send(self, order: Order) -> None:
         """Never blocks. If the process is gone, `receive` says so."""
-        if not self._input.is_closing():
-            self._input.write(framed(order))
+        for piece in framed(order):
+            if not self._input.is_closing():
+                self._input.write(piece)
 
     async def receive(self) -> Any:
         try:

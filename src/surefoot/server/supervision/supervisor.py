@@ -216,9 +216,7 @@ class Supervisor:
             if isinstance(update, Ask):
                 await self._answer(worker, update)
                 continue
-            for report in update.reports:
-                if ticket := self._tickets.get(report.id):
-                    self._take(ticket, report)
+            self._take_all(update.reports)
             if update.status:
                 self.status, self.usage = update.status, update.status.usage
             worker.patience = self._timeout if self._tickets else None
@@ -258,6 +256,13 @@ class Supervisor:
                 )
                 run.fail(RefusalError(400, message))
         return bool(overdue)
+
+    def _take_all(self, reports: list[Report]) -> None:
+        """Leaves none, or the last request and its answer would be held until the next update."""
+        for report in reports:
+            if ticket := self._tickets.get(report.id):
+                self._take(ticket, report)
+        reports.clear()
 
     def _take(self, ticket: Ticket, report: Report) -> None:
         if report.is_last:

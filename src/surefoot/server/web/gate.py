@@ -59,6 +59,8 @@ class Gate:
             if request_id and message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], (b"request-id", request_id.encode())]
             is_whole = message["type"] == "http.response.body" and not message.get("more_body")
+            if is_whole:
+                self._reader.note_answer(len(message.get("body", b"")))
             await send(message)
 
         try:
@@ -69,8 +71,8 @@ class Gate:
             if path.startswith(uploads.PREFIX):  # That route reads its body piece by piece.
                 await self._app(scope, receive, watched_send)
                 return
-            async with self._reader.reading(Request(scope, receive), path) as body:
-                await self._while_connected(scope, body, receive, watched_send)
+            async with self._reader.reading(Request(scope, receive), path) as unread:
+                await self._while_connected(scope, unread, receive, watched_send)
         except ClientDisconnect:
             pass
         except Exception as error:
@@ -83,10 +85,9 @@ class Gate:
             self._metrics.request_seconds.labels(route).observe(time.monotonic() - started)
 
     async def _while_connected(
-        self, scope: Scope, body: bytes, receive: Receive, send: Send
+        self, scope: Scope, unread: list[bytes], receive: Receive, send: Send
     ) -> None:
         """Cancels the route as soon as its client has gone, whatever it is waiting for."""
-        unread = [body]
 
         async def replay() -> Message:
             if not unread:

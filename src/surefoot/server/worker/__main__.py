@@ -5,6 +5,7 @@ import signal
 import sys
 
 from surefoot.errors import DeviceError, ModelFileError
+from surefoot.native.allocator import keep_freed_blocks_below
 from surefoot.server.log import start_logging
 from surefoot.server.worker import loading, memory
 from surefoot.server.worker.channel import Channel
@@ -13,12 +14,15 @@ from surefoot.server.worker.messages import Load, portable
 
 # A step gives up the GIL for each native call, and waits this long for it while a prompt is made.
 _SWITCH_SECONDS = 0.0005
+# The most that glibc allows, so that a step's logits reuse the pages of the last step's.
+_LARGE_BYTES = 32 << 20
 
 
 def main(name: str, log_level: str) -> None:
     # A terminal or a service manager signals every process, but the server must drain first.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
+    keep_freed_blocks_below(_LARGE_BYTES)
     sys.setswitchinterval(_SWITCH_SECONDS)
     start_logging(log_level, f"{name}: ")
 

@@ -16,7 +16,7 @@ class Channel:
         self._grants: queue.SimpleQueue[Grant] = queue.SimpleQueue()
         self._input, self._output = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # What a library prints must not be taken for a message.
-        self._write(GREETING)
+        self._write([GREETING])
         threading.Thread(target=self._listen, daemon=True).start()
 
     def send(self, message: object) -> None:
@@ -26,9 +26,9 @@ class Channel:
         self.send(message)
         return self._grants.get().is_granted
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, pieces: list[bytes]) -> None:
         try:
-            self._output.write(data)
+            self._output.writelines(pieces)
             self._output.flush()
         except OSError:
             os._exit(0)

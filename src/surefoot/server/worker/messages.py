@@ -4,6 +4,7 @@ import pickle
 import struct
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from surefoot.errors import InternalError, OutOfMemoryError, SurefootError
@@ -168,6 +169,8 @@ def portable(error: BaseException) -> SurefootError:
     return InternalError(f"{type(error).__name__}: {error}")
 
 
-def framed(message: object) -> bytes:
-    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    return HEADER.pack(len(data)) + data
+def framed(message: object) -> list[bytes]:
+    """In pieces, so that large bytes within the message are not copied. A small one is one."""
+    pieces: list[bytes] = []
+    pickle.dump(message, SimpleNamespace(write=pieces.append), pickle.HIGHEST_PROTOCOL)
+    return [HEADER.pack(sum(map(len, pieces))) + pieces[0], *pieces[1:]]
