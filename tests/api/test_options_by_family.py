@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 import pytest
 
-from support.hf_families import DECODERS, FAMILIES
+from support.hf_families import DECODERS, FAMILIES, cases
 from support.scoring import scores_of
 from support.tiny_gguf import Tensor, write_gguf
 from surefoot import Llama
@@ -21,7 +21,7 @@ def write_adapter(path, architecture, tensors):
     return write_gguf(path, metadata, {name: Tensor.of(each) for name, each in tensors.items()})
 
 
-@pytest.mark.parametrize("name", DECODERS)
+@pytest.mark.parametrize("name", cases(DECODERS))
 def test_an_adapter_on_every_product_is_as_merged_weights(tmp_path, name):
     base = FAMILIES[name].gguf(tmp_path)
     merged = gguf.GGUFReader(shutil.copy(base, tmp_path / "merged.gguf"), "r+")

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support import hf_families
+from support import hf_families, hf_family
 from support.decoding import open_context
 from support.scheduling import record_batches
 from support.tiny_bert import CLS, SEP, SMALL_BERT, TinyBert
@@ -76,7 +76,7 @@ def test_pairs_are_scored_in_one_batch(tmp_path, monkeypatch, labels):
 def test_against_transformers(tmp_path):
     family = hf_families.FAMILIES["bert-reranker"]
     llm = Llama(family.gguf(tmp_path), device="cpu")
-    scores = llm.rank(hf_families.QUERY, hf_families.DOCUMENTS)
+    scores = llm.rank(hf_family.QUERY, hf_family.DOCUMENTS)
     assert scores == pytest.approx(family.expected().ravel(), abs=2e-3)
 
 

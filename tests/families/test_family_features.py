@@ -8,7 +8,7 @@ import pytest
 from family_checks import TOLERANCE, distance, run
 
 from support.family_files import family_contents
-from support.hf_families import FAMILIES
+from support.hf_families import FAMILIES, cases
 
 # What each key is when its feature is off.
 SWITCHED_OFF = {
@@ -35,7 +35,7 @@ def is_noticed(name, path):
     return distance(run(path, family.tokens()), family.expected()) > 2 * TOLERANCE
 
 
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize("name", cases(ROWS))
 def test_settings(write, name):
     contents = family_contents(name)
     own = contents.settings
@@ -52,7 +52,7 @@ def test_settings(write, name):
     assert [change for change, path in paths.items() if not is_noticed(name, path)] == []
 
 
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize("name", cases(ROWS))
 def test_norms_biases_and_scales(write, name):
     """One kind at a time, in all layers, becomes what a model without it would have."""
     contents = family_contents(name)

@@ -5,13 +5,13 @@ from family_checks import CONTEXT, INTEGER_TOLERANCE, TOLERANCE, distance, run
 
 from support.decoding import assert_same_bits, open_context, rows_for
 from support.family_files import family_contents, family_gguf
-from support.hf_families import DECODERS, FAMILIES
+from support.hf_families import DECODERS, FAMILIES, cases
 from surefoot.errors import UnsupportedModelError
 
 ROWS = [name for name, family in FAMILIES.items() if family.gives != "scores"]
 
 
-@pytest.mark.parametrize("name", ROWS)
+@pytest.mark.parametrize("name", cases(ROWS))
 def test_a_prompt(kernel_set, write, name):
     family, path = FAMILIES[name], write(family_contents(name))
     assert distance(run(path, family.tokens()), family.expected()) < TOLERANCE
@@ -22,7 +22,7 @@ def test_experts_in_mxfp4(kernel_set):
     assert distance(run(path, family.tokens()), family.expected()) < INTEGER_TOLERANCE
 
 
-@pytest.mark.parametrize("name", DECODERS)
+@pytest.mark.parametrize("name", cases(DECODERS))
 def test_token_by_token_and_in_any_batches_the_bits_are_the_same(name):
     path, tokens = family_gguf(name), FAMILIES[name].tokens()
     whole = run(path, tokens)
@@ -30,7 +30,7 @@ def test_token_by_token_and_in_any_batches_the_bits_are_the_same(name):
     assert_same_bits(run(path, tokens, chunk=37, threads=3), whole)
 
 
-@pytest.mark.parametrize("name", DECODERS)
+@pytest.mark.parametrize("name", cases(DECODERS))
 def test_a_quantized_sequence_ignores_its_neighbours_and_the_threads(name):
     path, tokens = family_gguf(name, "q8_0"), FAMILIES[name].tokens()
     context = open_context(path, context_length=CONTEXT, threads=2)

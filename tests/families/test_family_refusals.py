@@ -6,7 +6,7 @@ from family_checks import run
 
 from support.decoding import assert_same_bits, open_context
 from support.family_files import Contents, family_contents, family_gguf
-from support.hf_families import FAMILIES
+from support.hf_families import FAMILIES, cases
 from support.troubleshooting import assert_documented
 from surefoot.errors import (
     ContextOverflowError,
@@ -131,7 +131,7 @@ def test_attention_both_ways_on_request(name, cause):
     assert_refused(path, Unsupported, f"both ways.*{cause}", attention=Attention.BOTH_WAYS)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", cases(FAMILIES))
 def test_a_tensor_left_over(write, name):
     path = write(family_contents(name).with_tensors({"blk.0.novelty.weight": np.ones(8)}))
     assert_refused(path, Unsupported, "'blk.0.novelty.weight' is no part of")

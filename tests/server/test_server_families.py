@@ -10,7 +10,8 @@ from server_process import events, serving
 
 from support.decoding import random_tokens
 from support.family_files import family_gguf
-from support.hf_families import DOCUMENTS, FAMILIES, QUERY
+from support.hf_families import FAMILIES
+from support.hf_family import DOCUMENTS, QUERY
 from support.replies import text_of
 from support.tiny_rerankers import tiny_judge
 from surefoot import Llama

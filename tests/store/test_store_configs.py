@@ -10,7 +10,7 @@ import pytest
 import transformers
 from store_checks import Converted, copy_of, raises_one_line
 
-from support.hf_families import FAMILIES
+from support.hf_families import FAMILIES, cases
 from support.hf_models import edit_json
 from surefoot.convert.architectures import describe_model
 from surefoot.convert.documents import Document
@@ -226,7 +226,7 @@ def damaged(fields):
             yield from (fields | {key: inner} for inner in damaged(value))
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", cases(FAMILIES))
 def test_no_damaged_field_escapes_as_another_error(name):
     config = json.loads((FAMILIES[name].folder() / "config.json").read_text())
     for fields in damaged(config):

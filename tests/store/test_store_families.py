@@ -13,7 +13,7 @@ import transformers
 from store_checks import Contents, Converted, copy_of, edited_weights, raises_one_line
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-from support.hf_families import FAMILIES
+from support.hf_families import FAMILIES, cases
 from support.hf_models import edit_json
 from support.hf_releases import edited_tensors
 from surefoot.convert import encoding
@@ -30,7 +30,7 @@ def assert_converts_as(folder, name):
     np.testing.assert_equal(Converted(folder).tensors, Converted(FAMILIES[name].folder()).tensors)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", cases(FAMILIES))
 def test_slices_may_end_anywhere(name, tmp_path, monkeypatch):
     whole = FAMILIES[name].gguf(tmp_path).read_bytes()
     monkeypatch.setattr(encoding, "_SLICE_VALUES", 7 * 64)

@@ -1,6 +1,7 @@
 """Builds a row of hf_families.py in transformers."""
 
 import copy
+from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
@@ -8,9 +9,8 @@ import numpy as np
 import torch
 import transformers
 
-from support import hf_releases
 from support.hf_bert import save_wordpiece
-from support.hf_families import DOCUMENTS, PROMPT_LENGTH, QUERY, Family
+from support.hf_family import DOCUMENTS, PROMPT_LENGTH, QUERY, Family
 from support.hf_models import save_tokenizer
 
 # A gap in a router's logits that rounding, an F16 cache's included, does not close.
@@ -29,7 +29,8 @@ def build(family: Family, destination: Path) -> None:
     transformers.utils.logging.disable_progress_bar()
     model.save_pretrained(folder)
     for step in family.release:
-        getattr(hf_releases, step)(folder, model)
+        module, _, function = step.rpartition(".")
+        getattr(import_module(f"support.{module or 'hf_releases'}"), function)(folder, model)
 
     tokens = torch.tensor(tokenizer(DOCUMENTS[0]).input_ids)
     if family.gives == "logits":
@@ -90,15 +91,17 @@ def _decisive_prompt(model, vocab_size):
 
 def _closely_routed(model, tokens):
     """The positions at which some layer all but chose another expert."""
-    positions = []
+    positions, choose = [], torch.topk
 
     def topk(scores, k, **options):
-        logits = scores.log() if scores.min() >= 0 else scores
-        ranked = logits.sort(descending=True).values
-        gaps = ranked[:, k - 1] - ranked[:, k]
-        positions.extend((gaps < _ROUTING_MARGIN).nonzero().flatten().tolist())
-        return scores.topk(k, **options)
+        # A group's best are only added up, so it does not matter which they are.
+        if scores.ndim == 2 and k < scores.shape[1]:
+            logits = scores.log() if scores.min() >= 0 else scores
+            ranked = logits.sort(descending=True).values
+            gaps = ranked[:, k - 1] - ranked[:, k]
+            positions.extend((gaps < _ROUTING_MARGIN).nonzero().flatten().tolist())
+        return choose(scores, k, **options)
 
-    with mock.patch("torch.topk", topk):
+    with mock.patch("torch.topk", topk), mock.patch.object(torch.Tensor, "topk", topk):
         model(tokens[None])
     return positions

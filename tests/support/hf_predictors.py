@@ -12,7 +12,7 @@ from transformers.modeling_layers import MtpLayer
 
 from support import peer
 from support.hf_building import random_weight
-from support.hf_families import Family
+from support.hf_family import Family
 
 # Of the tokens that the model has evaluated. Some end a page, and some pass the window.
 LENGTHS = (1, 20, 62, 64, 149)

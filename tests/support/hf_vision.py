@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from support import peer
-from support.hf_families import CACHE, FAMILIES, digest, kept
+from support.hf_families import FAMILIES
+from support.hf_family import CACHE, digest, kept
 from surefoot.convert.checkpoint import Checkpoint
 from surefoot.convert.converter import convert_checkpoint, convert_projector
 

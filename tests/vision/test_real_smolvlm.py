@@ -9,7 +9,7 @@ import pytest
 from seeing_checks import LAST, seen, seen_by_the_peer
 
 from support import peer
-from support.hf_families import CACHE, digest, kept
+from support.hf_family import CACHE, digest, kept
 from support.hf_vision import Answer
 from support.pictures import asking, words
 from support.replies import text_of
