@@ -1,12 +1,15 @@
 """On files from llama-quantize, we stay as near to the F16 model as llama-cpp-python does."""
 
+import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
 import gguf
 import pytest
 
+from support.commands import run_command
 from support.numpy_llama import mean_kl
 from support.peer import in_peer, quantize
 from support.texts import PROSE
@@ -94,3 +97,28 @@ def test_one_layer_in_a_rarer_format(wide_f16, importance, reference, quantized,
     options = ["--imatrix", str(importance), "--tensor-type", rf"blk\.15\.={format}"]
     assert matrix_formats(quantize(wide_f16, quantized, "Q8_0", *options)).count(format) == 7
     compare(f"One layer in {format}", quantized, reference, capsys)
+
+
+def test_compare_gives_llama_perplexitys_figures(smollm_f16, tmp_path):
+    """A linear RoPE scale makes the other model, since two engines round a format differently."""
+    program = Path(os.environ["SUREFOOT_LLAMA_QUANTIZE"]).with_name("llama-perplexity")
+    (text := tmp_path / "prose.txt").write_text(PROSE, encoding="utf-8")
+    common = [program, "-m", smollm_f16, "-f", text, "-c", "128", "-t", "1"]
+    common += ["--kl-divergence-base", tmp_path / "logits"]
+    change = ["--rope-scaling", "linear", "--rope-scale", "1.2"]
+    subprocess.run(common, check=True, capture_output=True)
+    command = [*common, "--kl-divergence", *change]
+    theirs = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    words = ["--text", text, "--passage-tokens", 128, "-t", 1, "--json", "-q", *change]
+    ours = json.loads(run_command("compare", smollm_f16, smollm_f16, *words).stdout)
+    ours["top_token_agreement"] *= 100
+    for key, label in {
+        "kl_mean": "Mean +KLD",
+        "kl_median": "Median +KLD",
+        "kl_99th_percentile": "99.0% +KLD",
+        "top_token_agreement": "Same top p",
+        "reference_perplexity": r"Mean PPL\(base\)",
+        "perplexity": r"Mean PPL\(Q\)",
+    }.items():
+        figure = float(re.search(rf"{label} *: +([\d.]+)", theirs)[1])
+        assert ours[key] == pytest.approx(figure, rel=0.01), key

@@ -6,6 +6,7 @@ import gguf
 import numpy as np
 
 from support.tiny_gguf import FLOAT_FORMATS, TinyModel
+from surefoot.model.quality.divergence import measured
 from surefoot.native.system import system_info
 
 
@@ -93,8 +94,8 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
 def mean_kl(reference: np.ndarray, logits: np.ndarray) -> float:
     """The divergence of each row of `logits` from that of `reference`, averaged."""
     assert reference.shape == logits.shape
-    rows = zip(map(log_softmax, reference), map(log_softmax, logits), strict=True)
-    return float(np.mean([np.exp(p) @ (p - q) for p, q in rows]))
+    exact = ((row.astype(float) for row in each) for each in (reference, logits))
+    return float(measured(*exact, [0] * len(logits))["kl"].mean())
 
 
 def _round_to_8_bits(x: np.ndarray, block_size: int) -> np.ndarray:

@@ -22,12 +22,16 @@ _ANY_MODEL = (
 
 
 def add_source_arguments(
-    parser: ArgumentParser, *, converting: bool = False, optional: bool = False
+    parser: ArgumentParser,
+    *,
+    converting: bool = False,
+    optional: bool = False,
+    metavar: str = "MODEL",
 ) -> None:
     parser.add_argument(
         "model",
         nargs="?" if optional else None,
-        metavar="MODEL",
+        metavar=metavar,
         help="a folder or Hugging Face repository of safetensors" if converting else _ANY_MODEL,
     )
     parser.add_argument(

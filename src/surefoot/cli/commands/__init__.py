@@ -8,6 +8,7 @@ those is called.
 from surefoot.cli.commands import (
     batch,
     bench,
+    compare,
     convert,
     cp,
     create,
@@ -24,5 +25,5 @@ from surefoot.cli.commands import (
 from surefoot.cli.commands import list as list_models
 
 _CATALOGUE = (list_models, pull, rm, create, show, cp, ps, stop)
-_IN_ORDER = (run, serve, *_CATALOGUE, batch, convert, inspect, bench, doctor)
+_IN_ORDER = (run, serve, *_CATALOGUE, batch, convert, compare, inspect, bench, doctor)
 COMMANDS = {module.__name__.rpartition(".")[2]: module for module in _IN_ORDER}

@@ -1,0 +1,1 @@
+"""Text to measure a model on, and how far two models differ on it."""
