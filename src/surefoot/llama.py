@@ -51,7 +51,7 @@ from surefoot.native.placement import Placement
 from surefoot.scheduler.sampling.seeds import Seeds
 from surefoot.state.caches import BaseLlamaCache
 from surefoot.state.llama_state import LlamaState
-from surefoot.store.opening import find_adapter
+from surefoot.store.adapters import find_adapter, lasting_name
 from surefoot.util.checks import path_or_name
 from surefoot.vision.pictures import opened_picture
 
@@ -154,7 +154,7 @@ class Llama(TokenMethods, VocabularyMethods, AdapterMethods, PrivateAttributes):
             draft_model: Guesses too: a smaller model of the same family, or its path or name.
             mmproj: The projector that lets it see. By default, the one that comes with the model.
             image_max_tokens: The most that one picture becomes. Fewer are quicker, and see less.
-            lora_path: A GGUF LoRA adapter, whose changes are multiplied by `lora_scale`.
+            lora_path: A GGUF or PEFT LoRA adapter, whose changes are multiplied by `lora_scale`.
             lora_adapters: More of them, by name. They are off until they are chosen.
             lora_scales: Chooses some of those from the start, as `set_lora` does later.
             kv_overrides: Values that stand in for those in the file's metadata.
@@ -176,7 +176,8 @@ class Llama(TokenMethods, VocabularyMethods, AdapterMethods, PrivateAttributes):
         context_settings(options)
         sampling_of(defaults, 0)
         if options.lora_path and not vocab_only:
-            keywords["lora_path"] = str(find_adapter(options.lora_path).absolute())
+            find_adapter(options.lora_path)
+            keywords["lora_path"] = lasting_name(options.lora_path)
         if isinstance(mmproj, str | os.PathLike) and os.path.exists(mmproj):
             keywords["mmproj"] = os.path.abspath(mmproj)  # A pickle may be loaded elsewhere.
         progress = params.shows_progress(verbose)

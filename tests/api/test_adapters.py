@@ -180,7 +180,7 @@ def test_other_things_given_as_the_adapter(tmp_path, tiny_path):
     for model, path, error, cause in [
         (tiny_path, tiny_path, ModelFileError, "not an adapter"),
         (tiny_path, tmp_path / "absent.gguf", ModelNotFoundError, "adapter does not .*absent"),
-        (tiny_path, tmp_path, UnsupportedModelError, "convert_lora_to_gguf"),
+        (tiny_path, tmp_path, UnsupportedModelError, "neither a GGUF file nor a folder with"),
         (tiny_path, cut, ModelFileError, r"Cannot load \S*cut\.gguf: the file is cut off"),
         (adapter, tiny_path, UnsupportedModelError, "a LoRA adapter, not a model"),
     ]:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -21,6 +22,7 @@ from support.tiny_gguf import TinyModel
 from support.tiny_rerankers import tiny_judge
 from surefoot import Llama
 from surefoot.store import convert_model
+from surefoot.store.adapters import convert_adapter
 
 pytestmark = pytest.mark.full
 
@@ -109,8 +111,9 @@ def write_peft_adapter(family, folder, rank=4, alpha=8):
             weights[name] = weight + alpha / rank * (down.T @ up.T if is_embedding else up @ down)
     safetensors.numpy.save_file(weights, file)
     (folder / "peft").mkdir()
+    config = {"peft_type": "LORA", "lora_alpha": alpha}
     safetensors.numpy.save_file(adapter, folder / "peft" / "adapter_model.safetensors")
-    (folder / "peft" / "adapter_config.json").write_text(json.dumps({"lora_alpha": alpha}))
+    (folder / "peft" / "adapter_config.json").write_text(json.dumps(config))
 
 
 def test_adapters_that_llama_cpp_converted(tmp_path):
@@ -126,6 +129,14 @@ def test_adapters_that_llama_cpp_converted(tmp_path):
         assert np.abs(error).max() < 0.01 * np.abs(scores_of(base) - scores_of(merged)).max(), (
             folder
         )
+        ours = convert_adapter(str(folder / "peft"), base, folder / "ours.gguf")
+        mine, theirs = (gguf.GGUFReader(each) for each in (ours, folder / "adapter.gguf"))
+        assert {each.name: each.data.tolist() for each in mine.tensors} == {
+            each.name: each.data.tolist() for each in theirs.tensors
+        }
+        for key in ("general.architecture", "general.type", "adapter.type", "adapter.lora.alpha"):
+            assert mine.fields[key].contents() == theirs.fields[key].contents()
+            assert mine.fields[key].types == theirs.fields[key].types
 
 
 def test_a_stack_is_what_peft_computes(tmp_path):

@@ -1,8 +1,11 @@
 """Requests choose among the adapters that the server was started with."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
+import safetensors.numpy
 from server_process import BIAS, HI, eventually, serving
 
 from support.replies import text_of
@@ -107,3 +110,22 @@ def test_no_request_names_a_file(server, files):
         assert server.http.post("/lora-adapters", json=lora).status_code == 400
     assert server.post("/v1/completions", **REQUEST, lora_path=file).status_code == 400
     assert server.post("/v1/completions", **REQUEST, model=file).status_code == 404
+
+
+@pytest.mark.full
+def test_a_peft_folder_is_served_and_uploaded(own_surroundings, chat_path, tmp_path, monkeypatch):
+    monkeypatch.setenv("SUREFOOT_CACHE", str(tmp_path / "cache"))
+    (folder := tmp_path / "peft").mkdir()
+    key, random = "base_model.model.model.layers.0.self_attn.o_proj", np.random.default_rng(0)
+    shapes = {f"{key}.lora_A.weight": (4, SMALL.width), f"{key}.lora_B.weight": (SMALL.width, 4)}
+    tensors = {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    safetensors.numpy.save_file(tensors, folder / "adapter_model.safetensors")
+    (folder / "adapter_config.json").write_text(json.dumps({"peft_type": "LORA"}))
+    with Llama(chat_path, device="cpu", lora_path=folder) as llm:
+        plain, adapted = (text_of(llm(**REQUEST, lora=choice)) for choice in ([], "peft"))
+    with serving(chat_path, "--alias", "base", "--lora-modules", f"tuned={folder}") as server:
+        blobs = {path.name: server.ollama.create_blob(path) for path in folder.iterdir()}
+        files = {"base.gguf": server.ollama.create_blob(chat_path)}
+        server.ollama.create("made", files=files, adapters=blobs)
+        assert answer(server, model="tuned") == answer(server, model="made") == adapted
+        assert answer(server, model="base") == plain != adapted

@@ -4,7 +4,6 @@ import shutil
 import tracemalloc
 
 import numpy as np
-import peft
 import pytest
 import safetensors.numpy
 import torch
@@ -14,6 +13,7 @@ from store_checks import Contents, Converted, copy_of, edited_weights, raises_on
 from support.hf_families import FAMILIES
 from support.hf_models import edit_json, make_llama_folder
 from support.hub_server import folder_contents, stand_in_hub
+from support.peft_adapters import relative_errors, saved_adapter
 from surefoot import Llama
 from surefoot.convert import encoding
 from surefoot.errors import ModelFileError, ModelNotFoundError, UnsupportedModelError
@@ -36,17 +36,10 @@ def hub(tmp_path):
         yield hub
 
 
-@torch.no_grad()
 def add_adapter(folder, model_class=transformers.AutoModelForCausalLM, **settings):
     """Saves a random adapter into a checkpoint's folder, and returns peft's model."""
-    torch.manual_seed(1)
     base = model_class.from_pretrained(folder, attn_implementation="eager")
-    model = peft.get_peft_model(base, peft.LoraConfig(**{"r": 4, "lora_alpha": 6} | settings))
-    for parameter in model.parameters():
-        if parameter.requires_grad:
-            parameter += 0.05 * torch.randn(parameter.shape)
-    model.save_pretrained(folder)
-    return model.eval()
+    return saved_adapter(base, folder, **settings)
 
 
 def our_logits(folder):
@@ -59,7 +52,7 @@ def our_logits(folder):
 @torch.no_grad()
 def error_against(model, logits):
     expected = model(torch.tensor([TOKENS])).logits[0].numpy()
-    return (np.linalg.norm(logits - expected, axis=1) / np.linalg.norm(expected, axis=1)).max()
+    return relative_errors(logits, expected).max()
 
 
 def assert_applied(folder, **settings):

@@ -117,10 +117,10 @@ class Session:
         catalog.keep(name, entry)
 
     def adapters(self) -> tuple[Path, ...]:
-        from surefoot.store.opening import find_adapter
+        from surefoot.store.adapters import adapter_file
 
         given = self._options.lora_path
-        return (find_adapter(given).absolute(),) if given else self.entry.adapters
+        return (adapter_file(given, self.entry.path).absolute(),) if given else self.entry.adapters
 
     def modelfile(self) -> Modelfile:
         """The model's own, with all that was set and said since."""

@@ -35,7 +35,7 @@ class AdapterMethods:
         return self.core_model.adapters.listed()
 
     def load_lora(self, path: str | os.PathLike[str], name: str | None = None) -> LoraAdapter:
-        """Loads a GGUF adapter, by default under its file's stem. It is off until it is chosen."""
+        """Loads a GGUF or PEFT adapter, by default under its own name. It is off until chosen."""
         return self.core_model.adapters.load(path_or_name("path", path), name)
 
     def unload_lora(self, name: str | int) -> None:

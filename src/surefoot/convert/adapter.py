@@ -1,9 +1,11 @@
 """A PEFT adapter beside the weights: which kinds can be merged, and into which tensors."""
 
+import hashlib
 import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import regex
 
@@ -14,7 +16,7 @@ from surefoot.convert.checkpoint import (
     Checkpoint,
     holds_adapter,
 )
-from surefoot.convert.documents import Document, read_json
+from surefoot.convert.documents import Document, read_json, reading
 from surefoot.convert.layout import ModelLayout, tied_sources
 from surefoot.convert.low_rank import plus_product, plus_vector, with_magnitudes
 from surefoot.convert.safetensors import read_header
@@ -22,7 +24,11 @@ from surefoot.convert.tensors import Tensor, transposed
 from surefoot.errors import ModelFileError, UnsupportedModelError
 from surefoot.util.interrupts import reraise_interrupt
 
-_CURE = "merge it with peft's merge_and_unload(), or remove its files to run the base model"
+# In a model's metadata: the `digest` of the adapter that was merged into it.
+MERGED_ADAPTER = "general.merged_adapter.sha256"
+
+_MERGE = "merge it with peft's merge_and_unload()"
+_CURE = f"{_MERGE}, or remove its files to run the base model"
 _KEY = re.compile(
     r"(?:base_model\.model\.)?(?P<module>.+?)\.(?P<role>(?:lora_|base_layer\.).+|[^.]+)", re.S
 )
@@ -35,31 +41,34 @@ _VARIANT = re.compile(
 # These are merged, or matter only in training.
 _HARMLESS = {"use_rslora", "use_dora", "eva_config", "runtime_config", "velora_config"}
 _LINEAR = ("lora_A.weight", "lora_B.weight")
-_EMBEDDING = ("lora_embedding_A", "lora_embedding_B")
+EMBEDDING_ROLES = ("lora_embedding_A", "lora_embedding_B")
 _MAGNITUDES = ("lora_magnitude_vector", "lora_magnitude_vector.weight")
 _MATCH_SECONDS = 5  # The patterns come from a stranger's file.
 
 
-def read_adapter(checkpoint: Checkpoint, model_config: Document) -> "Adapter | None":
-    """Refuses what it can from the configuration, before any weights are downloaded."""
+def read_adapter(
+    checkpoint: Checkpoint, model_config: Document, *, alone: bool = False
+) -> "Adapter | None":
+    """Refuses what it can from the configuration, before any weights are downloaded. One that is
+    `alone` was named as an adapter, and not found beside a model."""
     if not holds_adapter(checkpoint.files):
         return None
-    origin = checkpoint.origin
+    origin, cure = checkpoint.origin, _MERGE if alone else _CURE
     if ADAPTER_WEIGHTS not in checkpoint.files and PICKLED_ADAPTER in checkpoint.files:
         raise UnsupportedModelError(
             f"{origin} holds a PEFT adapter as a pickle, {PICKLED_ADAPTER}, which is not read; "
-            f"save it again as safetensors, or {_CURE}"
+            f"save it again as safetensors, or {cure}"
         )
     for name in {ADAPTER_CONFIG, ADAPTER_WEIGHTS}.difference(checkpoint.files):
         raise ModelFileError(
-            f"{origin} holds half of a PEFT adapter, without {name}; add that, or remove the "
-            "other half to run the base model"
+            f"{origin} holds half of a PEFT adapter, without {name}; add that"
+            + ("" if alone else ", or remove the other half to run the base model")
         )
     config = read_json(checkpoint, ADAPTER_CONFIG)
     if (key := _unsupported_field(config.fields, model_config)) is not None:
         raise UnsupportedModelError(
             f"{origin} holds a PEFT adapter with {key} = {repr(config.fields.get(key))[:60]}, "
-            f"which cannot be applied; {_CURE}"
+            f"which cannot be applied; {cure}"
         )
     return Adapter(checkpoint, config)
 
@@ -93,8 +102,12 @@ class Adapter:
     def merged(self, layout: ModelLayout, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """Nothing is computed until the result is read, a few rows at a time."""
         weights = _Weights(layout, stored, self.checkpoint.origin)
-        modules = self._modules(layout)
-        alphas = self._alpha_patterns()
+        # The text model's and a vision tower's go to different files.
+        modules = {
+            module: parts
+            for module, parts in self.modules().items()
+            if layout.usual_name(f"{module}.weight") is not None
+        }
         for module, parts in modules.items():
             for role in [role for role in parts if not role.startswith("lora_")]:
                 # A module that was trained whole is a copy, but a base layer is the model's own.
@@ -102,35 +115,51 @@ class Adapter:
                 weights.overwrite(f"{module}.{own}", parts.pop(role), with_twin=own != role)
         for module, parts in modules.items():
             if parts:
-                self._merge(module, parts, self._alpha(module, alphas), weights)
+                self._merge(module, parts, weights)
         return weights.result()
 
-    def _modules(self, layout: ModelLayout) -> dict[str, dict[str, Tensor]]:
+    def digest(self) -> str:
+        """Of its weights."""
+        with reading(path := self.checkpoint.path_of(ADAPTER_WEIGHTS)), path.open("rb") as file:
+            digest = hashlib.sha256()
+            while piece := file.read(1 << 20):
+                digest.update(piece)
+        return digest.hexdigest()
+
+    def modules(self) -> dict[str, dict[str, Tensor]]:
+        """Each one's tensors, by their roles."""
         modules: dict[str, dict[str, Tensor]] = {}
         for stored in read_header(self.checkpoint.path_of(ADAPTER_WEIGHTS)):
             if not (key := _KEY.fullmatch(stored.name)):
                 raise _unfit(self.checkpoint.origin, stored.name)
-            # The text model's and a vision tower's go to different files.
-            if layout.usual_name(f"{key['module']}.weight") is not None:
-                modules.setdefault(key["module"], {})[key["role"]] = stored.as_floats()
+            modules.setdefault(key["module"], {})[key["role"]] = stored.as_floats()
         return modules
 
-    def _merge(
-        self, module: str, parts: dict[str, Tensor], alpha: float, weights: "_Weights"
-    ) -> None:
-        name, origin = f"{module}.weight", self.checkpoint.origin
-        roles = _EMBEDDING if _EMBEDDING[0] in parts else _LINEAR
-        known = roles if roles == _EMBEDDING else (*roles, *_MAGNITUDES, "lora_B.bias")
+    def factors(
+        self, module: str, parts: dict[str, Tensor], others: tuple[str, ...] = ()
+    ) -> tuple[Tensor, Tensor, float]:
+        """LoRA's A and B, and their product's scale. A linear module may have `others` too."""
+        origin = self.checkpoint.origin
+        roles = EMBEDDING_ROLES if EMBEDDING_ROLES[0] in parts else _LINEAR
+        known = roles if roles == EMBEDDING_ROLES else (*roles, *others)
         for role in (*(parts.keys() - known), *(set(roles) - parts.keys())):
             raise _unfit(origin, f"{module}.{role}")
         down, up = (parts[role] for role in roles)
         if len(down.shape) != 2 or up.shape[1:] != down.shape[:1] or not (rank := down.shape[0]):
             raise _unfit(origin, down.source)
         is_stabilized = self.config.optional("use_rslora", bool)
-        scale = alpha / (math.sqrt(rank) if is_stabilized else rank)
+        return down, up, self._alpha(module) / (math.sqrt(rank) if is_stabilized else rank)
+
+    def usual_alpha(self) -> float:
+        alpha = self.config.optional_number("lora_alpha")
+        return 8 if alpha is None else alpha
+
+    def _merge(self, module: str, parts: dict[str, Tensor], weights: "_Weights") -> None:
+        name, origin = f"{module}.weight", self.checkpoint.origin
+        down, up, scale = self.factors(module, parts, (*_MAGNITUDES, "lora_B.bias"))
 
         # A table has a row for each input, as have GPT-2's projections.
-        by_input = roles == _EMBEDDING or module.rpartition(".")[2].startswith("c_")
+        by_input = EMBEDDING_ROLES[0] in parts or module.rpartition(".")[2].startswith("c_")
         left, right = (transposed(down), transposed(up)) if by_input else (up, down)
         base = weights.get(name, (left.shape[0], right.shape[1]))
         result = plus_product(base, left, right, scale)
@@ -143,6 +172,7 @@ class Adapter:
             base = weights.get(f"{module}.bias", bias.shape)
             weights.set(f"{module}.bias", plus_vector(base, bias, scale))
 
+    @cached_property
     def _alpha_patterns(self) -> list[tuple[regex.Pattern[str], float]]:
         patterns = self.config.section("alpha_pattern")
         try:
@@ -153,8 +183,8 @@ class Adapter:
         except regex.error as error:
             raise ModelFileError(f"{patterns.origin} has a faulty pattern: {error}") from error
 
-    def _alpha(self, module: str, patterns: list[tuple[regex.Pattern[str], float]]) -> float:
-        for pattern, alpha in patterns:
+    def _alpha(self, module: str) -> float:
+        for pattern, alpha in self._alpha_patterns:
             try:
                 if pattern.fullmatch(module, timeout=_MATCH_SECONDS):
                     return alpha
@@ -163,8 +193,7 @@ class Adapter:
                 raise ModelFileError(
                     f"A pattern in alpha_pattern of {self.config.origin} never ends; simplify it"
                 ) from error
-        default = self.config.optional_number("lora_alpha")
-        return 8 if default is None else default
+        return self.usual_alpha()
 
 
 class _Weights:

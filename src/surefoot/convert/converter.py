@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from surefoot.convert.adapter import Adapter, read_adapter
+from surefoot.convert.adapter import MERGED_ADAPTER, Adapter, read_adapter
 from surefoot.convert.architectures import describe_model, text_config
 from surefoot.convert.checkpoint import CONFIG, Checkpoint
 from surefoot.convert.documents import Document, read_json
@@ -48,6 +48,7 @@ def convert_checkpoint(
         **{f"{layout.architecture}.{key}": value for key, value in settings.items()},
         **{f"tokenizer.ggml.{key}": value for key, value in layout.tokenizer_metadata.items()},
         **vocabulary,
+        **({MERGED_ADAPTER: adapter.digest()} if adapter else {}),
     }
     write_gguf(destination, layout.architecture, metadata, tensors, weight_format, progress)
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 from surefoot.errors import InvalidArgumentError
 from surefoot.model.options.load import LoadOptions
 from surefoot.native.context import AdapterSet
+from surefoot.store.adapters import adapter_name
 
 # An adapter's name or id; those with their scales; or a list, perhaps of {"id": ..., "scale": ...}.
 LoraChoice = (
@@ -36,7 +36,7 @@ def adapters_in(options: LoadOptions) -> list[LoraAdapter]:
     named = [(name, path, scales.get(name, 0.0)) for name, path in files.items()]
     if options.lora_path:
         scale = 1.0 if options.lora_scale is None else options.lora_scale
-        named.insert(0, (Path(options.lora_path).stem, options.lora_path, scale))
+        named.insert(0, (adapter_name(options.lora_path), options.lora_path, scale))
     return [LoraAdapter(id, *each) for id, each in enumerate(named)]
 
 

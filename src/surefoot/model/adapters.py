@@ -9,20 +9,21 @@ from surefoot.native.context import AdapterSet
 from surefoot.scheduler.scheduler import Scheduler
 from surefoot.state.digests import HeldFile
 from surefoot.state.identity import ModelIdentity
-from surefoot.store.opening import find_adapter, open_model_file
+from surefoot.store.adapters import adapter_file, adapter_name, lasting_name
+from surefoot.store.opening import open_model_file
 
 
 class Adapters:
     """Each change is made between steps, and so by one thread at a time."""
 
     def __init__(
-        self, scheduler: Scheduler, identity: ModelIdentity, first: LoraAdapter | None
+        self, scheduler: Scheduler, model: Path, identity: ModelIdentity, first: LoraAdapter | None
     ) -> None:
         """`first` was loaded with the model, and is part of its `identity`."""
-        self._scheduler, self._identity = scheduler, identity
+        self._scheduler, self._model, self._identity = scheduler, model, identity
         self._held: dict[int, tuple[LoraAdapter, HeldFile]] = {}
         if first:
-            path = str(find_adapter(first.path).absolute())
+            path = lasting_name(first.path)
             self._held[first.id] = replace(first, path=path), identity.adapter_files[0]
             scheduler.adapters = scheduler.default.adapters = ((first.id, first.scale),)
 
@@ -33,8 +34,8 @@ class Adapters:
 
     def load(self, path: str, name: str | None = None) -> LoraAdapter:
         """It is off until it is chosen."""
-        found = find_adapter(path).absolute()
-        name = Path(path).stem if name is None else name
+        found = adapter_file(path, self._model).absolute()
+        name = adapter_name(path) if name is None else name
         if not isinstance(name, str) or not name:
             raise InvalidArgumentError(f"An adapter's name must be some text, not {name!r}")
 
@@ -46,7 +47,7 @@ class Adapters:
             with open_model_file(found) as file:
                 held = HeldFile(found)
                 id = self._scheduler.with_failover(lambda: context.add_adapter(file))
-            self._held[id] = LoraAdapter(id, name, str(found), 0.0), held
+            self._held[id] = LoraAdapter(id, name, lasting_name(path), 0.0), held
             return self._held[id][0]
 
         context = self._scheduler.context

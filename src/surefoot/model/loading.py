@@ -28,8 +28,9 @@ from surefoot.scheduler.runner import Runner
 from surefoot.scheduler.sampling.seeds import Seeds
 from surefoot.scheduler.scheduler import Scheduler
 from surefoot.state.identity import ModelIdentity, changes_in
+from surefoot.store.adapters import adapter_file, find_adapter
 from surefoot.store.entry import Modelfile
-from surefoot.store.opening import ModelSource, files_of, find_adapter, open_companion, open_source
+from surefoot.store.opening import ModelSource, files_of, open_companion, open_source
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.util.interrupts import start_thread
 from surefoot.util.warn import warn
@@ -38,7 +39,7 @@ _VOCAB_ONLY = "The model was loaded with vocab_only=True, so it can only tokeniz
 
 
 def source_of(path: Path, options: LoadOptions) -> ModelSource:
-    adapter = find_adapter(options.lora_path) if options.lora_path else None
+    adapter = adapter_file(options.lora_path, path) if options.lora_path else None
     return ModelSource(path, options.kv_overrides or {}, adapter)
 
 
@@ -169,7 +170,7 @@ class LoadedModel:
     def _load_adapters(self, options: LoadOptions) -> None:
         others = adapters_in(options)
         first = others.pop(0) if options.lora_path else None
-        self._adapters = Adapters(self.scheduler, self.identity, first)
+        self._adapters = Adapters(self.scheduler, self.path, self.identity, first)
         try:
             for each in others:
                 self._adapters.load(each.path, each.name)

@@ -10,9 +10,9 @@ from surefoot.chat.messages import StoredMessage
 from surefoot.errors import UnsupportedFeatureError
 
 # "ollama" is its local store, and "converted" a conversion of one of the user's folders.
-# An "orphan" was created from a file that is gone.
+# An "orphan" was created from a file that is gone. An "adapter" is one of PEFT's, from the hub.
 Origin = Literal[
-    "path", "hub", "registry", "created", "ollama", "converted", "unfinished", "orphan"
+    "path", "hub", "registry", "created", "ollama", "converted", "unfinished", "orphan", "adapter"
 ]
 
 

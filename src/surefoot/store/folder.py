@@ -70,8 +70,7 @@ def checkpoint_in(folder: Path) -> Checkpoint:
     if os.path.isdir(templates):
         files += [f"{templates.name}/{name}" for name in _files_in(templates)]
     files += _files_below(folder, "*Pooling/config.json")  # Of sentence-transformers.
-    title = os.fsencode(folder.name).decode(errors="replace")
-    return Checkpoint(str(folder), title, files, folder.joinpath)
+    return Checkpoint(str(folder), _title(folder), files, folder.joinpath)
 
 
 def conversion_of(folder: Path, weight_format: str) -> Path:
@@ -80,9 +79,24 @@ def conversion_of(folder: Path, weight_format: str) -> Path:
     return converted_path(_source_name(folder), version, weight_format)
 
 
+def adapter_in(folder: Path) -> Checkpoint:
+    """Only the files of a PEFT adapter, whatever lies beside them."""
+    files = [name for name in _files_in(folder) if holds_adapter([name])]
+    return Checkpoint(str(folder), _title(folder), files, folder.joinpath)
+
+
+def adapter_conversion_of(folder: Path, variant: str) -> Path:
+    version = _fingerprint(folder, adapter_in(folder).files)
+    return converted_path(_source_name(folder), version, variant)
+
+
 def conversions_of(folder: Path) -> list[Path]:
     pattern = converted_path(glob.escape(_source_name(folder.resolve())), "*", "*")
     return sorted(pattern.parent.glob(pattern.name))
+
+
+def _title(folder: Path) -> str:
+    return os.fsencode(folder.name).decode(errors="replace")
 
 
 def _source_name(folder: Path) -> str:

@@ -1,6 +1,5 @@
 """Opens a model's files, and says which of them a fault is in."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -19,18 +18,6 @@ class ModelSource:
     path: Path
     overrides: Mapping[str, Override] = field(default_factory=dict)
     adapter: Path | None = None
-
-
-def find_adapter(name: str) -> Path:
-    path = Path(os.path.expanduser(name))
-    if not os.path.exists(path):
-        raise errors.ModelNotFoundError(f"The adapter does not exist: lora_path is {name}")
-    if path.is_dir() or path.suffix == ".safetensors":
-        raise errors.UnsupportedModelError(
-            f"The adapter {name} is no GGUF file: convert a PEFT adapter with llama.cpp's "
-            "convert_lora_to_gguf.py"
-        )
-    return path
 
 
 @contextmanager

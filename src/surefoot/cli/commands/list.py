@@ -27,6 +27,7 @@ _ORIGINS = {
     "ollama": "Ollama's store",
     "converted": "a folder's conversion",
     "orphan": "a file that is gone",
+    "adapter": "an adapter on Hugging Face",
     "unfinished": "an unfinished pull",
 }
 
@@ -71,7 +72,7 @@ def _described(entry: catalog.Entry) -> dict[str, Any]:
 def _sees(entry: catalog.Entry) -> bool | None:
     """None if the engine, which reads headers, does not load."""
     with suppress(LibraryError):
-        return entry.origin not in ("unfinished", "orphan") and can_see(entry)
+        return entry.origin not in ("unfinished", "orphan", "adapter") and can_see(entry)
     return None
 
 

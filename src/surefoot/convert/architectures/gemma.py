@@ -10,6 +10,9 @@ from surefoot.convert.documents import Document
 from surefoot.convert.layout import ModelLayout, TensorRule
 from surefoot.convert.tensors import mapped
 
+# What the queries' weights were multiplied by, which an adapter's must be too.
+QUERY_FACTOR = "attention.query_weight_factor"
+
 _GEMMA = {
     "max_position_embeddings": 8192,
     "head_dim": 256,
@@ -95,6 +98,8 @@ def _with_attention_scale(rule: TensorRule, decoder: Decoder, blocks_of_27b: int
     is_27b = decoder.blocks == blocks_of_27b
     inferred = decoder.width // decoder.heads if is_27b else decoder.head_size
     factor = (inferred / decoder.config.number("query_pre_attn_scalar")) ** 0.5
+    if factor != 1 and rule.target.endswith("attn_q.weight"):
+        decoder.metadata[QUERY_FACTOR] = factor
     return rule.viewed(lambda tensor: mapped(tensor, lambda rows: rows * factor))
 
 

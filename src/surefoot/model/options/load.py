@@ -162,7 +162,9 @@ class LoadOptions(Options):
         "-mm",
     )
     lora_path: str | None = _changing(
-        replace(kinds.NAME, metavar="FILE"), "a GGUF LoRA adapter", "--lora"
+        replace(kinds.NAME, metavar="ADAPTER"),
+        "a LoRA adapter: a GGUF file, or a PEFT folder or repository",
+        "--lora",
     )
     lora_scale: float | None = _changing(kinds.NUMBER, "its strength (default: 1)")
     lora_adapters: dict[str, str] | None = _changing(

@@ -12,8 +12,9 @@ from surefoot.model.options.load import LoadOptions
 from surefoot.server.settings import ModelSettings
 from surefoot.state.digests import file_digest
 from surefoot.state.identity import changes_in
+from surefoot.store.adapters import adapter_file
 from surefoot.store.entry import Modelfile
-from surefoot.store.opening import files_of, find_adapter, open_source
+from surefoot.store.opening import files_of, open_source
 from surefoot.store.projectors import Projector, find_projector
 
 _DIGITS = 16
@@ -66,7 +67,9 @@ def fingerprint_of(
     if modelfile and any(own := [modelfile.system, modelfile.messages, modelfile.parameters]):
         changes.append(own)
     if named := (options.lora_adapters or {}).items():  # In order, since lines give their ids.
-        changes.append([[name, file_digest(find_adapter(file)).hex()] for name, file in named])
+        changes.append(
+            [[name, file_digest(adapter_file(file, path)).hex()] for name, file in named]
+        )
     return Fingerprint(
         _short_digest(b"".join(map(file_digest, parts))),
         _short_digest(json.dumps(changes, sort_keys=True).encode()),

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from surefoot.convert.checkpoint import Checkpoint, holds_checkpoint
+from surefoot.convert.checkpoint import Checkpoint, holds_adapter, holds_checkpoint
 from surefoot.convert.formats import DEFAULT_FORMAT, checked_format
 from surefoot.errors import (
     InvalidArgumentError,
@@ -14,6 +14,7 @@ from surefoot.errors import (
     ModelNotFoundError,
     UnsupportedModelError,
 )
+from surefoot.store.adapters import adapter_file, find_adapter, is_repository, uploaded_adapter_file
 from surefoot.store.cache import converted_path, converted_projector_path
 from surefoot.store.catalog.blobs import blob_path, joined
 from surefoot.store.catalog.finding import require
@@ -46,8 +47,9 @@ def create(
 
     `files` and `adapters` map files' names to the digests of blobs. `files` are a GGUF file or its
     parts, with any projector; or a checkpoint of safetensors, which is converted to
-    `weight_format`. What `modelfile` leaves empty stays as the source has it, and parameters add
-    up. A model that had the name is replaced.
+    `weight_format`. `adapters` are GGUF files, or those of one PEFT adapter. What `modelfile`
+    leaves empty stays as the source has it, and parameters add up. A model that had the name is
+    replaced.
     """
     check_new_name(name)
     if bool(source) == bool(files):
@@ -57,15 +59,16 @@ def create(
         raise InvalidArgumentError(
             "Only safetensors can be quantized: a GGUF file is used as it is"
         )
-    added = _stored(adapters or {}).values()
+    added = _stored(adapters or {})
     base = _entry(source) if source else _of_blobs(name, blobs, weight_format or DEFAULT_FORMAT)
-    return _create(name, base, modelfile, added)
+    if holds_adapter(added):
+        return _create(name, base, modelfile, [uploaded_adapter_file(name, added, base.path)])
+    return _create(name, base, modelfile, added.values())
 
 
 def create_from(name: str, recipe: Recipe, folder: Path, *, progress: bool = False) -> Entry:
     """For a user's own Modelfile, whose paths count from `folder`. It downloads what is missing.
     The user's files stay where they are, and are not copied."""
-    from surefoot.store.opening import find_adapter
 
     def located(text: str) -> str:
         path = folder / os.path.expanduser(text)
@@ -73,7 +76,12 @@ def create_from(name: str, recipe: Recipe, folder: Path, *, progress: bool = Fal
         return str(path) if is_path or text.startswith(".") else text
 
     check_new_name(name)
-    adapters = [find_adapter(str(folder / os.path.expanduser(each))) for each in recipe.adapters]
+    adapters = [
+        each if is_repository(located(each)) else str(folder / os.path.expanduser(each))
+        for each in recipe.adapters
+    ]
+    for each in adapters:
+        find_adapter(each)  # Before the model is downloaded.
     source, projector = located(recipe.source), recipe.projector and located(recipe.projector)
     if projector and _is_projector(Path(source)):
         source, projector = projector, source
@@ -86,7 +94,8 @@ def create_from(name: str, recipe: Recipe, folder: Path, *, progress: bool = Fal
         base = replace(
             base, draft=resolve(located(recipe.draft), progress=progress).path.absolute()
         )
-    return _create(name, base, recipe.modelfile, (path.absolute() for path in adapters))
+    files = (adapter_file(each, base.path).absolute() for each in adapters)
+    return _create(name, base, recipe.modelfile, files)
 
 
 def copy(source: str | Entry, destination: str) -> Entry:

@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 
+from surefoot.convert.checkpoint import ADAPTER_CONFIG
 from surefoot.errors import ModelFileError, ModelNotFoundError
 from surefoot.store.catalog import ollama_store
 from surefoot.store.earlier import adopt_earlier_downloads, unnamed_conversions
@@ -24,12 +25,15 @@ def entries() -> list[Entry]:
 
 def leftovers() -> list[Entry]:
     """What takes space, but cannot be run by name: conversions of folders, and unfinished pulls.
-    Also created models whose files are gone."""
+    Also adapters from the hub, and created models whose files are gone."""
     unusable = [entry for entry in NAMED.all() if not _is_usable(entry)]
     broken = [entry for entry in unusable if entry.origin != "created" and entry.size]
     orphans = [replace(each, origin="orphan") for each in unusable if each.origin == "created"]
     begun = [entry for entry in UNFINISHED.all() if not NAMED.get(entry.name)]
-    unfinished = [replace(entry, origin="unfinished") for entry in (*broken, *begun)]
+    unfinished = [
+        replace(entry, origin="adapter" if entry.path.name == ADAPTER_CONFIG else "unfinished")
+        for entry in (*broken, *begun)
+    ]
     return unnamed_conversions() + unfinished + orphans
 
 

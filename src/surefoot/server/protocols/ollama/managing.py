@@ -64,15 +64,10 @@ async def delete(service: Service, name: str) -> None:
 def _create(served: Catalog, body: CreateBody, modelfile: catalog.Modelfile) -> None:
     files, adapters = body.files, body.adapters
     is_checkpoint = holds_checkpoint(files)
-    if holds_adapter(adapters) and not is_checkpoint:
-        raise InvalidArgumentError(
-            "A PEFT adapter is merged into safetensors: make the model from their folder, or "
-            "convert the adapter to GGUF with llama.cpp's convert_lora_to_gguf.py"
-        )
     if holds_adapter(adapters):
         # Ollama's command finds an adapter's weights only under a model's name.
         named = {ADAPTER_WEIGHTS if is_safetensors(n) else n: each for n, each in adapters.items()}
-        files, adapters = named | files, {}
+        files, adapters = (named | files, {}) if is_checkpoint else (files, named)
     try:
         catalog.create(
             body.model,
