@@ -29,6 +29,10 @@ class UnsupportedModelError(ModelError):
     """A valid model needs an architecture, format or feature that Surefoot lacks."""
 
 
+class ProjectorMismatchError(UnsupportedModelError):
+    """A projector belongs to another model."""
+
+
 class DownloadError(ModelError):
     """The hub is unreachable or refused the download."""
 

@@ -14,6 +14,7 @@ from surefoot.errors import (
     InvalidArgumentError,
     ModelError,
     NumericError,
+    ProjectorMismatchError,
     SurefootError,
     UnsupportedModelError,
 )
@@ -90,7 +91,7 @@ def test_another_models_is_refused_by_name(tmp_path, family, options, words):
     model = SeeingModel(metadata={"general.name": "Ours"})
     model.tower = SeeingModel(family, **options).tower
     model.tower.metadata["general.name"] = "Theirs"
-    with pytest.raises(UnsupportedModelError, match=f"Theirs.* another model .*Ours.*{words}"):
+    with pytest.raises(ProjectorMismatchError, match=f"Theirs.* another model .*Ours.*{words}"):
         open_tower(*model.write(tmp_path))
 
 

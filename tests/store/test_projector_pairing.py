@@ -128,6 +128,11 @@ FOLDERS = {
         {"See-Q4_0.gguf": M, "mmproj-See-F16.gguf": T[:-999]},
         {"See-Q4_0.gguf": "mmproj-See-F16.gguf cannot serve"},
     ),
+    "a cut-off download of another name, beside two formats": (
+        "models",
+        {"See-Q4_0.gguf": M, "See-Q8_0.gguf": M, "mmproj-Eye-F16.gguf": T[:-999]},
+        {"See-Q4_0.gguf": "mmproj-Eye-F16.gguf cannot serve"},
+    ),
     "a kind that the engine lacks": (
         "models",
         {"See-Q4_0.gguf": M, "mmproj-See-F16.gguf": tower(kind="resampler")},

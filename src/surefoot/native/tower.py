@@ -5,7 +5,7 @@ from ctypes import POINTER, c_int32, c_uint8
 import numpy as np
 from numpy.typing import NDArray
 
-from surefoot.errors import InvalidArgumentError
+from surefoot.errors import InvalidArgumentError, ProjectorMismatchError
 from surefoot.native import abi
 from surefoot.native.context import Context
 from surefoot.native.handles import Floats, Handle, float_buffer
@@ -27,7 +27,11 @@ class Tower:
     def __init__(self, file: ModelFile, model: ModelFile) -> None:
         """Loads no matrix. A damaged or unknown tower, or another model's, is a ModelError."""
         self._handle = Handle(engine().sf_tower_free)
-        engine().sf_tower_create(file.handle.pointer, model.handle.pointer, self._handle.pointer)
+        handles = file.handle.pointer, model.handle.pointer, self._handle.pointer
+        try:
+            engine().sf_tower_create(*handles)
+        except InvalidArgumentError as error:
+            raise ProjectorMismatchError(str(error)) from None
         self.file = file
         info = self._info()
         self.kind = str(info.kind)

@@ -8,7 +8,6 @@ from pathlib import Path
 from surefoot import errors
 from surefoot.native.model_file import ModelFile, Override
 from surefoot.store.damage import advice_for_damaged
-from surefoot.store.file_kinds import PROJECTOR_ARCHITECTURE
 from surefoot.store.parts import parts_of
 from surefoot.util.interrupts import reraise_interrupt
 
@@ -48,11 +47,6 @@ def open_source(source: ModelSource) -> Iterator[tuple[ModelFile, ModelFile | No
         _reporting(source),
         closing(ModelFile(source.path, source.overrides)) as file,
     ):
-        if file.metadata.get("general.architecture") == PROJECTOR_ARCHITECTURE:
-            raise errors.UnsupportedModelError(
-                "the file is a projector (mmproj), not a model; name the language model's GGUF, "
-                "which finds a projector beside it, or takes one with --mmproj"
-            )
         yield file, adapter
 
 

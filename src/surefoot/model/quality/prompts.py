@@ -20,7 +20,7 @@ _FORMS = (
         "A maths problem about {}, with its solution.\n\nProblem:",
     ),
     Prompt("Write a news report about {}.", "Today's news about {}\n\nOfficials said"),
-    Prompt("Write about {} in {language}.", "An article in {language} about {}.\n\n{start}"),
+    Prompt("Describe {}. Answer in {language}.", "An article in {language} about {}.\n\n{start}"),
     Prompt("Give the history of {}, with names and dates.", "The history of {} began in"),
     Prompt("Write a conversation in which two friends argue about {}.", 'On {}\n\n"I think'),
     Prompt("Write a {code} function about {}, and explain it.", "// {code} code about {}\n\n"),

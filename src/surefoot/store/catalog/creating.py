@@ -174,7 +174,7 @@ def _checked_projector(model: Entry, given: str, progress: bool) -> Path:
     found = projector_of(model, given)
     path = found.path(progress=progress) if isinstance(found, Projector) else Path(given)
     fault = header_at(model.path).fault_of(path)
-    is_lacked = isinstance(fault, UnsupportedModelError) and "another model" not in str(fault)
+    is_lacked = type(fault) is UnsupportedModelError  # And not a ProjectorMismatchError.
     if fault and not (is_lacked and is_blob_name(path.name) and _is_projector(path)):
         raise ModelFileError(f"{path} cannot be the projector of {model.name}. {fault}")
     return path

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from surefoot.store.hub_cache import CacheFolder
@@ -67,10 +68,10 @@ def _in_folder(folder: Path, path: Path, model: Header) -> Projector | Blind:
     found = pair(names, [each for each in named if not faults[each.file]], rivals_for, setting)
     if not isinstance(found, Blind):
         return Projector.at(folder / found[0])
-    # One that was meant for this model explains more than that there is none.
-    meant = pair(names, [each for each in named if faults[each.file]], rivals_for, setting)
-    if len(files) == 2 and setting.expects_pictures and faults[candidates[0]]:
-        meant = candidates
+    # One that was meant for this model explains more than that there is none. For a model that is
+    # made for pictures, that is any which no other model claims, as in a publisher's repository.
+    lenient = replace(setting, is_published=setting.is_published or setting.expects_pictures)
+    meant = pair(names, [each for each in named if faults[each.file]], rivals_for, lenient)
     if found == Blind() and not isinstance(meant, Blind):
         return Blind(f"{folder / meant[0]} cannot serve as its projector. {faults[meant[0]]}")
     return found

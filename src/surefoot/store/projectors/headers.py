@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from surefoot.errors import ModelError, UnsupportedModelError
+from surefoot.errors import ModelError
 from surefoot.native.model_file import ModelFile
 from surefoot.native.tower import Tower, has_tower
 from surefoot.store.opening import open_file
@@ -19,13 +19,6 @@ from surefoot.vision.families import FAMILIES
 _SEEING_ARCHITECTURE = re.compile(r"qwen\d+vl.*|qwen35.*|gemma[34].*|mistral3")
 _SEEING_NAME = re.compile(r"llava|pixtral|idefics|vision|vlm|(?<![a-z])vl(?![a-z])", re.IGNORECASE)
 _PICTURE_IN_TEMPLATE = re.compile(r"image|\[IMG\]")
-
-# By the kind of tower: the name or the template of a model that it may fit, but is not for.
-_OF_ANOTHER_FAMILY = {
-    "mlp": re.compile(r"\[IMG\]|<end_of_utterance>"),
-    "qwen2vl_merger": re.compile(r"qwen.?2[._]5.?vl", re.IGNORECASE),
-    "qwen2.5vl_merger": re.compile(r"qwen.?2.?vl", re.IGNORECASE),
-}
 
 
 @dataclass(frozen=True)
@@ -76,22 +69,12 @@ def _holds_tower(file: ModelFile) -> bool:
 def _fault(projector: Path, model: ModelFile) -> ModelError | None:
     try:
         with open_file(projector) as file, closing(Tower(file, model)) as tower:
-            FAMILIES[tower.kind].check(tower)
-            _check_family(tower, model)
+            template = str(model.metadata.get("tokenizer.chat_template"))
+            FAMILIES[tower.kind].check(tower, "\n".join([*titles_in(model.metadata), template]))
     except ModelError as error:
         # As a sentence, and without the traceback, which would keep the files.
         return type(error)(str(error)[:1].upper() + str(error)[1:])
     return None
-
-
-def _check_family(tower: Tower, model: ModelFile) -> None:
-    """Some families share an architecture and a width, so the engine cannot tell them apart."""
-    signs = [*titles_in(model.metadata), str(model.metadata.get("tokenizer.chat_template"))]
-    if (other := _OF_ANOTHER_FAMILY.get(tower.kind)) and (sign := other.search("\n".join(signs))):
-        raise UnsupportedModelError(
-            f"the projector belongs to another model: its kind, {tower.kind}, is not for one whose "
-            f"name or template has {sign[0]!r}. Use the mmproj that was published with the model"
-        )
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,12 +1,14 @@
 """What the families share."""
 
 import math
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
+from surefoot.errors import ProjectorMismatchError
 from surefoot.vision.decoding import Filter, Size, Source
 from surefoot.vision.spans import Tile
 
@@ -63,15 +65,25 @@ class Family(ABC):
     opening: ClassVar[str] = ""
     closing: ClassVar[str] = ""
     filter: ClassVar[Filter] = "BICUBIC"
+    # Some families share an architecture and a width, so the engine cannot tell them apart. By the
+    # kind of tower, this matches the name or the template of a model that it is not for.
+    other_families: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, tower: "Tower", identity: bytes, budget: Budget, placeholder: int) -> None:
         self.check(tower)
         self.tower, self.identity, self.budget = tower, identity, budget
         self.placeholder = placeholder
 
-    @classmethod  # noqa: B027
-    def check(cls, tower: "Tower") -> None:
-        """Raises a ModelError if the engine can run it, but its pictures cannot be laid out."""
+    @classmethod
+    def check(cls, tower: "Tower", signs: str = "") -> None:
+        """Raises a ModelError if the engine can run it, but its pictures cannot be laid out, or
+        it is not for a model whose names and template are `signs`."""
+        if (other := cls.other_families.get(tower.kind)) and (sign := re.search(other, signs)):
+            raise ProjectorMismatchError(
+                f"the projector belongs to another model: its kind, {tower.kind}, is not for one "
+                f"whose name or template has {sign[0]!r}. Use the mmproj that was published with "
+                "the model"
+            )
 
     @abstractmethod
     def grid(self, size: Size) -> Grid: ...
