@@ -43,7 +43,7 @@ def add_adapter(folder, model_class=transformers.AutoModelForCausalLM, **setting
 
 
 def our_logits(folder):
-    path = convert_model(folder, weight_format="f32", progress=False)
+    path = convert_model(folder, weight_format="f32", progress=False, vision=False)
     with Llama(path, device="cpu", logits_all=True, n_ctx=256) as llm:
         llm.eval(TOKENS)
         return np.array(llm.scores[: len(TOKENS)])
