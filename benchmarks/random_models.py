@@ -35,16 +35,20 @@ class Design:
     layer: Callable[[int], Iterator[Tensor]]
     vocabulary_size: int = 49152
     is_tied: bool = True
+    final_norm: str = "output_norm"
+    others: tuple[Tensor, ...] = ()
+    quantized_as: str = ""  # Another architecture, for one that is newer than llama-quantize.
 
     def tensors(self) -> Iterator[Tensor]:
-        shape = (self.vocabulary_size, WIDTH)
+        shape = (self.vocabulary_size, self.settings["embedding_length"])
         if self.is_tied:
             yield Tensor("token_embd.weight", shape)
         else:
             # Large enough to outweigh what layers add, so each token has experts of its own.
             yield Tensor("token_embd.weight", shape, deviation=1.0)
             yield Tensor("output.weight", shape)
-        yield _norm("output_norm")
+        yield _norm(self.final_norm, shape[1])
+        yield from self.others
         for index in range(self.settings["block_count"]):
             for tensor in self.layer(index):
                 yield replace(tensor, name=f"blk.{index}.{tensor.name}")
@@ -157,11 +161,13 @@ DESIGNS = {
 
 def write_sample(design: Design, path: Path, vocabulary_source: Path) -> None:
     """In F16. `vocabulary_source` is a model with a byte-level BPE vocabulary."""
-    writer = gguf.GGUFWriter(path, design.architecture)
+    architecture = design.quantized_as or design.architecture
+    writer = gguf.GGUFWriter(path, architecture)
     _add_vocabulary(writer, gguf.GGUFReader(vocabulary_source), design.vocabulary_size)
     adders = {int: writer.add_uint32, float: writer.add_float32, list: writer.add_array}
+    adders[bool] = writer.add_bool
     for key, value in design.settings.items():
-        adders[type(value)](f"{design.architecture}.{key}", value)
+        adders[type(value)](f"{architecture}.{key}", value)
     random = np.random.default_rng(0)
     for tensor in design.tensors():
         shape, kind = tensor.shape, np.float32
@@ -179,7 +185,9 @@ def write_model(design: Design, path: Path, sample: Path) -> None:
     writer = gguf.GGUFWriter(path, design.architecture)
     for key, field in reader.fields.items():
         if not key.startswith("GGUF.") and key != "general.architecture":
-            writer.add_key_value(key, field.contents(), *field.types)
+            owner, _, rest = key.partition(".")
+            own_key = f"{design.architecture}.{rest}" if owner == design.quantized_as else key
+            writer.add_key_value(own_key, field.contents(), *field.types)
     samples = {tensor.name: tensor for tensor in reader.tensors}
     for tensor in design.tensors():
         few = samples[tensor.name]

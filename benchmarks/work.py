@@ -10,11 +10,12 @@ from surefoot.native.context import ContextSettings
 from surefoot.native.forecast import cache_bytes_per_token
 from surefoot.native.model_file import ModelFile
 from surefoot.store.opening import open_model_file
-from surefoot.store.summary import weight_bytes_per_token
+from surefoot.store.summary import summarize, weight_bytes_per_token
 
 _CACHED_VALUE_BYTES, _STATE_VALUE_BYTES = 2, 4
 _DELTA_RULE_PASSES = 3  # Over the state: by the key, to update it, and by the query.
 _MOST_SAMPLED_POSITIONS = 64
+_FOR_THE_CACHE = r"attn_[kv]\.|attn_kv_a|ssm_in|shortconv\.in_proj"
 
 
 def work_per_token(path: Path, prompt_tokens: int, generated_tokens: int) -> Resources:
@@ -35,7 +36,7 @@ def _matrix_products(file: ModelFile, prompt_tokens: int) -> tuple[float, float]
     if "output.weight" in matrices:
         del matrices["token_embd.weight"]  # Only looked up.
     last_layer = file.setting("block_count") - 1
-    for_last_token = re.compile(rf"output|token_embd|blk\.{last_layer}\.(?!attn_[kv]\.)")
+    for_last_token = re.compile(rf"output|token_embd|blk\.{last_layer}\.(?!{_FOR_THE_CACHE})")
     int8 = fp32 = 0.0
     for name, tensor in matrices.items():
         products = tensor.size / (prompt_tokens if for_last_token.match(name) else 1)
@@ -58,7 +59,11 @@ def _attention_products(file: ModelFile, prompt_tokens: int) -> float:
     stride = math.ceil(prompt_tokens / _MOST_SAMPLED_POSITIONS)
     lengths = range(1 + stride // 2, prompt_tokens + 1, stride)
     cached = (sum(map(reads, lengths)) / len(lengths) - state_bytes) / _CACHED_VALUE_BYTES
-    queries = file.setting("attention.head_count") / file.setting("attention.head_count_kv")
-    layers = sum(tensor.name.endswith(".attn_k.weight") for tensor in file.tensors())
-    attention = cached * queries * (layers - 1) / layers
+    summary = summarize(Path(), file)
+    queries = summary.heads / summary.kv_heads
+    if file.setting("attention.kv_lora_rank"):  # A latent is read as a key, and again as a value.
+        queries *= 1 + file.setting("attention.value_length") / file.setting("attention.key_length")
+    layers = [tensor.name for tensor in file.tensors() if ".attn_output.weight" in tensor.name]
+    skipped = f"blk.{summary.layers - 1}.attn_output.weight" in layers
+    attention = cached * queries * (len(layers) - skipped) / len(layers)
     return attention + _DELTA_RULE_PASSES * state_bytes / _STATE_VALUE_BYTES

@@ -13,7 +13,7 @@ from surefoot import Llama
 from surefoot.errors import UnsupportedModelError
 
 RANK = 3
-NO_PRODUCTS = ("embd", "conv1d")
+NO_PRODUCTS = ("embd", "conv1d", "shortconv.conv", "ssm_norm")
 
 
 def write_adapter(path, architecture, tensors):

@@ -27,6 +27,8 @@ STATE = 4 * (3 * 10 * 32 + 6 * 32 * 32)
         ("gemma3", 100, (5 * WINDOW + 100) * POSITION),
         # Its last two layers borrow caches, and its full layers have heads of 64.
         ("gemma4", 100, (3 * WINDOW + 2 * 2 * 100) * POSITION),
+        ("deepseek-v3", 100, 2 * 100 * (64 + 32) * 2),  # A latent and the part that RoPE turns.
+        ("lfm3", 100, 2 * 6 * 64 * 4 + (WINDOW + 100) * POSITION),
         ("qwen35", 100, 3 * STATE + 2 * 100 * POSITION),
     ],
 )

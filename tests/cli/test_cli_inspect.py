@@ -68,7 +68,7 @@ def test_json_for_an_unsupported_architecture_and_format(foreign_model):
     assert text.isascii()
     report = json.loads(text, parse_constant=pytest.fail)
     assert (report["architecture"], report["name"], report["layers"]) == ("zebra", HOSTILE, 7)
-    assert (report["heads"], report["has_chat_template"]) == (None, False)
+    assert (report["heads"], report["has_chat_template"]) == (8, False)  # The largest layer's.
     assert report["parameters"] == 96 + 512
     assert report["formats"]["IQ2_XXS"] == {"tensors": 1, "bytes": 132, "share": 132 / 324}
     assert report["metadata"][f"key{HOSTILE}"] == "long " * 100

@@ -7,6 +7,7 @@ import pytest
 from support.decoding import assert_same_bits, extend, logits_of, open_context, random_tokens
 from support.family_files import family_contents, family_gguf
 from support.hf_families import FAMILIES
+from support.sizes import full
 from surefoot.errors import InvalidArgumentError, NumericError, UnsupportedModelError
 from surefoot.native.context import Cache
 
@@ -22,7 +23,7 @@ def filled(path, **settings):
 
 
 @pytest.mark.parametrize("settings", [Q8, {"key_format": Cache.Q8_0}, {"value_format": Cache.Q8_0}])
-@pytest.mark.parametrize("name", ["llama", "qwen35"])
+@pytest.mark.parametrize("name", ["llama", "qwen35", full("lfm3")])
 def test_logits_stay_close_to_transformers_and_ignore_batching(name, settings, kernel_set):
     family = FAMILIES[name]
     context = open_context(family_gguf(name), context_length=256, **settings)

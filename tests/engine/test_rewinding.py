@@ -28,7 +28,10 @@ from surefoot.errors import (
 from surefoot.native.context import Cache, Output
 
 # Recurrent; windows beside full layers, with borrowed caches; and windows alone.
-NAMES = ["qwen35moe", "gemma4", "phi3-window"]
+USUAL = ["qwen35moe", "gemma4", "phi3-window"]
+# Convolutions beside windows; Mamba-2; and latents.
+OTHERS = ["lfm3", "nemotron-h-latent", "granitehybrid", "deepseek-v3"]
+NAMES = some_quick([*USUAL, *OTHERS[:-1]], USUAL)
 WINDOW = 40
 TOKENS = random_tokens(700)
 
@@ -54,8 +57,8 @@ def relative_error(actual, expected):
 @pytest.mark.parametrize(
     ("name", "cache"),
     some_quick(
-        itertools.product(NAMES, [Cache.F16, Cache.Q8_0]),
-        zip(NAMES, [Cache.F16, Cache.F16, Cache.Q8_0], strict=True),
+        itertools.product(USUAL + OTHERS, [Cache.F16, Cache.Q8_0]),
+        [*zip(USUAL, [Cache.F16, Cache.F16, Cache.Q8_0], strict=True), ("lfm3", Cache.F16)],
     ),
 )
 def test_any_history_gives_the_bits_of_a_fresh_sequence(name, cache):

@@ -15,6 +15,7 @@ CASES = FAMILIES | {"gemma2-scale": FAMILIES["gemma2"].varied(query_pre_attn_sca
 _QUICK = ("llama", "qwen35", "phi3", "gpt2")
 # What is refused, or is no part of the language model.
 _LEFT_OUT = ("vision", "visual", "audio", "projector", "pooler", "classifier", ".experts.")
+_LEFT_OUT += ("kv_b_proj", "mixer.out_proj")  # peft itself refuses the second.
 
 
 @pytest.mark.parametrize(
@@ -32,6 +33,8 @@ def test_every_matrix(name, tmp_path, monkeypatch):
     model_class = getattr(transformers, family.model_class)
     base = model_class.from_pretrained(family.folder(), attn_implementation="eager")
     embedding, linear = base.get_input_embeddings(), (torch.nn.Linear, transformers.Conv1D)
+    if name == "muse-glimmer":
+        embedding = None  # A LoRA on it is refused.
     modules = [
         key
         for key, module in base.named_modules()

@@ -47,4 +47,5 @@ def test_every_architecture_has_a_row(write):
         open_context(write(unknown))
     listed = str(caught.value).split("these are: ")[1].split(", ")
     only_seeing = {"qwen2vl", "qwen25vl", "qwen3vl", "qwen3vlmoe"}  # tests/vision has their rows.
-    assert listed == sorted({family.architecture for family in FAMILIES.values()} | only_seeing)
+    rows = {family.architecture for family in FAMILIES.values()}
+    assert listed == sorted(rows | only_seeing | {"glm4moelite"})  # Only Ollama writes that.

@@ -105,7 +105,21 @@ def test_fused_tensors_from_its_converter(converted, options, names, fused):
 # Wide enough for K formats, and with heads of the published sizes.
 _WIDE = {"hidden_size": 256, "intermediate_size": 256, "head_dim": 256}
 _WIDE_EXPERTS = _WIDE | {"moe_intermediate_size": 256}
-QUANTIZED = {name: FAMILIES[name] for name in AGREED} | {
+# Its converter leaves out a key of these, which it then infers only from published sizes.
+_UNKNOWN_SIZES = ("deepseek-v2-lite", "glm4-moe-lite")
+QUANTIZED = {name: FAMILIES[name] for name in AGREED if name not in _UNKNOWN_SIZES} | {
+    "wide deepseek-v3": FAMILIES["deepseek-v3"].varied(
+        hidden_size=256,
+        moe_intermediate_size=256,
+        q_lora_rank=256,
+        kv_lora_rank=512,
+        qk_nope_head_dim=192,
+        qk_rope_head_dim=64,
+        v_head_dim=256,
+    ),
+    "wide granitehybrid": FAMILIES["granitehybrid"].varied(
+        hidden_size=256, intermediate_size=256, mamba_d_head=64, mamba_d_state=128
+    ),
     "wide qwen35moe": FAMILIES["qwen35moe"].varied(
         **_WIDE_EXPERTS,
         shared_expert_intermediate_size=256,
@@ -131,11 +145,26 @@ def test_heads_of_the_published_sizes(tmp_path, name):
     assert distance(run(family.gguf(tmp_path), family.tokens()), family.expected()) < TOLERANCE
 
 
+def quantize_in_library(_, source, destination):
+    import llama_cpp
+
+    settings = llama_cpp.llama_model_quantize_default_params()
+    settings.ftype = llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_K_M
+    assert not llama_cpp.llama_model_quantize(bytes(source), bytes(destination), settings)
+    return destination
+
+
+def as_q4_k_m(name, source, destination):
+    if QUANTIZED[name].architecture in ("lfm3", "muse-glimmer"):  # Newer than llama-quantize.
+        return in_peer(quantize_in_library, source, destination)
+    return quantize(source, destination, "Q4_K_M")
+
+
 @pytest.fixture(scope="module")
 def quantized(tmp_path_factory):
     folder = tmp_path_factory.mktemp("quantized")
     sources = zip(QUANTIZED, peer_ggufs(list(QUANTIZED.values())), strict=True)
-    paths = {name: quantize(path, folder / f"{name}.gguf", "Q4_K_M") for name, path in sources}
+    paths = {name: as_q4_k_m(name, path, folder / f"{name}.gguf") for name, path in sources}
     jobs = {name: job(QUANTIZED[name], path, **FILES_BETAS) for name, path in paths.items()}
     return paths, in_peer(outputs, CONTEXT, jobs)
 

@@ -7,7 +7,7 @@ import pytest
 
 from support.decoding import PAGE, assert_same_bits, extend, logits_of, open_context, random_tokens
 from support.family_files import family_gguf, read_contents
-from support.hf_families import FAMILIES, peer_ggufs
+from support.hf_families import FAMILIES, cases, peer_ggufs
 from support.hf_releases import edited_tensors
 from support.predictions import (
     PREDICTING,
@@ -20,6 +20,7 @@ from support.predictions import (
 )
 from support.replies import NO_END
 from support.scheduling import record_batches
+from support.sizes import full
 from surefoot import Llama
 from surefoot.errors import InvalidArgumentError, UnsupportedModelError
 from surefoot.native.context import Output, Weights
@@ -29,9 +30,10 @@ from surefoot.store.opening import open_model_file
 from surefoot.store.summary import summarize, weight_bytes_per_token
 
 BOTH_KINDS = ["qwen35", "gemma4"]
+WITH_LATENTS = [*BOTH_KINDS, full("glm4-moe-lite")]
 
 
-@pytest.mark.parametrize("name", PREDICTING)
+@pytest.mark.parametrize("name", cases(PREDICTING))
 def test_guesses_are_those_of_transformers(name):
     assert_guesses_as_transformers(open_predicting(name), name)
 
@@ -42,7 +44,7 @@ def test_wherever_the_weights_lie(weights):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", ["qwen35", "qwen35moe"])
+@pytest.mark.parametrize("name", ["qwen35", "qwen35moe", "glm4-moe-lite", "glm4moe", "qwen3next"])
 def test_files_from_llama_cpps_converter(name):
     whole, bare, head = (
         peer_ggufs([FAMILIES[name]], *options)[0] for options in ([], ["--no-mtp"], ["--mtp"])
@@ -54,7 +56,7 @@ def test_files_from_llama_cpps_converter(name):
         assert llm.core_model.context.has_predictor
 
 
-@pytest.mark.parametrize("name", BOTH_KINDS)
+@pytest.mark.parametrize("name", WITH_LATENTS)
 def test_outputs_and_saved_sequences_are_the_same_without(name):
     tokens, results = FAMILIES[name].tokens(), []
     for context in open_predicting(name), open_context(family_gguf(name), context_length=256):
@@ -68,7 +70,7 @@ def test_outputs_and_saved_sequences_are_the_same_without(name):
     assert results[0][1] == results[1][1]
 
 
-@pytest.mark.parametrize("name", BOTH_KINDS)
+@pytest.mark.parametrize("name", WITH_LATENTS)
 def test_after_a_wrong_guess(name):
     """A recurrent model has then lost the right ones too."""
     context, tokens = open_predicting(name), FAMILIES[name].tokens()
@@ -94,7 +96,7 @@ def test_forks_and_checkpoints_keep_what_it_needs():
     assert_guesses(context, sequence, [tokens[149]], expected[149])
 
 
-@pytest.mark.parametrize("name", BOTH_KINDS)
+@pytest.mark.parametrize("name", WITH_LATENTS)
 def test_it_needs_a_hidden_state_and_room_in_the_context(name):
     context = open_predicting(name)
     sequence = context.create_sequence()

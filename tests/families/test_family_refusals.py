@@ -35,7 +35,6 @@ def assert_refused(path, error, cause, **settings):
         ("qwen3moe", "expert_feed_forward_length", 16, Bad, "64 x 32 x 6, .* 64 x 16 x 6"),
         ("qwen3moe", "expert_weights_norm", False, Unsupported, "do not sum to 1"),
         ("qwen3moe", "norm_top_k_prob", False, Unsupported, "do not sum to 1.*norm_top_k_prob"),
-        ("qwen35", "ssm.v_head_reordered", False, Unsupported, "grouped.*v_head_reordered"),
         ("qwen35", "rope.dimension_sections", [3, 3, 1, 1], Unsupported, "fourth section"),
         ("qwen3", "classifier_free_guidance", True, Unsupported, "classifier-free guidance"),
         ("llama", "swiglu_clamp", [0.0, 7.0], Unsupported, "a clamped activation"),

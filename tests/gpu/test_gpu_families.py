@@ -38,7 +38,18 @@ def test_token_by_token(machine, write, name):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", ["qwen35moe", "gemma4", "gpt-oss-mxfp4"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "qwen35moe",
+        "gemma4",
+        "gpt-oss-mxfp4",
+        "deepseek-v3",
+        "lfm3",
+        "nemotron-h-latent",
+        "qwen3next",
+    ],
+)
 def test_quantized(kind_of_card, name):
     """Rounding may change some tokens' experts, on either side, so the median counts."""
     family, path = FAMILIES[name], family_gguf(name, "q8_0")

@@ -7,6 +7,7 @@ from support.decoding import assert_same_bits, random_tokens
 from support.family_files import family_gguf
 from support.replies import text_of
 from support.scheduling import load_with_least_cache, record_batches
+from support.sizes import full
 from surefoot import Llama
 from surefoot.llama_cache import LlamaDiskCache
 from surefoot.llama_speculative import LlamaPromptLookupDecoding
@@ -15,7 +16,7 @@ SYSTEM = random_tokens(200, seed=7)
 ENDING = 12  # Of a prompt, which a recurrent model evaluates again.
 
 
-@pytest.fixture(params=["qwen35", "gemma4"])
+@pytest.fixture(params=["qwen35", "gemma4", full("lfm3"), full("nemotron-h-latent")])
 def path(request):
     return family_gguf(request.param)
 

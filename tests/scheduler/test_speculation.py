@@ -13,6 +13,7 @@ from support.decoding import assert_same_bits, random_tokens
 from support.family_files import family_gguf
 from support.replies import NO_END, VISIBLE, saying, text_of
 from support.scheduling import load_with_least_cache, record_batches, varied_requests
+from support.sizes import full
 from support.tiny_bert import TinyBert
 from support.tiny_gguf import SMALL, TinyModel
 from surefoot import Llama
@@ -73,7 +74,9 @@ def test_the_reply_and_the_state_are_unchanged(tiny_path, options, wrong_at):
 
 
 @pytest.mark.parametrize("wrong_at", [(), range(0, 512, 7), range(0, 512, 37)], ids=str)
-@pytest.mark.parametrize("family", ["qwen35", "gemma4"])
+@pytest.mark.parametrize(
+    "family", ["qwen35", "gemma4", *map(full, ["lfm3", "nemotron-h-latent", "deepseek-v3"])]
+)
 def test_so_are_those_of_recurrent_layers_and_windows(monkeypatch, family, wrong_at):
     """The reply stops among right guesses, which reach into a new page."""
 

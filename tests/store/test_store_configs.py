@@ -93,6 +93,7 @@ SIZES = {
     "num_hidden_layers": 12,
     "num_attention_heads": 32,
 }
+ROUTED = {"n_routed_experts": 16, "moe_intermediate_size": 32}
 EXPERTS = {"num_experts": 16, "moe_intermediate_size": 32}
 
 
@@ -110,6 +111,18 @@ EXPERTS = {"num_experts": 16, "moe_intermediate_size": 32}
         *[(kind, SIZES | {"num_local_experts": 8}) for kind in ("mixtral", "gpt_oss")],
         ("qwen3_moe", SIZES | EXPERTS | {"norm_topk_prob": True}),
         ("qwen3_5_moe_text", SIZES | EXPERTS | {"shared_expert_intermediate_size": 32}),
+        *[(kind, SIZES | ROUTED) for kind in ("deepseek_v3", "glm4_moe_lite", "glm4_moe")],
+        ("deepseek_v2", SIZES | ROUTED | {"num_experts_per_tok": 2}),
+        *[(kind, SIZES) for kind in ("glm4", "lfm2", "lfm3", "granitemoe", "muse_glimmer_text")],
+        ("lfm2_moe", SIZES | EXPERTS | {"layer_types": ["conv", "full_attention"] * 6}),
+        ("qwen3_next", SIZES | EXPERTS | {"shared_expert_intermediate_size": 32}),
+        ("granitemoehybrid", SIZES | {"layer_types": ["linear_attention"] * 12}),
+        (
+            "nemotron_h",
+            SIZES
+            | ROUTED
+            | {"hybrid_override_pattern": "M*E-" * 3, "moe_shared_expert_intermediate_size": 32},
+        ),
         (
             "ministral3",
             SIZES | {"rope_parameters": {**FAMILIES["ministral3"].config["rope_parameters"]}},
@@ -184,6 +197,12 @@ def test_a_classifiers_labels_keep_their_order(tmp_path):
         ("qwen3", "rope_scaling", {"rope_type": "yarn", "truncate": False}),
         ("mistral3", "model_type", "mistral4"),
         ("smollm3", "no_rope_layers", [1, 0, 1, 0, 1]),
+        ("deepseek-v3", "rope_interleave", False),
+        ("deepseek-v3", "scoring_func", "softmax"),
+        ("deepseek-v3", "mlp_layer_types", ["sparse", "dense"]),
+        ("lfm3", "conv_bias", True),
+        ("nemotron-h-latent", "time_step_limit", [0.1, 1.0]),
+        ("nemotron-h-latent", "mlp_hidden_act", "gelu"),
         ("gpt2", "activation_function", "relu"),
         ("gpt2", "scale_attn_by_inverse_layer_idx", True),
         ("nomic-bert", "moe_every_n_layers", 2),

@@ -15,6 +15,17 @@ pytestmark = pytest.mark.full
 ONLY_OURS = {"bert-reranker": {"cls.weight", "cls.bias"}}
 
 
+# It leaves these for readers to infer. A reranker's pooling comes from llama.cpp's command line.
+INFERRED = {
+    "bert-reranker": {"pooling_type": 4},
+    "deepseek-v2-lite": {"attention.q_lora_rank": 0},
+    "glm4-moe-lite": {"expert_gating_func": 2},
+}
+# What it writes and no reader needs.
+UNUSED_TENSORS = ("nextn.embed_tokens.weight", "nextn.shared_head_head.weight")
+UNUSED_SETTINGS = {"glm4moe-air": "nextn_predict_layers", "granite-4": "ssm."}
+
+
 @pytest.fixture(scope="module")
 def theirs():
     return dict(zip(FAMILIES, peer_ggufs([*FAMILIES.values()]), strict=True))
@@ -23,8 +34,13 @@ def theirs():
 @pytest.mark.parametrize("name", FAMILIES)
 def test_tensors_and_metadata_are_those_of_llama_cpp(name, theirs, tmp_path):
     ours, expected = Contents(FAMILIES[name].gguf(tmp_path)), Contents(theirs[name])
-    # llama.cpp takes a reranker's pooling from the command line.
-    assumed = {"pooling_type": 4} if name == "bert-reranker" else {}
+    expected.tensors = {k: v for k, v in expected.tensors.items() if not k.endswith(UNUSED_TENSORS)}
+    assumed, unused = INFERRED.get(name, {}), UNUSED_SETTINGS.get(name, ())
+    if name.startswith("nemotron"):
+        epsilon = expected.settings["attention.layer_norm_epsilon"]
+        assumed = {"attention.layer_norm_rms_epsilon": epsilon, "expert_gating_func": 2}
+        unused = "rope.dimension_count"
+    expected.settings = {k: v for k, v in expected.settings.items() if not k.startswith(unused)}
     assert_same_model(ours, expected, ONLY_OURS.get(name, set()), assumed)
 
 

@@ -55,8 +55,8 @@ class Contents:
         if not self.settings.get("nextn_predict_layers"):
             return self
         last = self.settings["block_count"] - 1
-        recurrent = self.settings["attention.recurrent_layers"][:last]
-        settings = {"block_count": last, "attention.recurrent_layers": recurrent}
+        recurrent = self.settings.get("attention.recurrent_layers", [])[:last]
+        settings = {"block_count": last, "attention.recurrent_layers": recurrent or None}
         tensors = dict.fromkeys(name for name in self.tensors if name.startswith(f"blk.{last}."))
         return self.with_settings(settings | {"nextn_predict_layers": None}).with_tensors(tensors)
 

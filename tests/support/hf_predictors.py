@@ -1,6 +1,7 @@
 """What transformers' layers for multi-token prediction guess after a family's prompt."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -25,6 +26,12 @@ _QWEN_NAMES = {
     "norm.": "post_norm.",
     "layers.0.": "mtp_block.",
 }
+_GLM_NAMES = {
+    "eh_proj.": "eh_proj.",
+    "enorm.": "enorm.",
+    "hnorm.": "hnorm.",
+    "shared_head.norm.": "post_norm.",
+}
 
 
 @torch.no_grad()
@@ -32,7 +39,7 @@ def build(family: Family, destination: Path) -> None:
     destination.mkdir()
     model_class = getattr(transformers, family.model_class)
     model = model_class.from_pretrained(family.folder(), attn_implementation="eager").eval()
-    guess = (_gemma if family.architecture == "gemma4" else _qwen)(model, family, destination)
+    guess = (_gemma if family.architecture == "gemma4" else _own_layer)(model, family, destination)
     tokens = torch.tensor([family.tokens()])
     guesses = {
         length: [(int(row.argmax()), float(row.max())) for row in guess(tokens[:, : length + 1])]
@@ -41,27 +48,44 @@ def build(family: Family, destination: Path) -> None:
     (destination / "guesses.json").write_text(json.dumps(guesses))
 
 
-def _qwen(model, family, _):
+def _layer_weights(stored, layers):
+    """Under the names of transformers' MtpLayer, whose experts are fused."""
+    own = f"model.layers.{layers}."
+    names = {f"mtp.{old}": new for old, new in _QWEN_NAMES.items()}
+    names |= {own + old: new for old, new in _GLM_NAMES.items()} | {own: "mtp_block."}
+    weights = {}
+    for name, tensor in stored.items():
+        old = next((old for old in names if name.startswith(old)), None)
+        if old and not name.endswith(("embed_tokens.weight", "head.weight")):
+            weights[names[old] + name.removeprefix(old)] = tensor
+
+    module = "mtp_block.mlp.experts"
+    if count := sum(bool(re.fullmatch(rf"{module}\.\d+\.up_proj.*", name)) for name in weights):
+        gate, up, down = (
+            torch.stack([weights.pop(f"{module}.{i}.{kind}_proj.weight") for i in range(count)])
+            for kind in ("gate", "up", "down")
+        )
+        weights |= {f"{module}.gate_up_proj": torch.cat([gate, up], 1), f"{module}.down_proj": down}
+    return weights
+
+
+def _own_layer(model, family, _):
     """As llama.cpp does, the first token gets a hidden state of zeros."""
     decoder = model.get_decoder()
     config, last = decoder.config, len(decoder.layers) - 1
     layer = MtpLayer(config, type(decoder.layers[last]), type(decoder.norm), last).eval()
     stored = load_file(family.folder() / "model.safetensors")
-    layer.load_state_dict(
-        {
-            new + name.removeprefix(f"mtp.{old}"): tensor
-            for name, tensor in stored.items()
-            for old, new in _QWEN_NAMES.items()
-            if name.startswith(f"mtp.{old}")
-        }
-    )
+    layer.load_state_dict(_layer_weights(stored, last + 1))
+    has_axes = family.architecture.startswith("qwen35")
 
     def guess(tokens):
         hidden = decoder(tokens[:, :-1]).last_hidden_state
         hidden = torch.cat([torch.zeros_like(hidden[:, :1]), hidden], 1)
         for _ in range(GUESSES):
             embedded, places = decoder.embed_tokens(tokens), torch.arange(tokens.shape[1])[None]
-            rotations = decoder.rotary_emb(embedded, places.expand(3, 1, -1))
+            rotations = decoder.rotary_emb(
+                embedded, places.expand(3, 1, -1) if has_axes else places
+            )
             mask = create_causal_mask(config, embedded, None, None)
             result = layer(embedded, hidden, rotations, mask, places, None)[:, -1:]
             yield (logits := model.lm_head(result))

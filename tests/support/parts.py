@@ -37,6 +37,7 @@ PARTS = {
         "server/test_server_settings.py",
     ],
     "families": [
+        "families/test_family_decoders.py",
         "families/test_family_newest.py",
         "families/test_family_peer.py",
         "families/test_family_predictors.py",

@@ -27,12 +27,13 @@ with open(sys.argv[1], "wb") as result:
 """
 
 # The converter knows only published tokenizers, by their hashes, and expects each family's own.
+# It would also take transformers' defaults for a sign that a Nemotron has experts.
 _CONVERT = """
-import os, pickle, sys
+import json, os, pickle, sys
 source, destinations, options = pickle.load(sys.stdin.buffer)
 sys.path.insert(0, source)
 import convert_hf_to_gguf as converter
-from conversion.base import TextModel
+from conversion.base import ModelBase, TextModel
 
 def class_for_test_tokenizers(*arguments, find=converter.get_model_class, **keywords):
     found = find(*arguments, **keywords)
@@ -40,6 +41,11 @@ def class_for_test_tokenizers(*arguments, find=converter.get_model_class, **keyw
         found.set_vocab = TextModel._set_vocab_gpt2
     return found
 
+def settings(folder, *arguments, load=ModelBase.load_hparams, **keywords):
+    saved = json.loads((folder / "config.json").read_text())
+    return saved if "hybrid_override_pattern" in saved else load(folder, *arguments, **keywords)
+
+ModelBase.load_hparams = staticmethod(settings)
 converter.get_model_class = class_for_test_tokenizers
 TextModel.get_vocab_base_pre = lambda *_: "gpt-2"
 for folder, destination in destinations.items():

@@ -11,7 +11,15 @@ from support.hf_families import FAMILIES
 from surefoot.native.context import Output
 from surefoot.native.model_file import ModelFile
 
-PREDICTING = ["qwen35", "qwen35moe", "gemma4", "gemma4-moe"]
+PREDICTING = [
+    "qwen35",
+    "qwen35moe",
+    "gemma4",
+    "gemma4-moe",
+    "glm4-moe-lite",
+    "glm4moe",
+    "qwen3next",
+]
 
 
 def assistant_of(name):

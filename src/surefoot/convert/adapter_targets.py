@@ -14,9 +14,18 @@ import numpy as np
 
 from surefoot.convert.architectures.decoder import usual_name
 from surefoot.convert.architectures.gemma import QUERY_FACTOR
+from surefoot.convert.architectures.qwen35 import inputs_by_kind
 from surefoot.convert.architectures.rope import pair_adjacent_rows
 from surefoot.convert.layout import View
-from surefoot.convert.tensors import Indices, Shape, Tensor, mapped, picked_rows, swapped_order
+from surefoot.convert.tensors import (
+    Indices,
+    Shape,
+    Tensor,
+    mapped,
+    picked_rows,
+    some_rows,
+    swapped_order,
+)
 from surefoot.errors import ModelFileError
 from surefoot.native.model_file import MetadataValue, ModelFile
 
@@ -65,6 +74,7 @@ _SOURCES = {
     "shortconv.out_proj": "conv.out_proj",
     "ssm_in": "mamba.in_proj mixer.in_proj",
     "ssm_alpha": "linear_attn.in_proj_a",
+    "ssm_ba": "linear_attn.in_proj_ba",
     "ssm_beta": "linear_attn.in_proj_b",
     "ssm_out": "linear_attn.out_proj mamba.out_proj mixer.out_proj",
 }
@@ -119,6 +129,8 @@ def targets_of(module: str, base: Base) -> dict[str, Target]:
     """By their tensors' names. There are none for a module that cannot be adapted."""
     if not (block := _BLOCK.fullmatch(module)):
         name = _OUTSIDE_BLOCKS.get(module.rpartition(".")[2])
+        if name == EMBEDDING and base.architecture == "muse-glimmer":
+            return {}  # peft adds it after the embedding's norm, and a GGUF adapter comes before.
         return {name: Target(name)} if name else {}
     targets = ARCHITECTURES[base.architecture](block["module"], base)
     return {f"blk.{block['index']}.{target.name}.weight": target for target in targets}
@@ -167,6 +179,36 @@ def _qwen35(module: str, base: Base) -> list[Target]:
     return [Target(name, partial(picked_rows, source_row=order))]
 
 
+def _qwen3_next(module: str, base: Base) -> list[Target]:
+    if module != "linear_attn.in_proj_qkvz":
+        return _plain(module, base)
+    if any(name.endswith(".ssm_in.weight") for name in base.shapes):  # As it is, in older files.
+        return [Target("ssm_in")]
+    key_heads, size = base.count("ssm.group_count"), base.count("ssm.state_size")
+    heads = base.count("ssm.time_step_rank")
+    views = inputs_by_kind(key_heads, heads, size)
+    outputs = 2 * (key_heads + heads) * size
+    return [Target(name, view, module_outputs=outputs) for name, view in views.items()]
+
+
+def _granite(module: str, base: Base) -> list[Target]:
+    """Without experts, the shared one is the usual MLP."""
+    suffix = "_shexp" if base.setting("expert_count") else ""
+    if module == "shared_mlp.output_linear":
+        return [Target(f"ffn_down{suffix}")]
+    if module != "shared_mlp.input_linear":
+        return _paired(module, base)
+    inner = base.count("expert_shared_feed_forward_length")
+    return [
+        Target(
+            f"{name}{suffix}",
+            partial(some_rows, first=first, count=inner),
+            module_outputs=2 * inner,
+        )
+        for name, first in (("ffn_gate", 0), ("ffn_up", inner))
+    ]
+
+
 _Mapper = Callable[[str, Base], list[Target]]
 
 
@@ -178,7 +220,10 @@ def _all(mapper: _Mapper, architectures: str) -> dict[str, _Mapper]:
 ARCHITECTURES = {
     **_all(_plain, "bert gemma gemma3 gemma4 gpt-oss gpt2 nomic-bert phi3"),
     **_all(_plain, "qwen2 qwen2vl qwen3 qwen3moe qwen3vl qwen3vlmoe"),
-    **_all(_paired, "granite llama mistral3 smollm3"),
+    **_all(_plain, "deepseek2 glm4 glm4moe glm4moelite lfm2 lfm2moe lfm3"),
+    **_all(_paired, "llama mistral3 muse-glimmer nemotron_h nemotron_h_moe smollm3"),
+    **_all(_granite, "granite granitehybrid granitemoe"),
+    **_all(_qwen3_next, "qwen3next"),
     **_all(_gemma2, "gemma2"),
     **_all(_qwen35, "qwen35 qwen35moe"),
 }

@@ -61,6 +61,20 @@ def picked_rows(
     return replace(tensor, shape=shape or tensor.shape, read=read)
 
 
+def some_rows(matrix: Tensor, first: int, count: int) -> Tensor:
+    return picked_rows(matrix, lambda row: first + row, (count, matrix.shape[1]))
+
+
+def rows_of_each(tensor: Tensor, items: int, first: int, count: int) -> Tensor:
+    """Cuts the rows into equal items, and stacks `count` of each one's, from its row `first`."""
+    height, width = matrix_shape(tensor.shape)
+    return picked_rows(
+        tensor,
+        lambda row: row // count * (height // items) + first + row % count,
+        (items, count, width),
+    )
+
+
 def rearranged(tensor: Tensor, change: Callable[[Rows], Rows], shape: Shape) -> Tensor:
     """`change` takes some items along the first axis, which stays, and rearranges each one."""
     (height, width), count = matrix_shape(shape), shape[0]

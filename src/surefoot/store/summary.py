@@ -1,9 +1,11 @@
 """What a GGUF file's header says of its model. Any key may be missing, or of the wrong type."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from surefoot.chat.templates.formats import FILE_DEFAULT, chat_templates
+from surefoot.errors import SurefootError
 from surefoot.native.model_file import ArrayValue, ModelFile, TensorInfo
 
 
@@ -109,7 +111,14 @@ def _layer_count(file: ModelFile) -> int | None:
 
 
 def _setting(file: ModelFile, key: str) -> int | None:
-    return value if isinstance(value := file.setting(key), int) else None
+    """The largest, if each layer has its own."""
+    value = file.setting(key)
+    if isinstance(value, ArrayValue):
+        with suppress(SurefootError):  # It may hold anything.
+            return max(
+                file.integers(f"{file.metadata['general.architecture']}.{key}"), default=None
+            )
+    return value if isinstance(value, int) else None
 
 
 def _formats(tensors: list[TensorInfo]) -> dict[str, FormatUse]:

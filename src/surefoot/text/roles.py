@@ -15,7 +15,8 @@ _ENDS = (
     *b"<eos> <turn|> <|tool_response>".split(),  # Gemma
     *b"<|return|> <|call|> <|calls|> <|flush|>".split(),  # gpt-oss and Solar
     *b"[EOS] [EOT] [e~[ <end_of_utterance>".split(),  # Kimi, MiniMax and SmolVLM
-    b"<|eot|>",  # Llama 4
+    b"<|eot|>",  # Llama 4 and Muse
+    b"<|observation|>",  # GLM, after a call
     "<\uff5cend\u2581of\u2581sentence\uff5c>".encode(),  # DeepSeek
     "\u2581<EOT>".encode(),  # Code Llama
     # A code model that has finished pads, or goes on to another file.

@@ -93,19 +93,24 @@ class Decoder:
 
     def layers_that_are(self, kind: str, period: int) -> list[bool]:
         """The others have full attention. Unless the config lists them, those end each period."""
-        kinds = self.config.optional("layer_types", list)
-        if kinds is None:
+        if self.config.fields.get("layer_types") is None:
             return self.all_but_every(period)
+        return [one == kind for one in self.layer_kinds(kind, "full_attention")]
+
+    def layer_kinds(self, *known: str, default: list[str] | None = None) -> list[str]:
+        kinds = self.config.optional("layer_types", list) or default or []
         if len(kinds) != self.blocks:
             raise ModelFileError(
                 f"layer_types in {self.config.origin} has {len(kinds)} entries; it must have one "
                 f"for each of the {self.blocks} layers"
             )
         for one in kinds:
-            Document(self.config.origin, {"layer_types": one}).require(
-                "layer_types", kind, "full_attention"
-            )
-        return [one == kind for one in kinds]
+            Document(self.config.origin, {"layer_types": one}).require("layer_types", *known)
+        return kinds
+
+    def attend_only_in(self, layers: list[bool]) -> None:
+        """GGUF marks the other layers by giving them no key-value heads."""
+        self.metadata["attention.head_count_kv"] = [self.kv_heads * each for each in layers]
 
     def sliding_layers(self, period: int) -> list[bool]:
         period = self.config.count("sliding_window_pattern", period)
@@ -213,6 +218,17 @@ def block_weight(target: str, source: str, *shape: int) -> TensorRule:
 def block_tensor(target: str, source: str, *shape: int) -> TensorRule:
     """For names that do not both end in `.weight`."""
     return TensorRule(f"blk.{{}}.{target}", f"model.layers.{{}}.{source}", shape)
+
+
+def convolution(target: str, source: str, channels: int, taps: int) -> TensorRule:
+    """Readers take these only in F32, and without their middle axis."""
+    rule = block_weight(target, source, channels, 1, taps).in_f32()
+    return rule.viewed(partial(replace, shape=(channels, taps)))
+
+
+def with_final_norm(layout: ModelLayout, target: str, source: str) -> ModelLayout:
+    *others, norm = layout.model_rules
+    return replace(layout, model_rules=[*others, weight(target, source, *norm.shape)])
 
 
 def plus_one(norm: TensorRule) -> TensorRule:

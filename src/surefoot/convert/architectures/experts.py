@@ -10,21 +10,28 @@ from surefoot.convert.architectures.decoder import (
     block_weight,
 )
 from surefoot.convert.layout import TensorRule
-from surefoot.convert.tensors import Tensor, picked_rows, transposed
+from surefoot.convert.tensors import rows_of_each, transposed
 
 
 class Experts:
-    def __init__(self, decoder: Decoder, inner: int, module: str = "mlp.experts") -> None:
-        """Records the counts in the decoder's metadata."""
+    def __init__(
+        self,
+        decoder: Decoder,
+        inner: int,
+        module: str = "mlp.experts",
+        names: tuple[str, str, str] = ("gate_proj", "up_proj", "down_proj"),
+    ) -> None:
+        """Records the counts in the decoder's metadata. `names` are a single expert's."""
         config = decoder.config
         self.count = config.count(
-            config.spelling("num_local_experts", "num_experts"), most=LONGEST_LIST
+            config.spelling("num_local_experts", "num_experts", "n_routed_experts"),
+            most=LONGEST_LIST,
         )
         used = config.count(
             config.spelling("num_experts_per_tok", "top_k_experts"), most=self.count
         )
         decoder.metadata |= {"expert_count": self.count, "expert_used_count": used}
-        self._width, self._inner, self._module = decoder.width, inner, module
+        self._width, self._inner, self._module, self._names = decoder.width, inner, module, names
 
     def router(self, source: str = "mlp.gate") -> TensorRule:
         """It is tiny, and rounding it would change which experts are chosen."""
@@ -34,10 +41,19 @@ class Experts:
         """Gate, up and down."""
         rules = []
         for half, name in enumerate(("gate", "up")):
-            single = self._one_by_one(name, f"{{part}}.{name}_proj", self._inner, self._width)
+            source = f"{{part}}.{self._names[half]}"
+            single = self._one_by_one(name, source, self._inner, self._width)
             fused = replace(self._fused_gate_up(), target=single.target, fallback=single)
-            rules.append(fused.viewed(partial(_half_of_each, half=half)))
-        return [*rules, self._down()]
+            rows = partial(rows_of_each, items=self.count, count=self._inner)
+            rules.append(fused.viewed(partial(rows, first=half * self._inner)))
+        return [*rules, self._matrices("down", self._width, self._inner)]
+
+    def ungated(self, width: int) -> list[TensorRule]:
+        """Up and down. They may work in a narrower space than the model's."""
+        return [
+            self._matrices("up", self._inner, width),
+            self._matrices("down", width, self._inner),
+        ]
 
     def fused(self) -> list[TensorRule]:
         """Gate and up in one tensor, and down."""
@@ -47,11 +63,12 @@ class Experts:
             parts=[f"{expert}.{name}" for expert in range(self.count) for name in ("gate", "up")],
             views=(partial(replace, shape=fused.shape),),
         )
-        return [replace(fused, fallback=single), self._down()]
+        return [replace(fused, fallback=single), self._matrices("down", self._width, self._inner)]
 
-    def _down(self) -> TensorRule:
-        single = self._one_by_one("down", "{part}.down_proj", self._width, self._inner)
-        return replace(self._all_at_once("down", self._width, self._inner), fallback=single)
+    def _matrices(self, name: str, *shape: int) -> TensorRule:
+        source = self._names[("gate", "up", "down").index(name)]
+        single = self._one_by_one(name, f"{{part}}.{source}", *shape)
+        return replace(self._all_at_once(name, *shape), fallback=single)
 
     def _fused_gate_up(self) -> TensorRule:
         return self._all_at_once("gate_up", 2 * self._inner, self._width)
@@ -70,11 +87,3 @@ def or_transposed(fused: TensorRule) -> TensorRule:
     count, outputs, inputs = fused.shape
     turned = replace(fused, shape=(count, inputs, outputs), views=(transposed, *fused.views))
     return replace(fused, fallback=turned)
-
-
-def _half_of_each(tensor: Tensor, half: int) -> Tensor:
-    count, both, width = tensor.shape
-    inner = both // 2
-    return picked_rows(
-        tensor, lambda row: row + (row // inner + half) * inner, (count, inner, width)
-    )

@@ -1,4 +1,4 @@
-"""Llama, and two families that differ from it only in their settings."""
+"""Llama, and SmolLM3, which differs from it only in its settings."""
 
 from dataclasses import replace
 
@@ -7,12 +7,6 @@ from surefoot.convert.architectures.rope import LLAMA_SCALINGS
 from surefoot.convert.documents import Document
 from surefoot.convert.layout import ModelLayout, TensorRule
 
-_GRANITE_SCALES = {
-    "attention.scale": "attention_multiplier",
-    "embedding_scale": "embedding_multiplier",
-    "residual_scale": "residual_multiplier",
-    "logit_scale": "logits_scaling",
-}
 _SMOLLM3 = {
     "max_position_embeddings": 32_768,
     "num_key_value_heads": 4,
@@ -24,12 +18,6 @@ _SMOLLM3_PERIOD = 4  # Readers leave RoPE out of the last layer of each.
 
 def describe_llama(config: Document) -> ModelLayout:
     return llama_layout("llama", Decoder(config, {}))
-
-
-def describe_granite(config: Document) -> ModelLayout:
-    decoder = Decoder(config, {})
-    decoder.metadata |= {key: config.number(name, 1) for key, name in _GRANITE_SCALES.items()}
-    return llama_layout("granite", decoder)
 
 
 def describe_smollm3(config: Document) -> ModelLayout:
