@@ -1,15 +1,24 @@
 """Whole models with the blocks that Llama lacks."""
 
+import itertools
 import re
 from contextlib import closing
 
 import numpy as np
 import pytest
 from gpu_reference import BATCHES, assert_close, in_batches, on_cpu, on_gpu
-from tiny_families import TINY_FAMILIES, TinyGemma4, TinyGptOss, TinyQwen35
+from tiny_families import (
+    TINY_FAMILIES,
+    TinyDeepSeek,
+    TinyGemma4,
+    TinyGptOss,
+    TinyLfm,
+    TinyNemotron,
+    TinyQwen35,
+)
 
 from support.cuda_driver import Driver
-from support.decoding import logits_of, random_tokens, rows_for
+from support.decoding import assert_same_bits, extend, logits_of, random_tokens, rows_for
 from support.sim_gpu import ROOT
 from support.tiny_adapter import TinyAdapter
 from support.tiny_gguf import SMALL, TinyModel
@@ -73,6 +82,21 @@ def test_split_across_devices_with_few_rows_wanted(gpu, write, model):
     assert_close(got.hidden, expected.hidden)
 
 
+@pytest.mark.parametrize("output", [Output.NONE, Output.LOGITS])
+@pytest.mark.parametrize("layers", ["aee", "me", "e"])
+def test_rows_are_dropped_before_layers_that_remember_nothing(gpu, write, layers, output):
+    def run(context):
+        rows = rows_for(sequence := context.create_sequence(), TOKENS[:12], output=Output.NONE)
+        rows[10] = (*rows[10][:3], output)
+        first = context.decode(rows).logits
+        return np.concatenate([first, extend(context, sequence, TOKENS[12:13])])
+
+    path = write(TinyNemotron(layers))
+    expected = logits_of(on_cpu(path), TOKENS[:13])[[12] if output is Output.NONE else [10, 12]]
+    assert_same_bits(run(on_cpu(path)), expected)
+    assert_close(run(on_gpu(path)), expected)
+
+
 @pytest.mark.parametrize(
     ("model", "rank"),
     [
@@ -99,14 +123,29 @@ def test_an_adapter(kind_of_card, write, model, rank):
         (lambda: TinyQwen35("r"), "blk.0.ssm_dt.bias", np.nan),
         (lambda: TinyQwen35("r"), "blk.0.ffn_gate_inp_shexp.weight", np.nan),
         (lambda: TinyGemma4("f", shared=0), "output.weight", np.inf),
+        (lambda: TinyDeepSeek(1), "blk.0.ffn_gate_inp.weight", np.nan),
+        (lambda: TinyNemotron("e"), "blk.0.ffn_up_shexp.weight", np.nan),
+        (lambda: TinyNemotron("m"), "blk.0.ssm_dt.bias", np.nan),
+        (lambda: TinyLfm("f"), "blk.0.attn_gate.weight", np.nan),
     ],
-    ids=["router", "clamped gate", "clamped value", "decay", "gate", "logit cap"],
+    ids=[
+        "router",
+        "clamped gate",
+        "clamped value",
+        "decay",
+        "gate",
+        "logit cap",
+        "groups",
+        "squared relu",
+        "mamba",
+        "attention gate",
+    ],
 )
 def test_nothing_launders_a_fault(gpu, write, model, tensor, value):
     spoiled = model()
     spoiled.tensors[tensor].data.view(np.float32).reshape(-1)[-1] = value
-    context = on_gpu(write(spoiled))
-    for count in (1, 9):
+    path = write(spoiled)
+    for context, count in itertools.product((on_gpu(path), on_cpu(path)), (1, 9)):
         with pytest.raises(NumericError, match="non-finite"):
             logits_of(context, TOKENS[:count])
 

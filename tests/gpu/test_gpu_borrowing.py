@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from gpu_reference import assert_close, in_batches, layers_by_device, on_cpu, on_gpu
-from tiny_families import TinyGemma4, TinyGptOss, TinyQwen35
+from tiny_families import TinyDeepSeek, TinyGemma4, TinyGptOss, TinyLfm, TinyNemotron, TinyQwen35
 
 from support.decoding import PAGE, assert_same_bits, extend, logits_of, random_tokens, rows_for
 from support.sizes import full
@@ -47,8 +47,20 @@ def cost(machine, action):
         (lambda: TinyGptOss(4), {"gpu_layers": 1} | Q8),
         (lambda: TinyQwen35("rara"), {"gpu_layers": 1}),
         (lambda: TinyGemma4("sfsfsf"), {"gpu_layers": 4}),
+        (TinyDeepSeek, {"gpu_layers": 1}),
+        (TinyNemotron, {"gpu_layers": 1}),
+        pytest.param(lambda: TinyLfm("cscf"), {"gpu_layers": 1}, marks=pytest.mark.full),
     ],
-    ids=["dense", "odd heads", "windows and Q8_0", "recurrent", "per-layer inputs"],
+    ids=[
+        "dense",
+        "odd heads",
+        "windows and Q8_0",
+        "recurrent",
+        "per-layer inputs",
+        "latents",
+        "single blocks",
+        "three stores",
+    ],
 )
 def test_the_devices_take_turns_at_one_sequence(gpu, write, model, settings):
     """Each long batch starts in mid-page, from the cache that the other device has left."""

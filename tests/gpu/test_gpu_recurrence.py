@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 from gpu_reference import BATCHES, assert_close, in_batches, layers_by_device, on_cpu, on_gpu
-from tiny_families import TinyQwen35
+from tiny_families import TinyLfm, TinyNemotron, TinyQwen35
 
 from support.decoding import assert_same_bits, extend, logits_of, random_tokens, rows_for
 from support.replies import VISIBLE, text_of
+from support.sizes import full
 from surefoot import Llama
 from surefoot.errors import DeviceWarning
 
@@ -28,7 +29,24 @@ def test_heads_of_any_size(gpu, write, sizes):
     assert_close(in_batches(on_gpu(path), TOKENS), logits_of(on_cpu(path), TOKENS))
 
 
-def test_sequences_woven_into_one_pass(kind_of_card, write):
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda: TinyNemotron("m", key_size=128, value_size=80),
+        full(lambda: TinyNemotron("m", key_size=21, value_size=136, groups=1)),
+        lambda: TinyLfm("c", taps=3, width=40),
+        full(lambda: TinyLfm("c", taps=1)),
+        full(lambda: TinyLfm("c", taps=2)),
+    ],
+    ids=["mamba", "one wide group", "convolution", "one tap", "two taps"],
+)
+def test_other_rules_of_any_size(gpu, write, model):
+    path = write(model())
+    assert_close(in_batches(on_gpu(path), TOKENS), logits_of(on_cpu(path), TOKENS))
+
+
+@pytest.mark.parametrize("model", [lambda: TinyQwen35("rra"), full(TinyNemotron), full(TinyLfm)])
+def test_sequences_woven_into_one_pass(kind_of_card, write, model):
     def run(context):
         old, new = context.create_sequence(), context.create_sequence()
         extend(context, old, TOKENS[:5])
@@ -44,7 +62,7 @@ def test_sequences_woven_into_one_pass(kind_of_card, write):
         second = context.decode([row for s, end in ends.items() for row in rows_for(s, [9], end)])
         return np.concatenate([first.logits, second.logits])
 
-    path = write(TinyQwen35("rra"))
+    path = write(model())
     assert_close(run(on_gpu(path)), run(on_cpu(path)))
 
 
@@ -57,8 +75,11 @@ def test_a_checkpoint_is_left_as_it_was(gpu, write):
     assert_same_bits(extend(context, sequence, TOKENS[12:15], chunk=1), first)
 
 
-def test_a_state_goes_to_the_cpu_and_back(gpu, write):
-    path = write(TinyQwen35("rar", key_size=24, value_size=40))
+@pytest.mark.parametrize(
+    "model", [lambda: TinyQwen35("rar", key_size=24, value_size=40), TinyNemotron, TinyLfm]
+)
+def test_a_state_goes_to_the_cpu_and_back(gpu, write, model):
+    path = write(model())
     context, cpu = on_gpu(path), on_cpu(path)
     expected = logits_of(cpu, TOKENS[:20])
     extend(context, start := context.create_sequence(), TOKENS[:12])

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 from gpu_reference import assert_close, on_cpu, on_gpu
-from tiny_families import TinyGemma4, TinyGptOss, TinyQwen35
+from tiny_families import TinyGemma4, TinyGptOss, TinyNemotron, TinyQwen35
 
 from support.decoding import assert_same_bits, extend, logits_of, random_tokens, rows_for
 from support.sim_gpu import run_python
@@ -48,7 +48,7 @@ def calls(monkeypatch):
     return sizes
 
 
-@pytest.mark.parametrize("model", [TinyGptOss, full(TinyQwen35), TinyGemma4])
+@pytest.mark.parametrize("model", [TinyGptOss, full(TinyQwen35), TinyGemma4, full(TinyNemotron)])
 def test_streamed_experts_give_the_bits_of_resident_ones(gpu, write, model):
     path = write(model())
     context = on_gpu(path, cpu_expert_layers=99)

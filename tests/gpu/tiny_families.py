@@ -175,4 +175,110 @@ class TinyGptOss(_TinyFamily):
             self.values(f"{block}ffn_gate_inp.bias", self.experts, 0, 0.05)
 
 
-TINY_FAMILIES = [TinyQwen35, TinyGemma4, TinyGptOss]
+class TinyDeepSeek(_TinyFamily):
+    """Latent attention. Its experts are in three groups, and a sigmoid weighs them."""
+
+    architecture = "deepseek2"
+
+    def __init__(self, layers=2, *, heads=3, latent=64, rotated=32, plain=32, value=32, **sizes):
+        super().__init__(layers, **sizes)
+        self.embed()
+        self.set(
+            {"attention.head_count": heads, "rope.dimension_count": rotated}
+            | {"attention.kv_lora_rank": latent, "attention.q_lora_rank": self.hidden}
+            | {"expert_group_count": 3, "expert_group_used_count": 2, "expert_shared_count": 1}
+            | {"expert_weights_norm": True, "expert_weights_scale": 1.5}
+        )
+        for index in range(layers):
+            self.norms(block := f"blk.{index}.", "attn_norm", "ffn_norm")
+            self.matrix(f"{block}attn_q_a", self.hidden, self.width)
+            self.norms(block, "attn_q_a_norm", size=self.hidden)
+            self.matrix(f"{block}attn_q_b", heads * (plain + rotated), self.hidden)
+            self.matrix(f"{block}attn_kv_a_mqa", latent + rotated, self.width)
+            self.norms(block, "attn_kv_a_norm", size=latent)
+            self.matrix(
+                f"{block}attn_k_b", latent, plain, stack=(heads,), spread=(plain / latent) ** 0.5
+            )
+            self.matrix(f"{block}attn_v_b", value, latent, stack=(heads,))
+            self.matrix(f"{block}attn_output", self.width, heads * value)
+            self.moe(block)
+            self.mlp(block, "_shexp")
+            self.values(f"{block}exp_probs_b.bias", self.experts, 0, 0.02)
+
+
+class TinyNemotron(_TinyFamily):
+    """Each letter is a layer of one block: Mamba, attention, or latent experts without gates."""
+
+    architecture = "nemotron_h_moe"
+
+    def __init__(self, layers="meae", *, key_size=32, value_size=32, groups=2, **sizes):
+        super().__init__(len(layers), **sizes)
+        self.embed()
+        heads, latent = 4, 64
+        inner = heads * value_size
+        channels = 2 * groups * key_size + inner
+        self.set(
+            {"attention.head_count": 2, "attention.key_length": 32, "attention.value_length": 32}
+            | {"attention.head_count_kv": [int(letter == "a") for letter in layers]}
+            | {"feed_forward_length": [self.hidden * (letter == "e") for letter in layers]}
+            | {"ssm.conv_kernel": 4, "ssm.state_size": key_size, "ssm.inner_size": inner}
+            | {"ssm.group_count": groups, "ssm.time_step_rank": heads}
+            | {"expert_shared_feed_forward_length": self.hidden, "moe_latent_size": latent}
+        )
+        for index, letter in enumerate(layers):
+            self.norms(block := f"blk.{index}.", "attn_norm")
+            if letter == "a":
+                self.attention(block, 2, 1, 32)
+            elif letter == "e":
+                self.latent_experts(block, latent)
+            else:
+                self.matrix(f"{block}ssm_in", inner + channels + heads, self.width)
+                self.matrix(f"{block}ssm_out", self.width, inner)
+                self.values(f"{block}ssm_conv1d.weight", (channels, 4), 0, 0.5)
+                self.values(f"{block}ssm_conv1d.bias", channels)
+                self.values(f"{block}ssm_dt.bias", heads)
+                self.values(f"{block}ssm_a", (heads, 1), -0.05, 0.01)
+                self.values(f"{block}ssm_d", (heads, 1), 1, 0.5)
+                self.values(f"{block}ssm_norm.weight", (groups, inner // groups), 1, 0.1)
+
+    def latent_experts(self, block, latent):
+        self.tensors[f"{block}ffn_gate_inp.weight"] = Tensor.of(np.eye(self.experts, self.width))
+        self.values(f"{block}exp_probs_b.bias", self.experts, 0, 0.02)
+        self.matrix(f"{block}ffn_latent_down", latent, self.width)
+        self.matrix(f"{block}ffn_latent_up", self.width, latent, spread=0.5)
+        self.matrix(f"{block}ffn_up_exps", self.hidden, latent, stack=(self.experts,))
+        self.matrix(f"{block}ffn_down_exps", latent, self.hidden, stack=(self.experts,))
+        self.matrix(f"{block}ffn_up_shexp", self.hidden, self.width)
+        self.matrix(f"{block}ffn_down_shexp", self.width, self.hidden, spread=0.5)
+
+
+class TinyLfm(_TinyFamily):
+    """Each letter is a layer: a convolution, or gated attention that is sliding or full."""
+
+    architecture = "lfm3"
+
+    def __init__(self, layers="csf", *, taps=7, **sizes):
+        super().__init__(len(layers), **sizes)
+        self.embed()
+        self.metadata = {k: v for k, v in self.metadata.items() if "expert" not in k}
+        self.set(
+            {"attention.head_count": 2, "attention.key_length": 32, "attention.value_length": 32}
+            | {"attention.head_count_kv": [int(letter != "c") for letter in layers]}
+            | {"attention.sliding_window_pattern": [letter == "s" for letter in layers]}
+            | {"attention.sliding_window": 40, "shortconv.l_cache": taps}
+        )
+        for index, letter in enumerate(layers):
+            self.norms(block := f"blk.{index}.", "attn_norm", "ffn_norm")
+            self.norms(block, "post_attention_norm", "post_ffw_norm")
+            self.mlp(block)
+            if letter == "c":
+                self.matrix(f"{block}shortconv.in_proj", 3 * self.width, self.width)
+                self.matrix(f"{block}shortconv.out_proj", self.width, self.width)
+                self.values(f"{block}shortconv.conv.weight", (self.width, taps), 0, 0.5)
+                continue
+            self.attention(block, 2, 1, 32)
+            self.norms(block, "attn_q_norm", "attn_k_norm", size=32)
+            self.matrix(f"{block}attn_gate", 2, self.width)
+
+
+TINY_FAMILIES = [TinyQwen35, TinyGemma4, TinyGptOss, TinyDeepSeek, TinyNemotron, TinyLfm]
