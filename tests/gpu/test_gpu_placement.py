@@ -4,7 +4,7 @@ from contextlib import closing, nullcontext
 
 import pytest
 from gpu_reference import layers_by_device, on_gpu
-from tiny_families import TINY_FAMILIES
+from tiny_families import TINY_FAMILIES, TinyDeepSeek
 
 from support.cuda_driver import Driver
 from support.decoding import extend
@@ -204,7 +204,9 @@ def test_what_is_planned_is_what_is_allocated_and_reported(machine, write, model
             return forecast(file, ContextSettings(**settings)).devices[-1]
 
     machine.reset("--fast")
-    path, settings = write(model(width=256)), {"context_length": 64, "cpu_expert_layers": 1}
+    # Larger than the self-check's miniatures, which need the same room first.
+    path = write(model(width=256, hidden=512 if model is TinyDeepSeek else 32))
+    settings = {"context_length": 64, "cpu_expert_layers": 1}
     with closing(on_gpu(path, **settings)) as context:
         extend(context, context.create_sequence(), [5])
         card, used = context.placement()[-1], machine.counters()["live_device_bytes"]

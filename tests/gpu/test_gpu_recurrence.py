@@ -9,7 +9,7 @@ from support.decoding import assert_same_bits, extend, logits_of, random_tokens,
 from support.replies import VISIBLE, text_of
 from support.sizes import full
 from surefoot import Llama
-from surefoot.errors import DeviceWarning
+from surefoot.errors import DeviceWarning, ModelFileError
 
 TOKENS = random_tokens(sum(BATCHES))
 
@@ -35,10 +35,9 @@ def test_heads_of_any_size(gpu, write, sizes):
         lambda: TinyNemotron("m", key_size=128, value_size=80),
         full(lambda: TinyNemotron("m", key_size=21, value_size=136, groups=1)),
         lambda: TinyLfm("c", taps=3, width=40),
-        full(lambda: TinyLfm("c", taps=1)),
         full(lambda: TinyLfm("c", taps=2)),
     ],
-    ids=["mamba", "one wide group", "convolution", "one tap", "two taps"],
+    ids=["mamba", "one wide group", "convolution", "two taps"],
 )
 def test_other_rules_of_any_size(gpu, write, model):
     path = write(model())
@@ -103,6 +102,11 @@ def test_a_reply_outlives_a_fault_that_takes_its_state(machine, write, fault):
             assert text + text_of(stream) == expected
         assert list(layers_by_device(llm)) == ["cpu"]
         assert text_of(llm(**request)) == expected
+
+
+def test_a_convolution_of_one_tap_is_refused(gpu, write):
+    with pytest.raises(ModelFileError, match="layer 0 is recurrent, but remembers nothing"):
+        on_gpu(write(TinyLfm("c", taps=1)))
 
 
 def test_keys_too_large_for_the_kernels_are_named(machine, write):

@@ -33,6 +33,10 @@ class _TinyFamily:
     def set(self, settings):
         self.metadata |= {f"{self.architecture}.{key}": value for key, value in settings.items()}
 
+    def drop(self, word):
+        """The keys of a feature that no layer has."""
+        self.metadata = {key: value for key, value in self.metadata.items() if word not in key}
+
     def embed(self, scale=1.0):
         """Every token chooses the last expert, and others at random."""
         table = self.rng.standard_normal((SMALL.vocab_size, self.width))
@@ -225,6 +229,9 @@ class TinyNemotron(_TinyFamily):
             | {"ssm.group_count": groups, "ssm.time_step_rank": heads}
             | {"expert_shared_feed_forward_length": self.hidden, "moe_latent_size": latent}
         )
+        if "e" not in layers:
+            self.drop("expert")
+            self.drop("latent")
         for index, letter in enumerate(layers):
             self.norms(block := f"blk.{index}.", "attn_norm")
             if letter == "a":
@@ -260,13 +267,15 @@ class TinyLfm(_TinyFamily):
     def __init__(self, layers="csf", *, taps=7, **sizes):
         super().__init__(len(layers), **sizes)
         self.embed()
-        self.metadata = {k: v for k, v in self.metadata.items() if "expert" not in k}
+        self.drop("expert")
         self.set(
             {"attention.head_count": 2, "attention.key_length": 32, "attention.value_length": 32}
             | {"attention.head_count_kv": [int(letter != "c") for letter in layers]}
             | {"attention.sliding_window_pattern": [letter == "s" for letter in layers]}
             | {"attention.sliding_window": 40, "shortconv.l_cache": taps}
         )
+        if not layers.strip("c"):
+            self.drop("window")
         for index, letter in enumerate(layers):
             self.norms(block := f"blk.{index}.", "attn_norm", "ffn_norm")
             self.norms(block, "post_attention_norm", "post_ffw_norm")
