@@ -14,8 +14,9 @@ from support.shared_data import REPOSITORY
 from surefoot.errors import SurefootError
 from surefoot.native import abi, library
 
-HEADER = REPOSITORY / "vendor/engine/include/surefoot.h"
-CODE = re.sub(r"/\*.*?\*/|^#.*?$", "", HEADER.read_text(), flags=re.DOTALL | re.MULTILINE)
+HEADER = REPOSITORY / "vendor/engine/include/surefoot_quantize.h"  # It includes the other.
+TEXT = HEADER.with_name("surefoot.h").read_text() + HEADER.read_text()
+CODE = re.sub(r"/\*.*?\*/|^#.*?$", "", TEXT, flags=re.DOTALL | re.MULTILINE)
 FUNCTIONS = {
     name: (result.strip(), [] if parameters == "void" else parameters.split(","))
     for result, name, parameters in re.findall(
@@ -30,7 +31,12 @@ HANDLES = re.findall(r"typedef struct (\w+) \1;", CODE)
 CONSTANTS = re.findall(r"\bSF_[A-Z0-9_]+", " ".join(re.findall(r"enum \{(.*?)\}", CODE, re.DOTALL)))
 
 # What the header declares under each SF_ABI_VERSION. Add rows, and never change one.
-DIGESTS = {2: "87bf1fc4e2b5349c", 3: "b3ee7a573f8cc6e3", 4: "257995205a2fd93b"}
+DIGESTS = {
+    2: "87bf1fc4e2b5349c",
+    3: "b3ee7a573f8cc6e3",
+    4: "257995205a2fd93b",
+    5: "36bd49ec97cd8e18",
+}
 
 SCALARS = {
     "void": None,
@@ -116,7 +122,7 @@ def test_abi_version(compiled):
 
 def test_the_version_changes_with_the_declarations(compiled):
     """The loader has only this number by which to refuse a library built from another header."""
-    version, digest = compiled["SF_ABI_VERSION"], declarations_digest(HEADER.read_text())
+    version, digest = compiled["SF_ABI_VERSION"], declarations_digest(TEXT)
     newest = max(DIGESTS)
     assert (version, digest) == (newest, DIGESTS[newest]), (
         f"surefoot.h is no longer that of ABI version {newest}. Set SF_ABI_VERSION there and "
@@ -139,7 +145,7 @@ def test_the_version_changes_with_the_declarations(compiled):
     ],
 )
 def test_the_digest_sees_only_declarations(old, new, is_same):
-    header = HEADER.read_text()
+    header = TEXT
     assert old in header
     assert (declarations_digest(header.replace(old, new)) == declarations_digest(header)) == is_same
 

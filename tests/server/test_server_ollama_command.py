@@ -152,5 +152,5 @@ def test_from_safetensors(server, ollama, create, tmp_path):
         with Llama(convert_model(source, weight_format=weight_format, progress=False)) as llm:
             assert texts[-1] == text_of(llm(**request))
     assert texts[2] != texts[0]
-    assert "choose one of" in create("made", "FROM ./checkpoint", "-q", "q4_K_M", fails=True)
+    assert "choose one of" in create("made", "FROM ./checkpoint", "-q", "iq2_XS", fails=True)
     ollama("rm", "made")

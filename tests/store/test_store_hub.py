@@ -191,8 +191,8 @@ def test_a_conversion_outlives_its_sources(hub, folder, tmp_path):
     assert resolve_model("acme/tiny", weight_format="f16") == half != path
     assert convert_model("acme/tiny", tmp_path / "copy.gguf").read_bytes() == path.read_bytes()
     assert hub.requests == []
-    with raises_one_line(ModelNotFoundError, "Q4_K_M", "q8_0, f16"):
-        resolve_model("acme/tiny:Q4_K_M")
+    with raises_one_line(ModelNotFoundError, "IQ2_XS", "q8_0, f16"):
+        resolve_model("acme/tiny:IQ2_XS")
 
 
 def test_a_repository_of_both_kinds_prefers_its_gguf(hub, folder):

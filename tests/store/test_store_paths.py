@@ -103,8 +103,8 @@ def test_only_progress_is_printed(folder, tmp_path, capfd):
 
 
 def test_bad_conversion_arguments(folder, tmp_path):
-    with raises_one_line(InvalidArgumentError, "q4_k_m", "q8_0, f16"):
-        convert_model(folder, weight_format="q4_k_m")
+    with raises_one_line(InvalidArgumentError, "iq2_xs", "q8_0, f16"):
+        convert_model(folder, weight_format="iq2_xs")
     with raises_one_line(InvalidArgumentError, "Cannot convert the file"):
         convert_model(folder / "config.json")
     for output in (tmp_path, folder / "model.safetensors"):

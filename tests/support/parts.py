@@ -19,6 +19,7 @@ PARTS = {
         "grammar",
         "loader",
         "project",
+        "quantize",
         "state",
         "store",
         "text",
@@ -34,6 +35,7 @@ PARTS = {
         "peer",
         "chat/test_chat_named_formats.py",
         "engine/test_real_model.py",
+        "quantize/test_quantize_peer.py",
         "server/test_server_settings.py",
     ],
     "families": [

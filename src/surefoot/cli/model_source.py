@@ -11,7 +11,6 @@ from surefoot.convert.checkpoint import is_safetensors
 from surefoot.convert.formats import DEFAULT_FORMAT
 from surefoot.errors import InvalidArgumentError
 from surefoot.model.options.load import LoadOptions
-from surefoot.store.converting import Conversion, convert
 from surefoot.store.entry import Entry
 from surefoot.store.projectors import Blind, Projector, projector_of
 
@@ -19,6 +18,7 @@ _ANY_MODEL = (
     "a GGUF file, a folder, a Hugging Face repository (owner/name[:TAG]) or address, or a name "
     "such as llama3.2:1b"
 )
+_CONVERTIBLE = "a GGUF file, or a folder or Hugging Face repository of safetensors"
 
 
 def add_source_arguments(
@@ -32,7 +32,7 @@ def add_source_arguments(
         "model",
         nargs="?" if optional else None,
         metavar=metavar,
-        help="a folder or Hugging Face repository of safetensors" if converting else _ANY_MODEL,
+        help=_CONVERTIBLE if converting else _ANY_MODEL,
     )
     parser.add_argument(
         "-q", "--quiet", action="store_true", help="print only warnings and errors on stderr"
@@ -79,14 +79,8 @@ def find_projector(entry: Entry, options: LoadOptions) -> Projector | Blind:
     return projector_of(entry, options.mmproj)
 
 
-def convert_model(arguments: Namespace) -> Conversion:
-    chosen = store_keywords(arguments)
-    with plain_progress_unless_terminal():
-        return convert(arguments.model, arguments.output, vision=arguments.vision, **chosen)
-
-
-def store_keywords(arguments: Namespace) -> dict[str, Any]:
-    _refuse_unused_flags(arguments)
+def store_keywords(arguments: Namespace, *, converting: bool = False) -> dict[str, Any]:
+    _refuse_unused_flags(arguments, converting)
     return {
         "weight_format": arguments.format or DEFAULT_FORMAT,
         "revision": arguments.revision,
@@ -94,10 +88,10 @@ def store_keywords(arguments: Namespace) -> dict[str, Any]:
     }
 
 
-def _refuse_unused_flags(arguments: Namespace) -> None:
+def _refuse_unused_flags(arguments: Namespace, converting: bool) -> None:
     """Each asks for other weights than those that would run."""
     path = os.path.expanduser(arguments.model)
-    if os.path.isfile(path) and not is_safetensors(path):
+    if os.path.isfile(path) and not is_safetensors(path) and not converting:
         unused, reason = ["file", "format", "revision"], "a GGUF file, which is used as it is"
     else:
         unused, reason = ["revision"] if os.path.exists(path) else [], "not a repository"

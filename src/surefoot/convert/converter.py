@@ -7,6 +7,7 @@ from surefoot.convert.adapter import MERGED_ADAPTER, Adapter, read_adapter
 from surefoot.convert.architectures import describe_model, text_config
 from surefoot.convert.checkpoint import CONFIG, Checkpoint
 from surefoot.convert.documents import Document, read_json
+from surefoot.convert.importance import Calibration
 from surefoot.convert.layout import ModelLayout, match_tensors, with_own_output
 from surefoot.convert.pooling import pooling_metadata
 from surefoot.convert.quantized import join_scales, refuse_other_quantizations
@@ -23,7 +24,11 @@ from surefoot.util.interrupts import suppress
 
 
 def convert_checkpoint(
-    checkpoint: Checkpoint, destination: Path, weight_format: str, progress: bool
+    checkpoint: Checkpoint,
+    destination: Path,
+    weight_format: str,
+    progress: bool,
+    calibration: Calibration | None = None,
 ) -> None:
     # The small files come first, so that a model is refused before its weights are downloaded.
     base, config, adapter = _with_base(checkpoint)
@@ -50,7 +55,9 @@ def convert_checkpoint(
         **vocabulary,
         **({MERGED_ADAPTER: adapter.digest()} if adapter else {}),
     }
-    write_gguf(destination, layout.architecture, metadata, tensors, weight_format, progress)
+    write_gguf(
+        destination, layout.architecture, metadata, tensors, weight_format, progress, calibration
+    )
 
 
 def has_vision(checkpoint: Checkpoint) -> bool:

@@ -2,59 +2,65 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import closing
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
-from gguf.quants import dequantize, quantize
 
-from surefoot.convert.layout import OutputTensor
-from surefoot.convert.tensors import ALL_COLUMNS, Tensor, matrix_shape
-from surefoot.errors import ModelFileError, UnsupportedModelError
+from surefoot.convert.tensors import ALL_COLUMNS, Rows, Shape, Tensor, matrix_shape
+from surefoot.errors import ModelFileError, NumericError, UnsupportedModelError
+from surefoot.native.quantizer import Importance, Quantizer
 
 # 4 MB as F32: large enough to hide the cost of a read, and no burden with its temporaries.
 _SLICE_VALUES = 1 << 20
-_LARGEST_F16 = float(np.finfo(np.float16).max)
+_STRIP_ROWS = 16  # The engine encodes so many at once.
+# The engine decodes no integers, and these floats have no NaN that a converter lets through.
+_UNCHECKED = [GGMLQuantizationType[n] for n in ("I8", "I16", "I32", "I64", "F64", "MXFP4", "NVFP4")]
 
 
-def storage_type(tensor: OutputTensor, weight_format: str) -> GGMLQuantizationType:
-    shape = tensor.values.shape
-    if tensor.values.packed is not None:
-        return tensor.values.packed
-    # Norms and biases are tiny, and readers expect them in F32.
-    if len(shape) == 1 or ".weight" not in tensor.name:
-        return GGMLQuantizationType.F32
-    wanted = GGMLQuantizationType[tensor.substitutes.get(weight_format, weight_format).upper()]
-    block_values, _ = GGML_QUANT_SIZES[wanted]
-    return GGMLQuantizationType.F16 if shape[-1] % block_values else wanted
-
-
-def encoded_size(tensor: Tensor, kind: GGMLQuantizationType) -> int:
+def encoded_size(shape: Shape, kind: GGMLQuantizationType) -> int:
     block_values, block_bytes = GGML_QUANT_SIZES[kind]
-    return math.prod(tensor.shape) // block_values * block_bytes
+    return math.prod(shape) // block_values * block_bytes
 
 
 def row_slices(tensor: Tensor) -> Iterator[tuple[int, int]]:
     height, width = matrix_shape(tensor.shape)
     step = max(1, _SLICE_VALUES // width)
+    step -= step % _STRIP_ROWS if step > _STRIP_ROWS else 0
     return ((start, min(start + step, height)) for start in range(0, height, step))
 
 
-def encode_slice(tensor: Tensor, start: int, stop: int, kind: GGMLQuantizationType) -> bytes:
-    name = tensor.source
-    # Overflow is judged here by its result, so NumPy's warnings about it would be noise.
+def encoded_slices(
+    tensor: Tensor, kind: GGMLQuantizationType, importance: Importance | None = None
+) -> Iterator[Rows]:
+    if not math.prod(tensor.shape):
+        return
+    is_copied = tensor.packed == kind
+    if is_copied and kind in _UNCHECKED:
+        yield from (_read(tensor, *rows) for rows in row_slices(tensor))
+        return
+    kind = GGMLQuantizationType.F32 if is_copied else kind  # Only to find any NaN.
+    source = GGMLQuantizationType.F32 if tensor.packed is None else tensor.packed
+    shape = tensor.shape if len(tensor.shape) > 1 else matrix_shape(tensor.shape)
+    with closing(Quantizer(kind, shape, importance)) as quantizer:
+        for start, stop in row_slices(tensor):
+            rows, size = _read(tensor, start, stop), encoded_size((stop - start, shape[-1]), kind)
+            try:
+                encoded = quantizer.encode(start, source, rows, size)
+            except NumericError:
+                raise ModelFileError(
+                    f"Tensor {tensor.source} holds NaN or infinity; the model is damaged, so get "
+                    "another"
+                ) from None
+            except UnsupportedModelError as error:
+                raise UnsupportedModelError(
+                    f"Tensor {tensor.source} has {error}; convert to f32"
+                ) from None
+            yield rows if is_copied else encoded
+
+
+def _read(tensor: Tensor, start: int, stop: int) -> Rows:
+    # Overflow is judged by its result, so NumPy's warnings about it would be noise.
     with np.errstate(all="ignore"):
         rows = tensor.read(start, stop, ALL_COLUMNS)
-        if tensor.packed is not None:
-            return rows.tobytes()
-        peak = float(np.abs(rows).max())
-        if not math.isfinite(peak):
-            raise ModelFileError(
-                f"Tensor {name} holds NaN or infinity; the checkpoint is damaged, so get another"
-            )
-        encoded = quantize(rows, kind)
-        # Block scales are F16 too, so no format overflows below F16's limit.
-        if peak > _LARGEST_F16 and not np.isfinite(dequantize(encoded, kind)).all():
-            raise UnsupportedModelError(
-                f"Tensor {name} holds {peak:g}, which overflows {kind.name}; convert to f32"
-            )
-    return encoded.tobytes()
+        return np.ascontiguousarray(rows, np.float32 if tensor.packed is None else None)

@@ -2,7 +2,14 @@
 
 from surefoot.errors import InvalidArgumentError
 
-WEIGHT_FORMATS: tuple[str, ...] = ("q8_0", "f16", "bf16", "f32", "q4_0", "q5_0")
+FLOAT_FORMATS = ("f16", "bf16", "f32")
+SEARCHED_FORMATS = (
+    *("q6_k", "q5_k_m", "q5_k_s", "q4_k_m", "q4_k_s", "q3_k_l", "q3_k_m", "q3_k_s", "q2_k"),
+    *("iq4_xs", "iq4_nl"),
+)
+# In these, some tensors get more bits than the name says, and calibration helps.
+MIXED_FORMATS = (*SEARCHED_FORMATS, "q5_1", "q5_0", "q4_1", "q4_0")
+WEIGHT_FORMATS: tuple[str, ...] = ("q8_0", *FLOAT_FORMATS, *MIXED_FORMATS)
 DEFAULT_FORMAT = WEIGHT_FORMATS[0]
 
 

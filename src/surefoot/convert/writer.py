@@ -1,16 +1,21 @@
 """Writing a GGUF file, with progress."""
 
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 import gguf
 import numpy as np
 
-from surefoot.convert.encoding import encode_slice, encoded_size, row_slices, storage_type
+from surefoot.convert.encoding import encoded_size, encoded_slices
+from surefoot.convert.estimates import estimate_importance
+from surefoot.convert.formats import SEARCHED_FORMATS
+from surefoot.convert.importance import Calibration
 from surefoot.convert.layout import Metadata, OutputTensor
+from surefoot.convert.mixes import Design, choose_types
 from surefoot.convert.sampling import SAMPLING_PREFIX
 from surefoot.util.atomic import atomic_write
+from surefoot.util.progress import progress_bar
 
 
 def write_gguf(
@@ -20,34 +25,57 @@ def write_gguf(
     tensors: list[OutputTensor],
     weight_format: str,
     progress: bool,
+    calibration: Calibration | None = None,
 ) -> None:
     writer = gguf.GGUFWriter(None, architecture)
-    writer.add_file_type(_file_type(weight_format))
+    writer.add_file_type(file_type(weight_format))
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     _add_metadata(writer, metadata)
-    kinds = [storage_type(tensor, weight_format) for tensor in tensors]
-    total_bytes = 0
+    design = Design.of(architecture, lambda key: metadata.get(f"{architecture}.{key}"))
+    kinds = choose_types(tensors, weight_format, design, calibration is not None)
     for tensor, kind in zip(tensors, kinds, strict=True):
-        size = encoded_size(tensor.values, kind)
+        size = encoded_size(tensor.values.shape, kind)
         writer.add_tensor_info(tensor.name, tensor.values.shape, np.dtype(np.float32), size, kind)
-        total_bytes += size
 
-    label = f"Converting to {weight_format.upper()}"
-    with atomic_write(destination) as draft, _progress_bar(label, total_bytes, progress) as advance:
+    def write_header(draft: Path) -> None:
         with closing(writer):
             writer.write_header_to_file(draft)
             writer.write_kv_data_to_file()
             writer.write_ti_data_to_file()
-        # GGUFWriter takes only whole tensors, so the slices are appended here.
+
+    write_tensors(destination, write_header, tensors, kinds, weight_format, progress, calibration)
+
+
+def write_tensors(
+    destination: Path,
+    write_header: Callable[[Path], object],
+    tensors: list[OutputTensor],
+    kinds: list[gguf.GGMLQuantizationType],
+    weight_format: str,
+    progress: bool,
+    calibration: Calibration | None,
+) -> None:
+    """GGUFWriter takes only whole tensors, so their slices are appended here."""
+    if calibration:
+        calibration.check(tensors)
+    typed = list(zip(tensors, kinds, strict=True))
+    total = sum(encoded_size(tensor.values.shape, kind) for tensor, kind in typed)
+    label = f"Converting to {weight_format.upper()}"
+    with atomic_write(destination) as draft, progress_bar(label, total, progress) as advance:
+        write_header(draft)
+        # The flat types are for speed, and their few trials could make little of a guess.
+        guesses = estimate_importance(tensors) if weight_format in SEARCHED_FORMATS else {}
         with draft.open("ab") as file:
-            writer.write_padding(file, file.tell())
-            for tensor, kind in zip(tensors, kinds, strict=True):
-                for start, stop in row_slices(tensor.values):
-                    advance(file.write(encode_slice(tensor.values, start, stop, kind)))
-                writer.write_padding(file, file.tell())
+            file.write(bytes(-file.tell() % gguf.GGUF_DEFAULT_ALIGNMENT))
+            for tensor, kind in typed:
+                measured = calibration.importance(tensor) if calibration else None
+                importance = measured or guesses.get(tensor.name)
+                for encoded in encoded_slices(tensor.values, kind, importance):
+                    advance(file.write(encoded.data))
+                file.write(bytes(-file.tell() % gguf.GGUF_DEFAULT_ALIGNMENT))
 
 
-def _file_type(weight_format: str) -> gguf.LlamaFileType:
+def file_type(weight_format: str) -> gguf.LlamaFileType:
     prefix = "ALL" if weight_format == "f32" else "MOSTLY"
     return gguf.LlamaFileType[f"{prefix}_{weight_format.upper()}"]
 
@@ -66,18 +94,3 @@ def _add_metadata(writer: gguf.GGUFWriter, metadata: Metadata) -> None:
             writer.add_string(key, value)
         else:
             writer.add_array(key, value)
-
-
-@contextmanager
-def _progress_bar(label: str, total_bytes: int, shown: bool) -> Iterator[Callable[[int], None]]:
-    if not shown:
-        yield lambda _: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(
-        console=Console(stderr=True), redirect_stdout=False, redirect_stderr=False
-    ) as bar:
-        task = bar.add_task(label, total=total_bytes)
-        yield lambda count: bar.advance(task, count)

@@ -1,4 +1,4 @@
-"""`surefoot.h` in ctypes. A test holds every line of this against the header."""
+"""The engine's C headers in ctypes. A test holds every line of this against them."""
 
 from ctypes import (
     POINTER,
@@ -17,7 +17,7 @@ from ctypes import (
 from enum import IntEnum
 from typing import Any
 
-ABI_VERSION = 4
+ABI_VERSION = 5
 
 
 class Status(IntEnum):
@@ -362,6 +362,29 @@ class Draw(Structure):
     )
 
 
+class InputMoments(Structure):
+    _fields_ = (
+        ("squares", POINTER(c_float)),
+        ("counts", POINTER(c_float)),
+        ("products", POINTER(c_float)),
+        ("span", c_int32),
+    )
+
+
+class QuantizerParams(Structure):
+    _fields_ = (
+        ("format", c_int32),
+        ("threads", c_int32),
+        ("columns", c_int64),
+        ("rows", c_int64),
+        ("matrices", c_int64),
+        ("squares", POINTER(c_float)),
+        ("products", POINTER(c_float)),
+        ("span", c_int32),
+        ("damping", c_float),
+    )
+
+
 class StatusCode(c_int32):
     """A return value that the loader checks."""
 
@@ -391,6 +414,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "sf_model_get_integers": (StatusCode, _Handle, c_char_p, _Int64s, c_int64),
     "sf_model_get_tensor": (StatusCode, _Handle, c_int64, POINTER(TensorInfo)),
     "sf_model_decode_tensor": (StatusCode, _Handle, c_int64, _Floats, c_int64),
+    "sf_model_read_tensor": (StatusCode, _Handle, c_int64, c_int64, c_void_p, c_int64),
+    "sf_model_export_metadata": (StatusCode, _Handle, c_void_p, c_int64, _Int64s),
     "sf_vocab_load": (StatusCode, _Handle, _NewHandle),
     "sf_vocab_free": (None, _Handle),
     "sf_vocab_get_info": (StatusCode, _Handle, POINTER(VocabInfo)),
@@ -439,4 +464,11 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     ),
     "sf_candidates_suffice": (StatusCode, POINTER(Sampling), c_int64, _Int32s),
     "sf_sample_candidates": (StatusCode, POINTER(Candidate), POINTER(Draw), c_int64, _Int32s),
+    "sf_moments_create": (StatusCode, _Handle, c_int32, _NewHandle),
+    "sf_moments_free": (None, _Handle),
+    "sf_moments_add": (StatusCode, _Handle, _Handle, POINTER(Batch)),
+    "sf_moments_get": (StatusCode, _Handle, c_int64, POINTER(InputMoments)),
+    "sf_quantizer_create": (StatusCode, POINTER(QuantizerParams), _NewHandle),
+    "sf_quantizer_free": (None, _Handle),
+    "sf_quantize": (StatusCode, _Handle, c_int64, c_int32, c_void_p, c_int64, c_void_p, c_int64),
 }  # fmt: skip

@@ -12,6 +12,7 @@ from surefoot.native import abi
 from surefoot.native.handles import Floats, Handle, float_buffer
 from surefoot.native.library import engine
 from surefoot.native.model_file import ModelFile
+from surefoot.native.moments import Moments
 from surefoot.native.placement import DevicePlacement, Placement
 from surefoot.native.ptx_notice import announcing_compilation
 from surefoot.util.interrupts import suppress
@@ -251,7 +252,9 @@ class Context:
     def import_sequence(self, state: bytes) -> int:
         return self._new_sequence(engine().sf_sequence_import, state, len(state))
 
-    def decode(self, rows: Sequence[Row], images: Sequence[ImageRows] = ()) -> Outputs:
+    def decode(
+        self, rows: Sequence[Row], images: Sequence[ImageRows] = (), moments: Moments | None = None
+    ) -> Outputs:
         kinds = [row[3] for row in rows]
         batch = abi.Batch((abi.Row * len(rows))(*rows), len(rows))  # type: ignore[misc]  # ctypes takes tuples too.
         batch.cancel = self.cancel_flag
@@ -270,7 +273,10 @@ class Context:
             candidates = (abi.Candidate * (count * self.candidate_count))()
             batch.candidates, batch.candidates_capacity = candidates, len(candidates)
         self._last_candidates = candidates
-        engine().sf_decode(self._handle.pointer, batch)
+        if moments is None:
+            engine().sf_decode(self._handle.pointer, batch)
+        else:
+            engine().sf_moments_add(moments.handle.pointer, self._handle.pointer, batch)
         return Outputs(logits, hidden, candidates)
 
     def fetch_logits(self, kept: KeptLogits) -> Floats | None:

@@ -2,12 +2,14 @@
 
 import math
 import os
+import struct
 from collections.abc import Iterator, Mapping
 from ctypes import c_int64, create_string_buffer
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from surefoot.native import abi
 from surefoot.native.handles import Floats, Handle, float_buffer
@@ -88,6 +90,24 @@ class ModelFile:
             self.handle.pointer, tensor.index, float_buffer(values), values.size
         )
         return values
+
+    def read(self, tensor: TensorInfo, offset: int, size: int) -> NDArray[np.uint8]:
+        """Some of its bytes, as they are stored."""
+        data = np.empty(size, np.uint8)
+        pointer = self.handle.pointer
+        engine().sf_model_read_tensor(pointer, tensor.index, offset, data.ctypes.data, size)
+        return data
+
+    def stored_metadata(self) -> Iterator[tuple[str, bytes]]:
+        """Each key, with its whole entry as it is stored."""
+        engine().sf_model_export_metadata(self.handle.pointer, None, 0, size := c_int64())
+        buffer = create_string_buffer(size.value)
+        engine().sf_model_export_metadata(self.handle.pointer, buffer, size.value, size)
+        data, end = buffer.raw, 0
+        while end < len(data):
+            entry_size, key_size = struct.unpack_from("<qq", data, end)
+            entry, end = data[end + 8 : end + 8 + entry_size], end + 8 + entry_size
+            yield entry[8 : 8 + key_size].decode(errors="replace"), entry
 
     def _entries(self) -> Iterator[abi.MetadataEntry]:
         for index in range(self._entry_count):

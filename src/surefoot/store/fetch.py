@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from surefoot.convert.checkpoint import (
     CONFIG,
@@ -37,6 +38,9 @@ from surefoot.store.selection import (
 from surefoot.util.atomic import atomic_write
 from surefoot.util.interrupts import suppress
 
+if TYPE_CHECKING:
+    from surefoot.convert.importance import Calibration
+
 _DEFAULT_BRANCH = "main"
 
 
@@ -58,6 +62,7 @@ class Request:
     must_convert: bool = False
     output: Path | None = None  # Where a conversion goes instead of the cache.
     after_conversion: Callable[[Checkpoint, str], None] | None = None  # Is also told the format.
+    calibration: "Calibration | None" = None  # Needs `output`.
     used: list[Path] = field(default_factory=list)  # Grows as files are found or downloaded.
 
     @property
@@ -253,10 +258,12 @@ def _convert(request: Request, source: _OnDisk) -> Path:
     version = commit_version(source.listing.commit, holds_adapter(source.listing.files))
     cached = converted_path(repo_id, version, weight_format)
     destination = request.output or cached
-    if not os.path.isfile(cached):
+    if request.calibration or not os.path.isfile(cached):
         from surefoot.convert.converter import convert_checkpoint
 
-        convert_checkpoint(source.checkpoint(), destination, weight_format, request.progress)
+        convert_checkpoint(
+            source.checkpoint(), destination, weight_format, request.progress, request.calibration
+        )
     elif destination != cached:
         with atomic_write(destination) as draft:
             shutil.copyfile(cached, draft)

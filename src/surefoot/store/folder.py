@@ -5,6 +5,7 @@ import hashlib
 import os
 from collections.abc import Collection
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from surefoot.convert.checkpoint import (
     NAMED_TEMPLATES_FOLDER,
@@ -21,6 +22,9 @@ from surefoot.store.file_kinds import kind_of_file
 from surefoot.store.records import files_in_use
 from surefoot.store.selection import choose_gguf, no_model_error, require_converted
 from surefoot.util.interrupts import reraise_interrupt, suppress
+
+if TYPE_CHECKING:
+    from surefoot.convert.importance import Calibration
 
 _BEFORE_MERGES = {"tokenizer.json", "tokenizer.model", "vocab.txt"}  # Any of these is read instead.
 _DIGEST_LENGTH = 12
@@ -47,14 +51,20 @@ def check_named_weights(path: Path) -> None:
     require_converted(_files_in(path.parent), path.name, str(path.parent))
 
 
-def convert_folder(folder: Path, output: Path | None, weight_format: str, progress: bool) -> Path:
+def convert_folder(
+    folder: Path,
+    output: Path | None,
+    weight_format: str,
+    progress: bool,
+    calibration: "Calibration | None" = None,
+) -> Path:
     folder = folder.resolve()
     checkpoint = checkpoint_in(folder)
     destination = output or conversion_of(folder, weight_format)
     if output is not None or not os.path.isfile(destination):
         from surefoot.convert.converter import convert_checkpoint
 
-        convert_checkpoint(checkpoint, destination, weight_format, progress)
+        convert_checkpoint(checkpoint, destination, weight_format, progress, calibration)
         if output is None:
             remove_superseded(destination, folder)
     if output is None:

@@ -8,10 +8,11 @@ from surefoot.errors import InvalidArgumentError
 from surefoot.store.cache import cache_root
 from surefoot.store.hub_cache import CacheFolder
 from surefoot.store.names import is_blob_name
+from surefoot.store.parts import parts_of
 
 
 def check_output(path: Path, source: Path | None) -> None:
-    """`source` is the folder that is converted."""
+    """`source` is the folder or the GGUF file that is converted."""
     if objection := _objection(path, source):
         raise InvalidArgumentError(
             f"Cannot write the model to {path}: {objection}; name a .gguf file that is new, or "
@@ -45,6 +46,9 @@ def _objection(path: Path, source: Path | None) -> str | None:
 
 def _is_source(place: Path, source: Path) -> bool:
     """Or would be taken for one the next time."""
+    if not source.is_dir():
+        parts = [source.with_name(name) for name in parts_of(source.name)]
+        return os.path.exists(place) and any(p.exists() and p.samefile(place) for p in parts)
     folder = Path(os.path.realpath(source))
     if place.is_relative_to(folder) and place.name.lower().endswith((*SOURCE_SUFFIXES, ".txt")):
         return True

@@ -1,18 +1,25 @@
-"""Convert safetensors to a GGUF file, and print its path. A vision tower goes into a second
-file beside it, whose name begins with mmproj-.
+"""Convert safetensors or a GGUF file to a GGUF file in some format, and print its path.
+A vision tower goes into a second file beside it, whose name begins with mmproj-.
 
-example:
+examples:
   surefoot convert HuggingFaceTB/SmolLM2-360M-Instruct --format f16 -o smol.gguf
+  surefoot convert model-f16.gguf --format q4_k_m --calibrate
 """
 
 import os
 import sys
 from argparse import ArgumentParser, Namespace
 
-from surefoot.cli import console, model_source
+from surefoot.cli import console, model_source, values
+from surefoot.cli.progress import plain_progress_unless_terminal
+from surefoot.errors import InvalidArgumentError
+from surefoot.store.converting import convert
+from surefoot.util.checks import LARGEST_INT32
 
-SUMMARY = "convert safetensors to GGUF"
+SUMMARY = "convert a model to GGUF, or quantize it"
 OPERANDS = "MODEL"
+
+_CALIBRATION_TOKENS = 16384
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -22,15 +29,45 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--output",
         "--outfile",
         metavar="OUT",
-        help="the file to write (default: one in Surefoot's cache)",
+        help="the file to write (default: one in Surefoot's cache; from a GGUF file or with "
+        "--calibrate, one in this folder)",
     )
     parser.add_argument(
         "--no-mmproj", dest="vision", action="store_false", help="leave out any vision tower"
     )
+    parser.add_argument(
+        "--calibrate",
+        "--imatrix",
+        nargs="?",
+        const=True,
+        metavar="TEXT",
+        help="first measure which errors matter: on a file of text, or on text that the model "
+        "writes. An imatrix file of llama.cpp's serves too",
+    )
+    parser.add_argument(
+        "--calibration-tokens",
+        type=values.whole_number(16, LARGEST_INT32),
+        metavar="N",
+        help=f"how many tokens to measure on (default: {_CALIBRATION_TOKENS})",
+    )
 
 
 def execute(arguments: Namespace) -> None:
-    path, projector = model_source.convert_model(arguments)
+    chosen = model_source.store_keywords(arguments, converting=True)
+    if arguments.calibrate is not None:
+        from surefoot.model.quality.calibration import calibration_on
+
+        text = None if arguments.calibrate is True else arguments.calibrate
+        tokens = arguments.calibration_tokens or _CALIBRATION_TOKENS
+        chosen["calibration"] = calibration_on(text, tokens, progress=not arguments.quiet)
+    elif arguments.calibration_tokens:
+        raise InvalidArgumentError(
+            "--calibration-tokens needs --calibrate: add that, or leave it out"
+        )
+    with plain_progress_unless_terminal():
+        path, projector = convert(
+            arguments.model, arguments.output, vision=arguments.vision, **chosen
+        )
     if projector and not arguments.quiet:
         console.status(f"Its projector is {console.printable(str(projector))}")
     # As bytes, so that `$(surefoot convert ...)` names the file whatever stdout's encoding.
