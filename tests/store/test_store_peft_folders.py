@@ -174,6 +174,19 @@ def test_a_modelfile(base, lora, tmp_path):
             assert is_right(llm, expected)
 
 
+def test_convert_writes_the_adapter_alone(base, lora, tmp_path):
+    expected, output = base.adapt(lora, **LINEAR), tmp_path / "adapter.gguf"
+    assert "convert it with --base" in run_command("convert", lora).error
+    words = ["convert", lora, "--base", base.path]
+    assert "--format does not apply" in run_command(*words, "--format", "q4_0").error
+    assert "is the base model" in run_command(*words, "-o", base.path).error
+    assert run_command(*words, "-o", output).output == f"{output}\n"
+    assert not conversions()
+    with loaded(base.path, lora_path=output) as llm:
+        assert is_right(llm, expected)
+    assert run_command(*words).output == f"{conversions()[0]}\n"
+
+
 def test_an_adapter_that_was_merged_is_not_applied_again(base, lora, tmp_path):
     expected = base.adapt(lora, **LINEAR)
     both = shutil.copytree(

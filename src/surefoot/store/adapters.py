@@ -12,13 +12,14 @@ from surefoot.convert.checkpoint import (
     holds_adapter,
     is_safetensors,
 )
-from surefoot.errors import ModelNotFoundError, UnsupportedModelError
+from surefoot.errors import InvalidArgumentError, ModelNotFoundError, UnsupportedModelError
 from surefoot.store.cache import converted_path
 from surefoot.store.folder import adapter_conversion_of, adapter_in, remove_superseded
 from surefoot.store.names import hub_name
 from surefoot.store.opening import open_file
 from surefoot.store.output import check_output
 from surefoot.store.sources import expanded
+from surefoot.util.text_files import StrPath
 
 if TYPE_CHECKING:
     from surefoot.convert.adapter_file import AdapterFile
@@ -85,15 +86,15 @@ def adapter_file(given: str, model: Path) -> Path:
     return path
 
 
-def convert_adapter(given: str, model: Path, output: Path | None) -> Path:
+def convert_adapter(given: str, model: Path, output: StrPath | None) -> Path:
     """To `output`, or else into the cache."""
     if not (folder := find_adapter(given)).is_dir():
         raise UnsupportedModelError(f"{given} is no PEFT adapter, so there is nothing to convert")
     if output is None:
         return adapter_file(given, model)
-    check_output(output, folder)
+    check_output(output := expanded(output), folder)
     if os.path.exists(output) and os.path.samefile(output, model):
-        raise UnsupportedModelError(f"{output} is the base model: name another file to write")
+        raise InvalidArgumentError(f"{output} is the base model: name another file to write")
     _planned(adapter_in(folder.resolve()), model)[0].write(output)
     return output
 

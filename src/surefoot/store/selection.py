@@ -147,8 +147,8 @@ def no_model_error(
     if ADAPTER_CONFIG in files and not holds_checkpoint(files):
         return ModelNotFoundError(
             f"{origin} holds a PEFT adapter but no model; give it as the adapter (lora_path) of "
-            f"the base model that {ADAPTER_CONFIG} names, or to merge it, put its files in one "
-            "folder with that model's config.json and safetensors"
+            f"the base model that {ADAPTER_CONFIG} names, or convert it with --base. To merge it, "
+            "put its files in one folder with that model's config.json and safetensors"
         )
     checkpoint = "config.json with safetensors weights"
     needed = f"to convert ({checkpoint})" if converting else f"(a GGUF file, or {checkpoint})"

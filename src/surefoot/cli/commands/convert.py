@@ -4,15 +4,19 @@ A vision tower goes into a second file beside it, whose name begins with mmproj-
 examples:
   surefoot convert HuggingFaceTB/SmolLM2-360M-Instruct --format f16 -o smol.gguf
   surefoot convert model-f16.gguf --format q4_k_m --calibrate
+  surefoot convert ./my-peft-adapter --base model.gguf -o adapter.gguf
 """
 
 import os
 import sys
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
+from surefoot import store
 from surefoot.cli import console, model_source, values
 from surefoot.cli.progress import plain_progress_unless_terminal
 from surefoot.errors import InvalidArgumentError
+from surefoot.store.adapters import convert_adapter, find_adapter
 from surefoot.store.converting import convert
 from surefoot.util.checks import LARGEST_INT32
 
@@ -50,9 +54,30 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="N",
         help=f"how many tokens to measure on (default: {_CALIBRATION_TOKENS})",
     )
+    parser.add_argument(
+        "--base", metavar="BASE", help="MODEL is a PEFT adapter for this model: write only that"
+    )
 
 
 def execute(arguments: Namespace) -> None:
+    path = _model(arguments) if arguments.base is None else _adapter(arguments)
+    # As bytes, so that `$(surefoot convert ...)` names the file whatever stdout's encoding.
+    sys.stdout.buffer.write(os.fsencode(path) + b"\n")
+
+
+def _adapter(arguments: Namespace) -> Path:
+    for flag in ("format", "revision", "calibrate", "calibration_tokens"):
+        if getattr(arguments, flag) is not None:
+            raise InvalidArgumentError(
+                f"--{flag.replace('_', '-')} does not apply to an adapter: leave it out"
+            )
+    find_adapter(arguments.model)  # Before the base is downloaded.
+    with plain_progress_unless_terminal():
+        base = store.resolve_model(arguments.base, progress=not arguments.quiet)
+    return convert_adapter(arguments.model, base, arguments.output)
+
+
+def _model(arguments: Namespace) -> Path:
     chosen = model_source.store_keywords(arguments, converting=True)
     if arguments.calibrate is not None:
         from surefoot.model.quality.calibration import calibration_on
@@ -70,5 +95,4 @@ def execute(arguments: Namespace) -> None:
         )
     if projector and not arguments.quiet:
         console.status(f"Its projector is {console.printable(str(projector))}")
-    # As bytes, so that `$(surefoot convert ...)` names the file whatever stdout's encoding.
-    sys.stdout.buffer.write(os.fsencode(path) + b"\n")
+    return path
