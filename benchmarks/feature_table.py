@@ -127,6 +127,12 @@ ALL_LOGITS = {"logits_all": True}
 GEMMA = "gemma:Q4_K_M"
 # 256 tokens is what sentence-transformers gives this model. The peer is slower with more.
 EMBEDDER = {"model": "minilm:F16", "options": {"embedding": True, "n_ctx": 256}}
+ENCODERS = {
+    "ModernBERT": "modernbert:Q8_0",
+    "EmbeddingGemma": "embeddinggemma:Q8_0",
+    "EmbeddingGemma 2": "embeddinggemma2:Q8_0",
+    "Nomic Embed 2": "nomic-moe:Q8_0",
+}
 RERANKER = {"model": "reranker:F16", "options": {"n_ctx": 512}, "has_peer": False}
 AGENT = {"shows_tools": True, "options": {"n_ctx": 4096}}
 
@@ -250,6 +256,14 @@ FEATURES = [
     *through("batch-file", "chat", one(story)),
     *through(CALLS, "embed a sentence", embedding(SENTENCE), **EMBEDDER),
     *through(f"{CALLS} batch-file", "embed 32 passages", embedding(passages(32)), **EMBEDDER),
+    *(
+        feature
+        for family, model in ENCODERS.items()
+        for what, texts in (("a sentence", SENTENCE), ("8 passages", passages(8)))
+        for feature in through(
+            "library", f"{family}, embed {what}", embedding(texts), **EMBEDDER | {"model": model}
+        )
+    ),
     *through("library server", "rerank 1 passage", reranking(passages(1)), **RERANKER),
     *through("library server", "rerank 32 passages", reranking(passages(32)), **RERANKER),
 ]

@@ -13,8 +13,8 @@ from types import ModuleType
 
 from huggingface_hub import snapshot_download
 
-import gemma_file
 import tool_chats
+from random_encoders import ENCODERS, write_encoder
 from random_models import DESIGNS, write_adapter, write_model, write_sample
 from surefoot.store import convert_model
 
@@ -23,13 +23,15 @@ HUB_MODELS = {
     "360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
     "1.7b": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+    "modernbert": "ibm-granite/granite-embedding-small-english-r2",
+    "embeddinggemma2": "google/embeddinggemma-2",
     "reranker": "cross-encoder/ms-marco-MiniLM-L6-v2",
 }
 SEEING_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 def model_file(name: str, quantization: str, folder: Path, llama_quantize: Path) -> Path:
-    """`name` is one of HUB_MODELS or DESIGNS, "gemma", or "llama3", which is only a vocabulary.
+    """`name` is one of HUB_MODELS, DESIGNS or ENCODERS, "gemma", or "llama3", a mere vocabulary.
 
     llama.cpp does the quantizing.
     """
@@ -45,11 +47,16 @@ def model_file(name: str, quantization: str, folder: Path, llama_quantize: Path)
             _quantize(llama_quantize, sample, quantized, quantization)
             write_model(DESIGNS[name], draft, quantized)
         elif name == "gemma":
+            gemma_file = _test_support("gemma_file")
             if quantization.upper() != gemma_file.FORMAT:
                 sys.exit(f"Gemma is available only in {gemma_file.FORMAT}")
             gemma_file.fetch_gemma(draft)
         elif name == "llama3":
             shutil.copyfile(_test_support("shared_data").published_vocabulary("llama-bpe"), draft)
+        elif name in ENCODERS and quantization.upper() == "F16":
+            write_encoder(
+                ENCODERS[name], draft, model_file("minilm", "F16", folder, llama_quantize)
+            )
         elif quantization.upper() == "F16":
             convert_model(HUB_MODELS[name], draft, weight_format="f16")
         else:
@@ -95,7 +102,7 @@ def file_with_tools(model: Path) -> Path:
 
 
 def _test_support(module: str) -> ModuleType:
-    """The tests know how to fetch the peer's source package, and use what is in it."""
+    """The tests know how to fetch others' packages, and use what is in them."""
     sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
     return importlib.import_module(f"support.{module}")
 

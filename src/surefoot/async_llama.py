@@ -88,8 +88,11 @@ class AsyncLlama:
         return_count: bool = False,
         *,
         lora: LoraChoice | None = None,
+        prompt_name: str | None = None,
     ) -> Any:
-        call = await asyncio.to_thread(vectors.call, self.llm, input, truncate, normalize, lora)
+        call = await asyncio.to_thread(
+            vectors.call, self.llm, input, truncate, normalize, lora, prompt_name
+        )
         [measured] = await self._run(call)
         return await asyncio.to_thread(vectors.as_lists, measured, input, return_count)
 

@@ -427,13 +427,15 @@ class Llama(TokenMethods, VocabularyMethods, AdapterMethods, PrivateAttributes):
         return_count: bool = False,
         *,
         lora: LoraChoice | None = None,
+        prompt_name: str | None = None,
     ) -> Any:
         """A vector for each text, or without pooling one for each of its tokens.
 
         A text longer than the context is read in windows, whose vectors are averaged.
-        `truncate=True` cuts it instead, and `truncate=False` refuses it.
+        `truncate=True` cuts it instead, and `truncate=False` refuses it. `prompt_name` chooses one
+        of the file's prefixes, such as "query".
         """
-        [measured] = vectors.call(self, input, truncate, normalize, lora).run()
+        [measured] = vectors.call(self, input, truncate, normalize, lora, prompt_name).run()
         return vectors.as_lists(measured, input, return_count)
 
     def create_embedding(
@@ -520,7 +522,8 @@ class Llama(TokenMethods, VocabularyMethods, AdapterMethods, PrivateAttributes):
         return self.core_model.context.context_length
 
     def n_embd(self) -> int:
-        return self.core_model.context.width
+        """The length of an embedding, which a projection can make other than the model's width."""
+        return self.core_model.projection.width(self.core_model.context.width)
 
     def pooling_type(self) -> int:
         return self.context_params.pooling_type

@@ -49,7 +49,8 @@ def test_settings(write, name):
     if own.get("rope.scaling.finetuned") is False:  # It has no RoPE.
         changes = [(key, off) for key, off in changes if not key.startswith("rope.")]
     if window := own.get("attention.sliding_window"):
-        changes.append(("attention.sliding_window", window + 1))
+        step = 1 if own.get("attention.causal", True) else 2  # Half lies on either side.
+        changes.append(("attention.sliding_window", window + step))
     if (
         name.startswith(("qwen35", "qwen3next", "glm4")) and "lite" not in name
     ):  # The others turn whole heads, or have a tensor that says.

@@ -22,6 +22,7 @@ FILES_BETAS = {"yarn_beta_fast": -1.0, "yarn_beta_slow": -1.0}
 
 
 def outputs(Llama, context, jobs):
+    import llama_cpp
     import numpy as np
 
     def of(path, tokens, arguments):
@@ -29,6 +30,8 @@ def outputs(Llama, context, jobs):
         if not arguments.get("embedding"):
             llm.eval(tokens)
             return llm.scores[: len(tokens)].copy()
+        # Its `embed` reads rows of the model's width, even where they are projected.
+        llm.n_embd = lambda: llama_cpp.llama_model_n_embd_out(llm.model)
         llm.tokenize = lambda *_, **__: tokens
         return np.array(llm.embed(""), np.float32)
 
@@ -155,7 +158,8 @@ def quantize_in_library(_, source, destination):
 
 
 def as_q4_k_m(name, source, destination):
-    if QUANTIZED[name].architecture in ("lfm3", "muse-glimmer"):  # Newer than llama-quantize.
+    # These are newer than llama-quantize.
+    if QUANTIZED[name].architecture in ("gemma-embedding2", "lfm3", "muse-glimmer"):
         return in_peer(quantize_in_library, source, destination)
     return quantize(source, destination, "Q4_K_M")
 

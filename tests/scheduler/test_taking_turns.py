@@ -15,7 +15,8 @@ from surefoot import AsyncLlama, Llama
 from surefoot.model.calls import Call
 from surefoot.native.context import Context
 from surefoot.scheduler import admission, batching
-from surefoot.scheduler.embedding_job import EmbeddingJob, Pooling
+from surefoot.scheduler.embedding_job import EmbeddingJob
+from surefoot.scheduler.heads import Pooling
 from surefoot.scheduler.job import Group
 from surefoot.scheduler.request import Request
 

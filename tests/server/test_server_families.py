@@ -55,6 +55,20 @@ def test_a_decoder_answers_as_the_library_does_and_outlives_its_worker(name):
         assert "completion" in shown.capabilities
 
 
+def test_a_projected_embedding_with_a_prompt():
+    path, key = family_gguf("gemma-embedding2"), "tokenizer.embedding_prompt.query"
+    with serving(path, "--override-kv", f"{key}=str:Find: ") as server:
+        answer = server.answer("/v1/embeddings", input=QUERY, prompt_name="query", dimensions=80)
+        unknown = server.post("/v1/embeddings", input=QUERY, prompt_name="other")
+        assert server.ollama.show(path.stem).capabilities == ["embedding"]
+    with Llama(path, device="cpu") as llm:
+        expected = np.array(llm.embed(f"Find: {QUERY}"))[:80]  # More than the model's width.
+    vector = answer["data"][0]["embedding"]
+    np.testing.assert_allclose(vector, expected / np.linalg.norm(expected), atol=1e-6)
+    assert unknown.status_code == 400
+    assert "the model has query" in unknown.text
+
+
 def test_encoders(tmp_path):
     names = ("nomic-bert", "bert-reranker")
     models = [{"model": str(family_gguf(name)), "model_alias": name} for name in names]

@@ -118,7 +118,8 @@ def test_pooling(folder, config, pooling):
     [
         ({"pooling_mode_max_tokens": True}, [], "max_tokens"),
         ({"pooling_mode": ["cls", "mean"]}, [], "cls and mean"),
-        ({"pooling_mode": "cls"}, ["Dense"], "Dense"),
+        ({"pooling_mode": "cls"}, ["LayerNorm"], "LayerNorm"),
+        ({"pooling_mode": "cls"}, ["Normalize", "Dense"], "Dense module after a Normalize"),
     ],
 )
 def test_other_modules_are_refused(folder, config, after, phrase):

@@ -18,12 +18,20 @@ ONLY_OURS = {"bert-reranker": {"cls.weight", "cls.bias"}}
 # It leaves these for readers to infer. A reranker's pooling comes from llama.cpp's command line.
 INFERRED = {
     "bert-reranker": {"pooling_type": 4},
+    "modern-bert-reranker": {"pooling_type": 4},
+    "nomic-bert-moe": {"blk.1.expert_output_bias": [0] * 64},
     "deepseek-v2-lite": {"attention.q_lora_rank": 0},
     "glm4-moe-lite": {"expert_gating_func": 2},
 }
 # What it writes and no reader needs.
 UNUSED_TENSORS = ("nextn.embed_tokens.weight", "nextn.shared_head_head.weight")
-UNUSED_SETTINGS = {"glm4moe-air": "nextn_predict_layers", "granite-4": "ssm."}
+UNUSED_SETTINGS = {
+    "glm4moe-air": "nextn_predict_layers",
+    "granite-4": "ssm.",
+    "gemma-embedding2": "attention.shared_kv_layers",
+    "modern-bert": ("classifier.", "attention.layer_norm_rms"),
+    "modern-bert-reranker": "attention.layer_norm_rms",
+}
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,9 @@ import numpy as np
 import tokenizers
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
+from support.hf_models import save_tokenizer
 from support.texts import PROSE, VARIED
 
 _SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
@@ -44,6 +46,23 @@ def save_wordpiece(path: Path, lowercase: bool = True) -> transformers.PreTraine
     return saved
 
 
+def save_framing_bpe(path: Path) -> transformers.PreTrainedTokenizerBase:
+    """Byte-level, and it frames texts and pairs as BERT's does."""
+    plain = save_tokenizer(path)
+    start, end, backend = plain.bos_token, plain.eos_token, plain.backend_tokenizer
+    backend.post_processor = tokenizers.processors.TemplateProcessing(
+        single=f"{start} $A {end}",
+        pair=f"{start} $A {end} $B {end}",
+        special_tokens=[(start, plain.bos_token_id), (end, plain.eos_token_id)],
+    )
+    (path / "chat_template.jinja").unlink()
+    saved = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, bos_token=start, eos_token=end, cls_token=start, sep_token=end
+    )
+    saved.save_pretrained(path)
+    return saved
+
+
 def add_modules(folder: Path, pooling: dict[str, Any], *after: str) -> None:
     """Makes the folder a sentence-transformers model."""
     modules = [
@@ -53,6 +72,27 @@ def add_modules(folder: Path, pooling: dict[str, Any], *after: str) -> None:
     (folder / "modules.json").write_text(json.dumps(modules))
     (folder / "1_Pooling").mkdir(exist_ok=True)
     (folder / "1_Pooling" / "config.json").write_text(json.dumps(pooling))
+
+
+def add_dense(folder: Path, inputs: int, outputs: int, activation: str, bias: bool = True) -> None:
+    """Saves a Dense module as sentence-transformers does."""
+    folder.mkdir()
+    function = f"{getattr(torch.nn, activation).__module__}.{activation}"
+    sizes = {"in_features": inputs, "out_features": outputs, "bias": bias}
+    (folder / "config.json").write_text(json.dumps(sizes | {"activation_function": function}))
+    linear = torch.nn.Linear(inputs, outputs, bias)
+    save_file(linear.state_dict(prefix="linear."), folder / "model.safetensors")
+
+
+def through_dense(folder: Path, pooled: np.ndarray) -> np.ndarray:
+    """What torch makes of it with the folder's Dense modules."""
+    values = torch.tensor(pooled, dtype=torch.float32)
+    for module in sorted(folder.glob("*_Dense")):
+        weights = load_file(module / "model.safetensors")
+        function = json.loads((module / "config.json").read_text())["activation_function"]
+        values = values @ weights["linear.weight"].T + weights.get("linear.bias", 0)
+        values = getattr(torch.nn, function.split(".")[-1])()(values)
+    return values.numpy()
 
 
 def encoded_by_transformers(

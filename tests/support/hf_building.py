@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import transformers
 
-from support.hf_bert import save_wordpiece
+from support.hf_bert import save_framing_bpe, save_wordpiece
 from support.hf_family import DOCUMENTS, PROMPT_LENGTH, QUERY, Family
 from support.hf_models import save_tokenizer
 
@@ -24,7 +24,7 @@ def build(family: Family, destination: Path) -> None:
     folder = destination / "checkpoint"
     folder.mkdir(parents=True)
     torch.manual_seed(0)
-    tokenizer = save_tokenizer(folder) if family.gives == "logits" else save_wordpiece(folder)
+    tokenizer = _save_tokenizer(family, folder)
     model = _random_model(family, tokenizer)
     transformers.utils.logging.disable_progress_bar()
     model.save_pretrained(folder)
@@ -37,12 +37,20 @@ def build(family: Family, destination: Path) -> None:
         tokens = _decisive_prompt(model, len(tokenizer))
         expected = model(tokens[None]).logits[0]
     elif family.gives == "states":
+        tokens = _decisive_prompt(model, len(tokenizer))
         expected = model(tokens[None]).last_hidden_state[0]
     else:
         pairs = [tokenizer(QUERY, document, return_tensors="pt") for document in DOCUMENTS]
         expected = torch.stack([model(**pair).logits[0, 0] for pair in pairs])
     np.save(destination / "tokens.npy", tokens.numpy())
     np.save(destination / "expected.npy", expected.numpy())
+
+
+def _save_tokenizer(family, folder):
+    if family.gives == "logits":
+        return save_tokenizer(folder)
+    is_wordpiece = family.architecture.startswith(("bert", "nomic-bert"))
+    return save_wordpiece(folder) if is_wordpiece else save_framing_bpe(folder)
 
 
 def _random_model(family, tokenizer):

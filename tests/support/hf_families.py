@@ -7,7 +7,7 @@ from typing import Any
 
 import filelock
 
-from support import hf_decoders, peer
+from support import hf_decoders, hf_encoders, peer
 from support.hf_family import CACHE, Family, decoder, digest, rope, wrapped, yarn
 from support.sizes import full
 
@@ -268,5 +268,5 @@ FAMILIES = {
         peer_differs="it has no token types, and its converter drops the pooler",
     ),
 }
-FAMILIES |= hf_decoders.ROWS
+FAMILIES |= hf_decoders.ROWS | hf_encoders.ROWS
 DECODERS = [name for name, family in FAMILIES.items() if family.gives == "logits"]

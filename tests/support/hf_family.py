@@ -50,7 +50,7 @@ class Family:
         return self._built() / "checkpoint"
 
     def tokens(self) -> list[int]:
-        """A decoder's prompt, in which no choice of experts is close; or `DOCUMENTS[0]`."""
+        """A prompt in which no choice of experts is close; for a reranker, `DOCUMENTS[0]`."""
         return np.load(self._built() / "tokens.npy").tolist()
 
     def expected(self) -> np.ndarray:

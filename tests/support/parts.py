@@ -40,6 +40,7 @@ PARTS = {
     ],
     "families": [
         "families/test_family_decoders.py",
+        "families/test_family_encoders.py",
         "families/test_family_newest.py",
         "families/test_family_peer.py",
         "families/test_family_predictors.py",

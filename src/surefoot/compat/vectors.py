@@ -19,6 +19,7 @@ def call(
     truncate: bool | None = None,
     normalize: bool = False,
     lora: LoraChoice | None = None,
+    prompt_name: str | None = None,
 ) -> Call:
     if not llm.context_params.embeddings:
         raise StateError("Llama model must be created with embedding=True to call this method")
@@ -26,7 +27,7 @@ def call(
         raise InvalidArgumentError(f"input must be a string or a list of them, not {input!r}")
     inputs = [input] if isinstance(input, str | bytes) else input
     return llm.core_model.embed(
-        EmbedRequest(inputs, truncate, normalize, lora), llm.call_settings()
+        EmbedRequest(inputs, truncate, normalize, lora, prompt_name), llm.call_settings()
     )
 
 

@@ -8,8 +8,8 @@ from surefoot.convert.architectures import describe_model, text_config
 from surefoot.convert.checkpoint import CONFIG, Checkpoint
 from surefoot.convert.documents import Document, read_json
 from surefoot.convert.importance import Calibration
-from surefoot.convert.layout import ModelLayout, match_tensors, with_own_output
-from surefoot.convert.pooling import pooling_metadata
+from surefoot.convert.layout import ModelLayout, match_tensors, part_settings, with_own_output
+from surefoot.convert.modules import read_modules
 from surefoot.convert.quantized import join_scales, refuse_other_quantizations
 from surefoot.convert.safetensors import StoredTensor, read_tensor_index
 from surefoot.convert.sampling import sampling_metadata
@@ -34,7 +34,7 @@ def convert_checkpoint(
     base, config, adapter = _with_base(checkpoint)
     layout = describe_model(config)
     refuse_other_quantizations(config)
-    pooling = pooling_metadata(checkpoint)
+    modules = read_modules(checkpoint, layout)
     vocabulary = vocabulary_metadata(checkpoint, text_config(config), layout.vocab_size)
     sampling = sampling_metadata(checkpoint)
     stored = read_tensor_index(base, config)
@@ -42,11 +42,13 @@ def convert_checkpoint(
         with suppress(ModelError):  # The model's results are the same without.
             match_tensors(predicting, _sources(predicting, stored, config), base.origin)
             layout = predicting
-    settings, sources = layout.metadata | pooling, _sources(layout, stored, config)
+    settings, sources = layout.metadata | modules.settings, _sources(layout, stored, config)
     if adapter:
         layout = with_own_output(layout)
         sources = adapter.merged(layout, sources)
-    tensors = match_tensors(layout, sources, base.origin)
+    tensors, vectors = part_settings(layout, match_tensors(layout, sources, base.origin))
+    tensors += modules.tensors(checkpoint)
+    settings |= vectors
     metadata = {
         "general.name": checkpoint.title,
         **sampling,
@@ -54,6 +56,7 @@ def convert_checkpoint(
         **{f"tokenizer.ggml.{key}": value for key, value in layout.tokenizer_metadata.items()},
         **vocabulary,
         **({MERGED_ADAPTER: adapter.digest()} if adapter else {}),
+        **modules.prompts,
     }
     write_gguf(
         destination, layout.architecture, metadata, tensors, weight_format, progress, calibration

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from surefoot.convert.formats import WEIGHT_FORMATS
-from surefoot.convert.tensors import Floats, Shape, Tensor, from_vector, stacked
+from surefoot.convert.tensors import ALL_COLUMNS, Floats, Shape, Tensor, from_vector, stacked
 from surefoot.errors import ModelFileError, UnsupportedModelError
 
 _Array = bytes | list[bool] | list[int] | list[float] | list[str]
@@ -49,6 +49,8 @@ class ModelLayout:
     # The name that the rules know a stored tensor by. None leaves it out on purpose.
     usual_name: Callable[[str], str | None] = str
     tokenizer_metadata: Metadata = field(default_factory=dict)  # Keys lack `tokenizer.ggml.`.
+    # Whether the vector of that name goes into the metadata, where other readers pass it over.
+    is_setting: Callable[[str], bool] = lambda _: False
     # The same with layers for multi-token prediction, which many checkpoints leave out.
     with_predictor: "ModelLayout | None" = None
 
@@ -101,6 +103,18 @@ def match_tensors(
             "architecture as its config.json describes it; use the plain model"
         )
     return tensors
+
+
+def part_settings(
+    layout: ModelLayout, tensors: list[OutputTensor]
+) -> tuple[list[OutputTensor], Metadata]:
+    """The tensors that stay tensors, and the others as lists."""
+    vectors = {each.name: each.values for each in tensors if layout.is_setting(each.name)}
+    settings: Metadata = {
+        name: vector.read(0, vector.shape[0], ALL_COLUMNS).ravel().tolist()
+        for name, vector in vectors.items()
+    }
+    return [each for each in tensors if each.name not in vectors], settings
 
 
 def _all_rules(layout: ModelLayout) -> Iterator[tuple[TensorRule, int | None]]:

@@ -14,6 +14,7 @@ from surefoot.convert.importance import Calibration
 from surefoot.convert.layout import Metadata, OutputTensor
 from surefoot.convert.mixes import Design, choose_types
 from surefoot.convert.sampling import SAMPLING_PREFIX
+from surefoot.text.embedding_prompts import PROMPT_PREFIX
 from surefoot.util.atomic import atomic_write
 from surefoot.util.progress import progress_bar
 
@@ -90,6 +91,8 @@ def _add_metadata(writer: gguf.GGUFWriter, metadata: Metadata) -> None:
             writer.add_uint32(key, value)
         elif isinstance(value, float):
             writer.add_float32(key, value)
+        elif key.startswith(PROMPT_PREFIX):  # It may be empty, which add_string leaves out.
+            writer.add_key_value(key, value, gguf.GGUFValueType.STRING)
         elif isinstance(value, str):
             writer.add_string(key, value)
         else:

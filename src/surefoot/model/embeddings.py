@@ -16,9 +16,11 @@ from surefoot.model.sampling import token_array
 from surefoot.model.windows import adjacent_windows
 from surefoot.native.context import Context
 from surefoot.native.handles import Floats
-from surefoot.scheduler.classifier import Classifier
-from surefoot.scheduler.embedding_job import EmbeddingJob, Pooling
+from surefoot.scheduler.cache.sequence import common_prefix
+from surefoot.scheduler.embedding_job import EmbeddingJob
+from surefoot.scheduler.heads import Classifier, Pooling
 from surefoot.scheduler.request import TokenArray
+from surefoot.text.embedding_prompts import prompt_named
 from surefoot.text.tokenizer import Tokenizer
 from surefoot.util.warn import warn
 
@@ -26,21 +28,30 @@ from surefoot.util.warn import warn
 def embedding_call(model: LoadedModel, settings: CallSettings, request: EmbedRequest) -> Call:
     context, truncate = model.context, request.truncate
     gives_scores = model.pooling == Pooling.RANK
-    pooling = classifier_of(model) if gives_scores else model.pooling
-    inputs = [_tokens(model, settings, each) for each in request.inputs]
+    pooling, head = model.pooling, model.projection
+    if gives_scores:
+        classifier = classifier_of(model)
+        pooling, head = classifier.pooling, classifier.head
+    prompt = (
+        "" if request.prompt_name is None else prompt_named(model.metadata, request.prompt_name)
+    )
+    inputs = [_tokens(model, settings, _prompted(prompt, each)) for each in request.inputs]
     if gives_scores and truncate is None:
         # It may be a query and a document, and only the first window would hold the query.
         refuse_long_inputs(map(len, inputs), context, "use rank(), or pass truncate=True")
     check_long_inputs(list(map(len, inputs)), context, truncate=truncate)
     limit, is_indivisible = context.context_length, not context.is_causal
-    texts = [_Text(tokens, model.tokenizer, limit, is_cut=bool(truncate)) for tokens in inputs]
+    opening = _opening(model, settings, prompt)
+    texts = [_Text(each, model.tokenizer, opening, limit, is_cut=bool(truncate)) for each in inputs]
 
     def jobs() -> Iterator[EmbeddingJob]:
         for text in texts:
             for index, window in enumerate(text.windows):
                 deliver = functools.partial(text.results.__setitem__, index)
                 tokens = text.framed(window)
-                yield EmbeddingJob(tokens, pooling, deliver, is_indivisible=is_indivisible)
+                yield EmbeddingJob(
+                    tokens, pooling, deliver, is_indivisible=is_indivisible, head=head
+                )
 
     def result() -> list[Event]:
         vectors = [text.embedding() for text in texts]
@@ -54,15 +65,22 @@ def embedding_call(model: LoadedModel, settings: CallSettings, request: EmbedReq
 
 
 class _Text:
-    """An input and its windows. Each window gets the input's opening CLS or BOS and its closing
-    SEP or EOS, since the model has never seen a text without them."""
+    """An input and its windows. Each window gets the input's CLS or BOS, its prompt and its
+    closing SEP or EOS, since the model has never seen a text without them."""
 
     def __init__(
-        self, tokens: TokenArray, tokenizer: Tokenizer, limit: int, *, is_cut: bool
+        self,
+        tokens: TokenArray,
+        tokenizer: Tokenizer,
+        opening: list[int],
+        limit: int,
+        *,
+        is_cut: bool,
     ) -> None:
-        opens = tokenizer.adds_bos and tokens[0] == tokenizer.bos
+        # A prompt's last space may have joined the text's first word.
+        opens = common_prefix(opening, tokens[: len(opening)].tolist())
         closes = tokenizer.adds_eos and len(tokens) > opens and tokens[-1] == tokenizer.eos
-        self._start, self._end = [tokenizer.bos] * int(opens), [tokenizer.eos] * int(closes)
+        self._start, self._end = opening[:opens], [tokenizer.eos] * int(closes)
         frame = len(self._start) + len(self._end)
         room = max(limit - frame, 1)
         self._body = tokens[len(self._start) : len(tokens) - len(self._end)]
@@ -95,7 +113,7 @@ def classifier_of(model: LoadedModel) -> Classifier:
             "The model has no classifier (cls.output), so it is no reranker: choose one such as "
             "cross-encoder/ms-marco-MiniLM-L6-v2, or compare this model's embeddings"
         )
-    if not (classifier.pooler or classifier.is_language_model):
+    if not (classifier.has_pooler or classifier.is_language_model):
         raise errors.UnsupportedModelError(
             "The file lacks the pooler that its classifier was trained with, as llama.cpp's "
             "converter drops it, so its scores would be wrong: load the original safetensors"
@@ -123,6 +141,19 @@ def refuse_long_inputs(lengths: Iterable[int], context: Context, cures: str) -> 
         if limit < context.trained_context_length:
             cures += ", or load the model with a larger n_ctx"
         raise errors.ContextOverflowError.of(longest, limit, cures)
+
+
+def _opening(model: LoadedModel, settings: CallSettings, prompt: str) -> list[int]:
+    tokens = token_array(model, settings, prompt, special=False, add_bos=False) if prompt else ()
+    return [model.tokenizer.bos] * model.tokenizer.adds_bos + list(map(int, tokens))
+
+
+def _prompted(prompt: str, input: Any) -> Any:
+    if not prompt:
+        return input
+    if not isinstance(input, str | bytes):
+        raise errors.InvalidArgumentError("With prompt_name, each input must be a text")
+    return prompt + input if isinstance(input, str) else prompt.encode() + input
 
 
 def _tokens(model: LoadedModel, settings: CallSettings, input: Any) -> TokenArray:

@@ -20,10 +20,15 @@ from surefoot.model.sight import Sight
 from surefoot.native.context import Context, ContextSettings, Weights
 from surefoot.native.model_file import ArrayValue, MetadataValue, ModelFile
 from surefoot.native.placement import Placement
-from surefoot.scheduler.classifier import Classifier, read_classifier
-from surefoot.scheduler.embedding_job import Pooling
+from surefoot.scheduler.dense import Head
 from surefoot.scheduler.encoder import Encoder
 from surefoot.scheduler.failover import Failover, describe_notice
+from surefoot.scheduler.heads import (
+    Classifier,
+    Pooling,
+    read_classifier,
+    read_projection,
+)
 from surefoot.scheduler.runner import Runner
 from surefoot.scheduler.sampling.seeds import Seeds
 from surefoot.scheduler.scheduler import Scheduler
@@ -62,6 +67,7 @@ class LoadedModel:
         self.seeds = Seeds(options.seed)
         self.modelfile = Modelfile()  # What it puts before each conversation.
         self.classifier: Classifier | None = None
+        self._projection: Head | None = None
         self._runner: Runner | None = None
         self._adapters: Adapters | None = None
         for each in () if vocab_only else adapters_in(options):
@@ -99,6 +105,7 @@ class LoadedModel:
                         digest = self.identity.digest
                         scheduler.after_first_token = lambda: start_thread(digest)
                     self._runner = Runner(scheduler, self.tokenizer, speculates=options.speculate)
+                    self._projection = read_projection(file, context)
                     self.classifier = read_classifier(file, context)
                     if options.pooling_type == Pooling.RANK and not self.classifier:
                         raise errors.UnsupportedFeatureError(
@@ -125,6 +132,12 @@ class LoadedModel:
         if self._adapters is None:
             raise errors.StateError(_VOCAB_ONLY)
         return self._adapters
+
+    @property
+    def projection(self) -> Head:
+        if self._projection is None:
+            raise errors.StateError(_VOCAB_ONLY)
+        return self._projection
 
     @property
     def scheduler(self) -> Scheduler:

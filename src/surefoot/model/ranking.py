@@ -60,7 +60,13 @@ def ranking_call(
             deliver = functools.partial(keep_best, index)
             text = None if len(document) == longest else texts[index]
             for tokens, second_segment in pairs.of(text, document, divide(len(document))):
-                job = EmbeddingJob(tokens, classifier, deliver, is_indivisible=is_indivisible)
+                job = EmbeddingJob(
+                    tokens,
+                    classifier.pooling,
+                    deliver,
+                    is_indivisible=is_indivisible,
+                    head=classifier.head,
+                )
                 job.second_segment = second_segment if classifier.has_token_types else None
                 token_count += len(tokens)
                 yield job

@@ -74,6 +74,7 @@ class EmbedRequest:
     truncate: bool | None = None  # None reads a long text in windows, and False refuses it.
     normalize: bool = False
     lora: LoraChoice | None = None
+    prompt_name: str | None = None  # Of the file's text to put before each input.
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,15 @@
 """A job that pools its input's hidden states into an embedding, or scores."""
 
 from collections.abc import Callable
-from enum import IntEnum
 
 import numpy as np
 
 from surefoot.native.context import Output
 from surefoot.native.handles import Floats
-from surefoot.scheduler.classifier import Classifier
+from surefoot.scheduler.dense import Head
+from surefoot.scheduler.heads import Pooling
 from surefoot.scheduler.job import Job
 from surefoot.scheduler.request import Request
-
-
-class Pooling(IntEnum):
-    """GGUF's values."""
-
-    NONE = 0
-    MEAN = 1
-    CLS = 2
-    LAST = 3
-    RANK = 4
 
 
 class EmbeddingJob(Job):
@@ -29,20 +19,18 @@ class EmbeddingJob(Job):
     def __init__(
         self,
         tokens: list[int],
-        pooling: Pooling | Classifier,
+        pooling: Pooling,
         deliver: Callable[[Floats], None],
         *,
         is_indivisible: bool,
+        head: Head | None = None,
     ) -> None:
         """`deliver` gets the result, which without pooling has a row for each token. After an
         interrupt it may get the same result again."""
         super().__init__(Request(tokens, max_tokens=0))
         self.is_indivisible = is_indivisible
         self._deliver = deliver
-        self._classifier = None
-        if isinstance(pooling, Classifier):
-            self._classifier = pooling
-            pooling = Pooling.LAST if pooling.is_language_model else Pooling.CLS
+        self._head = head
         self._pooling = pooling
         # By position, so that a replay overwrites them, and the batching cannot change their sum.
         self._states: Floats | None = None
@@ -60,7 +48,7 @@ class EmbeddingJob(Job):
         self.sequence.record(tokens, outputs[:0])
         if self.backlog == 0:
             pooled = self._pool(outputs if self._states is None else self._states)
-            self._deliver(self._classifier.scores(pooled) if self._classifier else pooled)
+            self._deliver(self._head(pooled) if self._head else pooled)
             self.finish_reason, self._states = "stop", None
 
     def _pool(self, states: Floats) -> Floats:

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from surefoot.convert.importance import Calibration
 
 _BEFORE_MERGES = {"tokenizer.json", "tokenizer.model", "vocab.txt"}  # Any of these is read instead.
+# Of sentence-transformers.
+_MODULE_FILES = ("*Pooling/config.json", "*Dense*/config.json", "*Dense*/model.safetensors")
 _DIGEST_LENGTH = 12
 
 
@@ -79,7 +81,8 @@ def checkpoint_in(folder: Path) -> Checkpoint:
     templates = folder / NAMED_TEMPLATES_FOLDER
     if os.path.isdir(templates):
         files += [f"{templates.name}/{name}" for name in _files_in(templates)]
-    files += _files_below(folder, "*Pooling/config.json")  # Of sentence-transformers.
+    for pattern in _MODULE_FILES:
+        files += _files_below(folder, pattern)
     return Checkpoint(str(folder), _title(folder), files, folder.joinpath)
 
 

@@ -1,5 +1,6 @@
 """What a GGUF file's header says of its model. Any key may be missing, or of the wrong type."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from surefoot.chat.templates.formats import FILE_DEFAULT, chat_templates
 from surefoot.errors import SurefootError
 from surefoot.native.model_file import ArrayValue, ModelFile, TensorInfo
+from surefoot.scheduler.heads import projection_names
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class ModelSummary:
     formats: dict[str, FormatUse]  # The largest first.
     layers: int | None
     width: int | None
+    embedding_length: int | None  # Only where a projection follows the hidden states.
     heads: int | None
     kv_heads: int | None
     experts: int | None
@@ -65,6 +68,7 @@ def summarize(path: Path, file: ModelFile) -> ModelSummary:
         formats=_formats(tensors),
         layers=_layer_count(file),
         width=_setting(file, "embedding_length"),
+        embedding_length=_projected_length(file),
         heads=_setting(file, "attention.head_count"),
         kv_heads=_setting(file, "attention.head_count_kv"),
         experts=_setting(file, "expert_count"),
@@ -102,6 +106,11 @@ def _tower(file: ModelFile, strings: dict[str, str]) -> TowerSummary | None:
         kind, model_width = kind or "mlp", None
     has_audio = bool(file.setting("has_audio_encoder"))
     return TowerSummary(kind, layers, width, image, patch, model_width, has_audio)
+
+
+def _projected_length(file: ModelFile) -> int | None:
+    last = [f"{name}.weight" for name in projection_names(file)[-1:]]
+    return next((math.prod(each.shape[1:]) for each in file.tensors() if each.name in last), None)
 
 
 def _layer_count(file: ModelFile) -> int | None:

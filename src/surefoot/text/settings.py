@@ -28,7 +28,7 @@ class Settings:
         # Converters write "default" for one that they do not know, but a caller means it.
         is_named = self._text("pre") not in ("", "default") or self._overrides("pre")
         self.pre_tokenizer = self._pre_tokenizer(known, is_named=is_named)
-        self.nfc = self.flag("normalizer.nfc", known is not None and known.nfc)
+        self.nfc = self.flag("normalizer.nfc", self._is_usually_nfc(known))
 
         self.bos_piece = known.bos if known else None  # For a file that names no BOS.
         # Ollama's converter, which alone gives such a vocabulary scores and this flag, writes false
@@ -90,6 +90,9 @@ class Settings:
         # SmolLM3 has Llama 3's vocabulary, but was trained without its BOS.
         adds_bos = known.bos is not None and self.architecture != "smollm3"
         return replace(PRE_TOKENIZERS[known.pre_tokenizer], adds_bos=adds_bos)
+
+    def _is_usually_nfc(self, known: KnownVocabulary | None) -> bool:
+        return known.nfc if known else self.architecture == self._text("pre") == "modern-bert"
 
     def _starts_with_space(self) -> bool:
         if self.kind not in (SENTENCEPIECE, UNIGRAM):

@@ -84,6 +84,7 @@ def _summary_rows(summary: ModelSummary, sight: Projector | Blind) -> list[tuple
         "Formats": ", ".join(formats),
         "Layers": summary.layers,
         "Width": summary.width,
+        "Embedding length": summary.embedding_length,
         "Heads": summary.heads,
         "KV heads": summary.kv_heads,
         "Experts": summary.experts,

@@ -11,13 +11,30 @@ from surefoot.convert.layout import ModelLayout, TensorRule, weight, with_biases
 
 # The heads of these serve only training, so the encoder is the whole model.
 ENCODER_CLASSES = ("Model", "ForMaskedLM", "ForPreTraining")
-_CLASSIFIER = "ForSequenceClassification"
+CLASSIFIER = "ForSequenceClassification"
 _SKIPPED = re.compile(r"cls\..*|embeddings\.(position_ids|token_type_ids)|.*rotary_emb\.inv_freq")
 _OLD_NORM_NAMES = {"gamma": "weight", "beta": "bias"}
+_DISTILLED_SETTINGS = {
+    "hidden_size": "dim",
+    "intermediate_size": "hidden_dim",
+    "num_attention_heads": "n_heads",
+    "num_hidden_layers": "n_layers",
+}
+_DISTILLED_NAMES = {
+    "transformer.": "encoder.",
+    "q_lin": "self.query",
+    "k_lin": "self.key",
+    "v_lin": "self.value",
+    "out_lin": "output.dense",
+    "sa_layer_norm": "attention.output.LayerNorm",
+    "ffn.lin1": "intermediate.dense",
+    "ffn.lin2": "output.dense",
+    "output_layer_norm": "output.LayerNorm",
+}
 
 
 def describe_bert(config: Document) -> ModelLayout:
-    require_class(config, *ENCODER_CLASSES, _CLASSIFIER)
+    require_class(config, *ENCODER_CLASSES, CLASSIFIER)
     config.require("hidden_act", "gelu")
     config.require("position_embedding_type", "absolute")
     vocab_size = config.count("vocab_size")
@@ -64,11 +81,28 @@ def describe_bert(config: Document) -> ModelLayout:
         usual_name=encoder_name,
         tokenizer_metadata={"token_type_count": types},
     )
-    if any(
-        str(name).endswith(_CLASSIFIER) for name in config.optional("architectures", list) or []
-    ):
-        return _with_classifier(encoder, config, width)
-    return encoder
+    if not is_classifier(config):
+        return encoder
+    pooler = with_biases(weight("cls", "pooler.dense", width, width).in_f32())
+    pooled = replace(encoder, model_rules=encoder.model_rules + pooler, usual_name=_classifier_name)
+    return with_classifier(pooled, config, width)
+
+
+def describe_distilbert(config: Document) -> ModelLayout:
+    """It is BERT under other names, without token types."""
+    require_class(config, *ENCODER_CLASSES)
+    config.require("activation", "gelu")
+    sizes = {usual: config.count(own) for usual, own in _DISTILLED_SETTINGS.items()}
+    layout = describe_bert(Document(config.origin, config.fields | sizes | {"type_vocab_size": 1}))
+    rules = [rule for rule in layout.model_rules if rule.target != "token_types.weight"]
+    return replace(layout, model_rules=rules, usual_name=_distilled_name)
+
+
+def _distilled_name(stored: str) -> str | None:
+    name = stored.removeprefix("distilbert.")
+    for own, usual in _DISTILLED_NAMES.items():
+        name = name.replace(own, usual)
+    return None if name.startswith("vocab_") else encoder_name(name)
 
 
 def token_tables(vocab_size: int, types: int, width: int) -> list[TensorRule]:
@@ -90,21 +124,23 @@ def _classifier_name(stored: str) -> str | None:
     return None if _SKIPPED.fullmatch(name) else module + dot + _OLD_NORM_NAMES.get(kind, kind)
 
 
-def _with_classifier(encoder: ModelLayout, config: Document, width: int) -> ModelLayout:
+def is_classifier(config: Document) -> bool:
+    classes = config.optional("architectures", list) or []
+    return any(str(name).endswith(CLASSIFIER) for name in classes)
+
+
+def with_classifier(pooled: ModelLayout, config: Document, width: int) -> ModelLayout:
+    """Adds the last product, to an encoder that has its pooler."""
     named = config.section("id2label")
     count = len(named.fields) or config.count("num_labels", 2, most=LONGEST_LIST)
     labels = [named.optional(str(index), str) or f"LABEL_{index}" for index in range(count)]
-    head = with_biases(
-        weight("cls", "pooler.dense", width, width).in_f32(),
-        weight("cls.output", "classifier", count, width).in_f32(),
-    )
+    output = with_biases(weight("cls.output", "classifier", count, width).in_f32())
     return replace(
-        encoder,
+        pooled,
         metadata={
-            **encoder.metadata,
+            **pooled.metadata,
             "pooling_type": int(PoolingType.RANK),
             "classifier.output_labels": labels,
         },
-        model_rules=encoder.model_rules + head,
-        usual_name=_classifier_name,
+        model_rules=pooled.model_rules + output,
     )

@@ -98,15 +98,7 @@ class Decoder:
         return [one == kind for one in self.layer_kinds(kind, "full_attention")]
 
     def layer_kinds(self, *known: str, default: list[str] | None = None) -> list[str]:
-        kinds = self.config.optional("layer_types", list) or default or []
-        if len(kinds) != self.blocks:
-            raise ModelFileError(
-                f"layer_types in {self.config.origin} has {len(kinds)} entries; it must have one "
-                f"for each of the {self.blocks} layers"
-            )
-        for one in kinds:
-            Document(self.config.origin, {"layer_types": one}).require("layer_types", *known)
-        return kinds
+        return layer_kinds(self.config, self.blocks, known, default)
 
     def attend_only_in(self, layers: list[bool]) -> None:
         """GGUF marks the other layers by giving them no key-value heads."""
@@ -209,6 +201,20 @@ class Decoder:
             computed=rope.tensors,
             usual_name=usual_name,
         )
+
+
+def layer_kinds(
+    config: Document, blocks: int, known: Iterable[str], default: list[str] | None = None
+) -> list[str]:
+    kinds = config.optional("layer_types", list) or default or []
+    if len(kinds) != blocks:
+        raise ModelFileError(
+            f"layer_types in {config.origin} has {len(kinds)} entries; it must have one "
+            f"for each of the {blocks} layers"
+        )
+    for one in kinds:
+        Document(config.origin, {"layer_types": one}).require("layer_types", *known)
+    return kinds
 
 
 def block_weight(target: str, source: str, *shape: int) -> TensorRule:

@@ -50,7 +50,7 @@ def describe_gemma2(config: Document) -> ModelLayout:
     return _tied_layout("gemma2", decoder, norms + attention + decoder.feed_forward())
 
 
-def describe_gemma3(config: Document) -> ModelLayout:
+def describe_gemma3(config: Document, blocks_of_27b: int = 62) -> ModelLayout:
     decoder = gemma_decoder(config, _GEMMA3)
     config.require("attn_logit_softcapping", None)
     if any(decoder.sliding_layers(period=6)):
@@ -60,7 +60,7 @@ def describe_gemma3(config: Document) -> ModelLayout:
     block = [
         *map(plus_one, sandwich_norms(decoder)),
         *decoder.attention(),
-        _with_attention_scale(query_norm, decoder, blocks_of_27b=62),
+        _with_attention_scale(query_norm, decoder, blocks_of_27b),
         key_norm,
         *decoder.feed_forward(),
     ]

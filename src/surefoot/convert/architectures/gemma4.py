@@ -1,6 +1,6 @@
 """Gemma 4: wider heads in full layers, and optional per-layer inputs, shared keys and experts."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from surefoot.convert.architectures import gemma
 from surefoot.convert.architectures.decoder import Decoder, block_tensor, block_weight
@@ -59,26 +59,16 @@ def describe_gemma4(config: Document, *, borrows: bool = False) -> ModelLayout:
     """If it `borrows`, no layer has a cache of its own."""
     decoder = gemma.gemma_decoder(config, _DEFAULTS)
     config, blocks = decoder.config, decoder.blocks
-    # As in transformers, the last layer sees everything whatever the config says.
-    sliding = [*decoder.sliding_layers(period=6)[:-1], False]
     gemma.add_local_rope_and_softcap(decoder)
-    full_size, full_kv_heads = _full_layer_heads(decoder, sliding)
+    keys_as_values = bool(config.optional("attention_k_eq_v", bool))
+    heads = add_heads(decoder, has_own_kv_heads=keys_as_values)
     shared = (
         blocks if borrows else config.count("num_kv_shared_layers", 0, least=0, most=blocks - 1)
     )
     decoder.metadata |= {
         "attention.sliding_window": config.count("sliding_window"),
-        "attention.sliding_window_pattern": sliding,
         "attention.shared_kv_layers": shared,
-        "attention.key_length": full_size,
-        "attention.value_length": full_size,
-        "attention.key_length_swa": decoder.head_size,
-        "attention.value_length_swa": decoder.head_size,
-        "rope.dimension_count_swa": decoder.head_size,
     }
-    kv_heads = [decoder.kv_heads if slides else full_kv_heads for slides in sliding]
-    if full_kv_heads != decoder.kv_heads:
-        decoder.metadata["attention.head_count_kv"] = kv_heads
     ffn_widths = [decoder.ffn_width] * blocks
     if config.optional("use_double_wide_mlp", bool):
         ffn_widths[blocks - shared :] = [2 * config.count("intermediate_size", most=2**30)] * shared
@@ -92,10 +82,10 @@ def describe_gemma4(config: Document, *, borrows: bool = False) -> ModelLayout:
     ]
 
     def block(index: int) -> list[TensorRule]:
-        head_size = decoder.head_size if sliding[index] else full_size
-        query, key, value, output = decoder.attention(head_size, kv_heads[index])
+        head_size = heads.size(index)
+        query, key, value, output = decoder.attention(head_size, heads.kv_heads[index])
         query_norm, key_norm = decoder.head_norms(head_size)
-        keys_are_values = config.optional("attention_k_eq_v", bool) and not sliding[index]
+        keys_are_values = keys_as_values and not heads.sliding[index]
         cached = [key, key_norm] if keys_are_values else [key, key_norm, value]
         if index >= blocks - shared:  # These are never run, but the releases hold them.
             cached = [replace(rule, optional=True) for rule in cached]
@@ -103,17 +93,49 @@ def describe_gemma4(config: Document, *, borrows: bool = False) -> ModelLayout:
         return [*common, query, query_norm, *cached, output, *feed_forward]
 
     settings = rope_settings(config, "full_attention")
-    rope = describe_rope(settings, full_size, {"proportional": proportional})
+    rope = describe_rope(settings, heads.full_size, {"proportional": proportional})
     layout = decoder.layout("gemma4", rope, block)
     return replace(layout, model_rules=layout.model_rules + input_tables)
 
 
-def _full_layer_heads(decoder: Decoder, sliding: list[bool]) -> tuple[int, int]:
+@dataclass(frozen=True)
+class Heads:
+    sliding: list[bool]  # For each layer, as is the next.
+    kv_heads: list[int]
+    window_size: int
+    full_size: int
+
+    def size(self, layer: int) -> int:
+        return self.window_size if self.sliding[layer] else self.full_size
+
+
+def add_heads(decoder: Decoder, *, has_own_kv_heads: bool) -> Heads:
+    """The flag says whether an older config's count of them in full layers holds."""
+    # As in transformers, the last layer sees everything whatever the config says.
+    sliding = [*decoder.sliding_layers(period=6)[:-1], False]
+    full_size, full_kv_heads = _full_layer_heads(decoder, sliding, has_own_kv_heads)
+    decoder.metadata |= {
+        "attention.sliding_window_pattern": sliding,
+        "attention.key_length": full_size,
+        "attention.value_length": full_size,
+        "attention.key_length_swa": decoder.head_size,
+        "attention.value_length_swa": decoder.head_size,
+        "rope.dimension_count_swa": decoder.head_size,
+    }
+    kv_heads = [decoder.kv_heads if slides else full_kv_heads for slides in sliding]
+    if full_kv_heads != decoder.kv_heads:
+        decoder.metadata["attention.head_count_kv"] = kv_heads
+    return Heads(sliding, kv_heads, decoder.head_size, full_size)
+
+
+def _full_layer_heads(
+    decoder: Decoder, sliding: list[bool], has_own_kv_heads: bool
+) -> tuple[int, int]:
     """Their size, and how many hold keys. Newer configs list these for each layer."""
     config = decoder.config
     if "per_layer_config" not in config.fields:
         kv_heads = decoder.kv_heads
-        if config.optional("attention_k_eq_v", bool):
+        if has_own_kv_heads:
             kv_heads = config.count("num_global_key_value_heads", kv_heads)
         return config.count("global_head_dim", 512), kv_heads
 
@@ -134,15 +156,21 @@ def _full_layer_heads(decoder: Decoder, sliding: list[bool]) -> tuple[int, int]:
 def _per_layer_inputs(decoder: Decoder) -> tuple[list[TensorRule], list[TensorRule]]:
     """The model's rules, and each block's."""
     size = decoder.config.count("hidden_size_per_layer_input", 0, least=0)
-    decoder.metadata["embedding_length_per_layer_input"] = size
     if not size:
+        decoder.metadata["embedding_length_per_layer_input"] = 0
         return [], []
     decoder.config.require("vocab_size_per_layer_input", decoder.vocab_size)
+    shape = decoder.vocab_size, decoder.blocks * size
+    table = weight("per_layer_token_embd", "model.embed_tokens_per_layer", *shape)
+    projections, block = per_layer_projections(decoder, size)
+    return [table, *projections], block
+
+
+def per_layer_projections(decoder: Decoder, size: int) -> tuple[list[TensorRule], list[TensorRule]]:
+    """The same without a table of tokens."""
+    decoder.metadata["embedding_length_per_layer_input"] = size
     width, together = decoder.width, decoder.blocks * size
     tables = [
-        weight(
-            "per_layer_token_embd", "model.embed_tokens_per_layer", decoder.vocab_size, together
-        ),
         weight("per_layer_model_proj", "model.per_layer_model_projection", together, width),
         weight("per_layer_proj_norm", "model.per_layer_projection_norm", size),
     ]

@@ -100,7 +100,8 @@ def _read_base(
     if _JSON not in checkpoint.files:
         return _read_without_json(checkpoint, config, settings)
     with reading(tokenizer.origin):
-        vocabulary = read_tokenizer_json(tokenizer, is_gemma4=_family(config).startswith("gemma4"))
+        is_gemma4 = _family(config).startswith(("gemma4", "embedding_gemma2"))
+        vocabulary = read_tokenizer_json(tokenizer, is_gemma4=is_gemma4)
     if vocabulary.kind == "llama" and _SENTENCEPIECE in checkpoint.files:
         # The original has the true scores and types, unless the JSON has been extended since.
         original = read_sentencepiece_model(checkpoint.path_of(_SENTENCEPIECE))

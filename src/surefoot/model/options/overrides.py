@@ -12,6 +12,7 @@ from surefoot.model.options import kinds
 from surefoot.model.options.declaring import IdleOptionError
 from surefoot.model.options.defaults import FILE_KEYS, FILE_PREFIX
 from surefoot.native.model_file import ModelFile, Override
+from surefoot.text.embedding_prompts import PROMPT_PREFIX
 
 # The keys that this package reads, and the engine may not. The engine checks the others' types.
 _OWN_KEYS: dict[str, type] = {
@@ -20,6 +21,7 @@ _OWN_KEYS: dict[str, type] = {
     r"tokenizer\.(ggml\.(pre|metaspace\.prepend_scheme)|chat_template(\..+)?)|general\.name": str,
     r"[^.]+\.pooling_type": int,
     r"general\.sampling\.sequence": str,
+    re.escape(PROMPT_PREFIX) + ".+": str,
     **{re.escape(FILE_PREFIX + key): kind for key, kind in FILE_KEYS.values()},
 }
 _LAYOUT_KEYS = re.compile(r"split\..*|general\.alignment")

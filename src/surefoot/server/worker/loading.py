@@ -15,7 +15,7 @@ from surefoot.llama_tokenizer import LlamaHFTokenizer
 from surefoot.model import drafting
 from surefoot.model.model import Model
 from surefoot.model.options.load import LoadOptions
-from surefoot.scheduler.embedding_job import Pooling
+from surefoot.scheduler.heads import Pooling
 from surefoot.server.log import logger
 from surefoot.server.tasks import PROMPT_LOOKUP
 from surefoot.store.cache import cache_root

@@ -5,7 +5,7 @@ from surefoot.model.calls import Call
 from surefoot.model.model import Model
 from surefoot.model.ranking import ranking_call
 from surefoot.model.requests import EmbedRequest
-from surefoot.scheduler.embedding_job import Pooling
+from surefoot.scheduler.heads import Pooling
 from surefoot.server.tasks import Generate, Rank, Task
 from surefoot.server.worker.activities import Activity, Replying
 from surefoot.server.worker.lookups import look_up

@@ -125,6 +125,7 @@ class EmbeddingBody(AdaptedBody):
     dimensions: int | None = Field(None, ge=1)
     normalize: bool = True
     truncate: bool | None = None
+    prompt_name: str | None = None
 
 
 class RerankBody(AdaptedBody):

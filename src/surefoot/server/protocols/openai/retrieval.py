@@ -13,7 +13,7 @@ from surefoot.shapes.responses import embedding_response, list_response
 
 
 async def embeddings(pool: Pool, entry: Entry, body: EmbeddingBody) -> Json:
-    task = EmbedRequest(body.input, body.truncate, lora=body.lora)
+    task = EmbedRequest(body.input, body.truncate, lora=body.lora, prompt_name=body.prompt_name)
     vectors, token_count = await pool.answer(entry, task, body.keep_alive)
     encoded = [
         base64.b64encode(vector.astype("<f4").tobytes()).decode()
