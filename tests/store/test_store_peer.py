@@ -45,9 +45,7 @@ def test_tensors_and_metadata_are_those_of_llama_cpp(name, theirs, tmp_path):
     expected.tensors = {k: v for k, v in expected.tensors.items() if not k.endswith(UNUSED_TENSORS)}
     assumed, unused = INFERRED.get(name, {}), UNUSED_SETTINGS.get(name, ())
     if name.startswith("nemotron"):
-        epsilon = expected.settings["attention.layer_norm_epsilon"]
-        assumed = {"attention.layer_norm_rms_epsilon": epsilon, "expert_gating_func": 2}
-        unused = "rope.dimension_count"
+        assumed, unused = {"expert_gating_func": 2}, "rope.dimension_count"
     expected.settings = {k: v for k, v in expected.settings.items() if not k.startswith(unused)}
     assert_same_model(ours, expected, ONLY_OURS.get(name, set()), assumed)
 

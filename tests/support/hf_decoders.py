@@ -120,6 +120,7 @@ def _nemotron(architecture: str, letters: str, **config: Any) -> Family:
         head_dim=32,
         layers_block_type=_kinds(letters, m="linear_attention", d="mlp", e="moe"),
         layer_norm_epsilon=1e-3,
+        norm_eps=1e-3,  # The releases have both.
         mamba_num_heads=6,
         mamba_head_dim=32,
         n_groups=2,
