@@ -16,6 +16,9 @@ _QUICK = ("llama", "qwen35", "phi3", "gpt2")
 # What is refused, or is no part of the language model.
 _LEFT_OUT = ("vision", "visual", "audio", "projector", "pooler", "classifier", ".experts.")
 _LEFT_OUT += ("kv_b_proj", "mixer.out_proj")  # peft itself refuses the second.
+_LEFT_OUT += ("embedding_projection",)
+# transformers does not hold these as they are stored.
+_UNCHECKED = ("gpt-oss-mxfp4", "nomic-bert-moe")
 
 
 @pytest.mark.parametrize(
@@ -23,7 +26,7 @@ _LEFT_OUT += ("kv_b_proj", "mixer.out_proj")  # peft itself refuses the second.
     [
         pytest.param(name, marks=() if name in _QUICK else pytest.mark.full)
         for name, family in CASES.items()
-        if family.gives in ("logits", "states") and "mxfp4" not in name
+        if family.gives in ("logits", "states") and name not in _UNCHECKED
     ],
 )
 @torch.no_grad()

@@ -68,8 +68,8 @@ _SOURCES = {
     "ffn_gate_inp_shexp": "mlp.shared_expert_gate",
     "ffn_latent_down": "mixer.fc1_latent_proj",
     "ffn_latent_up": "mixer.fc2_latent_proj",
-    "inp_gate": "per_layer_input_gate",
-    "proj": "per_layer_projection",
+    "inp_gate": "per_layer_input_gate ple_block.per_layer_input_gate",
+    "proj": "per_layer_projection ple_block.per_layer_projection",
     "shortconv.in_proj": "conv.in_proj",
     "shortconv.out_proj": "conv.out_proj",
     "ssm_in": "mamba.in_proj mixer.in_proj",
@@ -218,7 +218,8 @@ def _all(mapper: _Mapper, architectures: str) -> dict[str, _Mapper]:
 
 # One that is missing is refused, since rows in the wrong order would go unnoticed.
 ARCHITECTURES = {
-    **_all(_plain, "bert gemma gemma3 gemma4 gpt-oss gpt2 nomic-bert phi3"),
+    **_all(_plain, "bert gemma-embedding gemma-embedding2 modern-bert nomic-bert"),
+    **_all(_plain, "gemma gemma3 gemma4 gpt-oss gpt2 phi3"),
     **_all(_plain, "qwen2 qwen2vl qwen3 qwen3moe qwen3vl qwen3vlmoe"),
     **_all(_plain, "deepseek2 glm4 glm4moe glm4moelite lfm2 lfm2moe lfm3"),
     **_all(_paired, "llama mistral3 muse-glimmer nemotron_h nemotron_h_moe smollm3"),

@@ -57,7 +57,7 @@ def create(
     blobs = _stored(files or {})
     if weight_format and not holds_checkpoint(blobs):
         raise InvalidArgumentError(
-            "Only safetensors can be quantized: a GGUF file is used as it is"
+            "Only safetensors can be quantized here: for a GGUF file, run `surefoot convert` first"
         )
     added = _stored(adapters or {})
     base = _entry(source) if source else _of_blobs(name, blobs, weight_format or DEFAULT_FORMAT)
