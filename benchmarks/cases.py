@@ -5,6 +5,21 @@ from dataclasses import dataclass
 
 CROWDING = 4  # Threads for each core.
 
+# Some layers of a model of each architecture that the last release refuses. See family_designs.py.
+FAMILIES = {
+    "deepseek2": "GLM-4.7-Flash",
+    "glm4": "GLM-4-9B",
+    "glm4moe": "GLM-4.5-Air",
+    "lfm2": "LFM2-1.2B",
+    "lfm2moe": "LFM2-8B-A1B",
+    "lfm3": "LFM3-1.7B",
+    "muse-glimmer": "Muse Glimmer",
+    "qwen3next": "Qwen3-Next",
+    "granitemoe": "Granite 3.1 1B-A400M",
+    "granitehybrid": "Granite 4.0 H Micro",
+    "nemotron_h": "Nemotron Nano 9B v2",
+    "nemotron_h_moe": "Nemotron 3 Nano",
+}
 MODELS = {
     "135m": "SmolLM2-135M",
     "gemma": "Gemma 3 270M",
@@ -13,6 +28,7 @@ MODELS = {
     "1.7b": "SmolLM2-1.7B",
     "moe": "MoE",
     "qwen35": "Qwen3.5",
+    **FAMILIES,
 }
 CONDITIONS = {"crowded": f"{CROWDING} threads a core", "neighbour": "a busy neighbour"}
 USUAL_PROMPT_TOKENS = 256
@@ -49,6 +65,7 @@ GROUPS = {
     "formats": ["1b:Q6_K:256", "1b:IQ4_XS:256"],
     # The smallest model, since its threads meet most often.
     "contention": ["135m:Q8_0:256", "135m:Q8_0:256:crowded", "135m:Q8_0:256:neighbour"],
+    "families": [f"{name}:Q4_K_M:256" for name in FAMILIES],
 }
 
 SYNTAX = (
@@ -92,6 +109,7 @@ class Case:
 
 
 def chosen_cases(names: list[str]) -> list[Case]:
-    """All groups, if there are no names."""
-    expanded = [each for name in names or GROUPS for each in GROUPS.get(name, [name])]
+    """Without names, all groups but the families, whose files take 15 GB."""
+    names = names or [group for group in GROUPS if group != "families"]
+    expanded = [each for name in names for each in GROUPS.get(name, [name])]
     return list(dict.fromkeys(map(Case.parse, expanded)))

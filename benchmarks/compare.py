@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from cases import CROWDING, SYNTAX, Case, chosen_cases
+from cases import CROWDING, FAMILIES, SYNTAX, Case, chosen_cases
 from ceilings import ceiling_meter
 from flags import add_tool, require, shared_parser
 from measure import GENERATED_TOKENS
@@ -59,10 +59,11 @@ def run_case(case: Case, path: Path, sides: list[Side], options: argparse.Namesp
     }
     work = work_per_token(path, case.prompt_tokens, GENERATED_TOKENS)
     row = Row(str(case), path.stat().st_size, work, {side.name: [] for side in sides})
+    able = [side for side in sides if side.name != RELEASE or case.model not in FAMILIES]
     read_into_page_cache(path)
     with busy_neighbour() if case.condition == "neighbour" else nullcontext():
         for run in range(1, options.runs + 1):
-            for side in sides:
+            for side in able:
                 row.runs[side.name].append(figures := side.run("measure.py", job))
                 speeds = ", ".join(f"{phase} {figures[phase]:.1f}" for phase in PHASES)
                 start = f"start {figures['first_token_seconds']:.2f} s"
@@ -87,7 +88,7 @@ def chosen_sides(options: argparse.Namespace) -> list[Side]:
 def parse_arguments() -> argparse.Namespace:
     parser = shared_parser(__doc__, runs=3)
     add_tool(parser, "released")
-    parser.add_argument("cases", nargs="*", help=f"{SYNTAX} (default: every group)")
+    parser.add_argument("cases", nargs="*", help=f"{SYNTAX} (default: every group but families)")
     parser.add_argument(
         "--without", action="append", choices=[RELEASE, PEER], default=[], help="repeatable"
     )

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import random_models
 from random_models import Design, Tensor
 
 Tensors = Iterable[Tensor]
@@ -283,7 +284,7 @@ def _nemotron_moe() -> Design:
     return _nemotron(parts, "mfmafm", blocks | {"f": experts}, 15104)
 
 
-FAMILY_DESIGNS = {
+DESIGNS = random_models.DESIGNS | {
     "deepseek2": _glm_flash(),
     "glm4": _glm4(),
     "glm4moe": _glm_air(),

@@ -14,8 +14,9 @@ from types import ModuleType
 from huggingface_hub import snapshot_download
 
 import tool_chats
+from family_designs import DESIGNS
 from random_encoders import ENCODERS, write_encoder
-from random_models import DESIGNS, write_adapter, write_model, write_sample
+from random_models import write_adapter, write_model, write_sample
 from surefoot.store import convert_model
 
 HUB_MODELS = {
