@@ -58,8 +58,8 @@ def model_file(name: str, quantization: str, folder: Path, llama_quantize: Path)
             write_encoder(
                 ENCODERS[name], draft, model_file("minilm", "F16", folder, llama_quantize)
             )
-        elif quantization.upper() == "F16":
-            convert_model(HUB_MODELS[name], draft, weight_format="f16")
+        elif quantization.upper() == "F16" or name == "embeddinggemma2":  # Newer than the tool.
+            convert_model(HUB_MODELS[name], draft, weight_format=quantization.lower())
         else:
             source = model_file(name, "F16", folder, llama_quantize)
             _quantize(llama_quantize, source, draft, quantization)

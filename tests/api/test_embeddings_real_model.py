@@ -3,12 +3,15 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import transformers
+from huggingface_hub import snapshot_download
 
+from support import peer
 from support.hf_bert import encoded_by_transformers
 from support.shared_data import REPOSITORY
 from support.texts import PROSE, VARIED
@@ -16,6 +19,7 @@ from surefoot import Llama
 from surefoot.errors import DownloadError
 
 REPO = "sentence-transformers/all-MiniLM-L6-v2"
+GRANITE, GEMMA = "ibm-granite/granite-embedding-small-english-r2", "google/embeddinggemma-2"
 TEXTS = [*VARIED, *PROSE.split("\n\n"), PROSE[:1800]]
 LONG = "\n".join([PROSE, *VARIED, PROSE])[:4500]  # No token's window holds it all.
 
@@ -91,14 +95,14 @@ def test_a_dense_module(capsys):
 
 @pytest.mark.full
 def test_modernbert(capsys):
-    require(repo := "ibm-granite/granite-embedding-small-english-r2")
+    require(repo := GRANITE)
     assert_near(repo, [*TEXTS, LONG], by_sentence_transformers(repo, [*TEXTS, LONG]), capsys)
 
 
 @pytest.mark.full
 def test_embeddinggemma_2(capsys):
     """sentence-transformers would need torchvision for it."""
-    require(repo := "google/embeddinggemma-2")
+    require(repo := GEMMA)
     tokenizer = transformers.AutoTokenizer.from_pretrained(repo)
     towers = {"vision_config": None, "audio_config": None}
     model = transformers.AutoModel.from_pretrained(repo, dtype=torch.float32, **towers)
@@ -108,3 +112,18 @@ def test_embeddinggemma_2(capsys):
     with torch.no_grad():
         theirs = [model(torch.tensor([each])).last_hidden_state[0].mean(0) for each in ids]
     assert_near(repo, texts, torch.stack(theirs).numpy(), capsys, prompt_name="query")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("repo", [GRANITE, GEMMA])
+def test_a_file_from_llama_cpps_converter(repo, tmp_path):
+    texts = [*VARIED, "Cafe\u0301 and        spaces\n\n\tand tabs"]
+    with loaded(repo, weight_format="f16") as llm:
+        expected = np.array(llm.embed(texts, normalize=True))
+    peer.convert_published(Path(snapshot_download(repo)), path := tmp_path / "theirs.gguf", "f16")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(repo)
+    with Llama(path, device="cpu") as llm:
+        for text in texts:
+            assert llm.tokenize(text.encode(), special=True) == tokenizer(text).input_ids
+        assert lowest_cosine(np.array(llm.embed(texts, normalize=True)), expected) > 0.99999
+    path.unlink()

@@ -148,27 +148,11 @@ def test_heads_of_the_published_sizes(tmp_path, name):
     assert distance(run(family.gguf(tmp_path), family.tokens()), family.expected()) < TOLERANCE
 
 
-def quantize_in_library(_, source, destination):
-    import llama_cpp
-
-    settings = llama_cpp.llama_model_quantize_default_params()
-    settings.ftype = llama_cpp.LLAMA_FTYPE_MOSTLY_Q4_K_M
-    assert not llama_cpp.llama_model_quantize(bytes(source), bytes(destination), settings)
-    return destination
-
-
-def as_q4_k_m(name, source, destination):
-    # These are newer than llama-quantize.
-    if QUANTIZED[name].architecture in ("gemma-embedding2", "lfm3", "muse-glimmer"):
-        return in_peer(quantize_in_library, source, destination)
-    return quantize(source, destination, "Q4_K_M")
-
-
 @pytest.fixture(scope="module")
 def quantized(tmp_path_factory):
     folder = tmp_path_factory.mktemp("quantized")
     sources = zip(QUANTIZED, peer_ggufs(list(QUANTIZED.values())), strict=True)
-    paths = {name: as_q4_k_m(name, path, folder / f"{name}.gguf") for name, path in sources}
+    paths = {name: quantize(path, folder / f"{name}.gguf", "Q4_K_M") for name, path in sources}
     jobs = {name: job(QUANTIZED[name], path, **FILES_BETAS) for name, path in paths.items()}
     return paths, in_peer(outputs, CONTEXT, jobs)
 

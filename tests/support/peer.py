@@ -89,8 +89,25 @@ def in_peer(function: Callable[..., Any], *arguments: object) -> Any:
 
 
 def quantize(source: Path, destination: Path, mix: str, *options: str) -> Path:
-    _run([_tool("SUREFOOT_LLAMA_QUANTIZE"), *options, source, destination, mix])
+    try:
+        _run([_tool("SUREFOOT_LLAMA_QUANTIZE"), *options, source, destination, mix])
+    except AssertionError as error:
+        if options or "unknown model architecture" not in str(error):
+            raise
+        in_peer(_quantize_in_library, source, destination, mix)  # It is newer than the tool.
     return destination
+
+
+def _quantize_in_library(_, source, destination, mix):
+    import os
+
+    import llama_cpp
+
+    settings = llama_cpp.llama_model_quantize_default_params()
+    settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{mix.upper()}")
+    assert not llama_cpp.llama_model_quantize(
+        os.fsencode(source), os.fsencode(destination), settings
+    )
 
 
 def source(release: str = PINNED) -> Path:

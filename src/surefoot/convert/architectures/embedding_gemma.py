@@ -62,7 +62,8 @@ def describe_embedding_gemma2(config: Document) -> ModelLayout:
     settings = rope_settings(config, "full_attention")
     rope = describe_rope(settings, heads.full_size, {"default": unscaled})
     layout = _as_encoder(decoder.layout("gemma4", rope, block), "gemma-embedding2")
-    output = weight("output", "model.embedding_projection", outputs, decoder.width).in_f32()
+    output = weight("output", "model.embedding_projection", outputs, decoder.width)
+    output = replace(output, substitutes={"q8_0": "f16", "q4_0": "f16"})  # Small, and it is last.
     return replace(layout, model_rules=[*layout.model_rules, *projections, output])
 
 
