@@ -177,7 +177,8 @@ def test_embeddinggemma_as_we_and_as_ollama_write_it(tmp_path):
     ids=["usual", "first token", "biases"],
 )
 def test_modernbert_ranks_as_in_transformers(tmp_path, changes):
-    family = RERANKER.varied(**changes)
+    # Each further random layer amplifies the rounding of keys and values to F16.
+    family = RERANKER.varied(num_hidden_layers=4, **changes)
     with load(family.gguf(tmp_path)) as llm:
         np.testing.assert_allclose(llm.rank(QUERY, DOCUMENTS), family.expected(), atol=0.005)
 
