@@ -54,6 +54,7 @@ def tables() -> list[str]:
     assert quants.MXFP4.kvalues == quants.NVFP4.kvalues
     assert quants.IQ2_XXS.grid_map == quants.IQ2_XS.grid_map == quants.IQ2_S.grid_map
     assert quants.IQ1_S.grid_hex == quants.IQ1_M.grid_hex
+    assert all(level % 2 == 0 for level in quants.IQ3_XXS.grid_map)
     nudge = float(quants.IQ1_S.delta)
     above, below = (
         [round(level / nudge) + sign for level in quants.IQ1_S.grid_map] for sign in (1, -1)
@@ -62,7 +63,7 @@ def tables() -> list[str]:
         codebook("Iq4", quants.IQ4_NL.kvalues, 1),
         codebook("Fp4", quants.MXFP4.kvalues, 1 / 2),
         codebook("Iq3s", signed(quants.IQ3_S.grid_map), 1),
-        codebook("Iq3xxs", signed(quants.IQ3_XXS.grid_map), 1 / 4),
+        codebook("Iq3xxs", signed([level // 2 for level in quants.IQ3_XXS.grid_map]), 1 / 2),
         codebook("Iq2", signed(quants.IQ2_S.grid_map), 1 / 8),
         codebook("Iq1", halves(above, below), nudge),
         grid("Iq3s", quants.IQ3_S),
