@@ -9,8 +9,16 @@ import numpy as np
 import pytest
 
 from support.decoding import assert_same_bits
-from support.tiny_gguf import ALL_FORMATS, BLOCKS, Tensor, TinyModel, every_format, write_gguf
-from surefoot.errors import UnsupportedModelError
+from support.newer_formats import DECODERS
+from support.tiny_gguf import (
+    ALL_FORMATS,
+    BLOCKS,
+    Tensor,
+    TinyModel,
+    every_format,
+    write_gguf,
+)
+from surefoot.errors import ModelFileError, UnsupportedModelError
 from surefoot.native.model_file import ArrayValue, ModelFile
 
 Type = gguf.GGUFValueType
@@ -25,6 +33,8 @@ def decoded(tmp_path, tensor):
 @pytest.mark.parametrize("spread", [1e-4, 0.05, 300])  # The first makes scales subnormal.
 @pytest.mark.parametrize("format", ALL_FORMATS)
 def test_decodes_as_the_gguf_package_does(tmp_path, format, spread):
+    if format == "F8_E4M3":
+        spread = max(spread, 0.002)  # It has no scale, and nothing smaller.
     tensor = Tensor.random(np.random.default_rng(1), 37, 768, format, spread)
     assert np.isfinite(tensor.values()).all()
     assert tensor.values().any()
@@ -38,10 +48,9 @@ def test_any_bytes_decode_to_the_same_bits(tmp_path, format):
     tensor = Tensor(format, data)
     with np.errstate(all="ignore"):
         actual, expected = decoded(tmp_path, tensor), tensor.values()
-    if format.startswith("TQ"):
-        # These are decoded as scale * code - scale, which loses the sign of a zero, and gives NaN
-        # where an infinite scale would give infinity.
-        expected = np.where(np.isinf(expected), np.nan, expected + 0)
+        if format in ("TQ2_0", "TQ1_0", "Q2_0", "PQ2_0", "PTQ1_0"):
+            # Their scales and codes are both negated, which changes the sign of a zero.
+            actual, expected = actual + 0, expected + 0
     is_nan = np.isnan(expected)
     assert np.isnan(actual[is_nan]).all()
     assert_same_bits(actual[~is_nan], expected[~is_nan])
@@ -59,7 +68,8 @@ def test_every_type_that_the_gguf_package_decodes_is_tested():
         kind.name: (kind.value, *gguf.GGML_QUANT_SIZES[kind])
         for kind in filter(has_decoder, gguf.GGMLQuantizationType)
     }
-    assert {name: blocks[:3] for name, blocks in BLOCKS.items()} == theirs
+    assert theirs.items() <= {name: blocks[:3] for name, blocks in BLOCKS.items()}.items()
+    assert {*theirs, *DECODERS} == set(BLOCKS)
 
 
 def test_the_codebooks_are_as_their_script_writes_them():
@@ -78,12 +88,26 @@ def test_every_16_bit_pattern_decodes(tmp_path, format):
 
 
 def test_a_format_without_a_decoder_is_listed_but_refused(tmp_path):
-    tensor = Tensor("Q1_0", np.zeros((2, 36), np.uint8))
+    tensor = Tensor("I8", np.zeros((2, 36), np.uint8))
     file = ModelFile(write_gguf(tmp_path / "one.gguf", {}, {"only": tensor}))
     [info] = file.tensors()
-    assert (info.format, info.shape, info.bytes) == ("Q1_0", (256, 2), 72)
-    with pytest.raises(UnsupportedModelError, match="Q1_0"):
+    assert (info.format, info.shape, info.bytes) == ("I8", (36, 2), 72)
+    with pytest.raises(UnsupportedModelError, match="I8"):
         file.decode(info)
+
+
+@pytest.mark.parametrize("format", ["Q2_0", "PQ2_0"])
+def test_both_formats_that_files_call_42_are_told_apart(tmp_path, monkeypatch, format):
+    monkeypatch.setitem(BLOCKS, format, BLOCKS[format]._replace(id=42))
+    model = TinyModel(format)
+    path = model.write(tmp_path / "model.gguf")
+    path.with_name("cut.gguf").write_bytes(path.read_bytes()[:-64])
+    with pytest.raises(ModelFileError, match="cut off"):
+        ModelFile(path.with_name("cut.gguf"))
+    file = ModelFile(path)
+    for info in file.tensors():
+        assert info.format == model.tensors[info.name].format
+        np.testing.assert_array_equal(file.decode(info), model.tensors[info.name].values())
 
 
 @pytest.mark.parametrize("alignment", [None, 8, 4096])

@@ -45,7 +45,7 @@ def test_mixed_with_the_usual_ones(tmp_path, start):
 @pytest.mark.parametrize("format", [name for name in OTHER_FORMATS if BLOCKS[name].size < 256])
 def test_small_blocks_in_rows_that_hold_no_large_one(tmp_path, format):
     size = BLOCKS[format].size
-    model = TinyModel(format, Shape(width=3 * size, hidden=5 * size, heads=2, kv_heads=1))
+    model = TinyModel(format, Shape(width=3 * size, hidden=5 * size, heads=4, kv_heads=1))
     context = open_context(model.write(tmp_path / "model.gguf"))
     assert_matches_numpy(logits_of(context, TOKENS), model, TOKENS)
 

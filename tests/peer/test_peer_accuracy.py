@@ -10,6 +10,7 @@ import gguf
 import pytest
 
 from support.commands import run_command
+from support.newer_formats import DECODERS
 from support.numpy_llama import mean_kl
 from support.peer import in_peer, quantize
 from support.texts import PROSE
@@ -91,7 +92,7 @@ def test_k_formats_throughout(wide_f16, reference, quantized, mix, capsys):
     compare(f"{mix}, widened", quantized, reference, capsys)
 
 
-@pytest.mark.parametrize("format", OTHER_FORMATS)
+@pytest.mark.parametrize("format", [name for name in OTHER_FORMATS if name not in DECODERS])
 def test_one_layer_in_a_rarer_format(wide_f16, importance, reference, quantized, format, capsys):
     """A whole model would take minutes to make, and at two bits leave nothing to be near to."""
     options = ["--imatrix", str(importance), "--tensor-type", rf"blk\.15\.={format}"]

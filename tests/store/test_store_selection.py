@@ -20,6 +20,7 @@ FILES = ["README.md", "m-BF16.gguf", "m-f16.gguf", "mmproj-f16.gguf", "small/m.Q
         ([*SPLIT, "m-Q3_K_M.gguf", "m-Q2_K.gguf"], SPLIT[0]),
         ([*SPLIT, "m-Q4_K_M.gguf"], "m-Q4_K_M.gguf"),
         (["m-Q2_K.gguf", "m-IQ4_XS.gguf", "m-IQ1_S.gguf"], "m-IQ4_XS.gguf"),
+        (["m-Q1_0.gguf", "m-PTQ1_0.gguf", "m-Q2_0.gguf"], "m-Q2_0.gguf"),
     ],
 )
 def test_default_choice(files, expected):
@@ -51,7 +52,7 @@ def test_an_exact_name_is_no_glob():
         (FILES, {"pattern": "m-*"}, ["Multiple files", "m-BF16.gguf, m-f16.gguf"]),
         (FILES, {"tag": "Q4_K"}, ["tagged Q4_K", "small/m.Q4_K_S.gguf"]),
         (["1b-Q8_0.gguf", "7b-Q8_0.gguf"], {}, ["Multiple files", "1b-Q8_0.gguf, 7b-Q8_0.gguf"]),
-        (["m-Q1_0.gguf", "m-Q4_0_4_4.gguf"], {}, ["supported format", "m-Q1_0.gguf"]),
+        (["m-Q9_0.gguf", "m-Q4_0_4_4.gguf"], {}, ["supported format", "m-Q9_0.gguf"]),
         ([*SPLIT, "n-00001-of-00009.gguf"], {"pattern": "*"}, [f"of: {SPLIT[0]}, n-00001"]),
         (["pytorch_model.bin"], {}, ["holds no model", "pytorch_model.bin"]),
     ],

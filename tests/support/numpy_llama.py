@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
-import gguf
 import numpy as np
 
-from support.tiny_gguf import FLOAT_FORMATS, TinyModel
+from support.tiny_gguf import BLOCKS, FLOAT_FORMATS, TinyModel
 from surefoot.model.quality.divergence import measured
 from surefoot.native.system import system_info
 
@@ -29,7 +28,7 @@ def forward(model: TinyModel, tokens: list[int], *, rounded: bool = False) -> Re
     def linear(x, name):
         format = model.tensors[f"{name}.weight"].format
         if rounded and format not in FLOAT_FORMATS:
-            x = _round_to_8_bits(x, gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[format]][0])
+            x = _round_to_8_bits(x, BLOCKS[format].size)
         elif rounded and format == "BF16" and system_info().cpu_kernels.endswith("-bf16"):
             fractions, exponents = np.frexp(x)
             x = np.ldexp(np.rint(fractions * 256) / 256, exponents)

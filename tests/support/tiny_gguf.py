@@ -15,7 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-FLOAT_FORMATS = ("F32", "F16", "BF16")
+from support.newer_formats import DECODERS, encode_f8
+
+FLOAT_FORMATS = ("F32", "F16", "BF16", "F8_E4M3")
 
 
 class Blocks(NamedTuple):
@@ -57,7 +59,13 @@ BLOCKS |= {
     "NVFP4": Blocks(40, 64, 36, 0, 2.9),
     "TQ2_0": Blocks(35, 256, 66, 64, 1.2),
     "TQ1_0": Blocks(34, 256, 54, 52, 0.8),
+    "Q2_0": Blocks(42, 64, 18, 0, 1.2),
+    "Q1_0": Blocks(41, 128, 18),
+    "PQ2_0": Blocks(142, 128, 34, 0, 1.2),
+    "PTQ1_0": Blocks(143, 128, 28, 26, 0.8),
+    "F8_E4M3": Blocks(43, 1, 1),
 }
+UNSUPPORTED = {"I8": Blocks(24, 1, 1)}
 ALL_FORMATS = tuple(BLOCKS)
 OTHER_FORMATS = ALL_FORMATS[len(FORMATS) :]
 # These formats have a second scale, for a minimum. At this multiple, weights average zero.
@@ -107,6 +115,8 @@ class Tensor:
         floats = np.asarray(values, np.float32)
         if format == "BF16":
             encoded = (floats.view(np.uint32) >> 16).astype(np.uint16)
+        elif format == "F8_E4M3":
+            encoded = encode_f8(floats)
         elif format in FLOAT_FORMATS:
             encoded = floats.astype(f"f{BLOCKS[format].bytes}")
         else:
@@ -135,7 +145,11 @@ class Tensor:
         return tensor
 
     def values(self) -> np.ndarray:
-        """As the `gguf` package decodes them."""
+        """As the `gguf` package decodes them, where it can."""
+        if decode := DECODERS.get(self.format):
+            *rows, _ = self.data.shape
+            blocks = self.data.reshape(*rows, -1, BLOCKS[self.format].bytes)
+            return decode(blocks).reshape(*rows, -1)
         if self.format in ("F32", "F16"):
             return self.data.view(f"f{BLOCKS[self.format].bytes}").astype(np.float32)
         import gguf
@@ -219,7 +233,11 @@ def write_gguf(path: Path, metadata: Mapping[str, Any], tensors: Mapping[str, Te
             writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
     writer.data_alignment = metadata.get("general.alignment") or writer.data_alignment
     for name, tensor in tensors.items():
-        writer.add_tensor(name, tensor.data, raw_dtype=gguf.GGMLQuantizationType[tensor.format])
+        # It would look a type up to find the shape of unsigned bytes, and lacks the newest types.
+        blocks = (BLOCKS | UNSUPPORTED)[tensor.format]
+        *rows, row_bytes = tensor.data.shape
+        shape = (*rows, row_bytes // blocks.bytes * blocks.size)
+        writer.add_tensor(name, tensor.data.view("i1"), shape, blocks.id)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -27,10 +27,10 @@ _PREFERENCE = (
     *("Q5_0", "Q4_0", "F16", "FP16", "BF16", "F32", "FP32"),
 )
 _LAST_RESORTS = (
-    *("MXFP4", "MXFP4_MOE", "NVFP4", "Q4_K_XL", "IQ4_XS", "IQ4_NL", "Q5_1", "Q4_1"),
+    *("F8_E4M3", "MXFP4", "MXFP4_MOE", "NVFP4", "Q4_K_XL", "IQ4_XS", "IQ4_NL", "Q5_1", "Q4_1"),
     *("Q3_K_XL", "Q3_K_L", "Q3_K_M", "Q3_K", "IQ3_M", "IQ3_S", "Q3_K_S", "IQ3_XS", "IQ3_XXS"),
     *("Q2_K_XL", "Q2_K", "IQ2_M", "Q2_K_S", "IQ2_S", "IQ2_XS", "IQ2_XXS", "TQ2_0", "TQ1_0"),
-    *("IQ1_M", "IQ1_S"),
+    *("IQ1_M", "IQ1_S", "PQ2_0", "Q2_0", "PTQ1_0", "Q1_0"),
 )
 _MOST_LISTED = 40
 
