@@ -6,6 +6,7 @@ import pytest
 from gpu_reference import on_cpu, on_gpu
 
 from support.decoding import extend, random_tokens, rows_for
+from support.sizes import some_quick
 from support.tiny_gguf import Shape, TinyModel
 from surefoot.native.context import Cache, Output
 
@@ -97,6 +98,37 @@ def test_products_for_generation(machine, write, format, count):
     context = on_gpu(write(TinyModel(format, Shape(width=512, hidden=1024, layers=1))))
     sequence = context.create_sequence()
     assert_efficient(traffic_of(machine, "matvec", lambda: extend(context, sequence, [7] * count)))
+
+
+@pytest.mark.parametrize(
+    ("method", "count", "format"),
+    some_quick(
+        [
+            (method, count, format)
+            for method, count in [
+                ("mma", 1),
+                ("mma", 4),
+                ("mma", 16),
+                ("mma", 64),
+                ("dp4a", 64),
+                ("wmma", 64),
+            ]
+            for format in ["IQ1_S", "IQ2_XS", "IQ3_S", "Q1_0", "Q2_0", "TQ1_0", "F8_E4M3"]
+        ],
+        [("mma", 1, "IQ2_XS")],
+    ),
+)
+def test_products_of_low_bit_weights(machine, monkeypatch, write, method, count, format):
+    """Lanes look their points up all over a grid's table, which stays in the L1 cache. With equal
+    rows they all ask for the same point, and such loads are not counted."""
+    monkeypatch.setenv("SUREFOOT_CUDA_KERNELS", f"products={method}")
+    model = TinyModel(format, Shape(width=512, hidden=512, layers=1, vocab_size=288))
+    for tensor in model.tensors.values():
+        if tensor.format == format:
+            tensor.data[:] = tensor.data[0]
+    context = on_gpu(write(model))
+    sequence = context.create_sequence()
+    assert_efficient(traffic_of(machine, "mat", lambda: extend(context, sequence, [7] * count)))
 
 
 @pytest.mark.parametrize("count", [16, 32, 64])

@@ -7,7 +7,7 @@ import pytest
 from gpu_reference import assert_close, assert_no_worse_than_cpu, in_batches, on_cpu, on_gpu
 
 from support.decoding import logits_of, random_tokens
-from support.tiny_gguf import Shape, TinyModel, every_format
+from support.tiny_gguf import FORMATS, Shape, TinyModel, every_format
 
 pytestmark = pytest.mark.full
 
@@ -20,8 +20,9 @@ def turing(machine, needs_card, monkeypatch):
     return machine
 
 
-def test_products(turing, write):
-    path = write(model := TinyModel(every_format(), Shape(layers=3)))
+@pytest.mark.parametrize("formats", [FORMATS, ("IQ2_XS", "IQ3_S", "Q2_0", "TQ1_0", "F8_E4M3")])
+def test_products(turing, write, formats):
+    path = write(model := TinyModel(every_format(among=formats), Shape(layers=3)))
     assert_no_worse_than_cpu(on_gpu(path), model, path, (70, 20, 6, 1))
     assert {f"matmul_mma_{tokens}" for tokens in (16, 32, 64)} <= turing.kernel_launches().keys()
 
