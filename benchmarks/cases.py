@@ -32,7 +32,15 @@ MODELS = {
 }
 CONDITIONS = {"crowded": f"{CROWDING} threads a core", "neighbour": "a busy neighbour"}
 USUAL_PROMPT_TOKENS = 256
-FLOAT_FORMATS = ("F32", "F16", "BF16")
+FLOAT_FORMATS = ("F32", "F16", "BF16", "F8_E4M3")
+# Formats that the last release refuses, and those that the peer does.
+NEW_FORMATS = ("Q2_0", "Q1_0", "PQ2_0", "PTQ1_0", "F8_E4M3")
+FORK_FORMATS = ("PQ2_0", "PTQ1_0")
+# llama-quantize cannot make all of these, so every matrix is random blocks of the one format.
+LOW_BIT_FORMATS = (
+    *("IQ3_S", "IQ3_XXS", "IQ2_S", "IQ2_XS", "IQ2_XXS", "IQ1_M", "IQ1_S", "TQ2_0", "TQ1_0"),
+    *NEW_FORMATS,
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,7 @@ GROUPS = {
         "qwen35:Q4_K_M:256",
     ],
     "formats": ["1b:Q6_K:256", "1b:IQ4_XS:256"],
+    "low-bit": [f"1b:{name}:256" for name in LOW_BIT_FORMATS],
     # The smallest model, since its threads meet most often.
     "contention": ["135m:Q8_0:256", "135m:Q8_0:256:crowded", "135m:Q8_0:256:neighbour"],
     "families": [f"{name}:Q4_K_M:256" for name in FAMILIES],
@@ -104,6 +113,8 @@ class Case:
 
     @property
     def targets(self) -> dict[str, Target]:
+        if self.format in LOW_BIT_FORMATS:
+            return {}  # The last release held these at up to twice their size, to be faster.
         prompt = FLOAT_PROMPT if self.format in FLOAT_FORMATS else QUANTIZED_PROMPT
         return {"prompt": prompt, "generation": GENERATION}
 

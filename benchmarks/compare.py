@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from cases import CROWDING, FAMILIES, SYNTAX, Case, chosen_cases
+from cases import CROWDING, FAMILIES, FORK_FORMATS, NEW_FORMATS, SYNTAX, Case, chosen_cases
 from ceilings import ceiling_meter
 from flags import add_tool, require, shared_parser
 from measure import GENERATED_TOKENS
@@ -57,9 +57,11 @@ def run_case(case: Case, path: Path, sides: list[Side], options: argparse.Namesp
         "threads": options.threads * (CROWDING if case.condition == "crowded" else 1),
         "prompt_tokens": case.prompt_tokens,
     }
+    refused = {RELEASE: NEW_FORMATS, PEER: FORK_FORMATS}
+    able = [side for side in sides if case.format not in refused.get(side.name, ())]
+    able = [side for side in able if side.name != RELEASE or case.model not in FAMILIES]
     work = work_per_token(path, case.prompt_tokens, GENERATED_TOKENS)
     row = Row(str(case), path.stat().st_size, work, {side.name: [] for side in sides})
-    able = [side for side in sides if side.name != RELEASE or case.model not in FAMILIES]
     read_into_page_cache(path)
     with busy_neighbour() if case.condition == "neighbour" else nullcontext():
         for run in range(1, options.runs + 1):

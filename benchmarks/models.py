@@ -11,12 +11,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
 
+import numpy as np
 from huggingface_hub import snapshot_download
 
 import tool_chats
+from cases import LOW_BIT_FORMATS
 from family_designs import DESIGNS
 from random_encoders import ENCODERS, write_encoder
-from random_models import write_adapter, write_model, write_sample
+from random_models import RUN, write_adapter, write_model, write_sample
 from surefoot.store import convert_model
 
 HUB_MODELS = {
@@ -45,8 +47,11 @@ def model_file(name: str, quantization: str, folder: Path, llama_quantize: Path)
         if name in DESIGNS:
             sample, quantized = draft.with_name("sample.gguf"), draft.with_name("quantized.gguf")
             write_sample(DESIGNS[name], sample, model_file("135m", "F16", folder, llama_quantize))
-            _quantize(llama_quantize, sample, quantized, quantization)
-            write_model(DESIGNS[name], draft, quantized)
+            if quantization.upper() in LOW_BIT_FORMATS:
+                write_model(DESIGNS[name], draft, sample, _random_blocks(quantization.upper()))
+            else:
+                _quantize(llama_quantize, sample, quantized, quantization)
+                write_model(DESIGNS[name], draft, quantized)
         elif name == "gemma":
             gemma_file = _test_support("gemma_file")
             if quantization.upper() != gemma_file.FORMAT:
@@ -100,6 +105,13 @@ def file_with_tools(model: Path) -> Path:
             arguments = ["--chat-template", tool_chats.TEMPLATE, model, draft]
             subprocess.run([*program, *arguments], check=True, capture_output=True)
     return path
+
+
+def _random_blocks(weight_format: str) -> tuple[int, np.ndarray]:
+    """So many that no processor learns their order, and so every point of a grid is read."""
+    tiny = _test_support("tiny_gguf")
+    runs = tiny.Tensor.random(np.random.default_rng(0), 16384, RUN, weight_format, 0.02)
+    return tiny.BLOCKS[weight_format].id, runs.data
 
 
 def _test_support(module: str) -> ModuleType:

@@ -179,8 +179,13 @@ def write_sample(design: Design, path: Path, vocabulary_source: Path) -> None:
     _finish(writer)
 
 
-def write_model(design: Design, path: Path, sample: Path) -> None:
-    """Each tensor has the format that it has in `sample`."""
+def write_model(
+    design: Design, path: Path, sample: Path, blocks: tuple[int, np.ndarray] | None = None
+) -> None:
+    """Each tensor has the format that it has in `sample`.
+
+    `blocks` is a tensor type, and runs of it as rows of bytes, to draw every matrix from instead.
+    """
     reader = gguf.GGUFReader(sample)
     writer = gguf.GGUFWriter(path, design.architecture)
     for key, field in reader.fields.items():
@@ -189,20 +194,26 @@ def write_model(design: Design, path: Path, sample: Path) -> None:
             own_key = f"{design.architecture}.{rest}" if owner == design.quantized_as else key
             writer.add_key_value(own_key, field.contents(), *field.types)
     samples = {tensor.name: tensor for tensor in reader.tensors}
-    for tensor in design.tensors():
+
+    def source(tensor: Tensor) -> tuple[int, np.ndarray]:
         few = samples[tensor.name]
-        size = few.n_bytes * math.prod(tensor.shape) // few.n_elements
-        writer.add_tensor_info(tensor.name, tensor.shape, np.float32, size, few.tensor_type)
+        if not tensor.is_quantized:
+            return few.tensor_type, np.asarray(few.data)
+        return blocks or (few.tensor_type, np.asarray(few.data).reshape(few.n_elements // RUN, -1))
+
+    for tensor in design.tensors():
+        kind, data = source(tensor)
+        runs = math.prod(tensor.shape) // RUN
+        size = runs * data[0].nbytes if tensor.is_quantized else data.nbytes
+        writer.add_tensor_info(tensor.name, tensor.shape, np.float32, size, kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     random = np.random.default_rng(0)
     for tensor in design.tensors():
-        few = samples[tensor.name]
-        data = np.asarray(few.data)
+        _, data = source(tensor)
         if tensor.is_quantized:
-            runs = data.reshape(few.n_elements // RUN, -1)
-            data = runs.take(random.integers(len(runs), size=math.prod(tensor.shape) // RUN), 0)
+            data = data.take(random.integers(len(data), size=math.prod(tensor.shape) // RUN), 0)
         writer.write_tensor_data(data)
     writer.close()
 

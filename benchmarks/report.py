@@ -67,7 +67,9 @@ def print_report(results: Results) -> None:
 
 
 def _each_side(row: Row, figure: str, style: str, unit: float = 1) -> str:
-    return " / ".join(format(best[figure] / unit, style) for best in map(row.best, _SIDES) if best)
+    """A dash keeps the place of a side that refuses the format."""
+    bests = [row.best(side) for side in _SIDES if side in row.runs]
+    return " / ".join(format(best[figure] / unit, style) if best else "-" for best in bests)
 
 
 def _speeds(row: Row, phase: str) -> str:
