@@ -79,9 +79,6 @@ def test_a_bad_setting(write, name, key, value, error, cause):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        ("prism.hadamard.version", 1),
-        ("prism.hadamard.weight_names", ["blk.0.ffn_up.weight"]),
-        ("prism.hadamard.tied_output", True),
         ("xielu.alpha_n", [0.8, 0.8]),
         ("diffusion.shift_logits", True),
     ],

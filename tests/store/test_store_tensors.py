@@ -189,6 +189,12 @@ def test_overflow(folder, weight_format, value):
     assert Converted(folder).tensors["blk.1.ffn_up.weight"][7, 9] == value
 
 
+def test_rotated_weights_are_refused(folder):
+    (folder / "hadamard_packing.json").write_text("{}")
+    with raises_one_line(UnsupportedModelError, "Hadamard rotation", "GGUF"):
+        convert_model(folder, progress=False)
+
+
 @pytest.mark.parametrize(
     ("changes", "error", "phrase"),
     [

@@ -10,7 +10,7 @@ from surefoot.convert.documents import Document, read_json
 from surefoot.convert.importance import Calibration
 from surefoot.convert.layout import ModelLayout, match_tensors, part_settings, with_own_output
 from surefoot.convert.modules import read_modules
-from surefoot.convert.quantized import join_scales, refuse_other_quantizations
+from surefoot.convert.quantized import join_scales, refuse_other_quantizations, refuse_rotations
 from surefoot.convert.safetensors import StoredTensor, read_tensor_index
 from surefoot.convert.sampling import sampling_metadata
 from surefoot.convert.tensors import Tensor
@@ -34,6 +34,7 @@ def convert_checkpoint(
     base, config, adapter = _with_base(checkpoint)
     layout = describe_model(config)
     refuse_other_quantizations(config)
+    refuse_rotations(base)
     modules = read_modules(checkpoint, layout)
     vocabulary = vocabulary_metadata(checkpoint, text_config(config), layout.vocab_size)
     sampling = sampling_metadata(checkpoint)

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from gguf import GGMLQuantizationType
 
+from surefoot.convert.checkpoint import Checkpoint
 from surefoot.convert.documents import Document
 from surefoot.convert.safetensors import StoredTensor
 from surefoot.convert.tensors import (
@@ -32,6 +33,15 @@ def refuse_other_quantizations(config: Document) -> None:
                 f"{config.origin} describes a checkpoint already quantized with {method}; "
                 "use the unquantized model or a GGUF file of it"
             )
+
+
+def refuse_rotations(checkpoint: Checkpoint) -> None:
+    """Such weights look like any others, and would give nonsense."""
+    if "hadamard_packing.json" in checkpoint.files:
+        raise UnsupportedModelError(
+            f"{checkpoint.origin} has weights with a Hadamard rotation (hadamard_packing.json), "
+            "which cannot be converted; use a GGUF file of it"
+        )
 
 
 def join_scales(stored: Mapping[str, StoredTensor], config: Document) -> dict[str, Tensor]:
