@@ -19,7 +19,7 @@ NOT_PASSING = {
     "test_real_model": "It makes a model, a context and a sampler through llama.cpp's C API",
     "test_ram_cache_exact_prompt_hit": "It counts calls to load_state, which a cache hit is not",
     "test_hf_tokenizer_config_str": "It expects an EOS that ends the reply before it has begun",
-    "recurrent_model": "It needs Mamba, which the engine does not run",
+    "recurrent_model": "It needs the mamba architecture, which the engine does not run",
 }
 
 

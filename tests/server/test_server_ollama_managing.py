@@ -6,7 +6,7 @@ import ollama
 import pytest
 from server_process import HI, MOST_MEMORY, eventually, serving
 
-from surefoot.store import catalog
+from surefoot.store import catalog, convert_model
 
 LIMIT = 300 << 20
 
@@ -57,6 +57,27 @@ def test_a_model_is_uploaded_copied_and_deleted(server, chat_path, cache):
     assert blobs_in(cache) == []
 
 
+def test_a_gguf_model_is_quantized(server, chat_path, cache, tmp_path):
+    client = server.ollama
+    expected = convert_model(chat_path, tmp_path / "q.gguf", weight_format="q4_k_m", progress=False)
+    client.create("whole", files={"m.gguf": client.create_blob(chat_path)}, system="Hm.")
+    client.create("small", from_="whole", quantize="q4_K_M")
+    client.delete("whole")
+    assert blobs_in(cache) == []
+    [made] = cache.glob("**/converted/*")
+    assert made.read_bytes() == expected.read_bytes()
+    shown = client.show("small")
+    assert (shown.details.quantization_level, "Hm." in shown.modelfile) == ("Q4_K_M", True)
+    assert client.chat("small", HI, options={"num_predict": 2}).done
+    with pytest.raises(ollama.ResponseError, match=r"^small is quantized already"):
+        client.create("larger", from_="small", quantize="q8_0")
+
+    client.create("small", files={"m.gguf": client.create_blob(chat_path)}, quantize="q8_0")
+    assert client.show("small").details.quantization_level == "Q8_0"
+    client.delete("small")
+    assert (blobs_in(cache), list(cache.glob("**/converted/*"))) == ([], [])
+
+
 def test_a_model_from_one_that_the_server_was_started_with(server, chat_path):
     *_, last = server.ollama.create("short", from_="given", system="Hm.", stream=True)
     assert last.status == "success"
@@ -83,7 +104,7 @@ def test_a_model_from_one_that_the_server_was_started_with(server, chat_path):
         ({"from": "given", "model": "GIVEN"}, 400, "choose another name"),
         ({"from": "given", "parameters": {"temprature": 1}}, 400, "temperature"),
         ({"from": "given", "parameters": {"top_p": "high"}}, 400, "top_p"),
-        ({"from": "given", "quantize": "q4_0"}, 400, "Only safetensors"),
+        ({"from": "given", "quantize": "q9_0"}, 400, "q4_k_m"),
     ],
     ids=str,
 )

@@ -188,6 +188,15 @@ def test_a_modelfile_names_it_in_either_of_two_from_lines(world):
     assert (world.work / "eyes.gguf").exists()
 
 
+def test_a_model_that_is_quantized_keeps_its_projector(world):
+    world.hub.publish(REPO, FILES)
+    entry = catalog.create("small", source=resolved(), weight_format="q4_0")
+    catalog.remove(REPO)
+    assert brought(entry) == USUAL
+    catalog.remove("small")
+    assert world.held() == []
+
+
 def test_an_upload_keeps_only_a_projector_that_fits(world):
     def upload(**files):
         digests = {}

@@ -20,6 +20,7 @@ from surefoot.store.catalog.blobs import blob_path, joined
 from surefoot.store.catalog.finding import require
 from surefoot.store.catalog.modelfiles import ROLES, Recipe, checked_parameters
 from surefoot.store.catalog.preparing import prepared
+from surefoot.store.catalog.quantizing import quantized
 from surefoot.store.catalog.removing import put
 from surefoot.store.catalog.resolving import hides_a_name, resolve
 from surefoot.store.entry import Entry, Modelfile
@@ -46,21 +47,20 @@ def create(
     """Gives `name` to `source`, an entry or its name in the catalogue, or else to stored `files`.
 
     `files` and `adapters` map files' names to the digests of blobs. `files` are a GGUF file or its
-    parts, with any projector; or a checkpoint of safetensors, which is converted to
-    `weight_format`. `adapters` are GGUF files, or those of one PEFT adapter. What `modelfile`
-    leaves empty stays as the source has it, and parameters add up. A model that had the name is
-    replaced.
+    parts, with any projector; or a checkpoint of safetensors. With `weight_format`, the weights
+    are converted to that. `adapters` are GGUF files, or those of one PEFT adapter. What
+    `modelfile` leaves empty stays as the source has it, and parameters add up. A model that had
+    the name is replaced.
     """
     check_new_name(name)
     if bool(source) == bool(files):
         raise InvalidArgumentError("A model is made from either another model or files: give one")
     blobs = _stored(files or {})
-    if weight_format and not holds_checkpoint(blobs):
-        raise InvalidArgumentError(
-            "Only safetensors can be quantized here: for a GGUF file, run `surefoot convert` first"
-        )
     added = _stored(adapters or {})
     base = _entry(source) if source else _of_blobs(name, blobs, weight_format or DEFAULT_FORMAT)
+    if weight_format and not holds_checkpoint(blobs):
+        uploads = () if source else (base.path, *base.sources)  # They go when the name does.
+        base = replace(quantized(base, weight_format), sources=uploads)
     if holds_adapter(added):
         return _create(name, base, modelfile, [uploaded_adapter_file(name, added, base.path)])
     return _create(name, base, modelfile, added.values())

@@ -42,7 +42,8 @@ async def create(service: Service, body: CreateBody) -> AsyncGenerator[list[Json
         async with aclosing(pulling.download(body.source)) as batches:
             async for batch in batches:
                 yield batch
-    yield [{"status": "converting model" if holds_checkpoint(body.files) else "writing manifest"}]
+    converts = body.quantize or holds_checkpoint(body.files)
+    yield [{"status": "converting model" if converts else "writing manifest"}]
     await asyncio.to_thread(_create, service.catalog, body, modelfile)
     yield [{"status": "success"}]
 
