@@ -15,6 +15,7 @@ from support.sizes import some_quick
 from support.texts import PROSE
 from support.tiny_gguf import Shape, Tensor, TinyModel, write_gguf
 from surefoot.convert.mixes import is_quantizable
+from surefoot.errors import ModelWarning
 from surefoot.model.quality.calibration import calibration_on, measure
 from surefoot.store import convert_model
 
@@ -27,8 +28,9 @@ def calibrated(source, output, *flags):
     return run_command(*command, "--calibration-tokens", 64, "--calibrate", *flags)
 
 
-def write_imatrix(path, squares):
-    tensors = {f"{UP}.in_sum2": Tensor.of(4 * squares[None]), f"{UP}.counts": Tensor.of([[4]])}
+def write_imatrix(path, squares, names=(UP,)):
+    sums = {"in_sum2": Tensor.of(4 * squares[None]), "counts": Tensor.of([[4]])}
+    tensors = {f"{name}.{kind}": each for name in names for kind, each in sums.items()}
     return write_gguf(path, {"general.type": "imatrix"}, tensors)
 
 
@@ -96,10 +98,11 @@ def test_a_repositorys_cached_conversion_is_neither_used_nor_changed(wide_folder
         hub.publish("owner/wide", wide_folder)
         cached = convert_model("owner/wide", weight_format="q4_k_m", progress=False)
         before = bytes_in(cached)
-        flags = "--format", "q4_k_m", "--calibration-tokens", 64, "--calibrate", "text.txt"
-        assert (
-            run_command("convert", "owner/wide", *flags).output == f"{here / 'wide-Q4_K_M.gguf'}\n"
-        )
+        flags = "--calibration-tokens", 64, "--calibrate", "text.txt"
+        outcome = run_command("convert", "owner/wide", "--format", "Q4_K", *flags)
+        assert outcome.output == f"{here / 'wide-Q4_K_M.gguf'}\n"
+        assert run_command("convert", "owner/wide:Q4_K_M", "-o", "tagged.gguf", *flags).output
+    assert bytes_in("tagged.gguf") == bytes_in("wide-Q4_K_M.gguf")
     assert calibrated(wide_folder, "a.gguf", "text.txt").output
     assert bytes_in("wide-Q4_K_M.gguf") == bytes_in("a.gguf") != before == bytes_in(cached)
 
@@ -115,7 +118,22 @@ def test_both_kinds_of_imatrix(wide_gguf, here):
     assert errors[:, 3::32].std() < 0.3 * errors.std()
 
 
+def test_an_imatrix_is_not_replaced(wide_gguf, here):
+    before = write_imatrix(here / "sums.gguf", np.ones(256)).read_bytes()
+    assert "a source file" in calibrated(wide_gguf, "./sums.gguf", "sums.gguf").error
+    assert (here / "sums.gguf").read_bytes() == before
+
+
+def test_an_imatrix_with_another_models_tensors_gives_a_warning(wide_gguf, here):
+    path = write_imatrix(here / "sums.gguf", np.ones(256), [UP, "blk.99.ffn_up.weight"])
+    with pytest.warns(ModelWarning, match=r"another model.*blk\.99"):
+        convert_model(
+            wide_gguf, weight_format="q4_0", progress=False, calibration=calibration_on(path, 64)
+        )
+
+
 def test_what_cannot_calibrate(wide_gguf, here):
+    (here / "cut.gguf").write_bytes(write_imatrix(here / "i.gguf", np.ones(256)).read_bytes()[:60])
     (here / "cut.dat").write_bytes(struct.pack("<2I", 7, 2**31))
     (here / "empty.txt").touch()
     (here / "latin.txt").write_bytes("Käse ".encode("latin-1") * 9)
@@ -125,6 +143,7 @@ def test_what_cannot_calibrate(wide_gguf, here):
         (["empty.txt"], "too short"),
         (["latin.txt"], "Cannot read the text"),
         (["cut.dat"], "no whole imatrix"),
+        (["cut.gguf"], "imatrix cut.gguf"),
         ([wide_gguf], "no imatrix"),
         ([write_imatrix(here.parent / "a.gguf", np.ones(128))], "another model"),
         ([write_imatrix(here.parent / "b.gguf", np.full(256, np.nan))], "holds NaN"),

@@ -8,7 +8,7 @@ from typing import Any
 from surefoot import store
 from surefoot.cli.progress import plain_progress_unless_terminal
 from surefoot.convert.checkpoint import is_safetensors
-from surefoot.convert.formats import DEFAULT_FORMAT
+from surefoot.convert.formats import DEFAULT_FORMAT, full_name
 from surefoot.errors import InvalidArgumentError
 from surefoot.model.options.load import LoadOptions
 from surefoot.store.entry import Entry
@@ -45,7 +45,7 @@ def add_source_arguments(
     group.add_argument("--revision", metavar="REV", help="a repository's branch, tag or commit")
     group.add_argument(
         "--format",
-        type=str.lower,
+        type=full_name,
         choices=store.WEIGHT_FORMATS,
         metavar="FORMAT",
         help=f"the format to convert to, or pick: %(choices)s (default: {DEFAULT_FORMAT})",

@@ -11,12 +11,17 @@ SEARCHED_FORMATS = (
 MIXED_FORMATS = (*SEARCHED_FORMATS, "q5_1", "q5_0", "q4_1", "q4_0")
 WEIGHT_FORMATS: tuple[str, ...] = ("q8_0", *FLOAT_FORMATS, *MIXED_FORMATS)
 DEFAULT_FORMAT = WEIGHT_FORMATS[0]
+_SHORT_NAMES = {"q3_k": "q3_k_m", "q4_k": "q4_k_m", "q5_k": "q5_k_m"}  # As in llama-quantize.
+
+
+def full_name(name: str) -> str:
+    return _SHORT_NAMES.get(name.lower(), name.lower())
 
 
 def checked_format(name: str) -> str:
     """Return the format's lower-case name."""
-    if name.lower() not in WEIGHT_FORMATS:
+    if full_name(name) not in WEIGHT_FORMATS:
         raise InvalidArgumentError(
             f"Cannot convert to {name!r}; choose one of {', '.join(WEIGHT_FORMATS)}"
         )
-    return name.lower()
+    return full_name(name)

@@ -36,7 +36,11 @@ def read_imatrix(path: Path) -> Calibration:
 
 
 def _from_gguf(path: Path) -> dict[str, InputSums]:
-    with closing(ModelFile(path)) as file:
+    try:
+        file = ModelFile(path)
+    except ModelFileError as error:
+        raise ModelFileError(f"Cannot read the imatrix {path}: {error}") from None
+    with closing(file):
         tensors = {tensor.name: tensor for tensor in file.tensors()}
         names = [name.removesuffix(_SQUARES) for name in tensors if name.endswith(_SQUARES)]
         if not names or not all(name + _COUNTS in tensors for name in names):

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from surefoot.convert.layout import OutputTensor
-from surefoot.errors import InvalidArgumentError
+from surefoot.errors import InvalidArgumentError, ModelWarning
 from surefoot.native.moments import InputSums
 from surefoot.native.quantizer import Importance
+from surefoot.util.warn import warn
 
 # An expert that was seldom chosen is taken to be like the others, as if by so many more tokens.
 _PRIOR_TOKENS = 8
@@ -36,6 +37,12 @@ class Calibration:
             raise InvalidArgumentError(
                 f"{self.origin} was measured on another model: {fault}; use one of this model's, "
                 "or calibrate on a text"
+            )
+        if foreign := self.sums.keys() - {tensor.name for tensor in tensors}:
+            warn(
+                f"{self.origin} may have been measured on another model: it names tensors that "
+                f"this one lacks, such as {min(foreign)}",
+                ModelWarning,
             )
 
     def importance(self, tensor: OutputTensor) -> Importance | None:

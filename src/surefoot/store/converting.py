@@ -13,6 +13,7 @@ from surefoot.convert.formats import DEFAULT_FORMAT, MIXED_FORMATS, checked_form
 from surefoot.errors import InvalidArgumentError, StorageError
 from surefoot.store.entry import Entry
 from surefoot.store.folder import checkpoint_in, convert_folder
+from surefoot.store.names import hub_name
 from surefoot.store.output import check_output
 from surefoot.store.parts import stem_of
 from surefoot.store.projectors.bringing import bring_projector, text_only_after_a_fault
@@ -64,6 +65,9 @@ def convert(
     calibration: "Calibration | Calibrator | None" = None,
 ) -> Conversion:
     weight_format, source = checked_format(weight_format), local_path(name)
+    if source is None and calibration is not None and weight_format == DEFAULT_FORMAT:
+        parsed = hub_name(os.fspath(name))
+        weight_format = checked_format(parsed.tag) if parsed and parsed.tag else weight_format
     if calibration is not None and weight_format not in MIXED_FORMATS:
         raise InvalidArgumentError(
             f"{weight_format.upper()} is too exact to gain by calibration; leave that out, or "

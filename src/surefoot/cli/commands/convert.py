@@ -18,6 +18,8 @@ from surefoot.cli.progress import plain_progress_unless_terminal
 from surefoot.errors import InvalidArgumentError
 from surefoot.store.adapters import convert_adapter, find_adapter
 from surefoot.store.converting import convert
+from surefoot.store.output import check_output
+from surefoot.store.sources import expanded
 from surefoot.util.checks import LARGEST_INT32
 
 SUMMARY = "convert a model to GGUF, or quantize it"
@@ -85,6 +87,8 @@ def _model(arguments: Namespace) -> Path:
         text = None if arguments.calibrate is True else arguments.calibrate
         tokens = arguments.calibration_tokens or _CALIBRATION_TOKENS
         chosen["calibration"] = calibration_on(text, tokens, progress=not arguments.quiet)
+        if text and arguments.output:  # An imatrix is a GGUF file, so it could be replaced.
+            check_output(expanded(arguments.output), expanded(text))
     elif arguments.calibration_tokens:
         raise InvalidArgumentError(
             "--calibration-tokens needs --calibrate: add that, or leave it out"
