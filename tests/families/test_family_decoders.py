@@ -74,6 +74,19 @@ def test_qwen3_nexts_first_files_keep_each_key_heads_inputs_together(write, weig
     assert_same_bits(got, expected)
 
 
+@pytest.mark.full
+def test_a_file_may_say_that_its_value_heads_were_not_reordered(write):
+    """Such a Qwen 3.5, from Ollama, is a Qwen3-Next with its rates and steps apart."""
+    contents, changes = family_contents("qwen3next"), {}
+    for name in (name for name in contents.tensors if "ssm_ba" in name):
+        rates, steps = contents.values(name).reshape(2, 2, 3, 64).swapaxes(0, 1).reshape(2, 6, 64)
+        changes[name] = None
+        changes[name.replace("ssm_ba", "ssm_beta")] = rates
+        changes[name.replace("ssm_ba", "ssm_alpha")] = steps
+    contents = contents.with_tensors(changes).with_settings({"ssm.v_head_reordered": False})
+    assert_as_the_row(write, "qwen3next", contents)
+
+
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
