@@ -44,6 +44,7 @@ PARTS = {
         "families/test_family_newest.py",
         "families/test_family_peer.py",
         "families/test_family_predictors.py",
+        "families/test_family_rotations.py",
         "store/test_store_peer.py",
     ],
     "downstream": ["downstream"],
