@@ -37,7 +37,12 @@ def ours(source, weight_format, **keywords):
 
 
 def assert_same_types(source, weight_format, *options, **keywords):
-    theirs = quantize(source, Path("theirs.gguf"), weight_format, *options)
+    try:
+        theirs = quantize(source, Path("theirs.gguf"), weight_format, *options)
+    except AssertionError as error:
+        if "unknown model architecture" not in str(error):
+            raise
+        pytest.skip("This llama-quantize is older than the family")
     assert types_in(ours(source, weight_format, **keywords)) == types_in(theirs), weight_format
 
 
