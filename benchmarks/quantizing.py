@@ -15,9 +15,10 @@ from contextlib import closing
 from functools import cache, partial
 from pathlib import Path
 
+import gguf
 import numpy as np
 
-from flags import require, shared_parser
+from flags import add_tool, require
 from report import print_table
 from surefoot.convert.formats import MIXED_FORMATS
 from surefoot.convert.importance import Calibration
@@ -34,15 +35,11 @@ PEER, PEER_IMATRIX = "llama-quantize", "llama-quantize with an imatrix"
 OURS, OURS_CALIBRATED = "Surefoot", "Surefoot, calibrated"
 
 
-def tokenizer_of(path: Path) -> Tokenizer:
-    with closing(ModelFile(path)) as file:
-        return Tokenizer(file)
-
-
 def held_out(model: Path, count: int) -> list[list[int]]:
     """Passages of a manual, of code and of a licence, in turn."""
     licence = Path(os.__file__).with_name("LICENSE.txt")
-    tokenizer = tokenizer_of(model)
+    with closing(ModelFile(model)) as file:
+        tokenizer = Tokenizer(file)
     texts = [PROSE, CODE, PROSE[len(PROSE) // 2 :], licence.read_text("utf-8")]
     tokens = [list(tokenizer.stream(text, add_bos=False, special=False)) for text in texts]
     opening = [tokenizer.bos] * tokenizer.adds_bos
@@ -50,8 +47,8 @@ def held_out(model: Path, count: int) -> list[list[int]]:
     return [(opening + text[start:])[: PASSAGE + 1] for text, start in starts]
 
 
-def logits_of(path: Path, passages: list[list[int]], threads: int) -> Iterator[np.ndarray]:
-    settings = ContextSettings(context_length=PASSAGE, threads=threads, device=Device.CPU)
+def logits_of(path: Path, passages: list[list[int]]) -> Iterator[np.ndarray]:
+    settings = ContextSettings(context_length=PASSAGE, device=Device.CPU)
     with closing(ModelFile(path)) as file, closing(Context(file, settings)) as context:
         for tokens in passages:
             sequence = context.create_sequence()
@@ -106,13 +103,21 @@ class Bench:
         return measure(self.q8(), self.text())
 
     def imatrix(self) -> Path:
+        """The squares that llama-imatrix would sum, as a test shows, without a second run."""
+
         def make(path: Path) -> None:
-            pieces = partial(tokenizer_of(self.f16).piece, special=True)
-            text = b"".join(pieces(token) for tokens in self.text() for token in tokens)
-            (file := self.folder / "text.txt").write_bytes(text)
-            program = Path(self.options.llama_quantize).with_name("llama-imatrix")
-            flags = "--parse-special", "--process-output", "--no-ppl", "-t", self.options.threads
-            run(program, "-m", self.q8(), "-f", file, "-o", path, "-c", 512, "-b", 512, *flags)
+            writer = gguf.GGUFWriter(path, "imatrix")
+            writer.add_type("imatrix")
+            writer.add_array("imatrix.datasets", ["written by the model"])
+            writer.add_uint32("imatrix.chunk_count", len(self.text()))
+            writer.add_uint32("imatrix.chunk_size", max(map(len, self.text())))
+            for name, (squares, counts, _) in self.calibration().sums.items():
+                writer.add_tensor(f"{name}.in_sum2", squares)
+                writer.add_tensor(f"{name}.counts", counts[:, None])
+            writer.write_header_to_file()
+            writer.write_kv_data_to_file()
+            writer.write_tensors_to_file()
+            writer.close()
 
         return self.kept(f"imatrix-{self.options.calibration_tokens}.gguf", make)
 
@@ -128,18 +133,17 @@ class Bench:
 
     def divergence(self, path: Path) -> Divergence:
         def save(file: Path) -> None:
-            np.save(file, np.stack(list(logits_of(self.f16, self.passages, threads))))
+            np.save(file, np.stack(list(logits_of(self.f16, self.passages))))
 
-        threads = self.options.threads
         reference = np.load(self.kept(f"logits-{len(self.passages)}.npy", save), mmap_mode="r")
-        rows = zip(reference, logits_of(path, self.passages, threads), self.passages, strict=True)
+        rows = zip(reference, logits_of(path, self.passages), self.passages, strict=True)
         return Divergence.of(
             [measured(*pair, tokens[CONTEXT_ONLY + 1 :]) for *pair, tokens in rows]
         )
 
     def result(self, side: str, format: str) -> dict[str, float]:
         def make(path: Path) -> None:
-            seconds = timed(self.maker(side, format, model := self.folder / "quantized.gguf"))
+            seconds = timed(self.maker(side, format, model := path.with_suffix(".gguf")))
             figures = vars(self.divergence(model)) | seconds | {"bytes": model.stat().st_size}
             path.write_text(json.dumps(figures))
             model.unlink()
@@ -150,7 +154,9 @@ class Bench:
 
 
 def main() -> None:
-    parser = shared_parser(__doc__, runs=1)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", type=Path, default=Path("build/benchmark-models"))
+    add_tool(parser, "llama-quantize")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--formats", nargs="+", choices=MIXED_FORMATS, default=["q4_k_m"])
     parser.add_argument("--passages", type=int, choices=range(1, 49), default=8, metavar="N")
