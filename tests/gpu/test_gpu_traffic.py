@@ -1,5 +1,6 @@
 """The hot kernels use the sectors that they load, and keep lanes to different banks."""
 
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -119,16 +120,25 @@ def test_products_for_generation(machine, write, format, count):
     ),
 )
 def test_products_of_low_bit_weights(machine, monkeypatch, write, method, count, format):
-    """Lanes look their points up all over a grid's table, which stays in the L1 cache. With equal
-    rows they all ask for the same point, and such loads are not counted."""
+    """They load no more unused bytes than wider weights, beside which only activations waste any.
+
+    Lanes look their points up all over a grid's table, which stays in the L1 cache. With equal rows
+    they all ask for the same point, and such loads are not counted."""
+
+    def unused_bytes(format):
+        model = TinyModel(format, Shape(width=512, hidden=512, layers=1, vocab_size=288))
+        for tensor in model.tensors.values():
+            if tensor.format == format:
+                tensor.data[:] = tensor.data[0]
+        with closing(on_gpu(write(model))) as context:
+            sequence = context.create_sequence()
+            traffic = traffic_of(machine, "mat", lambda: extend(context, sequence, [7] * count))
+        assert traffic
+        assert not any(counts["bank_conflicts"] for counts in traffic.values())
+        return sum(SECTOR_BYTES * c["loaded_sectors"] - c["used_bytes"] for c in traffic.values())
+
     monkeypatch.setenv("SUREFOOT_CUDA_KERNELS", f"products={method}")
-    model = TinyModel(format, Shape(width=512, hidden=512, layers=1, vocab_size=288))
-    for tensor in model.tensors.values():
-        if tensor.format == format:
-            tensor.data[:] = tensor.data[0]
-    context = on_gpu(write(model))
-    sequence = context.create_sequence()
-    assert_efficient(traffic_of(machine, "mat", lambda: extend(context, sequence, [7] * count)))
+    assert unused_bytes(format) <= unused_bytes("F16" if format == "F8_E4M3" else "Q8_0")
 
 
 @pytest.mark.parametrize("count", [16, 32, 64])
