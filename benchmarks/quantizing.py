@@ -7,11 +7,13 @@ people wrote. Results are kept in the folder, so a second run does only what is 
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -24,10 +26,12 @@ from surefoot.convert.formats import MIXED_FORMATS
 from surefoot.convert.importance import Calibration
 from surefoot.model.quality.calibration import measure, written_text
 from surefoot.model.quality.divergence import Divergence, measured
+from surefoot.model.quality.sensitivity import sensitivities
 from surefoot.native.context import Context, ContextSettings, Device, Output
 from surefoot.native.model_file import ModelFile
 from surefoot.store import convert_model
 from surefoot.text.tokenizer import Tokenizer
+from surefoot.util.atomic import scratch_beside
 from texts import CODE, PROSE
 
 PASSAGE, CONTEXT_ONLY = 256, 16  # Tokens in all, and at the start.
@@ -100,7 +104,9 @@ class Bench:
         return json.loads(self.kept(f"text-{tokens}.json", write).read_text())
 
     def _calibration(self) -> Calibration:
-        return measure(self.q8(), self.text())
+        with scratch_beside(self.f16) as probe:
+            found = measure(shutil.copyfile(self.q8(), probe), self.text())
+            return replace(found, sensitivities=sensitivities(probe, self.text(), found, False))
 
     def imatrix(self) -> Path:
         """The squares that llama-imatrix would sum, as a test shows, without a second run."""

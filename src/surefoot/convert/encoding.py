@@ -1,13 +1,13 @@
 """Encoding a tensor in a weight format, slice by slice."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
-from surefoot.convert.tensors import ALL_COLUMNS, Rows, Shape, Tensor, matrix_shape
+from surefoot.convert.tensors import ALL_COLUMNS, Floats, Rows, Shape, Tensor, matrix_shape
 from surefoot.errors import ModelFileError, NumericError, UnsupportedModelError
 from surefoot.native.quantizer import Importance, Quantizer
 
@@ -57,6 +57,22 @@ def encoded_slices(
                     f"Tensor {tensor.source} has {error}; convert to f32"
                 ) from None
             yield rows if is_copied else encoded
+
+
+def float_slices(tensor: Tensor) -> Generator[Floats, None, None]:
+    for encoded in encoded_slices(tensor, GGMLQuantizationType.F32):
+        yield encoded.view(np.float32).reshape(-1, matrix_shape(tensor.shape)[1])
+
+
+def rounded_slices(
+    tensor: Tensor, kind: GGMLQuantizationType, importance: Importance | None
+) -> Iterator[tuple[Floats, Floats]]:
+    """Each slice of a matrix, as it is and as `kind` would hold it."""
+    slices = zip(float_slices(tensor), encoded_slices(tensor, kind, importance), strict=True)
+    with closing(Quantizer(GGMLQuantizationType.F32, matrix_shape(tensor.shape))) as decoder:
+        for exact, encoded in slices:
+            decoded = decoder.encode(0, kind, encoded, exact.nbytes)
+            yield exact, decoded.view(np.float32).reshape(exact.shape)
 
 
 def _read(tensor: Tensor, start: int, stop: int) -> Rows:

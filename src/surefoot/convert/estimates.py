@@ -7,17 +7,16 @@ each reaches the next matrix times a norm's weight.
 
 import itertools
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
-from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 
-from surefoot.convert.encoding import encoded_slices
+from surefoot.convert.encoding import float_slices
 from surefoot.convert.layout import OutputTensor
-from surefoot.convert.tensors import Floats, Tensor, matrix_shape
+from surefoot.convert.tensors import Floats, Tensor
 from surefoot.native.quantizer import Importance
 
 _EXPERTS = ("", "_exps", "_shexp")
@@ -51,7 +50,7 @@ def estimate_importance(tensors: Sequence[OutputTensor]) -> dict[str, Importance
     if table is None or not math.prod(table.shape) or "blk.0.post_ffw_norm" in named:
         return {}
     width, found = table.shape[-1], {}
-    with closing(_rows(table)) as slices:
+    with closing(float_slices(table)) as slices:
         sample = [_mean_squares(rows.T) for rows in itertools.islice(slices, _SAMPLED_SLICES)]
     power = np.mean(sample, axis=0)
 
@@ -63,7 +62,7 @@ def estimate_importance(tensors: Sequence[OutputTensor]) -> dict[str, Importance
         if not norms or not readers or named[norms[0]].shape != (width,):
             return
         # Large channels also grow by adding up in step, hence the square of their power.
-        squares = (np.concatenate(list(_rows(named[norms[0]]))).ravel() * power) ** 2
+        squares = (np.concatenate(list(float_slices(named[norms[0]]))).ravel() * power) ** 2
         if (median := np.median(squares)) > 0:
             bounded = np.clip(squares / median, _LEAST, _MOST).astype(np.float32)
             for name in readers:
@@ -81,11 +80,6 @@ def estimate_importance(tensors: Sequence[OutputTensor]) -> dict[str, Importance
     return found
 
 
-def _rows(tensor: Tensor) -> Generator[Floats, None, None]:
-    for encoded in encoded_slices(tensor, GGMLQuantizationType.F32):
-        yield encoded.view(np.float32).reshape(-1, matrix_shape(tensor.shape)[1])
-
-
 def _mean_squares(rows: Floats) -> NDArray[np.float64]:
     return np.asarray(np.einsum("ij,ij->i", rows, rows, dtype=np.float64) / rows.shape[1])
 
@@ -96,5 +90,5 @@ def _row_power(tensor: Tensor) -> NDArray[np.float64] | float:
         return 0
     *outer, height, width = tensor.shape
     first = replace(tensor, shape=(min(math.prod(outer), _SAMPLED_EXPERTS) * height, width))
-    powers = np.concatenate([_mean_squares(rows) for rows in _rows(first)])
+    powers = np.concatenate([_mean_squares(rows) for rows in float_slices(first)])
     return np.asarray(powers.reshape(-1, height).mean(0))

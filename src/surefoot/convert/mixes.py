@@ -24,6 +24,7 @@ _VALUES = re.compile(r"attn_(v|qkv|kv_b)\.weight")
 _TABLES = ("token_embd.weight", "per_layer_token_embd.weight")
 # Models are trained for these, so any other type would be larger and worse.
 _NATIVE_TYPES = (GGMLQuantizationType.MXFP4, GGMLQuantizationType.NVFP4)
+_LADDER = ("q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "q8_0")
 # For rows that are no multiple of 256.
 _IN_BLOCKS_OF_32 = {
     "q2_k": "q4_0",
@@ -70,6 +71,19 @@ def choose_types(
     return [_type_of(tensor, mix) for tensor in tensors]
 
 
+def finer_types(tensor: OutputTensor, weight_format: str) -> list[GGMLQuantizationType]:
+    """The format's own type, then the finer ones. None for a tensor that must keep its type."""
+    shape, own = tensor.values.shape, _main_type(weight_format)
+    if weight_format in tensor.substitutes or not is_quantizable(tensor.name, shape):
+        return []
+    finer = _LADDER[_LADDER.index("q4_k" if own.startswith("iq4") else own) + 1 :]
+    return list(dict.fromkeys(_fitting(name, shape) for name in (own, *finer)))
+
+
+def _main_type(weight_format: str) -> str:
+    return re.sub(r"_[sml]$", "", weight_format)
+
+
 def _type_of(tensor: OutputTensor, mix: "_Mix") -> GGMLQuantizationType:
     shape, packed = tensor.values.shape, tensor.values.packed
     if packed in _NATIVE_TYPES:
@@ -84,6 +98,10 @@ def _type_of(tensor: OutputTensor, mix: "_Mix") -> GGMLQuantizationType:
         wanted = mix.type_of(tensor.name)
     else:
         wanted = "f16"
+    return _fitting(wanted, shape)
+
+
+def _fitting(wanted: str, shape: Shape) -> GGMLQuantizationType:
     kinds = (
         GGMLQuantizationType[n.upper()] for n in (wanted, _IN_BLOCKS_OF_32.get(wanted, wanted))
     )
@@ -112,7 +130,7 @@ class _Mix:
             finer = self._for_down(_layer_of(name) if has_experts else self._downs.index(name))
         elif "attn_output.weight" in name:
             finer = self._for_attention_output()
-        chosen = str(finer.get(self.format) or re.sub(r"_[sml]$", "", self.format))
+        chosen = str(finer.get(self.format) or _main_type(self.format))
         is_raised = self._design.is_70b and name in self._values and chosen in ("q3_k", "q4_k")
         return "q5_k" if is_raised else chosen
 

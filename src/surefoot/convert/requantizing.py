@@ -1,8 +1,8 @@
 """Writes a GGUF model anew, in another format. Its metadata is copied as it is."""
 
 import struct
-import warnings
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import gguf
@@ -13,10 +13,11 @@ from surefoot.convert.formats import FLOAT_FORMATS, WEIGHT_FORMATS
 from surefoot.convert.importance import Calibration
 from surefoot.convert.layout import OutputTensor
 from surefoot.convert.mixes import Design, choose_types, is_quantizable
-from surefoot.convert.tensors import Rows, Tensor, matrix_shape
-from surefoot.convert.writer import file_type, write_tensors
+from surefoot.convert.tensors import from_stored
+from surefoot.convert.writer import file_type, types_for, write_tensors
 from surefoot.errors import InvalidArgumentError, ModelWarning, UnsupportedModelError
 from surefoot.native.model_file import ArrayValue, ModelFile, TensorInfo
+from surefoot.util.warn import warn
 
 _ALIGNMENT = gguf.GGUF_DEFAULT_ALIGNMENT
 _FILE_TYPE, _VERSION = "general.file_type", "general.quantization_version"
@@ -33,33 +34,28 @@ def convert_gguf(
 ) -> None:
     """`source` may be any part of a split model. The result is one file."""
     with closing(ModelFile(source)) as file:
-        tensors, kinds = _plan(file, source, weight_format, calibration is not None)
-        if loss := _second_loss(tensors, kinds, weight_format):
-            warnings.warn(
+        tensors, design = _contents(file, source)
+        kinds = types_for(tensors, weight_format, design, calibration)
+        if loss := _checked_loss(file, source, tensors, kinds, weight_format):
+            warn(
                 f"{source} is quantized already ({loss}), so the errors of both formats add up. "
                 "The original weights, in safetensors or a 16-bit GGUF file, would do better",
                 ModelWarning,
-                stacklevel=2,
             )
-        header = _header(file, tensors, kinds, weight_format)
-        write_tensors(
-            destination, lambda draft: draft.write_bytes(header), tensors, kinds, weight_format,
-            progress, calibration,
-        )  # fmt: skip
+        _write(file, destination, tensors, kinds, weight_format, progress, calibration)
 
 
-def runnable_copy(source: Path, destination: Path, weight_format: str, progress: bool) -> Path:
-    """The model in Q8_0, or as it is if it is quantized, to calibrate on for `weight_format`."""
+def write_probe(source: Path, destination: Path, weight_format: str, progress: bool) -> None:
+    """The model in Q8_0, to calibrate on, unless it cannot become `weight_format` afterwards."""
     with closing(ModelFile(source)) as file:
-        if _second_loss(*_plan(file, source, weight_format, True), weight_format):
-            return source
-    convert_gguf(source, destination, "q8_0", progress)
-    return destination
+        tensors, design = _contents(file, source)
+        wanted = choose_types(tensors, weight_format, design, is_calibrated=True)
+        _checked_loss(file, source, tensors, wanted, weight_format)
+        kinds = choose_types(tensors, "q8_0", design, is_calibrated=False)
+        _write(file, destination, tensors, kinds, "q8_0", progress, None)
 
 
-def _plan(
-    file: ModelFile, source: Path, weight_format: str, is_calibrated: bool
-) -> tuple[list[OutputTensor], list[GGMLQuantizationType]]:
+def _contents(file: ModelFile, source: Path) -> tuple[list[OutputTensor], Design]:
     stored, architecture = file.tensors(), str(file.metadata.get("general.architecture"))
     if not stored or not file.setting("block_count") or architecture == "clip":
         raise UnsupportedModelError(
@@ -72,16 +68,7 @@ def _plan(
         return file.integers(f"{architecture}.{key}") if isinstance(value, ArrayValue) else value
 
     is_all_f32 = all(each.format == "F32" for each in stored if each.name.endswith("weight"))
-    tensors = [_tensor(file, each, is_all_f32) for each in stored]
-    kinds = choose_types(tensors, weight_format, Design.of(architecture, setting), is_calibrated)
-    size = sum(encoded_size(t.values.shape, k) for t, k in zip(tensors, kinds, strict=True))
-    loss = _second_loss(tensors, kinds, weight_format)
-    if loss and size >= sum(each.bytes for each in stored):
-        raise InvalidArgumentError(
-            f"{source} is quantized already ({loss}), and as {weight_format.upper()} it would be "
-            "worse and no smaller; convert the original weights, or use it as it is"
-        )
-    return tensors, kinds
+    return [_tensor(file, each, is_all_f32) for each in stored], Design.of(architecture, setting)
 
 
 def _tensor(file: ModelFile, stored: TensorInfo, is_all_f32: bool) -> OutputTensor:
@@ -90,25 +77,49 @@ def _tensor(file: ModelFile, stored: TensorInfo, is_all_f32: bool) -> OutputTens
             f"Tensor {stored.name} is {stored.format}, which cannot be converted; convert the "
             "original weights"
         )
-    shape, kind = stored.shape[::-1], GGMLQuantizationType[stored.format]
-
-    def read(start: int, stop: int, _: slice) -> Rows:
-        first, end = (stored.bytes * row // matrix_shape(shape)[0] for row in (start, stop))
-        return file.read(stored, first, end - first)
-
+    values = from_stored(stored, partial(file.read, stored))
     # Among smaller types, F32 is a converter's way to say that a tensor must stay so.
-    is_kept = not is_quantizable(stored.name, shape) or (stored.format == "F32" and not is_all_f32)
+    is_marked = stored.format == "F32" and not is_all_f32
+    is_kept = is_marked or not is_quantizable(stored.name, values.shape)
     substitutes = dict.fromkeys(WEIGHT_FORMATS, stored.format) if is_kept else {}
-    return OutputTensor(stored.name, Tensor(stored.name, shape, read, kind), substitutes)
+    return OutputTensor(stored.name, values, substitutes)
 
 
-def _second_loss(
-    tensors: list[OutputTensor], kinds: list[GGMLQuantizationType], weight_format: str
+def _checked_loss(
+    file: ModelFile,
+    source: Path,
+    tensors: list[OutputTensor],
+    kinds: list[GGMLQuantizationType],
+    weight_format: str,
 ) -> str:
-    """The names of the quantized types that would be quantized again."""
-    changed = {t.values.packed for t, k in zip(tensors, kinds, strict=True) if t.values.packed != k}
+    """The names of the quantized types that would be quantized again, which must save bytes."""
+    typed = list(zip(tensors, kinds, strict=True))
+    changed = {tensor.values.packed for tensor, kind in typed if tensor.values.packed != kind}
     names = sorted(kind.name for kind in changed if kind and kind.name.lower() not in FLOAT_FORMATS)
-    return "" if weight_format in FLOAT_FORMATS else ", ".join(names)
+    loss = "" if weight_format in FLOAT_FORMATS else ", ".join(names)
+    size = sum(encoded_size(tensor.values.shape, kind) for tensor, kind in typed)
+    if loss and size >= sum(each.bytes for each in file.tensors()):
+        raise InvalidArgumentError(
+            f"{source} is quantized already ({loss}), and as {weight_format.upper()} it would be "
+            "worse and no smaller; convert the original weights, or use it as it is"
+        )
+    return loss
+
+
+def _write(
+    file: ModelFile,
+    destination: Path,
+    tensors: list[OutputTensor],
+    kinds: list[GGMLQuantizationType],
+    weight_format: str,
+    progress: bool,
+    calibration: Calibration | None,
+) -> None:
+    header = _header(file, tensors, kinds, weight_format)
+    write_tensors(
+        destination, lambda draft: draft.write_bytes(header), tensors, kinds, weight_format,
+        progress, calibration,
+    )  # fmt: skip
 
 
 def _header(

@@ -13,6 +13,8 @@ import numpy as np
 from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 
+from surefoot.native.model_file import TensorInfo
+
 Floats = NDArray[np.float32]
 Indices = NDArray[np.intp]
 Rows = NDArray[Any]
@@ -37,6 +39,21 @@ def from_vector(name: str, values: Floats) -> Tensor:
     return Tensor(name, values.shape, lambda start, stop, _: values[start:stop, None])
 
 
+def from_rows(name: str, rows: Floats) -> Tensor:
+    return Tensor(name, rows.shape, lambda start, stop, columns: rows[start:stop, columns])
+
+
+def from_stored(stored: TensorInfo, read_bytes: Callable[[int, int], Rows]) -> Tensor:
+    """A GGUF file's tensor. `read_bytes` takes an offset in it, and a size."""
+    shape = stored.shape[::-1]
+
+    def read(start: int, stop: int, _: slice) -> Rows:
+        first, end = (stored.bytes * row // matrix_shape(shape)[0] for row in (start, stop))
+        return read_bytes(first, end - first)
+
+    return Tensor(stored.name, shape, read, GGMLQuantizationType[stored.format])
+
+
 def mapped(tensor: Tensor, change: Callable[[Rows], Rows], shape: Shape | None = None) -> Tensor:
     """`change` must treat each row on its own."""
 
@@ -59,6 +76,18 @@ def picked_rows(
         return rows[order]
 
     return replace(tensor, shape=shape or tensor.shape, read=read)
+
+
+def picked_runs(tensor: Tensor, count: int, length: int) -> Tensor:
+    """Up to `count` runs of rows from all through the tensor, which are read once, now."""
+    height, width = matrix_shape(tensor.shape)
+    starts = range(0, height, max(length, math.ceil(height / count)))
+    spans = [(start, min(start + length, height)) for start in starts]
+    runs = [
+        tensor.read(start, stop, ALL_COLUMNS).reshape(stop - start, -1) for start, stop in spans
+    ]
+    rows = np.concatenate(runs)
+    return replace(from_rows(tensor.source, rows), shape=(len(rows), width), packed=tensor.packed)
 
 
 def some_rows(matrix: Tensor, first: int, count: int) -> Tensor:

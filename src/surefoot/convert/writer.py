@@ -1,12 +1,14 @@
 """Writing a GGUF file, with progress."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
 import gguf
 import numpy as np
 
+from surefoot.convert.allocation import reallocated
 from surefoot.convert.encoding import encoded_size, encoded_slices
 from surefoot.convert.estimates import estimate_importance
 from surefoot.convert.formats import SEARCHED_FORMATS
@@ -14,6 +16,7 @@ from surefoot.convert.importance import Calibration
 from surefoot.convert.layout import Metadata, OutputTensor
 from surefoot.convert.mixes import Design, choose_types
 from surefoot.convert.sampling import SAMPLING_PREFIX
+from surefoot.native.model_file import TensorInfo
 from surefoot.text.embedding_prompts import PROMPT_PREFIX
 from surefoot.util.atomic import atomic_write
 from surefoot.util.progress import progress_bar
@@ -33,7 +36,7 @@ def write_gguf(
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     _add_metadata(writer, metadata)
     design = Design.of(architecture, lambda key: metadata.get(f"{architecture}.{key}"))
-    kinds = choose_types(tensors, weight_format, design, calibration is not None)
+    kinds = types_for(tensors, weight_format, design, calibration)
     for tensor, kind in zip(tensors, kinds, strict=True):
         size = encoded_size(tensor.values.shape, kind)
         writer.add_tensor_info(tensor.name, tensor.values.shape, np.dtype(np.float32), size, kind)
@@ -47,6 +50,17 @@ def write_gguf(
     write_tensors(destination, write_header, tensors, kinds, weight_format, progress, calibration)
 
 
+def types_for(
+    tensors: list[OutputTensor], weight_format: str, design: Design, calibration: Calibration | None
+) -> list[gguf.GGMLQuantizationType]:
+    usual = choose_types(tensors, weight_format, design, calibration is not None)
+    if calibration is None:
+        return usual
+    calibration.check(tensors)
+    is_searched = weight_format in SEARCHED_FORMATS
+    return reallocated(tensors, usual, weight_format, calibration) if is_searched else usual
+
+
 def write_tensors(
     destination: Path,
     write_header: Callable[[Path], object],
@@ -57,8 +71,6 @@ def write_tensors(
     calibration: Calibration | None,
 ) -> None:
     """GGUFWriter takes only whole tensors, so their slices are appended here."""
-    if calibration:
-        calibration.check(tensors)
     typed = list(zip(tensors, kinds, strict=True))
     total = sum(encoded_size(tensor.values.shape, kind) for tensor, kind in typed)
     label = f"Converting to {weight_format.upper()}"
@@ -74,6 +86,13 @@ def write_tensors(
                 for encoded in encoded_slices(tensor.values, kind, importance):
                     advance(file.write(encoded.data))
                 file.write(bytes(-file.tell() % gguf.GGUF_DEFAULT_ALIGNMENT))
+
+
+def tensor_offsets(path: Path, tensors: Sequence[TensorInfo]) -> dict[str, int]:
+    """Where `write_tensors` put each one."""
+    sizes = [gguf.GGUFWriter.ggml_pad(t.bytes, gguf.GGUF_DEFAULT_ALIGNMENT) for t in tensors]
+    starts = itertools.accumulate(sizes, initial=path.stat().st_size - sum(sizes))
+    return {tensor.name: start for tensor, start in zip(tensors, starts, strict=False)}
 
 
 def file_type(weight_format: str) -> gguf.LlamaFileType:

@@ -2,15 +2,14 @@
 
 import os
 import re
-import tempfile
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from surefoot.convert.checkpoint import SOURCE_SUFFIXES, Checkpoint
 from surefoot.convert.formats import DEFAULT_FORMAT, MIXED_FORMATS, checked_format
-from surefoot.errors import InvalidArgumentError, StorageError
+from surefoot.errors import InvalidArgumentError
 from surefoot.store.entry import Entry
 from surefoot.store.folder import checkpoint_in, convert_folder
 from surefoot.store.names import hub_name
@@ -19,14 +18,14 @@ from surefoot.store.parts import stem_of
 from surefoot.store.projectors.bringing import bring_projector, text_only_after_a_fault
 from surefoot.store.projectors.converted import has_processor, has_vision, write_projector
 from surefoot.store.sources import as_hub_name, expanded, local_path
-from surefoot.util.interrupts import reraise_interrupt
+from surefoot.util.atomic import scratch_beside
 from surefoot.util.text_files import StrPath
 
 if TYPE_CHECKING:
     from surefoot.convert.importance import Calibration
 
-# Measures a GGUF file of the model, which is only lent to it.
-Calibrator = Callable[[Path], "Calibration"]
+# Measures a model for a format, on a Q8_0 copy that it may write to.
+Calibrator = Callable[[Path, str], "Calibration"]
 
 _FORMAT_ENDING = re.compile(r"[-._](b?fp?16|fp?32|i?q\d(_[a-z0-9]+)+)$", re.IGNORECASE)
 
@@ -79,7 +78,7 @@ def convert(
             f"Cannot convert the file {source}; name a GGUF file, or a folder or hub repository of "
             "safetensors"
         )
-    destination, written = None if output is None else expanded(output), None
+    destination = None if output is None else expanded(output)
     if destination is None and (is_gguf or calibration is not None):
         destination = _new_file_here(
             source.resolve() if source and not is_gguf else name, weight_format
@@ -87,53 +86,92 @@ def convert(
     if destination is not None:
         check_output(destination, source)
 
-    def measured(write_probe: Callable[[Path], Path]) -> "Calibration | None":
-        if callable(calibration) and destination:
-            return _measure_beside(destination, write_probe, calibration)
-        return None if callable(calibration) else calibration
+    order = _Order(destination, weight_format, progress, vision, calibration)
+    if source is None:
+        return _from_hub(name, revision, order)
+    if is_gguf and destination:
+        return _from_gguf(source, destination, order)
+    return _from_folder(source, order)
 
-    def write_beside(checkpoint: Checkpoint, weight_format: str) -> None:
-        nonlocal written
+
+@dataclass(frozen=True)
+class _Order:
+    destination: Path | None  # None is for the cache.
+    weight_format: str
+    progress: bool
+    vision: bool
+    calibration: "Calibration | Calibrator | None"
+
+    def measured(self, write_probe: Callable[[Path], object]) -> "Calibration | None":
+        """A model runs twice as fast in Q8_0, in half the memory, with all but the same
+        activations. That copy goes where the user has room for models, as /tmp may be memory."""
+        if not callable(self.calibration):
+            return self.calibration
+        assert self.destination
+        with scratch_beside(self.destination) as probe:
+            write_probe(probe)
+            return self.calibration(probe, self.weight_format)
+
+    def write_projector(
+        self, checkpoint: Checkpoint, weight_format: str, source: Path | None
+    ) -> Path | None:
         may_see = source or has_processor(checkpoint.files)  # Else the hub need not be asked.
         with text_only_after_a_fault(checkpoint.origin):
-            if vision and destination and may_see and has_vision(checkpoint):
-                check_output(place := destination.with_name(f"mmproj-{destination.name}"), source)
-                write_projector(checkpoint, place, weight_format, progress)
-                written = place
+            if self.vision and self.destination and may_see and has_vision(checkpoint):
+                place = self.destination.with_name(f"mmproj-{self.destination.name}")
+                check_output(place, source)
+                write_projector(checkpoint, place, weight_format, self.progress)
+                return place
+        return None
 
-    if source is None:
-        with as_hub_name(name, None, revision) as (tagged, _, revision):
-            from surefoot.store.fetch import Request, fetch
-            from surefoot.store.hub import Repository
+    def result(self, entry: Entry, projector: Path | None) -> Conversion:
+        if self.vision and self.destination is None:
+            projector = bring_projector(entry, progress=self.progress)
+        return Conversion(entry.path, projector)
 
-            repo_id, _, tag = tagged.partition(":")
-            plain = Request(
-                Repository(repo_id), revision, DEFAULT_FORMAT, progress, must_convert=True
-            )
-            request = replace(
-                plain,
-                weight_format=weight_format,
-                tag=checked_format(tag) if tag else None,
-                output=destination,
-                after_conversion=write_beside,
-                calibration=measured(lambda probe: fetch(replace(plain, output=probe)).path),
-            )
-            entry = fetch(request)
-    elif is_gguf and destination:
-        from surefoot.convert.requantizing import convert_gguf, runnable_copy
 
-        found = measured(lambda probe: runnable_copy(source, probe, weight_format, progress))
-        convert_gguf(source, destination, weight_format, progress, found)
-        return Conversion(destination, None)
-    else:
-        found = measured(lambda probe: convert_folder(source, probe, DEFAULT_FORMAT, progress))
-        entry = Entry(
-            str(source), convert_folder(source, destination, weight_format, progress, found)
+def _from_hub(name: StrPath, revision: str | None, order: _Order) -> Conversion:
+    from surefoot.store.fetch import Request, fetch
+    from surefoot.store.hub import Repository
+
+    projector = None
+
+    def write_beside(checkpoint: Checkpoint, weight_format: str) -> None:
+        nonlocal projector
+        projector = order.write_projector(checkpoint, weight_format, None)
+
+    with as_hub_name(name, None, revision) as (tagged, _, revision):
+        repo_id, _, tag = tagged.partition(":")
+        plain = Request(
+            Repository(repo_id), revision, DEFAULT_FORMAT, order.progress, must_convert=True
         )
-        write_beside(checkpoint_in(source.resolve()), weight_format)
-    if vision and destination is None:
-        written = bring_projector(entry, progress=progress)
-    return Conversion(entry.path, written)
+        request = replace(
+            plain,
+            weight_format=order.weight_format,
+            tag=checked_format(tag) if tag else None,
+            output=order.destination,
+            after_conversion=write_beside,
+            calibration=order.measured(lambda probe: fetch(replace(plain, output=probe))),
+        )
+        entry = fetch(request)
+    return order.result(entry, projector)
+
+
+def _from_gguf(source: Path, destination: Path, order: _Order) -> Conversion:
+    from surefoot.convert.requantizing import convert_gguf, write_probe
+
+    how = order.weight_format, order.progress
+    convert_gguf(
+        source, destination, *how, order.measured(lambda at: write_probe(source, at, *how))
+    )
+    return Conversion(destination, None)
+
+
+def _from_folder(source: Path, order: _Order) -> Conversion:
+    found = order.measured(lambda at: convert_folder(source, at, DEFAULT_FORMAT, order.progress))
+    path = convert_folder(source, order.destination, order.weight_format, order.progress, found)
+    projector = order.write_projector(checkpoint_in(source.resolve()), order.weight_format, source)
+    return order.result(Entry(str(source), path), projector)
 
 
 def _new_file_here(name: StrPath, weight_format: str) -> Path:
@@ -142,20 +180,3 @@ def _new_file_here(name: StrPath, weight_format: str) -> Path:
     if os.path.lexists(path):
         raise InvalidArgumentError(f"{path} exists; name it with -o to replace it, or name another")
     return path
-
-
-def _measure_beside(
-    destination: Path, write_probe: Callable[[Path], Path], calibrate: Calibrator
-) -> "Calibration":
-    """A model runs twice as fast in Q8_0, in half the memory, with all but the same activations.
-    That copy goes where the user has room for models, as /tmp may be memory."""
-    try:
-        destination.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory("", "surefoot-calibration-", destination.parent, True)
-    except OSError as error:
-        reraise_interrupt()
-        raise StorageError(
-            f"Cannot write {destination}: {error.strerror}; choose a writable folder"
-        ) from error
-    with scratch as folder:
-        return calibrate(write_probe(Path(folder, "model.gguf")))

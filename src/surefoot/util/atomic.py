@@ -12,7 +12,7 @@ from typing import BinaryIO
 from surefoot.errors import StorageError
 from surefoot.util.interrupts import reraise_interrupt, suppress
 
-_DRAFT_SUFFIX = ".surefoot-draft"
+_DRAFT_SUFFIX, _SCRATCH_SUFFIX = ".surefoot-draft", ".surefoot-scratch"
 
 if sys.platform == "win32":
     import filecmp
@@ -77,6 +77,27 @@ def atomic_write(destination: Path) -> Iterator[Path]:
 
     A file that is replaced hands on its permissions, and until then the draft is private.
     """
+    with _draft_for(destination) as file:
+        yield Path(file.name)
+        os.fsync(file.fileno())
+        _publish(file, destination)
+
+
+@contextmanager
+def scratch_beside(destination: Path) -> Iterator[Path]:
+    """Yield the name for a temporary file. If the process is killed, it goes as a draft does."""
+    with _draft_for(destination) as file:
+        os.write(file.fileno(), b"\n")
+        scratch = Path(file.name).with_suffix(_SCRATCH_SUFFIX)
+        try:
+            yield scratch
+        finally:
+            with suppress(OSError):
+                scratch.unlink()
+
+
+@contextmanager
+def _draft_for(destination: Path) -> Iterator[BinaryIO]:
     mode = 0o600 if os.path.exists(destination) else 0o666
     draft = destination.parent / f".{uuid.uuid4().hex}{_DRAFT_SUFFIX}"
     try:
@@ -84,9 +105,7 @@ def atomic_write(destination: Path) -> Iterator[Path]:
         _remove_abandoned_drafts(destination.parent)
         with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
             _try_lock(file)
-            yield draft
-            os.fsync(file.fileno())
-            _publish(file, destination)
+            yield file
     except OSError as error:
         reraise_interrupt()
         raise StorageError(
@@ -107,3 +126,4 @@ def _remove_abandoned_drafts(folder: Path) -> None:
                 abandoned = draft.stat().st_size > 0 and _try_lock(file)
             if abandoned:
                 draft.unlink()
+                draft.with_suffix(_SCRATCH_SUFFIX).unlink()

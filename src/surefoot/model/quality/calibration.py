@@ -3,16 +3,20 @@
 import itertools
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from surefoot.convert.formats import SEARCHED_FORMATS
 from surefoot.convert.imatrix import is_imatrix, read_imatrix
 from surefoot.convert.importance import Calibration
 from surefoot.errors import InvalidArgumentError
 from surefoot.model.model import Model
 from surefoot.model.options.load import LoadOptions
 from surefoot.model.quality.passages import PASSAGE_TOKENS, passages_in_file, written_passages
-from surefoot.native.context import Context, ContextSettings, Device, Output, Row
+from surefoot.model.quality.running import running
+from surefoot.model.quality.sensitivity import sensitivities
+from surefoot.native.context import Output, Row
 from surefoot.native.model_file import ModelFile
 from surefoot.native.moments import Moments
 from surefoot.store.converting import Calibrator
@@ -40,13 +44,16 @@ def calibration_on(
     if text is not None and is_imatrix(text):
         return read_imatrix(text)
 
-    def calibrate(model: Path) -> Calibration:
+    def calibrate(model: Path, weight_format: str) -> Calibration:
         if text is None:
             sequences = written_text(model, tokens, progress=progress)
         else:
             sequences = _read_text(model, text, tokens)
         with progress_bar("Calibrating", sum(map(len, sequences)), progress) as advance:
-            return measure(model, sequences, advance)
+            found = measure(model, sequences, advance)
+        if weight_format not in SEARCHED_FORMATS:  # The flat types are chosen for their kernels.
+            return found
+        return replace(found, sensitivities=sensitivities(model, sequences, found, progress))
 
     return calibrate
 
@@ -77,11 +84,9 @@ def _read_text(model: Path, text: Path, tokens: int) -> list[list[int]]:
 def measure(
     path: Path, sequences: Sequence[list[int]], advance: Advance = unwatched
 ) -> Calibration:
-    settings = ContextSettings(context_length=max(map(len, sequences)), device=Device.CPU)
-    with closing(ModelFile(path)) as file:
-        tensors, moments, context = file.tensors(), Moments(file, _SPAN), Context(file, settings)
-    output = Output.LOGITS if context.has_logits else Output.HIDDEN
-    try:
+    with closing(ModelFile(path)) as file, running(file, sequences) as context:
+        tensors, moments = file.tensors(), Moments(file, _SPAN)
+        output = Output.LOGITS if context.has_logits else Output.HIDDEN
         for tokens in sequences:
             sequence = context.create_sequence()
             rows: list[Row] = [(sequence, token, at, output) for at, token in enumerate(tokens)]
@@ -90,8 +95,4 @@ def measure(
                 shielded(partial(context.decode, rows[start : start + step], moments=moments))
                 advance(min(step, len(rows) - start))
             context.free_sequence(sequence)
-    except BaseException:
-        context.cancel()  # After Ctrl-C a step may still be running, so it cannot be closed.
-        raise
-    context.close()
     return Calibration(str(path), {t.name: sums for t in tensors if (sums := moments.of(t))})

@@ -1,0 +1,101 @@
+"""Spends a mix's bytes on the tensors whose errors were measured to matter most."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from gguf import GGMLQuantizationType
+
+from surefoot.convert.encoding import encoded_size, rounded_slices
+from surefoot.convert.importance import Calibration, reference_type
+from surefoot.convert.layout import OutputTensor
+from surefoot.convert.mixes import finer_types
+from surefoot.convert.tensors import Tensor, picked_runs
+from surefoot.native.quantizer import Importance
+
+_SAMPLED_RUNS, _RUN_ROWS = 8, 16
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """One type for all of a group's tensors."""
+
+    kind: GGMLQuantizationType
+    size: int
+    loss: float
+
+
+def reallocated(
+    tensors: Sequence[OutputTensor],
+    usual: Sequence[GGMLQuantizationType],
+    weight_format: str,
+    calibration: Calibration,
+) -> list[GGMLQuantizationType]:
+    """Takes no more bytes than the `usual` types, and none is coarser than the format's own."""
+    kinds = {tensor.name: kind for tensor, kind in zip(tensors, usual, strict=True)}
+    named = {tensor.name: tensor for tensor in tensors}
+    choices: dict[tuple[str, ...], list[_Choice]] = {}
+    budget, usual_loss = 0, 0.0
+    for names, sensitivity in calibration.sensitivities.items():
+        group = [named[name] for name in names if name in named]
+        if len(group) < len(names) or len(types := {kinds[name] for name in names}) > 1:
+            continue
+        options = _choices(group, weight_format, sensitivity, calibration)
+        if own := next((each for each in options if each.kind in types), None):
+            choices[names] = options
+            budget, usual_loss = budget + own.size, usual_loss + own.loss
+    chosen = _best_within(choices, budget)
+    if sum(each.loss for each in chosen.values()) < usual_loss:
+        kinds |= {name: each.kind for names, each in chosen.items() for name in names}
+    return list(kinds.values())
+
+
+def _choices(
+    group: Sequence[OutputTensor], weight_format: str, sensitivity: float, calibration: Calibration
+) -> list[_Choice]:
+    """From the smallest up. Their losses are as their errors, on a sample of the rows."""
+    samples = [_sample(tensor, calibration) for tensor in group]
+
+    def error(kind: GGMLQuantizationType) -> float:
+        return sum(_error(values, kind, squares) for values, squares in samples)
+
+    def size(kind: GGMLQuantizationType) -> int:
+        return sum(encoded_size(tensor.values.shape, kind) for tensor in group)
+
+    offered = [finer_types(tensor, weight_format) for tensor in group]
+    shared = [kind for kind in offered[0] if all(kind in kinds for kinds in offered)]
+    measured = error(reference_type(group[0].values.shape)) if shared else 0
+    cost = sensitivity / measured if measured else 0
+    return [_Choice(kind, size(kind), cost * error(kind)) for kind in shared]
+
+
+def _sample(tensor: OutputTensor, calibration: Calibration) -> tuple[Tensor, Importance]:
+    width = tensor.values.shape[-1]
+    squares = calibration.sums[tensor.name].squares.reshape(-1, width).sum(0)
+    rows = picked_runs(tensor.values, _SAMPLED_RUNS, _RUN_ROWS)
+    return rows, Importance(squares)
+
+
+def _error(values: Tensor, kind: GGMLQuantizationType, importance: Importance) -> float:
+    total = 0.0
+    for exact, rounded in rounded_slices(values, kind, importance):
+        total += float(np.square(rounded - exact, dtype=np.float64).sum(0) @ importance.squares)
+    return total
+
+
+def _best_within(
+    choices: Mapping[tuple[str, ...], Sequence[_Choice]], budget: int
+) -> dict[tuple[str, ...], _Choice]:
+    """All start with their smallest, and the step that gains most for each byte is taken next."""
+    chosen = {names: options[0] for names, options in choices.items()}
+    left = budget - sum(each.size for each in chosen.values())
+    while steps := [
+        ((now.loss - other.loss) / (other.size - now.size), names, other)
+        for names, now in chosen.items()
+        for other in choices[names]
+        if 0 < other.size - now.size <= left and other.loss < now.loss
+    ]:
+        _, names, other = max(steps, key=lambda step: step[0])
+        left -= other.size - chosen[names].size
+        chosen[names] = other
+    return chosen

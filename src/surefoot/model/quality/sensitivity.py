@@ -1,0 +1,116 @@
+"""Measures what each matrix's rounding costs, by running the model with that error alone.
+
+One matrix's error is far below the noise of rounding the activations. So it is magnified, and the
+loss, which grows as its square, is scaled back.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from gguf import GGMLQuantizationType
+
+from surefoot.convert.encoding import encoded_slices, rounded_slices
+from surefoot.convert.importance import Calibration, reference_type
+from surefoot.convert.layout import OutputTensor
+from surefoot.convert.tensors import Floats, from_rows, from_stored
+from surefoot.convert.writer import tensor_offsets
+from surefoot.errors import NumericError
+from surefoot.model.quality.divergence import measured
+from surefoot.model.quality.running import running
+from surefoot.native.abi import Weights
+from surefoot.native.context import Output, Row
+from surefoot.native.model_file import ModelFile, TensorInfo
+from surefoot.util.interrupts import shielded, suppress
+from surefoot.util.progress import progress_bar
+
+# Above the largest loss, it no longer grows as the square, and the next factor is tried.
+_MAGNIFICATIONS, _LARGEST_LOSS = (12, 3, 1), 0.5
+_EXCERPT_TOKENS, _CONTEXT_ONLY = 32, 4
+_TOKENS_PER_EXCERPT = 4096  # Of the calibration's text.
+_FEWEST_EXCERPTS, _MOST_EXCERPTS = 2, 16
+# These pairs share a type, so that a GPU can multiply both in one launch.
+_PAIRED = re.compile(r"(?<=\.)(attn_(?=[qk]\.)|ffn_(?=gate|up))(q|k|gate|up)")
+
+
+def sensitivities(
+    path: Path, sequences: Sequence[list[int]], calibration: Calibration, progress: bool
+) -> dict[tuple[str, ...], float]:
+    """`path` is a Q8_0 file of our own, which is written to meanwhile."""
+    with closing(ModelFile(path)) as file:
+        tensors = file.tensors()
+    offsets, excerpts = tensor_offsets(path, tensors), _excerpts(sequences)
+    groups = defaultdict(list)
+    for each in tensors:
+        if each.format == "Q8_0" and each.name in calibration.sums:
+            groups[_PAIRED.sub(r"\1", each.name)].append(each)
+    reference, is_logits = _outputs(path, excerpts)
+
+    def loss(group: Sequence[TensorInfo], factor: float) -> float:
+        with ExitStack() as stack:
+            for each in group:
+                stack.enter_context(_disturbed(path, each, offsets[each.name], calibration, factor))
+            outputs, _ = _outputs(path, excerpts)
+        if is_logits:
+            return float(measured(reference, outputs, [0] * len(outputs))["kl"].mean())
+        return float(np.mean(np.square(outputs - reference).sum(1) / np.square(reference).sum(1)))
+
+    def scaled_back(group: Sequence[TensorInfo]) -> float:
+        for factor in _MAGNIFICATIONS[:-1]:
+            with suppress(NumericError):
+                if (found := loss(group, factor)) <= _LARGEST_LOSS:
+                    return found / factor**2
+        return loss(group, _MAGNIFICATIONS[-1]) / _MAGNIFICATIONS[-1] ** 2
+
+    measures = {}
+    with progress_bar("Weighing matrices", len(groups), progress) as advance:
+        for group in groups.values():
+            measures[tuple(each.name for each in group)] = scaled_back(group)
+            advance(1)
+    return measures
+
+
+def _excerpts(sequences: Sequence[list[int]]) -> list[list[int]]:
+    """Passages' ends, past any prompt. Each keeps the first token, since that may be a BOS."""
+    wanted = sum(map(len, sequences)) // _TOKENS_PER_EXCERPT
+    count = min(max(wanted, _FEWEST_EXCERPTS), _MOST_EXCERPTS, len(sequences))
+    chosen = (sequences[n * len(sequences) // count] for n in range(count))
+    return [tokens[:1] + tokens[1:][1 - _EXCERPT_TOKENS :] for tokens in chosen]
+
+
+def _outputs(path: Path, excerpts: Sequence[list[int]]) -> tuple[Floats, bool]:
+    """Logits, or an encoder's hidden states, and whether they are the former."""
+    with closing(ModelFile(path)) as file, running(file, excerpts, Weights.MAPPED) as context:
+        wanted = Output.LOGITS if context.has_logits else Output.HIDDEN
+        rows: list[Row] = []
+        for tokens in excerpts:
+            sequence, first = context.create_sequence(), min(_CONTEXT_ONLY, len(tokens) - 1)
+            for at, token in enumerate(tokens):
+                rows.append((sequence, token, at, wanted if at >= first else Output.NONE))
+        results = shielded(partial(context.decode, rows))
+        return results.logits if context.has_logits else results.hidden, context.has_logits
+
+
+@contextmanager
+def _disturbed(
+    path: Path, tensor: TensorInfo, offset: int, calibration: Calibration, factor: float
+) -> Iterator[None]:
+    with path.open("r+b") as file:
+        file.seek(offset)
+        stored = np.frombuffer(file.read(tensor.bytes), np.uint8)
+        values = from_stored(tensor, lambda first, size: stored[first : first + size])
+        importance = calibration.importance(OutputTensor(tensor.name, values))
+        file.seek(offset)
+        for exact, rounded in rounded_slices(values, reference_type(values.shape), importance):
+            rows = from_rows(tensor.name, exact + factor * (rounded - exact))
+            file.writelines(part.data for part in encoded_slices(rows, GGMLQuantizationType.Q8_0))
+        file.flush()
+        try:
+            yield
+        finally:
+            file.seek(offset)
+            file.write(stored.data)
