@@ -1,6 +1,9 @@
 """Measuring a model's inputs, reading imatrix files, and what both gain."""
 
+import os
 import struct
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -155,6 +158,19 @@ def test_what_cannot_calibrate(wide_gguf, here):
         "needs --calibrate" in run_command("convert", wide_gguf, "--calibration-tokens", 99).error
     )
     assert set(here.iterdir()) == files
+
+
+def test_the_copy_of_a_killed_process_goes_with_the_next_file_written(wide_gguf, here):
+    script = (
+        "import os, sys; from surefoot.store import convert_model; convert_model(sys.argv[1], "
+        "'a.gguf', weight_format='q4_k_m', progress=False, calibration=lambda *_: os._exit(9))"
+    )
+    assert subprocess.run([sys.executable, "-c", script, wide_gguf], check=False).returncode == 9
+    assert sum(path.stat().st_size for path in here.iterdir()) > wide_gguf.stat().st_size / 5
+    for path in here.iterdir():
+        os.utime(path, (0, 0))  # Windows goes by its age.
+    convert_model(wide_gguf, "b.gguf", progress=False)
+    assert [path.name for path in here.iterdir()] == ["b.gguf"]
 
 
 def test_ctrl_c_while_measuring_leaves_nothing(wide_gguf, here):

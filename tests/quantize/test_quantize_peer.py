@@ -141,3 +141,6 @@ def test_a_real_model_loses_less(smollm_f16, here):
     flags = "--format", "q4_k_m", "--calibrate", "seen.txt", "--calibration-tokens", 2048
     assert run_command("convert", source, "-q", "-o", "a.gguf", *flags).output
     assert kl("a.gguf") < min(0.7 * plain, with_imatrix)
+    assert Path("a.gguf").stat().st_size <= Path("ours-q4_k_m.gguf").stat().st_size
+    paths = [str(here / "a.gguf")]
+    assert relative_error(in_peer(logits_of, paths)[0], logits_of(Llama, paths)[0]) < 0.05
