@@ -92,6 +92,15 @@ def test_a_split_model_becomes_one_file(here):
     assert "part 3 of 3" in refusal(parts[0], "-o", "c.gguf")
 
 
+def test_a_created_model_is_converted_by_its_name(wide_gguf, here):
+    (here / "Modelfile").write_text(f"FROM {wide_gguf}\nSYSTEM Be brief.", "utf-8")
+    assert run_command("create", "brief:big", "-q").status == 0
+    with pytest.warns(ModelWarning, match="Only the weights of brief:big"):
+        path = convert("brief:big", None, "q4_0")
+    assert path == here / "brief-Q4_0.gguf"
+    assert bytes_in(path) == bytes_in(convert(wide_gguf, "a.gguf", "q4_0"))
+
+
 def test_nothing_is_replaced_unasked(wide_gguf, here):
     (taken := here / "wide-Q4_K_M.gguf").write_bytes(b"GGUF of the user's")
     assert "exists" in refusal(wide_gguf)

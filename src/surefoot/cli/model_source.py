@@ -18,7 +18,9 @@ _ANY_MODEL = (
     "a GGUF file, a folder, a Hugging Face repository (owner/name[:TAG]) or address, or a name "
     "such as llama3.2:1b"
 )
-_CONVERTIBLE = "a GGUF file, or a folder or Hugging Face repository of safetensors"
+_CONVERTIBLE = (
+    "a GGUF file or its name in `list`, or a folder or Hugging Face repository of safetensors"
+)
 
 
 def add_source_arguments(

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from surefoot.convert.checkpoint import SOURCE_SUFFIXES, Checkpoint
 from surefoot.convert.formats import DEFAULT_FORMAT, MIXED_FORMATS, checked_format
-from surefoot.errors import InvalidArgumentError
+from surefoot.errors import InvalidArgumentError, ModelWarning
+from surefoot.store.catalog.finding import find
 from surefoot.store.entry import Entry
 from surefoot.store.folder import checkpoint_in, convert_folder
 from surefoot.store.names import hub_name
@@ -20,6 +21,7 @@ from surefoot.store.projectors.converted import has_processor, has_vision, write
 from surefoot.store.sources import as_hub_name, expanded, local_path
 from surefoot.util.atomic import scratch_beside
 from surefoot.util.text_files import StrPath
+from surefoot.util.warn import warn
 
 if TYPE_CHECKING:
     from surefoot.convert.importance import Calibration
@@ -63,7 +65,7 @@ def convert(
     vision: bool,
     calibration: "Calibration | Calibrator | None" = None,
 ) -> Conversion:
-    weight_format, source = checked_format(weight_format), local_path(name)
+    weight_format, source = checked_format(weight_format), local_path(name) or _listed(name)
     if source is None and calibration is not None and weight_format == DEFAULT_FORMAT:
         parsed = hub_name(os.fspath(name))
         weight_format = checked_format(parsed.tag) if parsed and parsed.tag else weight_format
@@ -172,6 +174,21 @@ def _from_folder(source: Path, order: _Order) -> Conversion:
     path = convert_folder(source, order.destination, order.weight_format, order.progress, found)
     projector = order.write_projector(checkpoint_in(source.resolve()), order.weight_format, source)
     return order.result(Entry(str(source), path), projector)
+
+
+def _listed(name: StrPath) -> Path | None:
+    """The weights of a model of Ollama's, or of a created one. The hub has better sources."""
+    entry = find(name) if isinstance(name, str) else None
+    if entry is None or entry.origin not in ("registry", "ollama", "created"):
+        return None
+    given = entry.modelfile
+    if entry.adapters or entry.projector or given.template or given.system or given.parameters:
+        warn(
+            f"Only the weights of {name} are converted, without its Modelfile, adapters or "
+            "projector; `surefoot create` can add those to the new file",
+            ModelWarning,
+        )
+    return entry.path
 
 
 def _new_file_here(name: StrPath, weight_format: str) -> Path:
