@@ -60,8 +60,10 @@ def test_a_projected_embedding_with_a_prompt():
     with serving(path, "--override-kv", f"{key}=str:Find: ") as server:
         answer = server.answer("/v1/embeddings", input=QUERY, prompt_name="query", dimensions=80)
         unknown = server.post("/v1/embeddings", input=QUERY, prompt_name="other")
-        assert server.ollama.show(path.stem).capabilities == ["embedding"]
+        shown = server.ollama.show(path.stem)
+    assert shown.capabilities == ["embedding"]
     with Llama(path, device="cpu") as llm:
+        assert shown.modelinfo["gemma-embedding2.embedding_length"] == len(llm.embed(QUERY))
         expected = np.array(llm.embed(f"Find: {QUERY}"))[:80]  # More than the model's width.
     vector = answer["data"][0]["embedding"]
     np.testing.assert_allclose(vector, expected / np.linalg.norm(expected), atol=1e-6)

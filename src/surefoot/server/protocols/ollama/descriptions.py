@@ -52,6 +52,8 @@ def shown(entry: Entry) -> Json:
         for key, value in details.metadata.items()
         if not key.startswith("tokenizer.chat_template")
     }
+    if length := details.summary.embedding_length:  # Clients size their indexes by this key.
+        info[f"{details.architecture}.embedding_length"] = length
     parameters = [
         f"{key:<30} {json.dumps(value, ensure_ascii=False)}"
         for key, values in modelfile.parameters.items()
