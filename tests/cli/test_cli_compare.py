@@ -140,6 +140,12 @@ def test_calibration_shares_no_prompt():
     assert ours.isdisjoint(held_out)
 
 
+def test_one_token_has_no_standard_error(cli_model):
+    result = surefoot("compare", cli_model, cli_model, "--tokens", 1, "--device", "cpu")
+    assert "KL divergence" in result.output
+    assert "standard error" not in result.stdout
+
+
 def test_the_standard_error_allows_for_alike_tokens():
     passages = [np.array([(kl, True, 0, 0)] * 50, MEASURES) for kl in (1, 2, 6)]
     expected = np.std([1, 2, 6], ddof=1) / 3**0.5

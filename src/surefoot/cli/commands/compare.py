@@ -124,13 +124,14 @@ def _as_text(report: dict[str, Any]) -> str:
 
     amount = " in ".join(console.counted(report[f"{noun}s"], noun) for noun in ("token", "passage"))
     error = report["kl_standard_error"]
+    spread = "" if error is None else f" (standard error {error:.6f})"
     first, second = report["reference_perplexity"], report["perplexity"]
     return console.table(
         [
             ("Reference", model("reference")),
             ("Other", model("other")),
             ("Text", f"{report['text'] or 'written by the reference'}: {amount}"),
-            ("KL divergence", f"{report['kl_mean']:.6f} (standard error {error:.6f})"),
+            ("KL divergence", f"{report['kl_mean']:.6f}{spread}"),
             ("  median", f"{report['kl_median']:.6f}"),
             ("  99th percentile", f"{report['kl_99th_percentile']:.6f}"),
             ("Same top token", f"{report['top_token_agreement']:.2%}"),

@@ -23,7 +23,7 @@ class Divergence:
 
     tokens: int
     kl_mean: float
-    kl_standard_error: float
+    kl_standard_error: float | None  # One token has no spread.
     kl_median: float
     kl_99th_percentile: float
     top_token_agreement: float
@@ -36,7 +36,7 @@ class Divergence:
         return cls(
             len(whole),
             float(whole["kl"].mean()),
-            _standard_error([each["kl"] for each in passages]),
+            _standard_error([each["kl"] for each in passages]) if len(whole) > 1 else None,
             float(np.median(whole["kl"])),
             float(np.percentile(whole["kl"], 99)),
             float(whole["agrees"].mean()),
