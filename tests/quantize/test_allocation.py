@@ -1,5 +1,7 @@
 """Calibration measures what each matrix's errors cost, and spends a mix's bytes accordingly."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from quantize_checks import rounded, types_in
@@ -82,11 +84,13 @@ def test_the_file_is_no_larger_and_nothing_is_below_its_format(lopsided, weight_
 
 
 def test_the_bits_go_to_the_layer_that_matters(lopsided):
-    path = calibrated(lopsided, "a.gguf", "q3_k_m")
-    types = types_in(path)
+    probe, seen = convert(lopsided, "probe.gguf", "q8_0"), np.flip(TOKENS).tolist()
+    sums = measure(probe, seen)
+    whole = replace(sums, sensitivities=sensitivities(probe, seen, sums, progress=False))
+    types = types_in(path := convert(lopsided, "a.gguf", "q3_k_m", whole))
     downs = [BITS.index(types[f"blk.{layer}.ffn_down.weight"]) for layer in range(8)]
     assert downs.pop(LOUD_LAYER) > max(downs)
-    usual = convert(lopsided, "b.gguf", "q3_k_m", measure(lopsided, TOKENS))
+    usual = convert(lopsided, "b.gguf", "q3_k_m", sums)
     assert divergence(lopsided, path) < 0.5 * divergence(lopsided, usual)
 
 
