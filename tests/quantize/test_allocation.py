@@ -89,7 +89,7 @@ def test_the_bits_go_to_the_layer_that_matters(lopsided):
     whole = replace(sums, sensitivities=sensitivities(probe, seen, sums, progress=False))
     types = types_in(path := convert(lopsided, "a.gguf", "q3_k_m", whole))
     downs = [BITS.index(types[f"blk.{layer}.ffn_down.weight"]) for layer in range(8)]
-    assert downs.pop(LOUD_LAYER) > max(downs)
+    assert downs[LOUD_LAYER] > max(downs[LOUD_LAYER + 1 :])  # It magnifies earlier errors too.
     usual = convert(lopsided, "b.gguf", "q3_k_m", sums)
     assert divergence(lopsided, path) < 0.5 * divergence(lopsided, usual)
 
@@ -105,6 +105,7 @@ def test_a_quantized_source_is_neither_written_to_nor_padded(lopsided):
     with pytest.warns(ModelWarning, match="quantized already"):
         types = types_in(calibrated(source, "a.gguf", "q3_k_m"))
     assert (source.read_bytes(), source.stat().st_mtime_ns) == before
+    assert types[f"blk.{LOUD_LAYER}.ffn_up.weight"] == "Q4_K"  # As it was, which loses nothing.
     for name, kind in types_in(source).items():
         assert kind == types[name] or BITS.index(types[name]) < BITS.index(kind)
 

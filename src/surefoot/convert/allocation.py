@@ -1,16 +1,17 @@
 """Spends a mix's bytes on the tensors whose errors were measured to matter most."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from gguf import GGMLQuantizationType
 
-from surefoot.convert.encoding import encoded_size, rounded_slices
-from surefoot.convert.importance import Calibration, reference_type
+from surefoot.convert.encoding import encoded_size
+from surefoot.convert.importance import Calibration
 from surefoot.convert.layout import OutputTensor
 from surefoot.convert.mixes import finer_types
-from surefoot.convert.tensors import Tensor, picked_runs
+from surefoot.convert.rounding import errors_in, typical_errors
+from surefoot.convert.tensors import Floats, Tensor, picked_runs
 from surefoot.native.quantizer import Importance
 
 _SAMPLED_RUNS, _RUN_ROWS = 8, 16
@@ -54,19 +55,20 @@ def _choices(
     group: Sequence[OutputTensor], weight_format: str, sensitivity: float, calibration: Calibration
 ) -> list[_Choice]:
     """From the smallest up. Their losses are as their errors, on a sample of the rows."""
-    samples = [_sample(tensor, calibration) for tensor in group]
-
-    def error(kind: GGMLQuantizationType) -> float:
-        return sum(_error(values, kind, squares) for values, squares in samples)
-
-    def size(kind: GGMLQuantizationType) -> int:
-        return sum(encoded_size(tensor.values.shape, kind) for tensor in group)
-
     offered = [finer_types(tensor, weight_format) for tensor in group]
     shared = [kind for kind in offered[0] if all(kind in kinds for kinds in offered)]
-    measured = error(reference_type(group[0].values.shape)) if shared else 0
-    cost = sensitivity / measured if measured else 0
-    return [_Choice(kind, size(kind), cost * error(kind)) for kind in shared]
+    samples = [_sample(tensor, calibration) for tensor in group] if shared else []
+    typical = sum(
+        _weighted((errors for _, errors in typical_errors(rows, inputs)), inputs)
+        for rows, inputs in samples
+    )
+
+    def choice(kind: GGMLQuantizationType) -> _Choice:
+        size = sum(encoded_size(tensor.values.shape, kind) for tensor in group)
+        error = sum(_weighted(errors_in(rows, kind, inputs), inputs) for rows, inputs in samples)
+        return _Choice(kind, size, sensitivity * error / typical if typical else 0)
+
+    return [choice(kind) for kind in shared]
 
 
 def _sample(tensor: OutputTensor, calibration: Calibration) -> tuple[Tensor, Importance]:
@@ -76,11 +78,8 @@ def _sample(tensor: OutputTensor, calibration: Calibration) -> tuple[Tensor, Imp
     return rows, Importance(squares)
 
 
-def _error(values: Tensor, kind: GGMLQuantizationType, importance: Importance) -> float:
-    total = 0.0
-    for exact, rounded in rounded_slices(values, kind, importance):
-        total += float(np.square(rounded - exact, dtype=np.float64).sum(0) @ importance.squares)
-    return total
+def _weighted(errors: Iterable[Floats], inputs: Importance) -> float:
+    return sum(float(np.square(each, dtype=float).sum(0) @ inputs.squares) for each in errors)
 
 
 def _best_within(

@@ -64,17 +64,6 @@ def float_slices(tensor: Tensor) -> Generator[Floats, None, None]:
         yield encoded.view(np.float32).reshape(-1, matrix_shape(tensor.shape)[1])
 
 
-def rounded_slices(
-    tensor: Tensor, kind: GGMLQuantizationType, importance: Importance | None
-) -> Iterator[tuple[Floats, Floats]]:
-    """Each slice of a matrix, as it is and as `kind` would hold it."""
-    slices = zip(float_slices(tensor), encoded_slices(tensor, kind, importance), strict=True)
-    with closing(Quantizer(GGMLQuantizationType.F32, matrix_shape(tensor.shape))) as decoder:
-        for exact, encoded in slices:
-            decoded = decoder.encode(0, kind, encoded, exact.nbytes)
-            yield exact, decoded.view(np.float32).reshape(exact.shape)
-
-
 def _read(tensor: Tensor, start: int, stop: int) -> Rows:
     # Overflow is judged by its result, so NumPy's warnings about it would be noise.
     with np.errstate(all="ignore"):

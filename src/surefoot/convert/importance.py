@@ -5,10 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
 from surefoot.convert.layout import OutputTensor
-from surefoot.convert.tensors import Shape
 from surefoot.errors import InvalidArgumentError, ModelWarning
 from surefoot.native.moments import InputSums
 from surefoot.native.quantizer import Importance
@@ -27,7 +25,7 @@ _CHANCE = 1.5
 class Calibration:
     origin: str  # For messages.
     sums: Mapping[str, InputSums]  # By the tensors' names.
-    # For groups of tensors: what the model loses when those alone have their `reference_type`.
+    # For groups of tensors: what the model loses when those alone have their `typical_errors`.
     sensitivities: Mapping[tuple[str, ...], float] = field(default_factory=dict)
 
     def check(self, tensors: Sequence[OutputTensor]) -> None:
@@ -64,8 +62,3 @@ class Calibration:
         chance = _CHANCE * min(sums.products.shape) / tokens
         damping = (_LEAST_DAMPING + chance) / (1 + chance)
         return Importance(squares.astype(np.float32), sums.products, damping)
-
-
-def reference_type(shape: Shape) -> GGMLQuantizationType:
-    is_whole = shape[-1] % GGML_QUANT_SIZES[GGMLQuantizationType.Q4_K][0] == 0
-    return GGMLQuantizationType.Q4_K if is_whole else GGMLQuantizationType.Q4_1

@@ -12,11 +12,13 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from gguf import GGMLQuantizationType
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
-from surefoot.convert.encoding import encoded_slices, rounded_slices
-from surefoot.convert.importance import Calibration, reference_type
+from surefoot.convert.encoding import encoded_slices
+from surefoot.convert.importance import Calibration
 from surefoot.convert.layout import OutputTensor
+from surefoot.convert.mixes import is_quantizable
+from surefoot.convert.rounding import typical_errors
 from surefoot.convert.tensors import Floats, from_rows, from_stored
 from surefoot.convert.writer import tensor_offsets
 from surefoot.errors import NumericError
@@ -46,7 +48,7 @@ def sensitivities(
     offsets, excerpts = tensor_offsets(path, tensors), _excerpts(sequences)
     groups = defaultdict(list)
     for each in tensors:
-        if each.format == "Q8_0" and each.name in calibration.sums:
+        if each.name in calibration.sums and _has_choices(each):
             groups[_PAIRED.sub(r"\1", each.name)].append(each)
     reference, is_logits = _outputs(path, excerpts)
 
@@ -74,6 +76,13 @@ def sensitivities(
     return measures
 
 
+def _has_choices(tensor: TensorInfo) -> bool:
+    """A Q8_0 file keeps the most delicate matrices in F16."""
+    is_whole = tensor.shape[0] % GGML_QUANT_SIZES[GGMLQuantizationType.Q8_0][0] == 0
+    is_plain = tensor.format in ("Q8_0", "F16")
+    return is_whole and is_plain and is_quantizable(tensor.name, tensor.shape[::-1])
+
+
 def _excerpts(sequences: Sequence[list[int]]) -> list[list[int]]:
     """Passages' ends, past any prompt. Each keeps the first token, since that may be a BOS."""
     wanted = sum(map(len, sequences)) // _TOKENS_PER_EXCERPT
@@ -99,15 +108,16 @@ def _outputs(path: Path, excerpts: Sequence[list[int]]) -> tuple[Floats, bool]:
 def _disturbed(
     path: Path, tensor: TensorInfo, offset: int, calibration: Calibration, factor: float
 ) -> Iterator[None]:
+    kind = GGMLQuantizationType[tensor.format]
     with path.open("r+b") as file:
         file.seek(offset)
         stored = np.frombuffer(file.read(tensor.bytes), np.uint8)
         values = from_stored(tensor, lambda first, size: stored[first : first + size])
         importance = calibration.importance(OutputTensor(tensor.name, values))
         file.seek(offset)
-        for exact, rounded in rounded_slices(values, reference_type(values.shape), importance):
-            rows = from_rows(tensor.name, exact + factor * (rounded - exact))
-            file.writelines(part.data for part in encoded_slices(rows, GGMLQuantizationType.Q8_0))
+        for exact, errors in typical_errors(values, importance):
+            rows = from_rows(tensor.name, exact + factor * errors)
+            file.writelines(part.data for part in encoded_slices(rows, kind))
         file.flush()
         try:
             yield
