@@ -1,5 +1,6 @@
 """Measuring a model's inputs, reading imatrix files, and what both gain."""
 
+import errno
 import os
 import struct
 import subprocess
@@ -178,4 +179,13 @@ def test_ctrl_c_while_measuring_leaves_nothing(wide_gguf, here):
     with interrupt_at(25, ("surefoot.model.quality.calibration",)) as raised:
         convert_model(wide_gguf, weight_format="q2_k", progress=False, calibration=calibration)
     assert raised
+    assert not list(here.iterdir())
+
+
+def test_a_full_disk_is_named_once(wide_gguf, here, monkeypatch):
+    def fsync(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    assert calibrated(wide_gguf, "a.gguf").error.count("Cannot write") == 1
     assert not list(here.iterdir())

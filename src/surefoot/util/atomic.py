@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from surefoot.errors import StorageError
+from surefoot.errors import StorageError, SurefootError
 from surefoot.util.interrupts import reraise_interrupt, suppress
 
 _DRAFT_SUFFIX, _SCRATCH_SUFFIX = ".surefoot-draft", ".surefoot-scratch"
@@ -106,6 +106,8 @@ def _draft_for(destination: Path) -> Iterator[BinaryIO]:
         with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
             _try_lock(file)
             yield file
+    except SurefootError:
+        raise
     except OSError as error:
         reraise_interrupt()
         raise StorageError(
