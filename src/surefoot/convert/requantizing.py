@@ -35,6 +35,8 @@ def convert_gguf(
     """`source` may be any part of a split model. The result is one file."""
     with closing(ModelFile(source)) as file:
         tensors, design = _contents(file, source)
+        if calibration is not None:
+            _check_calibratable(file, source, tensors, design, weight_format)
         kinds = types_for(tensors, weight_format, design, calibration)
         if loss := _checked_loss(file, source, tensors, kinds, weight_format):
             warn(
@@ -49,8 +51,7 @@ def write_probe(source: Path, destination: Path, weight_format: str, progress: b
     """The model in Q8_0, to calibrate on, unless it cannot become `weight_format` afterwards."""
     with closing(ModelFile(source)) as file:
         tensors, design = _contents(file, source)
-        wanted = choose_types(tensors, weight_format, design, is_calibrated=True)
-        _checked_loss(file, source, tensors, wanted, weight_format)
+        _check_calibratable(file, source, tensors, design, weight_format)
         kinds = choose_types(tensors, "q8_0", design, is_calibrated=False)
         _write(file, destination, tensors, kinds, "q8_0", progress, None)
 
@@ -83,6 +84,18 @@ def _tensor(file: ModelFile, stored: TensorInfo, is_all_f32: bool) -> OutputTens
     is_kept = is_marked or not is_quantizable(stored.name, values.shape)
     substitutes = dict.fromkeys(WEIGHT_FORMATS, stored.format) if is_kept else {}
     return OutputTensor(stored.name, values, substitutes)
+
+
+def _check_calibratable(
+    file: ModelFile, source: Path, tensors: list[OutputTensor], design: Design, weight_format: str
+) -> None:
+    kinds = choose_types(tensors, weight_format, design, is_calibrated=True)
+    _checked_loss(file, source, tensors, kinds, weight_format)
+    if kinds == [tensor.values.packed for tensor in tensors]:
+        raise InvalidArgumentError(
+            f"{source} is {weight_format.upper()} already, and calibration cannot bring back what "
+            "it has lost; convert the original weights"
+        )
 
 
 def _checked_loss(
