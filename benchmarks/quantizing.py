@@ -81,7 +81,7 @@ class Bench:
         self.folder = options.models / f"quantizing-{Path(options.model).name}"
         self.f16 = self.kept("F16.gguf", partial(self.convert, options.model, "f16"))
         self.passages = held_out(self.f16, options.passages)
-        self.calibration = cache(self._calibration)
+        self.sums = cache(self._sums)
 
     def kept(self, name: str, make: Callable[[Path], object]) -> Path:
         if not (path := self.folder / name).exists():
@@ -103,10 +103,19 @@ class Bench:
         tokens = self.options.calibration_tokens
         return json.loads(self.kept(f"text-{tokens}.json", write).read_text())
 
-    def _calibration(self) -> Calibration:
-        with scratch_beside(self.f16) as probe:
-            found = measure(shutil.copyfile(self.q8(), probe), self.text())
-            return replace(found, sensitivities=sensitivities(probe, self.text(), found, False))
+    def _sums(self) -> Calibration:
+        return measure(self.q8(), self.text())
+
+    def calibration(self) -> Calibration:
+        def write(path: Path) -> None:
+            with scratch_beside(path) as probe:
+                shutil.copyfile(self.q8(), probe)
+                found = sensitivities(probe, self.text(), self.sums(), progress=False)
+            path.write_text(json.dumps(list(found.items())))
+
+        path = self.kept(f"sensitivities-{self.options.calibration_tokens}.json", write)
+        found = {tuple(names): loss for names, loss in json.loads(path.read_text())}
+        return replace(self.sums(), sensitivities=found)
 
     def imatrix(self) -> Path:
         """The squares that llama-imatrix would sum, as a test shows, without a second run."""
@@ -117,7 +126,7 @@ class Bench:
             writer.add_array("imatrix.datasets", ["written by the model"])
             writer.add_uint32("imatrix.chunk_count", len(self.text()))
             writer.add_uint32("imatrix.chunk_size", max(map(len, self.text())))
-            for name, (squares, counts, _) in self.calibration().sums.items():
+            for name, (squares, counts, _) in self.sums().sums.items():
                 writer.add_tensor(f"{name}.in_sum2", squares)
                 writer.add_tensor(f"{name}.counts", counts[:, None])
             writer.write_header_to_file()

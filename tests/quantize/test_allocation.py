@@ -13,14 +13,14 @@ from support.texts import PROSE
 from support.tiny_gguf import Shape, Tensor, TinyModel
 from surefoot import Llama
 from surefoot.convert.formats import SEARCHED_FORMATS
-from surefoot.errors import ModelWarning
+from surefoot.errors import InvalidArgumentError, ModelWarning
 from surefoot.model.quality.calibration import calibration_on, measure
 from surefoot.model.quality.divergence import measured
 from surefoot.model.quality.sensitivity import sensitivities
 from surefoot.store import convert_model
 
 TOKENS = np.random.default_rng(0).integers(5, 300, (2, 32)).tolist()
-BITS = ["Q2_K", "Q3_K", "IQ4_XS", "IQ4_NL", "Q4_K", "Q5_K", "Q6_K", "Q8_0"]
+BITS = ["Q2_K", "Q3_K", "IQ4_XS", "IQ4_NL", "Q4_K", "Q5_K", "Q5_0", "Q5_1", "Q6_K", "Q8_0"]
 LOUD_LAYER = 3  # The usual mixes favour the first and the last.
 
 
@@ -94,6 +94,22 @@ def test_the_bits_go_to_the_layer_that_matters(lopsided):
     assert divergence(lopsided, path) < 0.5 * divergence(lopsided, usual)
 
 
+def test_a_huge_input_gets_a_type_with_short_blocks(here):
+    """As GPT-2's output matrix has."""
+    model = TinyModel("F32", Shape(layers=4))
+    norm, output = (model.tensors[f"{name}.weight"].values() for name in ("output_norm", "output"))
+    norm[7], output[:, 7] = 1000, 0
+    model.tensors |= {"output_norm.weight": Tensor.of(norm), "output.weight": Tensor.of(output)}
+    types = types_in(calibrated(model.write(here / "a.gguf"), "b.gguf", "q4_k_m"))
+    assert types["output.weight"] in ("Q5_0", "Q5_1", "Q8_0")
+
+
+def test_a_few_words_keep_the_usual_mix(lopsided, here):
+    (here / "few.txt").write_text("a b c d e f g h", "utf-8")
+    path = convert(lopsided, "a.gguf", "q4_k_m", calibration_on("few.txt", 256, progress=False))
+    assert types_in(path) == types_in(convert(lopsided, "b.gguf", "q4_k_m"))
+
+
 def test_the_flat_formats_keep_their_types(lopsided):
     usual = convert(lopsided, "b.gguf", "q4_0", measure(lopsided, TOKENS))
     assert types_in(calibrated(lopsided, "a.gguf", "q4_0")) == types_in(usual)
@@ -108,6 +124,8 @@ def test_a_quantized_source_is_neither_written_to_nor_padded(lopsided):
     assert types[f"blk.{LOUD_LAYER}.ffn_up.weight"] == "Q4_K"  # As it was, which loses nothing.
     for name, kind in types_in(source).items():
         assert kind == types[name] or BITS.index(types[name]) < BITS.index(kind)
+    with pytest.raises(InvalidArgumentError, match="is Q4_K_S already"):
+        calibrated(source, "b.gguf", "q4_k_s")
 
 
 @pytest.mark.parametrize("name", some_quick(FAMILIES, ["granitehybrid", "nomic-bert"]))

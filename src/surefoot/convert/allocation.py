@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from gguf import GGMLQuantizationType
+from gguf import GGML_QUANT_SIZES, GGMLQuantizationType
 
-from surefoot.convert.encoding import encoded_size
+from surefoot.convert.encoding import encoded_size, float_slices
 from surefoot.convert.importance import Calibration
 from surefoot.convert.layout import OutputTensor
 from surefoot.convert.mixes import finer_types
@@ -15,6 +15,7 @@ from surefoot.convert.tensors import Floats, Tensor, picked_runs
 from surefoot.native.quantizer import Importance
 
 _SAMPLED_RUNS, _RUN_ROWS = 8, 16
+_PEAK = 10  # The largest square in a block of ordinary inputs, over their mean.
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ def reallocated(
 def _choices(
     group: Sequence[OutputTensor], weight_format: str, sensitivity: float, calibration: Calibration
 ) -> list[_Choice]:
-    """From the smallest up. Their losses are as their errors, on a sample of the rows."""
+    """The format's own type first. Losses are in proportion to errors, on a sample of rows."""
     offered = [finer_types(tensor, weight_format) for tensor in group]
     shared = [kind for kind in offered[0] if all(kind in kinds for kinds in offered)]
     samples = [_sample(tensor, calibration) for tensor in group] if shared else []
@@ -65,7 +66,10 @@ def _choices(
 
     def choice(kind: GGMLQuantizationType) -> _Choice:
         size = sum(encoded_size(tensor.values.shape, kind) for tensor in group)
-        error = sum(_weighted(errors_in(rows, kind, inputs), inputs) for rows, inputs in samples)
+        error = sum(
+            _weighted(errors_in(rows, kind, inputs), inputs) + _inputs_error(rows, kind, inputs)
+            for rows, inputs in samples
+        )
         return _Choice(kind, size, sensitivity * error / typical if typical else 0)
 
     return [choice(kind) for kind in shared]
@@ -82,17 +86,26 @@ def _weighted(errors: Iterable[Floats], inputs: Importance) -> float:
     return sum(float(np.square(each, dtype=float).sum(0) @ inputs.squares) for each in errors)
 
 
+def _inputs_error(rows: Tensor, kind: GGMLQuantizationType, inputs: Importance) -> float:
+    """A CPU rounds the inputs to 8 bits, in blocks as long as the weights'. One huge input spoils
+    its whole block, and only a type with shorter blocks helps."""
+    squares = inputs.squares.reshape(-1, GGML_QUANT_SIZES[kind][0]).astype(float)
+    largest = np.maximum(squares.max(1), _PEAK * np.median(squares, axis=1))
+    noise = np.repeat(largest / 127**2 / 12, squares.shape[1])
+    return _weighted(float_slices(rows), Importance(noise.astype(np.float32)))
+
+
 def _best_within(
     choices: Mapping[tuple[str, ...], Sequence[_Choice]], budget: int
 ) -> dict[tuple[str, ...], _Choice]:
-    """All start with their smallest, and the step that gains most for each byte is taken next."""
+    """All start with their first, and the step that gains most for each byte is taken next."""
     chosen = {names: options[0] for names, options in choices.items()}
     left = budget - sum(each.size for each in chosen.values())
     while steps := [
-        ((now.loss - other.loss) / (other.size - now.size), names, other)
+        ((now.loss - other.loss) / max(other.size - now.size, 1), names, other)
         for names, now in chosen.items()
         for other in choices[names]
-        if 0 < other.size - now.size <= left and other.loss < now.loss
+        if 0 <= other.size - now.size <= left and other.loss < now.loss
     ]:
         _, names, other = max(steps, key=lambda step: step[0])
         left -= other.size - chosen[names].size

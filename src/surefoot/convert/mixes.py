@@ -24,7 +24,7 @@ _VALUES = re.compile(r"attn_(v|qkv|kv_b)\.weight")
 _TABLES = ("token_embd.weight", "per_layer_token_embd.weight")
 # Models are trained for these, so any other type would be larger and worse.
 _NATIVE_TYPES = (GGMLQuantizationType.MXFP4, GGMLQuantizationType.NVFP4)
-_LADDER = ("q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "q8_0")
+_LADDER = ("q2_k", "q3_k", "q4_k", "q5_k", "q5_0", "q5_1", "q6_k", "q8_0")
 # For rows that are no multiple of 256.
 _IN_BLOCKS_OF_32 = {
     "q2_k": "q4_0",

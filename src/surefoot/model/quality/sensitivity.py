@@ -43,9 +43,11 @@ def sensitivities(
     path: Path, sequences: Sequence[list[int]], calibration: Calibration, progress: bool
 ) -> dict[tuple[str, ...], float]:
     """`path` is a Q8_0 file of our own, which is written to meanwhile."""
+    if len(excerpts := _excerpts(sequences)) < _FEWEST_EXCERPTS:
+        return {}  # The usual mix is better than a guess from so little.
     with closing(ModelFile(path)) as file:
         tensors = file.tensors()
-    offsets, excerpts = tensor_offsets(path, tensors), _excerpts(sequences)
+    offsets = tensor_offsets(path, tensors)
     groups = defaultdict(list)
     for each in tensors:
         if each.name in calibration.sums and _has_choices(each):
@@ -84,11 +86,19 @@ def _has_choices(tensor: TensorInfo) -> bool:
 
 
 def _excerpts(sequences: Sequence[list[int]]) -> list[list[int]]:
-    """Passages' ends, past any prompt. Each keeps the first token, since that may be a BOS."""
-    wanted = sum(map(len, sequences)) // _TOKENS_PER_EXCERPT
-    count = min(max(wanted, _FEWEST_EXCERPTS), _MOST_EXCERPTS, len(sequences))
-    chosen = (sequences[n * len(sequences) // count] for n in range(count))
-    return [tokens[:1] + tokens[1:][1 - _EXCERPT_TOKENS :] for tokens in chosen]
+    """Passages' ends come first, since they are past any prompt. Each excerpt keeps its passage's
+    first token, which may be a BOS."""
+    total = sum(map(len, sequences))
+    count = min(max(total // _TOKENS_PER_EXCERPT, _FEWEST_EXCERPTS), _MOST_EXCERPTS)
+    whole = [tokens for tokens in sequences if len(tokens) >= _EXCERPT_TOKENS]
+    chosen = whole[:: max(len(whole) // count, 1)][:count]
+    excerpts = [
+        [tokens[0], *tokens[end + 1 - _EXCERPT_TOKENS : end]]
+        for back in range(count)
+        for tokens in chosen
+        if (end := len(tokens) - back * _EXCERPT_TOKENS) >= _EXCERPT_TOKENS
+    ]
+    return excerpts[:count]
 
 
 def _outputs(path: Path, excerpts: Sequence[list[int]]) -> tuple[Floats, bool]:
@@ -97,9 +107,9 @@ def _outputs(path: Path, excerpts: Sequence[list[int]]) -> tuple[Floats, bool]:
         wanted = Output.LOGITS if context.has_logits else Output.HIDDEN
         rows: list[Row] = []
         for tokens in excerpts:
-            sequence, first = context.create_sequence(), min(_CONTEXT_ONLY, len(tokens) - 1)
+            sequence = context.create_sequence()
             for at, token in enumerate(tokens):
-                rows.append((sequence, token, at, wanted if at >= first else Output.NONE))
+                rows.append((sequence, token, at, wanted if at >= _CONTEXT_ONLY else Output.NONE))
         results = shielded(partial(context.decode, rows))
         return results.logits if context.has_logits else results.hidden, context.has_logits
 
