@@ -92,6 +92,11 @@ def test_a_split_model_becomes_one_file(here):
     assert "part 3 of 3" in refusal(parts[0], "-o", "c.gguf")
 
 
+def test_f32_beside_mxfp4_experts_is_quantized(here):
+    types = types_in(convert(family_gguf("gpt-oss-mxfp4"), "a.gguf", "q8_0"))
+    assert (types["blk.0.attn_q.weight"], types["blk.0.ffn_up_exps.weight"]) == ("Q8_0", "MXFP4")
+
+
 def test_a_created_model_is_converted_by_its_name(wide_gguf, here):
     (here / "Modelfile").write_text(f"FROM {wide_gguf}\nSYSTEM Be brief.", "utf-8")
     assert run_command("create", "brief:big", "-q").status == 0

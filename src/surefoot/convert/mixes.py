@@ -23,7 +23,7 @@ _DELICATE = re.compile(
 _VALUES = re.compile(r"attn_(v|qkv|kv_b)\.weight")
 _TABLES = ("token_embd.weight", "per_layer_token_embd.weight")
 # Models are trained for these, so any other type would be larger and worse.
-_NATIVE_TYPES = (GGMLQuantizationType.MXFP4, GGMLQuantizationType.NVFP4)
+NATIVE_TYPES = (GGMLQuantizationType.MXFP4, GGMLQuantizationType.NVFP4)
 _LADDER = ("q2_k", "q3_k", "q4_k", "q5_k", "q5_0", "q5_1", "q6_k", "q8_0")
 # For rows that are no multiple of 256.
 _IN_BLOCKS_OF_32 = {
@@ -86,7 +86,7 @@ def _main_type(weight_format: str) -> str:
 
 def _type_of(tensor: OutputTensor, mix: "_Mix") -> GGMLQuantizationType:
     shape, packed = tensor.values.shape, tensor.values.packed
-    if packed in _NATIVE_TYPES:
+    if packed in NATIVE_TYPES:
         return packed
     if mix.format in tensor.substitutes:
         wanted = tensor.substitutes[mix.format]

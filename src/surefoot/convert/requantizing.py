@@ -12,7 +12,7 @@ from surefoot.convert.encoding import encoded_size
 from surefoot.convert.formats import FLOAT_FORMATS, WEIGHT_FORMATS
 from surefoot.convert.importance import Calibration
 from surefoot.convert.layout import OutputTensor
-from surefoot.convert.mixes import Design, choose_types, is_quantizable
+from surefoot.convert.mixes import NATIVE_TYPES, Design, choose_types, is_quantizable
 from surefoot.convert.tensors import from_stored
 from surefoot.convert.writer import file_type, types_for, write_tensors
 from surefoot.errors import InvalidArgumentError, ModelWarning, UnsupportedModelError
@@ -68,7 +68,8 @@ def _contents(file: ModelFile, source: Path) -> tuple[list[OutputTensor], Design
         value = file.setting(key)
         return file.integers(f"{architecture}.{key}") if isinstance(value, ArrayValue) else value
 
-    is_all_f32 = all(each.format == "F32" for each in stored if each.name.endswith("weight"))
+    formats = {each.format for each in stored if each.name.endswith("weight")}
+    is_all_f32 = formats <= {"F32", *(kind.name for kind in NATIVE_TYPES)}
     return [_tensor(file, each, is_all_f32) for each in stored], Design.of(architecture, setting)
 
 
