@@ -68,7 +68,7 @@ def compile_target(environment, source, architecture):
 
 @pytest.fixture(scope="module")
 def compilations(request, environment):
-    """Starts those of all the selected tests together, since each takes half a minute of one core."""
+    """Starts those of all the selected tests together, since each takes a core half a minute."""
     selected = dict.fromkeys(
         item.callspec.params["module"]
         for item in request.session.items
