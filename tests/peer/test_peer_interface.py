@@ -23,9 +23,11 @@ METHODS = [
 # These are keyword-only, so that no existing call can change its meaning.
 OUR_OWN_KEYWORDS = {
     "__init__": {"device", "on_device_error", "n_cpu_moe", "chat_template_kwargs"}
-    | {"lora_adapters", "lora_scales"},
+    | {"lora_adapters", "lora_scales", "speculate"}
+    | {"mmproj", "vision", "mmproj_offload", "image_min_tokens", "image_max_tokens"},
     "create_chat_completion": {"chat_template_kwargs", "parallel_tool_calls", "lora"},
-    **{method: {"lora"} for method in ("__call__", "create_completion", "embed")},
+    **{method: {"lora"} for method in ("__call__", "create_completion")},
+    "embed": {"lora", "prompt_name"},
     "from_pretrained": {"revision", "weight_format"},
 }
 # None leaves each of these to the model's file.
